@@ -1,0 +1,57 @@
+"""A censored response as the numerical code sees it: two bounds a row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svcr_stats.arrays import Bools, Floats, Ints
+
+KINDS = ("exact", "right-censored", "left-censored", "interval-censored")
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """``lower <= y <= upper``: equal for an exact value, infinite at an open end."""
+
+    lower: Floats
+    upper: Floats
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    @property
+    def exact(self) -> Bools:
+        return self.lower == self.upper
+
+    @property
+    def kind(self) -> Ints:
+        """Each row's position in `KINDS`."""
+        return np.select([self.exact, self.upper == np.inf, self.lower == -np.inf], [0, 1, 2], 3)
+
+    @property
+    def middle(self) -> Floats:
+        """The centre of a finite interval, or else the one finite bound."""
+        lower = np.where(np.isfinite(self.lower), self.lower, self.upper)
+        upper = np.where(np.isfinite(self.upper), self.upper, self.lower)
+        return (lower + upper) / 2
+
+    def take(self, rows: Ints | Bools | slice) -> "Bounds":
+        return Bounds(self.lower[rows], self.upper[rows])
+
+    def minus(self, shift: Floats | float) -> "Bounds":
+        return Bounds(self.lower - shift, self.upper - shift)
+
+    def events(self, counts: Floats) -> float:
+        """How many subjects bound the fit from its scarcer side: the events, if right-censored."""
+        return float(min(counts @ np.isfinite(self.upper), counts @ np.isfinite(self.lower)))
+
+    def centre_and_spread(self, weights: Floats) -> tuple[float, float]:
+        """The mean and standard deviation of the finite bounds; a spread of 1 if all are equal."""
+        values = np.concatenate([self.lower, self.upper])
+        finite = np.isfinite(values)
+        share = weights / (np.isfinite(self.lower) * 1.0 + np.isfinite(self.upper))
+        values, share = values[finite], np.tile(share, 2)[finite]
+        centre = float(np.average(values, weights=share))
+        if values.min() == values.max():
+            return centre, 1.0
+        return centre, float(np.sqrt(np.average((values - centre) ** 2, weights=share)))

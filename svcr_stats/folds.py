@@ -1,0 +1,82 @@
+"""Cross-validation folds, stratified by kind of censoring."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.sample import Sample
+from svcr_stats.weights import are_counts
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Row numbers and weights. A row that stands for several subjects may be on both sides."""
+
+    train: Ints
+    train_weights: Floats
+    test: Ints
+    test_weights: Floats
+
+
+def can_fold(sample: Sample, k: int) -> bool:
+    """Whether `k` independent units bound the response from each side."""
+    return _scarcer_side(sample) >= k
+
+
+def make_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
+    """Deal subjects, or whole clusters, to `k` folds like cards, one stratum after another.
+
+    The deal depends on the rows' contents and not on their order, and a row with a whole-number
+    weight is dealt as that many subjects.
+    """
+    if not can_fold(sample, k):
+        units = "events" if sample.clusters is None else "clusters with events"
+        raise ValueError(
+            f"Too few {units} for {k}-fold cross-validation: {_scarcer_side(sample):g}. Give C "
+            "(and gamma, if the kernel has one) as a number, or ask for fewer folds with cv."
+        )
+    rng = np.random.default_rng(seed)
+    contents = np.column_stack([sample.y.lower, sample.y.upper, sample.X])
+    identity = np.unique(np.nan_to_num(contents, nan=np.inf), axis=0, return_inverse=True)[1]
+    shuffled = rng.permutation(identity.max() + 1)[identity]
+    if sample.clusters is not None:
+        held_out = _deal_clusters(sample, sample.clusters, shuffled, k) * sample.weights
+    elif are_counts(sample.weights):
+        held_out = _deal(sample.weights, np.lexsort([shuffled, sample.y.kind]), k)
+    else:
+        order = np.lexsort([sample.weights, shuffled, sample.y.kind])
+        held_out = _deal(np.ones(len(sample)), order, k) * sample.weights
+    folds = []
+    for tested in held_out:
+        trained = sample.weights - tested
+        train, test = np.flatnonzero(trained), np.flatnonzero(tested)
+        folds.append(Fold(train, trained[train], test, tested[test]))
+    return folds
+
+
+def _deal(cards: Floats, order: Ints, k: int) -> Floats:
+    """How many of each pile's cards go to each fold, as a (k, piles) array."""
+    dealt = np.concatenate([[0], np.cumsum(cards[order])])
+    received = np.empty((k, len(cards)))
+    received[:, order] = np.diff(np.ceil((dealt - np.arange(k)[:, None]) / k))
+    return received
+
+
+def _deal_clusters(sample: Sample, clusters: Ints, shuffled: Ints, k: int) -> Floats:
+    member = np.unique(clusters, return_inverse=True)[1]
+    above = np.bincount(member, np.isfinite(sample.y.upper)) > 0
+    below = np.bincount(member, np.isfinite(sample.y.lower)) > 0
+    first = np.full(len(above), len(sample))
+    np.minimum.at(first, member, shuffled)
+    # Clusters bounded on both sides lie between the others, so each side is one unbroken run.
+    order = np.lexsort([first, above.astype(int) - below])
+    return _deal(np.ones(len(first)), order, k)[:, member]
+
+
+def _scarcer_side(sample: Sample) -> float:
+    if sample.clusters is None:
+        counted = are_counts(sample.weights)
+        return sample.y.events(sample.weights if counted else np.ones(len(sample)))
+    sides = np.isfinite(sample.y.lower), np.isfinite(sample.y.upper)
+    return min(len(np.unique(sample.clusters[side])) for side in sides)

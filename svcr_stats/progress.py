@@ -1,0 +1,28 @@
+"""Long work: run through joblib, with a progress bar at a terminal or in a notebook."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def progress_bar(label: str, total: int | None = None, **options: Any) -> Any:
+    """A bar that appears after a second, and never in a log file."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        from tqdm.auto import tqdm
+
+    return tqdm(desc=label, total=total, delay=1, leave=False, disable=None, **options)
+
+
+def run_tasks(
+    function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], *, n_jobs: int | None, label: str
+) -> list[T]:
+    """``[function(*task) for task in tasks]`` on joblib's current backend."""
+    from joblib import Parallel, delayed
+
+    jobs = (delayed(function)(*task) for task in tasks)
+    results = Parallel(n_jobs=n_jobs, return_as="generator")(jobs)
+    with progress_bar(label, len(tasks), iterable=results) as bar:
+        return list(bar)
