@@ -1,4 +1,4 @@
-"""Names for the array types used throughout."""
+"""Names for the array types used throughout, and the walk over a tall array."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,3 +6,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
+
+
+def row_blocks(n: int, size: int = 4096) -> list[slice]:
+    """Slices of `n` rows, each small enough for its temporaries to stay in the processor's cache."""
+    return [slice(start, start + size) for start in range(0, n, size)]

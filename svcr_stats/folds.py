@@ -37,7 +37,7 @@ def make_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
             "(and gamma, if the kernel has one) as a number, or ask for fewer folds with cv."
         )
     rng = np.random.default_rng(seed)
-    contents = np.column_stack([sample.y.lower, sample.y.upper, sample.X])
+    contents = np.column_stack([sample.y.lower, sample.y.upper, sample.X[:, :200]])
     identity = np.unique(np.nan_to_num(contents, nan=np.inf), axis=0, return_inverse=True)[1]
     shuffled = rng.permutation(identity.max() + 1)[identity]
     if sample.clusters is not None:

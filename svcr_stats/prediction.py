@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import expit, ndtri
+from scipy.special import expit, stdtrit
 
 from svcr_stats.arrays import Floats
+from svcr_stats.columns import Column, read_column
 from svcr_stats.distribution import Distribution
+from svcr_stats.facts import DataFacts
+from svcr_stats.frames import per_row
 from svcr_stats.sample import Design, Rows, Sample
 
 
@@ -23,7 +26,13 @@ class Predictor(ABC):
     """
 
     design: Design
-    follow_up: float  # the largest finite bound in the fitted data
+    _data: DataFacts
+    _law_is_held_out = False  # if so, it already holds the error in estimating the median
+
+    @property
+    def follow_up(self) -> float:
+        """The largest finite bound in the fitted data."""
+        return self._data.follow_up
 
     @property
     @abstractmethod
@@ -102,6 +111,7 @@ class Predictor(ABC):
             index=rows.index,
             distribution=self._distribution(rows),
             quantile_se=lambda error: self._quantile_se(rows, error),
+            law_is_held_out=self._law_is_held_out,
             follow_up=self.follow_up,
             q=None if q is None else _probabilities(q, "q"),
             times=None if times is None else _vector(times, "times"),
@@ -115,6 +125,7 @@ class Prediction:
     index: pd.Index
     distribution: Distribution
     quantile_se: Callable[[Floats], Floats]
+    law_is_held_out: bool
     follow_up: float
     q: Floats | None
     times: Floats | None
@@ -141,7 +152,7 @@ class Prediction:
         # A new subject varies about a median that is itself uncertain.
         centre = self.distribution.law.ppf(np.full((len(self.index), 1), 0.5))
         unsure = np.nan_to_num(z * self.quantile_se(centre) / self.distribution.scale[:, None])
-        reach = np.hypot(tails - centre, unsure) * [-1, 1]
+        reach = np.hypot(tails - centre, unsure * (not self.law_is_held_out)) * [-1, 1]
         lower, upper = np.hsplit(self.distribution.response(centre + reach), 2)
         return self._frame(
             {**columns, "pi_lower": lower, "pi_upper": upper, "extrapolated": extrapolated}
@@ -180,21 +191,17 @@ class Prediction:
         return pd.DataFrame(flat, self.index.repeat(shape[1]))
 
 
-def critical_value(alpha: float) -> float:
-    """The normal quantile for two-sided ``1 - alpha`` limits."""
-    return float(-ndtri(_probabilities(alpha, "alpha")[0] / 2))
+def critical_value(alpha: float, df: float = np.inf) -> float:
+    """The normal quantile, or Student's, for two-sided ``1 - alpha`` limits."""
+    return float(-stdtrit(df, _probabilities(alpha, "alpha")[0] / 2))
 
 
 def _numbers(values: Any, name: str) -> Floats:
-    try:
-        column = pd.Series(values if np.ndim(values) else [values])
-        if column.dtype.kind == "m":
-            column = column / pd.Timedelta(days=1)
-        if column.dtype.kind == "M":
-            raise TypeError("these are dates; subtract the date of origin")
-        return np.asarray(column.to_numpy(dtype=float, na_value=np.nan))
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a number or a list of numbers: {error}.") from None
+    is_scalar = not isinstance(values, Column) and np.ndim(values) == 0
+    column = read_column([np.asarray(values)[()]] if is_scalar else values, name)
+    if column.is_coded or column.kind == "date":
+        raise ValueError(f"{name} must be numbers in the response's units, not text or dates.")
+    return column.numbers()
 
 
 def _vector(values: Any, name: str) -> Floats:
@@ -212,16 +219,7 @@ def _probabilities(values: Any, name: str) -> Floats:
 
 
 def _per_row(values: Any, rows: Rows, name: str) -> Floats:
-    if isinstance(values, pd.Series) and not values.index.equals(rows.index):
-        if not (values.index.is_unique and rows.index.isin(values.index).all()):
-            raise ValueError(
-                f"{name} is a Series whose index does not match the rows'. Pass its .to_numpy() "
-                "to match them by position."
-            )
-        values = values.loc[rows.index]
-    vector = _numbers(values, name)
-    if len(vector) not in (1, len(rows.index)):
-        raise ValueError(
-            f"{name} has {len(vector)} values for {len(rows.index)} rows: give one, or one a row."
-        )
-    return vector[:, None]
+    """One value, or one a row, as a column."""
+    if np.size(values) > 1:
+        values = per_row(values, rows.index, name)
+    return _numbers(values, name)[:, None]

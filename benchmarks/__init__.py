@@ -1,0 +1,1 @@
+"""Measurements of the package: run each as ``python -m benchmarks.<name>``."""

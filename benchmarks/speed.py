@@ -1,0 +1,168 @@
+"""Speed and memory, as ratios to peers in the same run.
+
+    python -m benchmarks.speed FOLDER_WITH_ARFF_FILES [CASE ...]
+"""
+
+import argparse
+import resource
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.arff import read_regression_set
+from svcr_stats import SVCR, Surv, datasets, svcr
+
+PAPER = {"debias": False, "standardize": False}
+
+
+def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
+    """The least time of a few runs; one run if it is long."""
+    times = []
+    while len(times) < repeats and sum(times) < 15:
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def half_censored(n: int, p: int = 20) -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(rng.standard_normal((n, p))).add_prefix("x")
+    time = np.exp(frame.to_numpy() @ rng.normal(0, p**-0.5, p) + rng.standard_normal(n))
+    end = np.exp(rng.standard_normal(n))
+    return frame.assign(time=np.minimum(time, end), status=time <= end)
+
+
+def california(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    table = read_regression_set(folder, "california").sample(frac=1, random_state=0)
+    table = (table - table.mean()) / table.std()
+    return table.drop(columns="y").to_numpy(), table["y"].to_numpy()
+
+
+def against_svr(folder: Path, n: int, **options: Any) -> str:
+    from sklearn.metrics.pairwise import pairwise_kernels
+    from sklearn.svm import SVR
+
+    X, y = (values[:n] for values in california(folder))
+    ours, fit = timed(lambda: SVCR(y, X).fit(**PAPER, **options))
+    theirs, peer = timed(lambda: SVR(epsilon=0, cache_size=2000, **options).fit(X, y))
+    shape = {key: value for key, value in options.items() if key not in ("kernel", "C")}
+
+    def objective(rows: np.ndarray, dual: np.ndarray, predicted: np.ndarray) -> float:
+        blocks = np.array_split(X[rows], 20)
+        products = [pairwise_kernels(b, X[rows], options["kernel"], **shape) @ dual for b in blocks]
+        return dual @ np.concatenate(products) / 2 + options["C"] * np.abs(y - predicted).sum()
+
+    mine = objective(fit.support, fit.dual_coef.to_numpy(), fit.predict(X).to_numpy())
+    other = objective(peer.support_, peer.dual_coef_[0], peer.predict(X))
+    return (
+        f"{theirs / ours:,.1f}x faster than SVR ({ours:.2f} s, {theirs:.1f} s); our objective "
+        f"differs by {mine / other - 1:+.1e}"
+    )
+
+
+def survival_svm(folder: Path) -> str:
+    from sksurv.svm import FastSurvivalSVM
+    from sksurv.util import Surv as Structured
+
+    frame = half_censored(100_000)
+    X, y = frame.iloc[:, :-2].to_numpy(), Structured.from_dataframe("status", "time", frame)
+    ours, _ = timed(lambda: SVCR(y, X).fit(debias=False))
+    theirs, _ = timed(lambda: FastSurvivalSVM(rank_ratio=0, fit_intercept=True, max_iter=100).fit(X, y))
+    return f"{theirs / ours:.1f}x faster than FastSurvivalSVM ({ours:.2f} s, {theirs:.1f} s)"
+
+
+def weibull(folder: Path) -> str:
+    from lifelines import WeibullAFTFitter
+
+    frame = half_censored(100_000)
+    ours, _ = timed(lambda: svcr("Surv(time, status) ~ .", frame))
+    with_errors, _ = timed(lambda: svcr("Surv(time, status) ~ .", frame).bse)
+    theirs, _ = timed(lambda: WeibullAFTFitter().fit(frame, "time", "status"))
+    return (
+        f"{theirs / ours:.1f}x faster than WeibullAFTFitter ({ours:.2f} s, {theirs:.2f} s); "
+        f"{theirs / with_errors:.1f}x with standard errors"
+    )
+
+
+def million(folder: Path) -> str:
+    small = half_censored(100_000)
+    base, _ = timed(lambda: svcr("Surv(time, status) ~ .", small))
+    frame = half_censored(1_000_000)
+    large, _ = timed(lambda: svcr("Surv(time, status) ~ .", frame).converged, repeats=2)
+    return f"{large / base:.1f}x the time of 100,000 rows ({large:.1f} s); peak {peak_gb():.2f} GB"
+
+
+def large_rbf(folder: Path) -> str:
+    frame = half_censored(200_000, 8)
+    seconds, fit = timed(lambda: svcr("Surv(time, status) ~ .", frame, kernel="rbf"), repeats=1)
+    return f"{seconds:.0f} s by {fit.solver}, converged: {fit.converged}; peak {peak_gb():.2f} GB"
+
+
+def low_rank(folder: Path) -> str:
+    X, y = california(folder)
+    errors = {}
+    for solver in ("smo", "lowrank"):
+        fit = SVCR(y[:20_000], X[:20_000]).fit(kernel="rbf", gamma=1 / 8, C=1, solver=solver, **PAPER)
+        errors[solver] = np.abs(fit.predict(X[20_000:]) - y[20_000:]).mean()
+    return f"held-out error {errors['lowrank'] / errors['smo'] - 1:+.1%} against the exact fit's"
+
+
+def wide(folder: Path) -> str:
+    frame = half_censored(200, 20_000)
+    y, X = Surv(frame["time"], frame["status"]), frame.iloc[:, :-2].to_numpy()
+    arrays, _ = timed(lambda: SVCR(y, X).fit())
+    formula, _ = timed(lambda: svcr("Surv(time, status) ~ .", frame))
+    return f"{arrays:.1f} s from arrays and {formula:.1f} s from a formula, tuning included"
+
+
+def lung(folder: Path) -> str:
+    frame = datasets.load_lung()
+    seconds, _ = timed(lambda: str(svcr("Surv(time, status) ~ age + sex", frame).summary()), 1)
+    return f"{seconds:.2f} s for the first fit and summary after import"
+
+
+CASES: dict[str, tuple[Callable[..., str], dict[str, Any]]] = {
+    "lung": (lung, {}),
+    "survival-svm": (survival_svm, {}),
+    "poly": (against_svr, {"n": 8000, "kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1, "C": 1}),
+    "rbf-20000": (against_svr, {"n": 20_000, "kernel": "rbf", "gamma": 1 / 8, "C": 1}),
+    "rbf-10000": (against_svr, {"n": 10_000, "kernel": "rbf", "gamma": 1 / 8, "C": 30}),
+    "weibull": (weibull, {}),
+    "million": (million, {}),
+    "rbf-200000": (large_rbf, {}),
+    "low-rank": (low_rank, {}),
+    "wide": (wide, {}),
+}
+
+
+def run_case(name: str, folder: Path) -> str:
+    warnings.filterwarnings("ignore", module="sksurv|lifelines")
+    case, options = CASES[name]
+    return case(folder, **options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds cal.housing.arff")
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; all by default")
+    arguments = parser.parse_args()
+    for name in arguments.cases or CASES:
+        # A new process for each, so that its peak memory is its own.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            print(f"{name}: {pool.submit(run_case, name, arguments.folder).result()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

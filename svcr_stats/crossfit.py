@@ -1,0 +1,151 @@
+"""Fits on folds, and the error law that their held-out scores reveal.
+
+A flexible fit's own residuals are too small, so its law must come from rows that it has not seen.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.folds import Fold, can_fold, make_folds
+from svcr_stats.kernels import Kernel, Precomputed
+from svcr_stats.law import Errors
+from svcr_stats.likelihood import LawFit, fit_law
+from svcr_stats.loss import CorrectedLoss
+from svcr_stats.options import Options
+from svcr_stats.progress import run_tasks
+from svcr_stats.sample import Sample
+from svcr_stats.spaces import Function
+from svcr_stats.training import Trainer
+from svcr_stats.weights import as_counts
+
+_ENOUGH_EVENTS = 1000  # held out, to estimate the law from
+_MAX_ROUNDS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class FoldFit:
+    function: Function
+    scores: Floats  # on the fold's training rows
+    pulls: Floats
+    held_out: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Shaping:
+    """The law that shapes the corrected loss, and a guess at f on each of the sample's rows."""
+
+    errors: Errors
+    guess: Floats
+
+
+def fit_path(
+    train: Sample,
+    test: Floats,
+    kernel: Kernel,
+    options: Options,
+    costs: list[float],
+    errors: Errors | None,
+    guess: Floats | None,
+    pulls: Floats | None,
+) -> list[FoldFit]:
+    """Fit one fold at each C in turn, sharing its kernel values and each solution with the next."""
+    trainer, fits = Trainer(train, kernel, options, rough=True), []
+    for C in costs:
+        trained = trainer.train(C, errors, guess, pulls)
+        guess, pulls = trained.scores, trained.pulls
+        fits.append(FoldFit(trained.function, guess, pulls, trained.function(test)))
+    return fits
+
+
+@dataclass(frozen=True, eq=False)
+class Folding:
+    sample: Sample
+    folds: list[Fold]
+    options: Options
+
+    @classmethod
+    def of(cls, sample: Sample, options: Options) -> "Folding":
+        """As many folds as the law needs. If there are too few events, the sample tests itself."""
+        if not can_fold(sample, options.cv):
+            rows = np.arange(len(sample))
+            return cls(sample, [Fold(rows, sample.weights, rows, sample.weights)], options)
+        events = sample.y.events(as_counts(sample.weights))
+        needed = int(np.ceil(options.cv * _ENOUGH_EVENTS / events))
+        return cls(sample, make_folds(sample, options.cv, options.seed)[:needed], options)
+
+    @property
+    def holds_out(self) -> bool:
+        return self.folds[0].train is not self.folds[0].test
+
+    @cached_property
+    def rows(self) -> Ints:
+        return np.concatenate([fold.test for fold in self.folds])
+
+    @cached_property
+    def held_out(self) -> Sample:
+        """The folds' test rows, one fold after another."""
+        return self.sample.take(self.rows, np.concatenate([f.test_weights for f in self.folds]))
+
+    def spread_columns(self, kernel: Kernel) -> Floats:
+        return self.held_out.X[:, :0] if isinstance(kernel, Precomputed) else self.held_out.X
+
+    def tasks(
+        self, kernel: Kernel, costs: list[float], shaping: Shaping | None, warm: list[FoldFit] | None
+    ) -> list[tuple[object, ...]]:
+        """The arguments of `fit_path` for each fold."""
+        tasks = []
+        for k, fold in enumerate(self.folds):
+            guess = None if shaping is None else shaping.guess[fold.train]
+            start = (guess, None) if warm is None else (warm[k].scores, warm[k].pulls)
+            train = self.sample.take(fold.train, fold.train_weights)
+            errors = shaping and shaping.errors
+            tasks.append((train, self.sample.X[fold.test], kernel, self.options, costs, errors, *start))
+        return tasks
+
+    def law(self, kernel: Kernel, scores: Floats) -> LawFit:
+        """The law about held-out `scores`. A free shift and scale on them undo their shrinkage."""
+        held_out = self.held_out
+        counts = as_counts(held_out.weights)
+        # Rounded, so that scores which are constant but for the solver's last digits are constant.
+        column = np.round(scores / held_out.target.centre_and_spread(counts)[1], 9)[:, None]
+        return fit_law(held_out.target, counts, self.spread_columns(kernel), location=column)
+
+    def settle(
+        self, kernel: Kernel, C: float, shaping: Shaping | None, fits: list[FoldFit] | None = None
+    ) -> "CrossFit":
+        """Alternate between the folds' fits and their law until the law stops moving the loss."""
+        for _ in range(_MAX_ROUNDS):
+            tasks = self.tasks(kernel, [C], shaping, fits)
+            paths = run_tasks(fit_path, tasks, n_jobs=self.options.n_jobs, label="Error law")
+            fits = [path[0] for path in paths]
+            scores = np.concatenate([fit.held_out for fit in fits])
+            if shaping is None or not self.holds_out:
+                return CrossFit(self, fits, scores, shaping, settled=True)
+            errors = self.law(kernel, scores).errors
+            settled = self.disagreement(shaping.errors, errors, scores) < 0.02
+            shaping = replace(shaping, errors=errors)
+            if settled:
+                break
+        return CrossFit(self, fits or [], scores, shaping, settled)
+
+    def disagreement(self, first: Errors, second: Errors, scores: Floats) -> float:
+        """How far apart two laws' pulls are, as a share of all the pull on held-out rows."""
+        held_out = self.held_out
+        one, other = (
+            CorrectedLoss(held_out.target, self.options.epsilon, e.law, e.scale(held_out.X)).pull(scores)
+            for e in (first, second)
+        )
+        total = held_out.weights @ np.abs(other)
+        return float(held_out.weights @ np.abs(one - other) / max(total, 1e-9))
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    folding: Folding
+    fits: list[FoldFit]
+    scores: Floats  # on `folding.held_out`
+    shaping: Shaping | None
+    settled: bool

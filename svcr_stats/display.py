@@ -1,0 +1,165 @@
+"""A statsmodels `Summary` in which the user's names stay text, in every format."""
+
+import csv
+import html
+import io
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.table import SimpleTable
+
+_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
+
+
+def latex_text(text: str) -> str:
+    return "".join(_LATEX.get(char, char) for char in text)
+
+
+def csv_text(text: str) -> str:
+    """With a leading apostrophe where a spreadsheet would otherwise run it as a formula."""
+    runs = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return "'" + text if runs else text
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Fixed decimals where they show enough, an exponent elsewhere, and nothing for NaN."""
+    if np.isnan(value):
+        return ""
+    if value != 0 and not 10.0 ** (1 - digits) <= abs(value) < 1e6:
+        return f"{value:.2e}"
+    return f"{value:.{digits if abs(value) < 1000 else 1}f}"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells of text. Without a header, it is a list of labels and values."""
+
+    rows: list[list[str]]
+    header: list[str] | None = None
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, write: Callable[[str, float], str]) -> "Grid":
+        rows = [
+            [str(name), *map(write, frame.columns, values)]
+            for name, values in zip(frame.index, frame.to_numpy(), strict=True)
+        ]
+        return cls(rows, ["", *frame.columns])
+
+    @property
+    def lines(self) -> list[list[str]]:
+        return [self.header, *self.rows] if self.header else self.rows
+
+    @property
+    def sides(self) -> str:
+        return "l" + ("r" if self.header else "l") * (len(self.lines[0]) - 1)
+
+    def text(self, width: int) -> list[str]:
+        sizes = [max(map(len, column)) for column in zip(*self.lines, strict=True)]
+        if not self.header:
+            indent = " " * (sizes[0] + 2)
+            return [
+                line
+                for label, value in self.rows
+                for line in textwrap.wrap(
+                    value, width, initial_indent=label.ljust(len(indent)), subsequent_indent=indent
+                )
+            ]
+        gap = " " * min(max((width - sum(sizes)) // (len(sizes) - 1), 2), 4)
+        head, *body = (
+            gap.join([line[0].ljust(sizes[0]), *map(str.rjust, line[1:], sizes[1:])]).rstrip()
+            for line in self.lines
+        )
+        return [head, "-" * max(width, len(head)), *body]
+
+    def html(self, caption: str) -> str:
+        def row(cells: list[str], tag: str) -> str:
+            parts = (
+                f'<{t} style="text-align:{"left" if side == "l" else "right"};padding:0.1em 0.6em">'
+                f"{html.escape(cell)}</{t}>"
+                for cell, side, t in zip(cells, self.sides, ["th"] + [tag] * len(cells), strict=False)
+            )
+            return f"<tr>{''.join(parts)}</tr>"
+
+        title = f"<caption>{html.escape(caption)}</caption>" if caption else ""
+        head = f"<thead>{row(self.header, 'th')}</thead>" if self.header else ""
+        body = "\n".join(row(cells, "td") for cells in self.rows)
+        return f'<table class="simpletable">{title}{head}<tbody>\n{body}\n</tbody></table>'
+
+    def latex(self) -> str:
+        lines = [" & ".join(map(latex_text, line)) + r" \\" for line in self.lines]
+        if self.header:
+            lines.insert(1, r"\hline")
+        sides = self.sides if self.header else r"lp{0.7\linewidth}"
+        return "\n".join([rf"\begin{{tabular}}{{{sides}}}", r"\hline", *lines, r"\hline", r"\end{tabular}"])
+
+
+class _Table(SimpleTable):
+    """An entry of `Summary.tables`. statsmodels' own output would not escape the cells."""
+
+    def __init__(self, grid: Grid) -> None:
+        header = grid.header and grid.header[1:]
+        super().__init__([r[1:] for r in grid.rows], header, [r[0] for r in grid.rows])
+        self.grid = grid
+
+    def as_html(self, **options: object) -> str:
+        return self.grid.html("")
+
+    def as_latex_tabular(self, center: bool = True, **options: object) -> str:
+        return self.grid.latex()
+
+    def as_csv(self, **options: object) -> str:
+        return _csv(self.grid.lines)
+
+
+class TextSummary(Summary):
+    def __init__(self, title: str, grids: Sequence[Grid], notes: Sequence[str]) -> None:
+        super().__init__()
+        self.title, self.notes = title, list(notes)
+        self.grids = [grid for grid in grids if grid.rows]
+        self.tables = [_Table(grid) for grid in self.grids]
+        self.extra_txt = "\n".join(notes) or None
+
+    def as_text(self) -> str:
+        width = max(78, *(len(line) for grid in self.grids for line in grid.text(78)))
+        lines = [self.title.center(width).rstrip(), "=" * width]
+        for grid in self.grids:
+            lines += [*grid.text(width), "=" * width]
+        for note in self.notes:
+            lines += textwrap.wrap(note, width, subsequent_indent="  ")
+        return "\n".join(lines)
+
+    def as_html(self) -> str:
+        tables = (grid.html("" if k else self.title) for k, grid in enumerate(self.grids))
+        return "\n".join([*tables, *(f"<p>{html.escape(note)}</p>" for note in self.notes)])
+
+    def as_latex(self) -> str:
+        tables = "\n\n\\medskip\n".join(grid.latex() for grid in self.grids)
+        title = rf"\textbf{{{latex_text(self.title)}}}"
+        body = f"\\begin{{center}}\n{title}\n\n{tables}\n\\end{{center}}"
+        return "\n\n".join([body, *map(latex_text, self.notes)])
+
+    def as_csv(self) -> str:
+        lines = [line for grid in self.grids for line in grid.lines]
+        return _csv([[self.title], *lines, *([note] for note in self.notes)])
+
+
+def _csv(lines: list[list[str]]) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(map(csv_text, line) for line in lines)
+    return buffer.getvalue()

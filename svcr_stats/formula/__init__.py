@@ -1,0 +1,1 @@
+"""Formulas in R's dialect or statsmodels', read into bounds, a design matrix and one row mask."""

@@ -1,0 +1,173 @@
+"""The recipe that builds a formula's design matrix, for the training data and for new data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property, reduce
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.arrays import Bools, Floats
+from svcr_stats.columns import Column
+from svcr_stats.formula.evaluate import Evaluator, Functions
+from svcr_stats.formula.factors import contrast_matrix, known_codes
+from svcr_stats.formula.syntax import Node, parse_expression
+from svcr_stats.formula.terms import MAX_COLUMNS, Block
+from svcr_stats.formula.values import Basis, Coded, Contrast
+from svcr_stats.frames import Frame
+from svcr_stats.sample import Rows, Term, Variable
+from svcr_stats.selection import check_finite
+
+MAX_BYTES = 8e9
+MAX_LEVELS = 5_000
+
+Value = Column | Basis | Coded
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How one variable of the formula becomes columns."""
+
+    text: str
+    is_column: bool  # `text` is a column's name, and not an expression
+    width: int = 0  # of a basis
+    levels: tuple[Any, ...] = ()
+    contrast: Contrast = Contrast()  # noqa: RUF009 (it is immutable)
+
+    @cached_property
+    def node(self) -> Node:
+        return Node("name", self.text, self.text) if self.is_column else parse_expression(self.text)
+
+    def size(self, reduced: bool) -> int:
+        return max(len(self.levels) - reduced, self.width, 1)
+
+    def labels(self, reduced: bool) -> list[str]:
+        if self.levels and reduced:
+            parts = contrast_matrix(self.contrast, list(self.levels))[1]
+        else:
+            parts = [str(part) for part in self.levels or range(1, self.width + 1)]
+        return [f"{self.node.label}[{part}]" for part in parts] or [self.node.label]
+
+    def encode(self, value: Value, rows: Bools, reduced: bool) -> Floats:
+        if isinstance(value, Basis):
+            return value.data[rows]
+        column = (value.column if isinstance(value, Coded) else value).only(rows)
+        if not self.levels:
+            return column.numbers()[rows, None]
+        levels = list(self.levels)
+        table = contrast_matrix(self.contrast, levels)[0] if reduced else np.eye(len(levels))
+        table = np.vstack([table, np.full(table.shape[1], np.nan)])
+        return np.asarray(table[known_codes(column, levels)[rows]])
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaDesign:
+    encodings: tuple[Encoding, ...]
+    blocks: tuple[tuple[Block, ...], ...]  # for each term
+    offsets: tuple[str, ...]
+    state: dict[str, Any]
+    variables: Mapping[str, Variable]
+    fills_missing: bool
+    functions: Functions
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(
+            ":".join(reversed(parts))
+            for blocks in self.blocks
+            for block in blocks
+            for parts in product(*(self.encodings[v].labels(r) for v, r in reversed(block)))
+        )
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        terms, start = [], 0
+        for blocks in self.blocks:
+            members = [self.encodings[v] for v in sorted({v for b in blocks for v, _ in b})]
+            end = start + sum(map(self._size, blocks))
+            name = ":".join(member.node.label for member in members)
+            terms.append(Term(name, tuple(range(start, end)), all(m.levels for m in members)))
+            start = end
+        return tuple(terms)
+
+    def _size(self, block: Block) -> int:
+        return prod(self.encodings[v].size(reduced) for v, reduced in block)
+
+    def matrix(self, values: list[Value], rows: Bools) -> Floats:
+        """The design matrix of `rows`, from each variable's value on all rows."""
+        n, width = int(rows.sum()), sum(self._size(b) for blocks in self.blocks for b in blocks)
+        widest = max(self.encodings, key=lambda encoding: encoding.size(False), default=None)
+        if widest and (width > MAX_COLUMNS or 8 * n * width > MAX_BYTES or len(widest.levels) > MAX_LEVELS):
+            raise ValueError(
+                f"The design matrix would have {n:,} rows and {width:,} columns "
+                f"({8e-9 * n * width:,.1f} GB). The limits are {MAX_COLUMNS:,} columns, "
+                f"{MAX_LEVELS:,} levels a factor and {MAX_BYTES / 1e9:g} GB. Merge the levels of "
+                f"{widest.node.label!r}, drop interactions, or use subset."
+            )
+        X, start = np.empty((n, width), order="F"), 0
+        for block in (block for blocks in self.blocks for block in blocks):
+            parts = (self.encodings[v].encode(values[v], rows, reduced) for v, reduced in block)
+            X[:, start : start + self._size(block)] = reduce(_interact, parts)
+            start += self._size(block)
+        return X
+
+    def rows(self, new: Any) -> Rows:
+        frame = Frame(new)
+        evaluator = Evaluator(frame, self.functions, self.state)
+        usable = np.ones(len(frame), bool)
+        values = [evaluator.variable(encoding.node, usable) for encoding in self.encodings]
+        offsets = [evaluator.column(parse_expression(text), usable) for text in self.offsets]
+        columns = [c for e, v in zip(self.encodings, values, strict=True) for c in columns_of(v, e.node.label, frame)]
+        check_finite([*columns, *offsets], usable)
+        if not self.fills_missing:
+            for column in columns:
+                usable &= ~column.missing
+        X = self.matrix(values, usable)
+        if not usable.all():
+            complete, X = X, np.full((len(frame), X.shape[1]), np.nan)
+            X[usable] = complete
+        return Rows(X, sum((o.numbers() for o in offsets), np.zeros(len(frame))), frame.index)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": "formula",
+            "encodings": [asdict(encoding) for encoding in self.encodings],
+            "blocks": self.blocks,
+            "offsets": self.offsets,
+            "state": self.state,
+            "variables": {name: asdict(variable) for name, variable in self.variables.items()},
+            "fills_missing": self.fills_missing,
+            "functions": list(self.functions),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any], functions: Functions) -> "FormulaDesign":
+        encodings = (
+            Encoding(**e | {"levels": tuple(e["levels"]), "contrast": Contrast(**e["contrast"])})
+            for e in saved["encodings"]
+        )
+        return cls(
+            tuple(encodings),
+            tuple(tuple(tuple(map(tuple, block)) for block in term) for term in saved["blocks"]),
+            tuple(saved["offsets"]),
+            saved["state"],
+            {k: Variable(**v | {"levels": tuple(v["levels"])}) for k, v in saved["variables"].items()},
+            saved["fills_missing"],
+            {name: functions[name] for name in saved["functions"]},
+        )
+
+
+def columns_of(value: Value, label: str, frame: Frame) -> Iterator[Column]:
+    """The plain columns in a value, for checks of missing and infinite cells."""
+    if isinstance(value, Basis):
+        yield from (Column("number", data, label, frame.index) for data in value.data.T)
+    else:
+        yield value.column if isinstance(value, Coded) else value
+
+
+def _interact(first: Floats, second: Floats) -> Floats:
+    """All products of a column of each, with the first varying fastest, as in R."""
+    width = first.shape[1] * second.shape[1]
+    return (second[:, :, None] * first[:, None, :]).reshape(len(first), width)

@@ -1,0 +1,158 @@
+"""The formula functions that make or recode categories."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import contrasts
+
+from svcr_stats.arrays import Floats
+from svcr_stats.columns import Column, level_key, recode, show
+from svcr_stats.formula.values import (
+    Coded,
+    Context,
+    Contrast,
+    as_floats,
+    as_list,
+    relabel,
+    whole_number,
+)
+
+_CODINGS: dict[str, Any] = {
+    "sum": contrasts.SumContrasts,
+    "helmert": contrasts.HelmertContrasts,
+    "poly": contrasts.PolyContrasts,
+    "diff": contrasts.DiffContrasts,
+    "SAS": contrasts.SASContrasts,
+}
+CONTRASTS = {
+    spelling: Contrast(name)
+    for name in ("treatment", *_CODINGS)
+    for spelling in (name, name.capitalize(), f"contr.{name}")
+}
+
+
+def factor(
+    context: Context, x: Any, levels: Any = None, labels: Any = None, *, ordered: Any = False
+) -> Column:
+    column = context.column(x)
+    values = column.categories()
+    if levels is not None:
+        listed = relabel(context, [], as_list(levels)).data.categories
+        values = recode(values, values.categories, list(listed))
+    if labels is not None:
+        present = values if levels is not None else values.remove_unused_categories()
+        known = context.remember(lambda: list(present.categories))
+        if len(as_list(labels)) != len(known):
+            raise ValueError(f"{context.label} needs one label for each of {len(known)} levels.")
+        codes = known_codes(replace(column, kind="category", data=values), known)
+        values = relabel(context, codes, as_list(labels)).data
+    return context.make("category", values.as_ordered() if ordered is True else values)
+
+
+def ordered(context: Context, x: Any, levels: Any = None, labels: Any = None) -> Column:
+    return factor(context, x, levels, labels, ordered=True)
+
+
+def relevel(context: Context, x: Any, ref: Any) -> Column:
+    """As in R, a number for `ref` is the level's position, from 1."""
+    values = context.column(x).categories()
+    levels = list(values.categories)
+
+    def learn() -> Any:
+        if isinstance(ref, float):
+            return levels[whole_number(ref, f"ref in {context.label}", 1, len(levels)) - 1]
+        return _find_level(context, levels, ref)
+
+    first = context.remember(learn)
+    others = [level for level in levels if level_key(level) != level_key(first)]
+    return context.make("category", recode(values, levels, [first, *others]))
+
+
+def with_contrasts(
+    context: Context, x: Any, contrast: Any = None, *, levels: Any = None, base: Any = None
+) -> Coded:
+    column = factor(context, x, levels)
+    contrast = Contrast() if contrast is None else contrast
+    if not isinstance(contrast, Contrast):
+        raise ValueError(f"{context.label} needs contrasts such as Treatment, Sum or Helmert.")
+    known = list(column.data.categories)
+    if context.training and base is not None:
+        position = whole_number(base, f"base in {context.label}", 1, len(known))
+        contrast = Contrast(reference=known[position - 1])
+    elif context.training and contrast.reference is not None:
+        contrast = Contrast(reference=_find_level(context, known, contrast.reference))
+    return Coded(column, contrast)
+
+
+def treatment(context: Context, reference: Any = None, *, base: Any = None) -> Contrast:
+    return Contrast(reference=base if reference is None else reference)
+
+
+def cut(
+    context: Context,
+    x: Any,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: Any = False,
+    right: Any = True,
+) -> Column:
+    values = context.column(x).numbers()
+
+    def learn() -> list[float]:
+        if isinstance(breaks, list):
+            return sorted(as_floats(breaks, f"The breaks of {context.label}"))
+        low, high = context.quantiles(values, [0, 1])
+        edges = np.linspace(low, high, whole_number(breaks, context.label, 2, 1000) + 1)
+        edges[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
+        return list(edges.tolist())
+
+    edges = context.remember(learn)
+    if len(edges) < 2 or len(set(edges)) < len(edges):
+        raise ValueError(f"{context.label} needs two or more breaks, all different.")
+    codes = np.searchsorted(edges, values, "left" if right is True else "right") - 1
+    if include_lowest is True:
+        codes[values == edges[0]], codes[values == edges[-1]] = 0, len(edges) - 2
+    shape = "({:g},{:g}]" if right is True else "[{:g},{:g})"
+    names = [shape.format(*pair) for pair in pairwise(edges)] if labels is None else as_list(labels)
+    if len(names) != len(edges) - 1:
+        raise ValueError(f"{context.label} needs one label for each of {len(edges) - 1} intervals.")
+    return relabel(context, np.where(codes < len(names), codes, -1), names)
+
+
+def known_codes(column: Column, levels: list[Any]) -> Any:
+    """Each row's position in `levels`, or -1 if it is missing."""
+    values = column.categories()
+    codes = recode(values, values.categories, levels).codes
+    if np.any(unseen := (codes < 0) & ~column.missing):
+        raise ValueError(
+            f"{column.name!r} has a level that the model was not fitted on: "
+            f"{column.cells(unseen)}. Its levels are {', '.join(map(show, levels[:12]))}. Recode "
+            "those rows, or mark them as missing."
+        )
+    return codes
+
+
+def contrast_matrix(contrast: Contrast, levels: list[Any]) -> tuple[Floats, list[str]]:
+    """A row per level, and the columns' labels."""
+    if len(levels) == 1:
+        return np.ones((1, 1)), [str(levels[0])]
+    if contrast.name == "treatment":
+        base = levels.index(contrast.reference) if contrast.reference in levels else 0
+        others = [at for at in range(len(levels)) if at != base]
+        return np.eye(len(levels))[:, others], [f"T.{levels[at]}" for at in others]
+    table: pd.DataFrame = _CODINGS[contrast.name]().get_coding_matrix([str(v) for v in levels])
+    prefix = {"poly": "", "SAS": "T."}.get(contrast.name, f"{contrast.name[0].upper()}.")
+    return table.to_numpy(float), [f"{prefix}{label}" for label in table.columns]
+
+
+def _find_level(context: Context, levels: list[Any], wanted: Any) -> Any:
+    for level in levels:
+        if isinstance(wanted, str | float | bool) and level_key(level) == level_key(wanted):
+            return level
+    raise ValueError(
+        f"The reference in {context.label} is not a level. The levels are "
+        f"{', '.join(map(show, levels[:12]))}."
+    )

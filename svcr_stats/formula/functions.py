@@ -1,0 +1,177 @@
+"""The functions that a formula may call. Each takes the `Context` and then its own arguments."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from svcr_stats.columns import Column, read_column
+from svcr_stats.formula import bases, factors
+from svcr_stats.formula.values import (
+    Context,
+    as_date,
+    as_floats,
+    as_list,
+    relabel,
+    whole_number,
+)
+
+CONSTANTS: dict[str, Any] = {
+    **dict.fromkeys(("TRUE", "True", "T"), True),
+    **dict.fromkeys(("FALSE", "False", "F"), False),
+    **dict.fromkeys(("NA", "NaN", "NA_real_", "np.nan"), np.nan),
+    **dict.fromkeys(("Inf", "np.inf"), np.inf),
+    **dict.fromkeys(("pi", "np.pi"), np.pi),
+    **dict.fromkeys(("NULL", "None")),
+}
+
+UNSUPPORTED = {
+    "strata": "strata() gives each group its own baseline, but this model has one law of errors. "
+    "Add the variable as a covariate, on which the spread may then depend too, or fit each group.",
+    "tt": "Effects that change with time are not supported.",
+    **dict.fromkeys(("frailty", "frailty.gamma"), "Frailties are not supported: use cluster(id)."),
+    **dict.fromkeys(("pspline", "rcs", "cr", "s"), 'For a smooth term use ns(x, df) or kernel="additive".'),
+    "ridge": "Every term has a ridge penalty already: set its strength with C.",
+    **dict.fromkeys(("Surv", "Interval"), "Surv() and Interval() must be the formula's whole left side."),
+    **dict.fromkeys(("offset", "cluster"), "offset() and cluster() must be terms of their own."),
+}
+
+
+def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda context, x: context.compute(function, x)
+
+
+def _parallel(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda context, x, *others: context.compute(lambda *v: reduce(function, v), x, *others)
+
+
+def _log(context: Context, x: Any, base: Any = np.e) -> Any:
+    return context.compute(lambda value, of: np.log(value) / np.log(of), x, base)
+
+
+def _round(context: Context, x: Any, digits: Any = 0.0) -> Any:
+    places = whole_number(digits, f"digits in {context.label}", -15, 15)
+    return context.compute(lambda value: np.round(value, places), x)
+
+
+def _as_numeric(context: Context, x: Any) -> Any:
+    """As in R, a category becomes its level's position, from 1."""
+    column = context.column(x)
+    levels = context.remember(lambda: column.kind == "category" and list(column.data.categories))
+    if levels is False:
+        return context.make("number", column.numbers())
+    return context.make("number", np.where(column.missing, np.nan, factors.known_codes(column, levels) + 1))
+
+
+def _text(change: Callable[[str], str]) -> Callable[..., Any]:
+    def convert(context: Context, x: Any) -> Column:
+        values = pd.Series(context.column(x).categories().astype(object), context.index)
+        return read_column(values.map(lambda v: change(str(v)), na_action="ignore"), context.label)
+
+    return convert
+
+
+def _ifelse(context: Context, test: Any, yes: Any, no: Any) -> Any:
+    chosen = context.column(test).numbers()
+    first, second = context.column(yes), context.column(no)
+    if first.is_coded or second.is_coded:
+        a, b = first.categories(), second.categories()
+        codes = np.where(chosen != 0, a.codes, np.where(b.codes < 0, -1, b.codes + len(a.categories)))
+        merged = relabel(context, np.where(np.isnan(chosen), -1, codes), [*a.categories, *b.categories])
+        return _text(str)(context, merged)
+    values = np.where(np.isnan(chosen), np.nan, np.where(chosen != 0, first.data, second.data))
+    kinds = {side.kind for side in (first, second) if not side.missing.all()}
+    return context.make(kinds.pop() if len(kinds) == 1 else "number", values)
+
+
+def _moments(context: Context, x: Any, ddof: int) -> list[float]:
+    values, counts = context.observed(context.column(x).numbers())
+    mean = np.average(values, weights=counts)
+    return [float(mean), float(np.sqrt(counts @ (values - mean) ** 2 / max(counts.sum() - ddof, 1)))]
+
+
+def _scaled(ddof: int) -> Callable[..., Any]:
+    def scale(context: Context, x: Any, center: Any = True, scale: Any = True) -> Any:
+        def learn() -> list[float]:
+            values, counts = context.observed(context.column(x).numbers())
+            shift = np.average(values, weights=counts) if center is True else context.numbers(center)
+            spread = np.sqrt(counts @ (values - shift) ** 2 / max(counts.sum() - ddof, 1))
+            return [float(shift), float((spread if scale is True else context.numbers(scale)) or 1)]
+
+        if not all(isinstance(option, bool | float) for option in (center, scale)):
+            raise ValueError(f"center and scale in {context.label} are TRUE, FALSE or a number.")
+        shift, spread = context.remember(learn)
+        return context.compute(lambda value: (value - shift) / spread, x)
+
+    return scale
+
+
+def _summary(compute: Callable[[Context, Any], Any]) -> Callable[..., Any]:
+    """One number from the training data. Missing values are always passed over."""
+    return lambda context, x, *, na_rm=True: context.remember(lambda: compute(context, x))
+
+
+def _percentile(share: float) -> Callable[..., Any]:
+    return _summary(lambda context, x: context.quantiles(context.column(x).numbers(), share))
+
+
+def _quantile(context: Context, x: Any, probs: Any = None, *, na_rm: Any = True) -> Any:
+    shares = as_floats([0.0, 0.25, 0.5, 0.75, 1.0] if probs is None else probs, "probs")
+    if not all(0 <= share <= 1 for share in shares):
+        raise ValueError(f"probs in {context.label} must lie between 0 and 1.")
+    values = context.remember(lambda: context.quantiles(context.column(x).numbers(), shares))
+    return values[0] if len(values) == 1 else values
+
+
+_MATHS = {
+    name: _elementwise(getattr(np, name))
+    for name in "exp expm1 log1p log2 log10 sqrt square abs sign floor ceil trunc sin cos tan tanh".split()
+} | {"log": _log, "round": _round}
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **_MATHS,
+    **{f"np.{name}": function for name, function in _MATHS.items()},
+    "ceiling": _MATHS["ceil"],
+    "plogis": _elementwise(special.expit),
+    "qlogis": _elementwise(special.logit),
+    "np.power": lambda context, x, power: context.compute(np.power, x, power),
+    "np.clip": lambda context, x, low, high: context.compute(np.clip, x, low, high),
+    **dict.fromkeys(("pmin", "np.minimum"), _parallel(np.minimum)),
+    **dict.fromkeys(("pmax", "np.maximum"), _parallel(np.maximum)),
+    "I": lambda context, x: x,
+    "c": lambda context, *parts: [item for part in parts for item in as_list(part)],
+    **dict.fromkeys(("ifelse", "np.where"), _ifelse),
+    **dict.fromkeys(
+        ("is.na", "np.isnan"),
+        lambda context, x: context.make("logical", context.column(x).missing * 1.0),
+    ),
+    "as.numeric": _as_numeric,
+    "as.integer": lambda context, x: context.compute(np.trunc, _as_numeric(context, x)),
+    "as.logical": lambda context, x: context.compute(lambda v: v != 0, x, kind="logical"),
+    "as.character": _text(str),
+    "as.Date": as_date,
+    "tolower": _text(str.lower),
+    "toupper": _text(str.upper),
+    **dict.fromkeys(("mean", "np.mean"), _summary(lambda context, x: _moments(context, x, 1)[0])),
+    "sd": _summary(lambda context, x: _moments(context, x, 1)[1]),
+    "np.std": _summary(lambda context, x: _moments(context, x, 0)[1]),
+    **dict.fromkeys(("min", "np.min"), _percentile(0)),
+    **dict.fromkeys(("median", "np.median"), _percentile(0.5)),
+    **dict.fromkeys(("max", "np.max"), _percentile(1)),
+    "quantile": _quantile,
+    "scale": _scaled(ddof=1),
+    "standardize": _scaled(ddof=0),
+    "center": lambda context, x: _scaled(ddof=0)(context, x, True, False),
+    "poly": bases.poly,
+    "bs": bases.bs,
+    "ns": bases.ns,
+    **dict.fromkeys(("factor", "as.factor", "droplevels"), factors.factor),
+    **dict.fromkeys(("ordered", "as.ordered"), factors.ordered),
+    "relevel": factors.relevel,
+    "cut": factors.cut,
+    "C": factors.with_contrasts,
+    **dict.fromkeys(("Treatment", "contr.treatment"), factors.treatment),
+}

@@ -1,0 +1,207 @@
+"""From a formula and a table to the sample that every model is fitted to."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Bools
+from svcr_stats.columns import Column
+from svcr_stats.formula.design import Encoding, FormulaDesign, Value, columns_of
+from svcr_stats.formula.evaluate import Evaluator, Functions, call_checked
+from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
+from svcr_stats.formula.terms import code_terms, expand
+from svcr_stats.formula.values import Basis, Coded, Contrast
+from svcr_stats.frames import Frame, per_row
+from svcr_stats.matrix import usual_range
+from svcr_stats.sample import Sample, Variable
+from svcr_stats.selection import RowMask, check_finite
+from svcr_stats.targets import Interval, Surv
+from svcr_stats.weights import are_counts
+
+
+def read_formula(
+    formula: Any,
+    data: Any,
+    *,
+    weights: Any = None,
+    subset: Any = None,
+    missing: str = "drop",
+    functions: Functions | None = None,
+) -> Sample:
+    """Read the data once. A `Sample` that was read before, such as a fold, passes through."""
+    for given in (data, formula):
+        if isinstance(given, Sample):
+            if weights is not None or subset is not None or functions or missing != "drop":
+                raise ValueError(
+                    "These rows have been read already. Give weights, subset, missing and functions "
+                    "where they are first read, such as to compare()."
+                )
+            return given
+    left, right = parse_formula(formula)
+    frame, functions = Frame(data), dict(functions or {})
+    mask = RowMask(frame.index, missing)
+    mask.check_any_left()
+    if subset is not None:
+        mask.exclude(~_subset(subset, Evaluator(frame, functions)), "the subset")
+    outside = Evaluator(frame, functions)  # for all that new data need not have
+    counts = np.ones(len(frame))
+    if weights is not None:
+        column = _weights(weights, outside, mask.keep)
+        mask.weigh(column)
+        given = np.nan_to_num(mask.weights, nan=1)
+        counts = given if are_counts(given) else np.sign(given)
+        mask.require(column.name, np.isnan(mask.weights))
+    mask.check_any_left()
+    response = _response(left, outside, mask.keep)
+    mask.require(left.label, np.isnan(response.lower))
+
+    clusters = None
+    if (cluster := expand(_only_calls(right, "cluster"), ()).cluster) is not None:
+        clusters = outside.column(cluster, mask.keep)
+    side = expand(right, [name for name in frame.names if name not in outside.columns_used])
+    for node in side.variables:
+        if node.kind == "name":
+            frame.column(node.value)  # T or pi as a term can only be a column
+    for node in side.removed:
+        outside.value(node)  # so that a misspelt name after a minus sign is an error
+
+    evaluator = Evaluator(frame, functions, counts=counts)
+    values = [evaluator.variable(node, mask.keep) for node in side.variables]
+    offsets = [evaluator.column(node, mask.keep) for node in side.offsets]
+    covariates = [
+        column
+        for node, value in zip(side.variables, values, strict=True)
+        for column in columns_of(value, node.label, frame)
+    ]
+    for column in covariates:
+        if column.kind == "text":
+            column.check_text_is_categorical()
+        mask.require(column.name, column.missing, fillable=True)
+    for column in filter(None, (*offsets, clusters)):
+        mask.require(column.name, column.missing)
+    mask.check_any_left()
+    check_finite([*covariates, *offsets], mask.keep)
+
+    encodings = [_encoding(n, v, mask.keep) for n, v in zip(side.variables, values, strict=True)]
+    coded = code_terms(side.terms, [bool(encoding.levels) for encoding in encodings])
+    design = FormulaDesign(
+        encodings=tuple(encodings),
+        blocks=tuple(tuple(blocks) for blocks in coded if blocks),
+        offsets=tuple(node.text for node in side.offsets),
+        state=evaluator.context.state,
+        variables=_describe([frame.column(name) for name in evaluator.columns_used], mask.keep),
+        fills_missing=missing == "mean",
+        functions={name: functions[name] for name in evaluator.functions_used},
+    )
+    X = design.matrix(values, mask.keep)
+    offset = sum((column.numbers() for column in offsets), np.zeros(len(frame)))
+    factors = {
+        column.name: column.categories()[mask.keep]
+        for column in covariates
+        if column.is_coded or column.kind == "logical" or _is_dummy(column, mask.keep)
+    }
+    return mask.sample(response, X, offset, clusters, factors, design, " ".join(formula.split()))
+
+
+def _only_calls(right: Node, function: str) -> Node:
+    """The sum of those top-level terms that call `function`."""
+    parts = tuple(part for part in (right.args if right.kind == "sum" else [right]) if part.is_call(function))
+    return Node("sum", "+" * len(parts), right.text, parts)
+
+
+def _response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
+    """Rows outside `rows` are blanked, so that what they hold cannot raise an error."""
+    if not left.is_call("Surv", "Interval"):
+        if left.kind == "sum" and len(left.args) > 1 and set(left.value) == {"+"}:
+            raise ValueError(
+                f"The left side {left.label} is ambiguous. Write Surv(time, status) for a censored "
+                f"time, or I({left.label}) for the sum."
+            )
+        return Interval(evaluator.column(left, rows).only(rows))
+    names = ["time", "time2", "event", "type"] if left.value == "Surv" else ["lower", "upper"]
+    given = dict(left.keywords)
+    given |= dict(zip((name for name in names if name not in given), left.args, strict=False))
+    if len(given) < len(left.children):
+        raise ValueError(f"{left.label} has too many arguments. It takes {', '.join(names)}.")
+    arguments = {}
+    kind = evaluator.value(given["type"]) if "type" in given else None
+    for name, node in given.items():
+        if name == "type":
+            arguments[name] = kind if isinstance(kind, str) else node.label
+            continue
+        column = evaluator.column(node, rows)
+        is_status = name == "event" or (name == "time2" and kind in (None, "right", "left"))
+        arguments[name] = column if is_status and kind != "interval" else column.only(rows)
+    return call_checked(Surv if left.value == "Surv" else Interval, left, **arguments)
+
+
+def _weights(weights: Any, evaluator: Evaluator, rows: Bools) -> Column:
+    frame = evaluator.frame
+    if isinstance(weights, str):
+        return evaluator.column(_name_or_expression(weights, frame), rows)
+    column = per_row(weights, frame.index, "weights")
+    if column.name in frame and frame.table[column.name].equals(weights):
+        evaluator.columns_used[column.name] = None
+    return column
+
+
+def _subset(subset: Any, evaluator: Evaluator) -> Bools:
+    """A condition, a mask, or labels of the index. Where it is missing, the row is left out."""
+    frame = evaluator.frame
+    if isinstance(subset, str):
+        column = evaluator.column(_name_or_expression(subset, frame), np.zeros(len(frame), bool))
+        if column.kind != "logical":
+            raise ValueError(f'subset must be true or false in each row, as in "{subset} == 1".')
+        return np.asarray(column.data == 1)
+    if np.ndim(subset) == 1 and pd.api.types.infer_dtype(subset, skipna=True) == "boolean":
+        return np.asarray(per_row(subset, frame.index, "subset").data == 1)
+    labels = pd.Index(subset if np.ndim(subset) else [subset])
+    if labels.has_duplicates or not labels.isin(frame.index).all():
+        raise ValueError(
+            'subset must be a condition such as "age > 50", True or False for each row, or labels '
+            "of the data's index with none repeated."
+        )
+    return np.asarray(frame.index.isin(labels))
+
+
+def _name_or_expression(text: str, frame: Frame) -> Node:
+    return Node("name", text, text) if text in frame else parse_expression(text)
+
+
+def _encoding(node: Node, value: Value, rows: Bools) -> Encoding:
+    is_column = node.kind == "name"
+    encoding = Encoding(node.value if is_column else node.text, is_column)
+    if isinstance(value, Basis):
+        return replace(encoding, width=value.data.shape[1])
+    column, contrast = (value.column, value.contrast) if isinstance(value, Coded) else (value, Contrast())
+    if column.kind == "logical":
+        return replace(encoding, levels=(False, True))
+    if not column.is_coded:
+        return encoding
+    levels = tuple(column.data[rows].remove_unused_categories().categories)
+    return replace(encoding, levels=levels, contrast=contrast)
+
+
+def _is_dummy(column: Column, rows: Bools) -> bool:
+    values = column.data[rows]
+    return bool(np.all((values == values.min()) | (values == values.max())))
+
+
+def _describe(columns: list[Column], rows: Bools) -> dict[str, Variable]:
+    """A typical value of each covariate, and its levels if it has few or else its usual range."""
+    described = {}
+    for column in columns:
+        values = column.data[rows & ~column.missing]
+        if len(values) == 0:
+            described[column.name] = Variable(np.nan)
+        elif column.is_coded or len(np.unique(values[:1000])) <= 6:
+            counts = replace(column, data=values).categories().value_counts()
+            counts = counts[counts > 0]
+            levels = tuple(counts.index) if len(counts) <= 50 else ()
+            described[column.name] = Variable(counts.index[counts.argmax()], levels)
+        else:
+            low, typical, high = usual_range(values).tolist()
+            described[column.name] = Variable(typical, low=low, high=high)
+    return described

@@ -1,0 +1,232 @@
+"""What an expression can evaluate to, and the operators on it. Missing values carry through."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Bools, Floats
+from svcr_stats.columns import Column, Kind, categorical, level_key, read_column, recode, show
+
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
+_ARITHMETIC |= {"%%": np.mod, "%": np.mod, "%/%": np.floor_divide, "//": np.floor_divide}
+_COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
+_COMPARISONS |= {">": operator.gt, ">=": operator.ge}
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Several numeric columns, such as a spline's."""
+
+    data: Floats
+
+
+@dataclass(frozen=True)
+class Contrast:
+    name: str = "treatment"
+    reference: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A categorical column with its choice of contrasts."""
+
+    column: Column
+    contrast: Contrast
+
+
+@dataclass
+class Context:
+    """What a function sees besides its arguments.
+
+    A constant is a float, a bool, a string, None or a list of these. Any other value is a `Column`,
+    a `Basis` or a `Coded`.
+    """
+
+    index: pd.Index
+    counts: Floats  # subjects a row, for means and quantiles
+    state: dict[str, Any]  # what was learnt from the training data, by call
+    training: bool
+    key: str = ""
+    label: str = ""
+    undefined: list[Bools] = field(default_factory=list)
+
+    def remember(self, learn: Callable[[], Any], part: str = "") -> Any:
+        """Compute something from the training data, or recall it."""
+        if self.training:
+            self.state[self.key + part] = learn()
+        return self.state[self.key + part]
+
+    def make(self, kind: Kind, data: Any) -> Any:
+        if np.ndim(data) == 0:
+            return bool(data) if kind == "logical" and not np.isnan(data) else float(data)
+        return Column(kind, data, self.label, self.index)
+
+    def column(self, value: Any) -> Column:
+        """`value` as one column, with a constant repeated."""
+        if isinstance(value, Coded):
+            return value.column
+        if isinstance(value, Column):
+            return value
+        if not isinstance(value, str | float | bool):
+            raise ValueError(f"{self.label} needs a single column or value here.")
+        return read_column(pd.Series(value, self.index), self.label)
+
+    def numbers(self, value: Any) -> Any:
+        return float(value) if isinstance(value, float | bool) else self.column(value).numbers()
+
+    def compute(self, function: Callable[..., Any], *values: Any, kind: Kind = "number") -> Any:
+        """Apply a numeric function, noting rows where it has no value though its inputs do."""
+        inputs = [self.numbers(value) for value in values]
+        with np.errstate(all="ignore"):
+            result = np.asarray(function(*inputs), dtype=float)
+        present = ~np.any(np.broadcast_arrays(*map(np.isnan, inputs)), axis=0)
+        self.undefined.append(present & np.isnan(result))
+        return self.make(kind, np.where(present, result, np.nan))
+
+    def observed(self, values: Floats) -> tuple[Floats, Floats]:
+        """The finite training values in order, and their counts."""
+        usable = np.isfinite(values) & (self.counts > 0)
+        if not usable.any():
+            raise ValueError(f"{self.label} has no values to work from: all are missing.")
+        order = np.argsort(values[usable])
+        return values[usable][order], self.counts[usable][order]
+
+    def quantiles(self, values: Floats, shares: Any) -> Any:
+        """R's default quantiles, as if each row were repeated by its count."""
+        ordered, counts = self.observed(values)
+        rank = np.asarray(shares) * (counts.sum() - 1)
+        ends = np.cumsum(counts)
+        below, above = (ordered[np.searchsorted(ends, r, "right")] for r in (np.floor(rank), np.ceil(rank)))
+        return (below + (rank % 1) * (above - below)).tolist()
+
+
+def apply_operator(context: Context, symbol: str, *values: Any) -> Any:
+    if symbol == "!":
+        return context.compute(np.logical_not, *values, kind="logical")
+    left, right = values
+    if symbol in _ARITHMETIC:
+        return _arithmetic(context, symbol, left, right)
+    if symbol in _COMPARISONS:
+        return _compare(context, symbol, left, right)
+    if symbol == "%in%":
+        column = context.column(left)
+        found = np.zeros(len(context.index))
+        for option in as_list(right):
+            found += context.numbers(_compare(context, "==", column, option)) == 1
+        return context.make("logical", np.where(column.missing, np.nan, found > 0))
+    if symbol == ":":
+        first = whole_number(left, context.label, -1000, 1000)
+        last = whole_number(right, context.label, -1000, 1000)
+        return np.linspace(first, last, abs(last - first) + 1).tolist()
+    # As in R, one side can settle & or | although the other is missing.
+    a, b = context.numbers(left), context.numbers(right)
+    decisive = float(symbol == "|")
+    settled = (np.sign(np.abs(a)) == decisive) | (np.sign(np.abs(b)) == decisive)
+    open_result = np.where(np.isnan(a) | np.isnan(b), np.nan, 1 - decisive)
+    return context.make("logical", np.where(settled, decisive, open_result))
+
+
+def _arithmetic(context: Context, symbol: str, left: Any, right: Any) -> Any:
+    kinds = tuple(getattr(value, "kind", "number") for value in (left, right))
+    if "category" in kinds:
+        raise ValueError(
+            f"{context.label} does arithmetic on a category. Convert the column to numbers first."
+        )
+    kind: Kind = "number"
+    if symbol in ("+", "-") and kinds.count("date") == 1:
+        kind = "date"
+    elif symbol in ("+", "-") and {"date", "duration"} & set(kinds):
+        kind = "duration"
+    return context.compute(_ARITHMETIC[symbol], left, right, kind=kind)
+
+
+def _compare(context: Context, symbol: str, left: Any, right: Any) -> Any:
+    compare = _COMPARISONS[symbol]
+    a, b = context.column(left), context.column(right)
+    missing = a.missing | b.missing
+    if missing.all():
+        return context.make("logical", np.full(len(missing), np.nan))
+    kinds = {a.kind, b.kind}
+    if kinds == {"date", "text"}:
+        a, b = (as_date(context, side) for side in (a, b))
+    elif "category" in kinds or kinds == {"text"} or context.state.get(context.key + "order"):
+        first, second = a.categories(), b.categories()
+        levels = list({level_key(v): v for v in (*first.categories, *second.categories)}.values())
+        if symbol not in ("==", "!="):
+            levels = context.remember(lambda: _order_of(context, a, b), "order")
+        elif context.training and isinstance(right, str):
+            _check_spelling(a, right)
+        x, y = (recode(side, side.categories, levels).codes for side in (first, second))
+        if np.any(unknown := ((x < 0) | (y < 0)) & ~missing):
+            raise ValueError(
+                f"{context.label} compares a level with no known order: "
+                f"{(a if np.any(unknown & (x < 0)) else b).cells(unknown)}."
+            )
+        return context.make("logical", np.where(missing, np.nan, compare(x, y)))
+    return context.compute(compare, a, b, kind="logical")
+
+
+def _order_of(context: Context, *sides: Column) -> list[Any]:
+    for side in sides:
+        if side.is_coded and side.data.ordered:
+            return list(side.data.categories)
+    raise ValueError(
+        f"{context.label} needs an order, which text and unordered categories lack. Use %in%, or "
+        "convert the column to numbers or to an ordered category."
+    )
+
+
+def _check_spelling(column: Column, wanted: str) -> None:
+    for level in column.categories().categories:
+        # Short codes, such as the genotypes AA and Aa, differ by case on purpose.
+        if len(wanted) > 2 and level != wanted and str(level).lower() == wanted.lower():
+            raise ValueError(
+                f"{column.name!r} has the value {show(level)}, which differs from {show(wanted)} "
+                "only in case. Match its spelling, or compare tolower() of the column."
+            )
+
+
+def as_date(context: Context, value: Any) -> Column:
+    column = context.column(value)
+    if not column.is_coded:
+        return column
+    dates = pd.to_datetime(column.data.categories, format="ISO8601", errors="coerce", utc=True)
+    days = np.append(read_column(dates, "").data, np.nan)[column.data.codes]
+    if np.any(unread := np.isnan(days) & ~column.missing):
+        raise ValueError(
+            f"{column.name!r} has dates that are not written year-month-day: "
+            f"{column.cells(unread)}. Convert it with pd.to_datetime and its format."
+        )
+    return Column("date", days, column.name, column.index)
+
+
+def relabel(context: Context, codes: Any, labels: list[Any]) -> Column:
+    """A category from codes into `labels`, of which equal ones merge."""
+    labels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in labels]
+    distinct = list({level_key(label): label for label in labels}.values())
+    data = recode(categorical(codes, range(len(labels))), labels, distinct)
+    return Column("category", data, context.label, context.index)
+
+
+def as_list(value: Any) -> list[Any]:
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str | float | bool) for item in values):
+        raise ValueError("A list in a formula, such as c(1, 2), can hold only constants.")
+    return values
+
+
+def as_floats(value: Any, what: str) -> list[float]:
+    values = as_list(value)
+    if not all(isinstance(item, float) and not np.isnan(item) for item in values):
+        raise ValueError(f"{what} must be numbers; got {value!r}.")
+    return values
+
+
+def whole_number(value: Any, what: str, least: int, most: int) -> int:
+    if not (isinstance(value, float | int) and least <= value <= most and value == int(value)):
+        raise ValueError(f"{what} needs a whole number from {least} to {most}.")
+    return int(value)

@@ -1,0 +1,112 @@
+"""From bounds to the kinks of the QP.
+
+The paper's loss is flat between a row's bounds. The corrected loss is a bowl there: the row pulls
+on f with the expected sign of its error, given its bounds. The QP takes each bowl as one rounded
+kink that matches its slope and curvature at the current f, so solving again is Newton's method.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from svcr_stats.arrays import Bools, Floats, Ints, row_blocks
+from svcr_stats.bounds import Bounds
+from svcr_stats.law import SplineLaw
+from svcr_stats.qp.problem import Problem
+
+
+def paper_problem(y: Bounds, cost: Floats, epsilon: float) -> Problem:
+    """Equation 10 of the paper, where `cost` is C times each row's weight."""
+    return _problem(len(y), _sharp_kinks(y, np.arange(len(y)), cost, epsilon))
+
+
+def _sharp_kinks(y: Bounds, rows: Ints, cost: Floats, epsilon: float) -> list[tuple[Floats, ...]]:
+    lower, upper, cost = y.lower[rows] - epsilon, y.upper[rows] + epsilon, cost[rows]
+    zero, exact = np.zeros(len(rows)), lower == upper
+    kinds = [
+        (np.isfinite(lower), lower, -cost * exact, cost),
+        (np.isfinite(upper) & ~exact, upper, -cost, zero),
+    ]
+    return [(rows[has], at[has], low[has], high[has], zero[has]) for has, at, low, high in kinds]
+
+
+def _problem(n: int, kinks: list[tuple[Floats, ...]]) -> Problem:
+    row, target, low, high, soft = (np.concatenate(part) for part in zip(*kinks, strict=True))
+    order = np.argsort(row, kind="stable")
+    return Problem(n, row[order], target[order], low[order], high[order], soft[order])
+
+
+@dataclass(frozen=True, eq=False)
+class CorrectedLoss:
+    """The loss for errors that follow `law`, stretched by each row's `scale`.
+
+    The epsilon-insensitive sign is the mean of the signs about ``f - epsilon`` and ``f + epsilon``,
+    so a censored row has a bowl of half the weight for each.
+    """
+
+    y: Bounds
+    epsilon: float
+    law: SplineLaw
+    scale: Floats
+
+    @cached_property
+    def bowled(self) -> Bools:
+        """The censored rows, less any whose interval is too narrow to have a shape."""
+        return self.y.upper - self.y.lower > 1e-7 * self.scale
+
+    @property
+    def _shifts(self) -> list[float]:
+        return [-self.epsilon, self.epsilon] if self.epsilon else [0.0]
+
+    def problem(self, cost: Floats, scores: Floats) -> Problem:
+        kinks = _sharp_kinks(self.y, np.flatnonzero(~self.bowled), cost, self.epsilon)
+        rows = np.flatnonzero(self.bowled)
+        y, share = self.y.take(rows), cost[rows] / len(self._shifts)
+        for shift in self._shifts:
+            at, pull, curvature, level = self._bowl(scores, shift)
+            give = 1 / np.maximum(curvature, 1e-7 / self.scale[rows])
+            low = np.where(np.isfinite(y.upper), -1, np.minimum(level, 1 - 1e-6))
+            high = np.where(np.isfinite(y.lower), 1, np.maximum(level, 1e-6 - 1))
+            kinks.append((rows, at + give * pull, share * low, share * high, give / share))
+        return _problem(len(self.y), kinks)
+
+    def pull(self, scores: Floats) -> Floats:
+        """Minus the derivative of each row's loss in f, between -1 and 1."""
+        pull = (self.y.lower - self.epsilon > scores) * 1.0 - (self.y.upper + self.epsilon < scores)
+        pull[self.bowled] = np.mean([self._bowl(scores, shift)[1] for shift in self._shifts], axis=0)
+        return np.asarray(pull)
+
+    @cached_property
+    def _centre(self) -> Floats:
+        """The error at which f sits: the median, or where the epsilon-insensitive sign balances."""
+        if not self.epsilon:
+            return np.zeros(len(self.y))
+        reach = self.epsilon / self.scale
+        low, high = -reach, reach
+        for _ in range(40):
+            middle = (low + high) / 2
+            over = self.law.log_odds(middle - reach)[0] + self.law.log_odds(middle + reach)[0] > 0
+            low, high = np.where(over, low, middle), np.where(over, middle, high)
+        return middle
+
+    def _bowl(self, scores: Floats, shift: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """The nearest f inside the bowl, the pull and curvature there, and an open side's pull."""
+        rows = np.flatnonzero(self.bowled)
+        blocks = (self._shape(rows[cut], scores, shift) for cut in row_blocks(max(len(rows), 1)))
+        at, pull, curvature, level = map(np.concatenate, zip(*blocks, strict=True))
+        return at, pull, curvature, level
+
+    def _shape(self, rows: Ints, scores: Floats, shift: float) -> tuple[Floats, ...]:
+        y, scale = self.y.take(rows), self.scale[rows]
+        at = np.clip(scores[rows], y.lower - shift, y.upper - shift)
+        errors = np.array([y.lower - at, np.full(len(at), shift), y.upper - at]) / scale
+        odds, rate = self.law.log_odds(errors + self._centre[rows])
+        # Beyond these log odds a row's pull is at its limit to all digits.
+        odds = np.clip(odds - odds[1], -200, 200) + np.clip(odds[1], -100, 100)
+        under, over = expit(odds), expit(-odds)
+        b, a = under[1:] * over[:-1] * -np.expm1(odds[:-1] - odds[1:])
+        density = under * over * rate / scale
+        curvature = 2 * (a * density[0] + b * density[2]) / (a + b) ** 2
+        return at, (a - b) / (a + b), curvature, over[1] - under[1]

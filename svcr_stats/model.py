@@ -1,0 +1,171 @@
+"""The entry points: `svcr` in one step, and `SVCR` in statsmodels' two."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+
+from svcr_stats.formula.evaluate import Functions
+from svcr_stats.formula.reader import read_formula
+from svcr_stats.inference import Inference
+from svcr_stats.machine import fit_machine
+from svcr_stats.matrix import read_arrays
+from svcr_stats.options import Options
+from svcr_stats.problems import ConvergenceWarning
+from svcr_stats.results import SVCRResults
+from svcr_stats.sample import Sample
+from svcr_stats.selection import on_scale
+
+
+def svcr(
+    formula: str,
+    data: Any = None,
+    *,
+    weights: Any = None,
+    subset: Any = None,
+    missing: str = "drop",
+    functions: Functions | None = None,
+    **options: Any,
+) -> SVCRResults:
+    """Fit a support vector regression to a censored response.
+
+    Parameters
+    ----------
+    formula : str
+        In R's dialect or statsmodels', such as ``"Surv(time, status) ~ age + sex"``. The left side
+        is ``Surv(...)``, ``Interval(lower, upper)`` or a number.
+    data : DataFrame
+        pandas or Polars, an Arrow table or a dict of columns. It is never changed.
+    weights : str or array_like, optional
+        A column, an expression or a value a row. Whole numbers are counts, the same as repeated
+        rows; any others are sampling weights.
+    subset : str or array_like, optional
+        A condition, True or False for each row, or labels of the index.
+    missing : {"drop", "raise", "mean"}
+        What to do with an incomplete row. ``"mean"`` fills the design matrix with training means.
+    functions : dict, optional
+        Functions of your own that the formula may call, by name.
+    kernel : str or callable, default "linear"
+        ``"linear"``, ``"poly"``, ``"rbf"``, ``"additive"``, ``"clinical"``, ``"precomputed"``,
+        ``"auto"`` to choose by cross-validation, or ``function(A, B)`` on scaled rows.
+    C : float, list, "cv" or None, default None
+        The cost of errors against the penalty. None is a light penalty for a linear fit with few
+        columns, and otherwise ``"cv"``. A list is a grid to choose from.
+    gamma : float, list, "cv" or None, default None
+        For ``"poly"``, ``"rbf"`` and ``"additive"``. None is tuned whenever C is, and is otherwise
+        one over the number of columns (1/2 for ``"additive"``).
+    degree : int or list, default 2
+    coef0 : float, default 1
+        The polynomial kernel is ``(gamma * x'z + coef0) ** degree``.
+    epsilon : float, default 0
+        Errors up to this size, on the model's scale, cost nothing.
+    debias : bool, default True
+        Correct for censoring. False gives the paper's estimator, which is the one to use for
+        bounds that are not censoring, such as tolerances or class labels.
+    transform : {"auto", "log", "identity"}, default "auto"
+        The model's scale. ``"auto"`` is the log for `Surv`, and otherwise the identity.
+    standardize : bool, default True
+        Scale the columns and the response inside, so that C and gamma have no units.
+    solver : {"auto", "features", "dense", "smo", "lowrank"}, default "auto"
+    cv : int, default 5
+        The number of folds.
+    criterion : {"loglik", "aae", "rank_score"}, default "loglik"
+        What tuning optimises on held-out rows.
+    seed : int, default 0
+        For the folds and the low-rank landmarks.
+    n_jobs : int, optional
+        joblib's number of workers for the folds.
+
+    Returns
+    -------
+    SVCRResults
+    """
+    checked = Options().updated(**options)
+    sample = read_formula(
+        formula, data, weights=weights, subset=subset, missing=missing, functions=functions
+    )
+    return _fit(sample, checked)
+
+
+class SVCR:
+    """A model's data, ready to `fit`.
+
+    Parameters
+    ----------
+    y : Surv, Interval or array_like
+        Also n x 2 bounds, or scikit-survival's structured array.
+    X : DataFrame or array_like of shape (n, p)
+        Numeric columns. The intercept is added.
+    weights, offset, cluster : array_like of shape (n,), optional
+    terms : dict, optional
+        The positions of the columns that make up each term, such as a factor's dummies.
+    missing : {"drop", "raise", "mean"}
+    formula : str, optional
+        A description, for the summary to show.
+    **options
+        Defaults for `fit`.
+
+    Attributes
+    ----------
+    sample : Sample
+        The rows as they were read. `aft`, `compare` and the baselines accept it in place of a
+        formula and data.
+    """
+
+    def __init__(
+        self,
+        y: Any,
+        X: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        cluster: Any = None,
+        terms: Mapping[str, Sequence[int]] | None = None,
+        missing: str = "drop",
+        formula: str = "",
+        **options: Any,
+    ) -> None:
+        self._options = Options().updated(**options)
+        self.sample = read_arrays(
+            y,
+            X,
+            weights=weights,
+            offset=offset,
+            cluster=cluster,
+            terms=terms,
+            missing=missing,
+            formula=formula,
+        )
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        weights: Any = None,
+        subset: Any = None,
+        missing: str = "drop",
+        functions: Functions | None = None,
+        **options: Any,
+    ) -> Self:
+        """Read a formula and data; the arguments are those of `svcr`."""
+        model = cls.__new__(cls)
+        model._options = Options().updated(**options)
+        model.sample = read_formula(
+            formula, data, weights=weights, subset=subset, missing=missing, functions=functions
+        )
+        return model
+
+    def fit(self, **options: Any) -> SVCRResults:
+        """Fit with the options of `svcr`, from `kernel` on."""
+        return _fit(self.sample, self._options, **options)
+
+
+def _fit(sample: Sample, options: Options, /, **changes: Any) -> SVCRResults:
+    options = options.updated(**changes)
+    machine = fit_machine(on_scale(sample, options.transform), options)
+    if machine.trouble:
+        message = f"The fit did not converge: {machine.trouble}. Try a smaller C, or fewer terms."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return SVCRResults(Inference(machine), partial(_fit, sample, options))

@@ -1,0 +1,91 @@
+"""The options of a fit, checked once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+
+KERNELS = ("linear", "poly", "rbf", "additive", "clinical", "precomputed", "auto")
+SOLVERS = ("auto", "features", "dense", "smo", "lowrank")
+CRITERIA = ("loglik", "aae", "rank_score")
+TRANSFORMS = ("auto", "log", "identity")
+
+Tunable = float | Sequence[float] | str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `svcr_stats.svcr` for what each means."""
+
+    kernel: str | Callable[[Floats, Floats], Floats] = "linear"
+    degree: int | Sequence[int] = 2
+    gamma: Tunable = None
+    coef0: float = 1.0
+    C: Tunable = None
+    epsilon: float = 0.0
+    debias: bool = True
+    transform: str = "auto"
+    standardize: bool = True
+    solver: str = "auto"
+    cv: int = 5
+    criterion: str = "loglik"
+    seed: int = 0
+    n_jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.kernel, str) and self.kernel == "polynomial":
+            object.__setattr__(self, "kernel", "poly")
+        if not callable(self.kernel):
+            check_choice("kernel", self.kernel, KERNELS)
+        check_choice("solver", self.solver, SOLVERS)
+        check_choice("criterion", self.criterion, CRITERIA)
+        check_choice("transform", self.transform, TRANSFORMS)
+        for name in ("debias", "standardize"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise TypeError(f"{name} must be True or False; got {getattr(self, name)!r}.")
+        for name in ("C", "gamma"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, str) and value == "cv"):
+                wanted = 'a positive number, a list of them to choose from, "cv" or None'
+                self._check_each(name, lambda v: isinstance(v, Real) and 0 < v < np.inf, wanted)
+        self._check_each("degree", lambda v: _whole(v, 1) and v <= 10, "a whole number from 1 to 10")
+        for name in ("epsilon", "coef0"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+                raise ValueError(f"{name} must be a number, zero or more; got {value!r}.")
+        check_whole("cv", self.cv, 2)
+        check_whole("seed", self.seed, 0)
+
+    def _check_each(self, name: str, valid: Callable[[Any], Any], wanted: str) -> None:
+        value = getattr(self, name)
+        values = list(value) if np.ndim(value) == 1 else [value]
+        if not values or not all(map(valid, values)):
+            raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+        if np.ndim(value):
+            object.__setattr__(self, name, tuple(sorted(set(values))))
+
+    def updated(self, **changes: Any) -> "Options":
+        current = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in changes.keys() - current.keys():
+            near = get_close_matches(name, current) or current
+            raise TypeError(f"{name!r} is not an option of the fit. Options: {', '.join(near)}.")
+        return Options(**current | changes)
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_whole(name: str, value: Any, least: int) -> None:
+    if not _whole(value, least):
+        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+
+
+def _whole(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least

@@ -1,0 +1,5 @@
+"""The package's own warning."""
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A fit stopped before it was certified to be at its optimum."""

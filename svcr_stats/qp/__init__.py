@@ -1,0 +1,1 @@
+"""The one box QP and its solvers, which know nothing of survival or pandas."""

@@ -1,0 +1,35 @@
+"""The duality gap, which alone decides whether a solver has converged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svcr_stats.qp.problem import Problem, Solution
+
+TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """The primal objective lies within ``gap`` of the optimum, as a share of itself."""
+
+    objective: float
+    gap: float
+
+    def holds(self, tolerance: float = TOLERANCE) -> bool:
+        return self.gap <= tolerance
+
+
+def certify(problem: Problem, solution: Solution) -> Certificate:
+    beta, scores = solution.beta, solution.scores
+    loss = problem.loss(scores)
+    objective = solution.squared_norm / 2 + loss
+    slack = 1e-9 * problem.width
+    in_box = np.all((problem.low - slack <= beta) & (beta <= problem.high + slack))
+    if not (in_box and abs(beta.sum()) <= slack.sum()):
+        return Certificate(objective, np.inf)
+    # Primal less dual, rearranged into terms that are each at least zero and do not cancel.
+    earned = np.sum(beta * (problem.target - scores[problem.row] - problem.soft * beta / 2))
+    gap = abs(loss - earned) + solution.mismatch / 2 + abs(beta.sum()) * problem.spread
+    # An objective of zero has no relative error, so rounding's own size is the least yardstick.
+    return Certificate(objective, float(gap / max(objective, slack.sum() * problem.spread)))

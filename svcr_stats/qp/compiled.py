@@ -1,0 +1,122 @@
+"""The inner loops, in numba. They are written so that the compiler can vectorise them."""
+
+import numpy as np
+from numba import njit
+
+from svcr_stats.arrays import Floats
+
+# Everything in fast-math except its assumptions that there are no infinities or NaNs.
+_compile = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"}
+)
+_INDEX_BITS = 4095  # a block has at most 4,096 kinks
+
+
+@_compile
+def _ranked(value: float, index: int) -> int:
+    """An integer that orders non-negative values and carries their index in its last bits.
+
+    The largest of these is an arg-max that vectorises.
+    """
+    return (np.float64(value).view(np.int64) & ~_INDEX_BITS) | index  # type: ignore[return-value]
+
+
+@_compile
+def smo(
+    gram: Floats,
+    soft: Floats,
+    low: Floats,
+    high: Floats,
+    beta: Floats,
+    wanted: Floats,
+    goal: float,
+    max_steps: int,
+) -> int:
+    """Move pairs of `beta`, in place, until no pair violates optimality by more than `goal`.
+
+    `wanted` is the negative gradient. The second of a pair is the one that gains most with the
+    first (Fan, Chen and Lin 2005). Returns the number of steps.
+    """
+    m = len(beta)
+    diagonal = np.diag(gram) + soft
+    tiny = 1e-12 * diagonal.min() + 1e-100
+    can_rise, can_fall = (beta < high) * 1.0, (beta > low) * 1.0
+    base = wanted.min()
+    i = j = 0
+    move = 0.0
+    for step in range(max_steps):
+        first, second, best = gram[i], gram[j], 0
+        for k in range(m):
+            wanted[k] -= move * (first[k] - second[k])
+            best = max(best, _ranked(can_rise[k] * (wanted[k] - base), k))
+        if best <= _INDEX_BITS:
+            return step
+        i = best & _INDEX_BITS
+        first, top, own, best, worst = gram[i], wanted[i], diagonal[i], 0, 0
+        for k in range(m):
+            gain = can_fall[k] * (top - wanted[k])
+            curvature = abs(own + diagonal[k] - 2 * first[k]) + tiny
+            best = max(best, _ranked(gain * abs(gain) / curvature, k))
+            worst = max(worst, _ranked(gain, k))
+        base = wanted[worst & _INDEX_BITS] - goal
+        if worst <= _INDEX_BITS or top - base <= 2 * goal:
+            return step
+        j = best & _INDEX_BITS
+        up, down = high[i] - beta[i], beta[j] - low[j]
+        move = min((top - wanted[j]) / (abs(own + diagonal[j] - 2 * first[j]) + tiny), up, down)
+        beta[i] = high[i] if move == up else beta[i] + move
+        beta[j] = low[j] if move == down else beta[j] - move
+        wanted[i] -= move * soft[i]
+        wanted[j] += move * soft[j]
+        can_rise[i], can_fall[i] = beta[i] < high[i], 1.0
+        can_rise[j], can_fall[j] = 1.0, beta[j] > low[j]
+        base = min(base, wanted[j] - move * (first[j] - gram[j, j]) - goal)
+    return max_steps
+
+
+@_compile
+def balance(
+    residual: Floats, soft: Floats, low: Floats, high: Floats, least: float, greatest: float
+) -> float:
+    """The shift of f, between `least` and `greatest`, at which the pulls sum to zero."""
+    for _ in range(24):
+        middle, total = (least + greatest) / 2, 0.0
+        for k in range(len(residual)):
+            total += min(max((residual[k] - middle) / (soft[k] + 1e-200), low[k]), high[k])
+        if total == 0:
+            break
+        least, greatest = (middle, greatest) if total > 0 else (least, middle)
+    return middle
+
+
+@_compile
+def _exp(x: float) -> float:
+    """exp(x) for x up to about 0, to 14 digits: the library's version does not vectorise."""
+    x = x if x > -700.0 else -700.0
+    power = np.rint(x * 1.4426950408889634)
+    r = x - power * 0.6931471805599453
+    series = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r / 39916800)))
+    series = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * series)))
+    two_to_power = np.int64((np.int32(power) + 1023) << 52).view(np.float64)
+    return (1 + r * (1 + r * (1 / 2 + r * series))) * two_to_power  # type: ignore[return-value]
+
+
+@_compile
+def exp_products(left: Floats, right: Floats, coef: Floats, out: Floats) -> None:
+    """``out = exp(left @ right) @ coef``, without the matrix. `left` has 4k columns."""
+    buffer = np.empty(512)
+    out[:] = 0
+    for start in range(0, len(coef), 512):
+        tile = right[:, start : start + 512].copy()
+        weights = coef[start : start + 512]
+        for i in range(len(left)):
+            buffer[:] = 0
+            for d in range(0, len(tile), 4):
+                a0, a1, a2, a3 = left[i, d], left[i, d + 1], left[i, d + 2], left[i, d + 3]
+                b0, b1, b2, b3 = tile[d], tile[d + 1], tile[d + 2], tile[d + 3]
+                for k in range(len(weights)):
+                    buffer[k] += a0 * b0[k] + a1 * b1[k] + a2 * b2[k] + a3 * b3[k]
+            total = 0.0
+            for k in range(len(weights)):
+                total += weights[k] * _exp(buffer[k])
+            out[i] += total

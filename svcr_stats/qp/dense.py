@@ -1,0 +1,40 @@
+"""The box QP on a whole kernel matrix, for few rows or more columns than rows."""
+
+import numpy as np
+from scipy.linalg.blas import dsymv
+
+from svcr_stats.arrays import Floats
+from svcr_stats.qp.interior import Step, cholesky_solver, interior_point
+from svcr_stats.qp.problem import Problem, Solution
+
+
+class DenseSolver:
+    """``f = K alpha + b``, with ``coef = (alpha, b)``."""
+
+    def __init__(self, gram: Floats) -> None:
+        self.gram = gram
+        self.size = len(gram) + 1
+
+    def solve(self, problem: Problem) -> Solution:
+        beta, coef, iterations = interior_point(problem, self)
+        products = self.gram @ problem.by_row(beta)
+        return Solution.from_dual(problem, beta, products, coef[-1], iterations)
+
+    def factor(self, weight: Floats) -> Step:
+        matrix = self.gram.copy()
+        matrix.flat[:: self.size] += 1 / weight
+        solve = cholesky_solver(matrix)
+        level = solve(np.ones(len(weight)))
+
+        def step(coef: Floats, force: Floats) -> tuple[Floats, Floats]:
+            alpha = coef[:-1]
+            change = solve((force - alpha) / weight)
+            shift = (change.sum() + alpha.sum()) / level.sum()
+            change -= shift * level
+            # scipy's BLAS, like the factor: numpy's own threads would compete with it.
+            return np.append(change, shift), dsymv(1.0, self.gram.T, change) + shift
+
+        return step
+
+    def penalty(self, coef: Floats, scores: Floats) -> float:
+        return float(abs(coef[:-1] @ (scores - coef[-1])) / 2)

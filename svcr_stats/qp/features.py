@@ -1,0 +1,168 @@
+"""The box QP with ``K = Phi Phi'``, in time and memory linear in the rows.
+
+A large problem is screened, after Portnoy and Koenker (1997): given a guess at f, kinks far from
+a corner are fixed, the rest are solved, and any that were fixed wrongly are let back in.
+"""
+
+import numpy as np
+
+from svcr_stats.arrays import Bools, Floats, Ints, row_blocks
+from svcr_stats.qp.interior import Step, cholesky_solver, interior_point
+from svcr_stats.qp.problem import Problem, Solution, Start
+
+_SCREEN_ABOVE = 12_000  # kinks
+
+
+def weighted_gram(matrix: Floats, weight: Floats) -> Floats:
+    """``matrix' diag(weight) matrix``, a block of rows at a time."""
+    root = np.sqrt(weight)[:, None]
+    gram = np.zeros((matrix.shape[1],) * 2)
+    for cut in row_blocks(len(matrix)):
+        block = matrix[cut] * root[cut]
+        gram += block.T @ block
+    return gram
+
+
+class _NormalEquations:
+    """``f = design @ coef``, with the penalty ``coef' curvature coef / 2 - slope' coef``."""
+
+    def __init__(self, design: Floats, curvature: Floats, slope: Floats) -> None:
+        self.design, self.curvature, self.slope = design, curvature, slope
+        self.size = design.shape[1]
+
+    def factor(self, weight: Floats) -> Step:
+        solve = cholesky_solver(self.curvature + weighted_gram(self.design, weight))
+
+        def step(coef: Floats, force: Floats) -> tuple[Floats, Floats]:
+            change = solve(force @ self.design + self.slope - self.curvature @ coef)
+            return change, self.design @ change
+
+        return step
+
+    def penalty(self, coef: Floats, scores: Floats) -> float:
+        return float(coef[:-1] @ coef[:-1] / 2)
+
+
+class FeatureSolver:
+    def __init__(self, features: Floats) -> None:
+        self.features = features
+        # The intercept is free, so centring changes nothing but the conditioning.
+        self.mean = features.mean(axis=0)
+        self.ridge = np.diag(np.append(np.ones(len(self.mean)), 0))
+
+    def solve(self, problem: Problem, start: Start | None) -> Solution:
+        if len(problem) > max(_SCREEN_ABOVE, 100 * len(self.ridge)):
+            beta, coef, iterations = self._screened(problem, start)
+        else:
+            beta, coef, iterations = self._whole(problem, np.arange(problem.n))
+        w, scores = coef[:-1], self._scores(coef)
+        shift = problem.centring(beta, scores)
+        mismatch = w - self._project(problem.by_row(beta))[:-1]
+        intercept = float(coef[-1] - self.mean @ w + shift)
+        return Solution(
+            beta, w, intercept, scores + shift, float(w @ w), float(mismatch @ mismatch), iterations
+        )
+
+    def _design(self, rows: Ints, spare: int = 0) -> Floats:
+        design = np.ones((len(rows) + spare, len(self.ridge)))
+        for cut in row_blocks(len(rows)):
+            design[: len(rows)][cut, :-1] = self.features[rows[cut]] - self.mean
+        return design
+
+    def _scores(self, coef: Floats) -> Floats:
+        return np.asarray(self.features @ coef[:-1] + (coef[-1] - self.mean @ coef[:-1]))
+
+    def _project(self, force: Floats) -> Floats:
+        return np.append(force @ self.features - force.sum() * self.mean, force.sum())
+
+    def _whole(self, problem: Problem, rows: Ints) -> tuple[Floats, Floats, int]:
+        system = _NormalEquations(self._design(rows), self.ridge, np.zeros(len(self.ridge)))
+        return interior_point(problem, system)
+
+    def _screened(self, problem: Problem, start: Start | None) -> tuple[Floats, Floats, int]:
+        m, p = len(problem), len(self.ridge)
+        if start is None:
+            size = int(min((m * p) ** (2 / 3) / 2, m / 5))
+            scores, kept = self._pilot(problem, size), int(1.5 * m * np.sqrt(p / size))
+        else:
+            scores, kept = start.scores, int(4 * np.sqrt(m * p))
+        residual = problem.target - scores[problem.row]
+        corners = problem.soft * problem.low, problem.soft * problem.high
+        distance = np.minimum(np.abs(residual - corners[0]), np.abs(residual - corners[1]))
+        # The guess is least sure on rows far from the centre.
+        reach = np.einsum("ij,ij->i", self.features, self.features) - self.features @ (2 * self.mean)
+        reach = np.maximum(reach + self.mean @ self.mean, 0)
+        distance /= np.sqrt(reach + reach.mean() / p + 1e-300)[problem.row]
+        side = _side(problem, scores)
+        keep, iterations = np.zeros(m, bool), 0
+        while True:
+            kept = min(kept, m)
+            keep[np.argpartition(distance, kept - 1)[:kept]] = True
+            beta, coef, count = self._reduced(problem, keep, side)
+            iterations += count
+            found = self._scores(coef)
+            wrong = ~keep & (_side(problem, found) != side)
+            if not wrong.any():
+                whole = problem.pull(found)
+                whole[keep] = beta
+                return whole, coef, iterations
+            if wrong.sum() < kept / 2:
+                keep |= wrong
+                kept += kept // 8
+            else:
+                kept *= 2
+
+    def _pilot(self, problem: Problem, size: int) -> Floats:
+        """The solution on a sample of kinks, drawn so that a scarce side is well represented."""
+        up, down = np.maximum(problem.high, 0), np.maximum(-problem.low, 0)
+        chance = np.minimum(1, size * (up / up.sum() + down / down.sum()) / 2)
+        kinks = np.flatnonzero(np.random.default_rng(0).random(len(problem)) < chance)
+        chance = chance[kinks]
+        sample = Problem(
+            len(kinks),
+            np.arange(len(kinks)),
+            problem.target[kinks],
+            problem.low[kinks] / chance,
+            problem.high[kinks] / chance,
+            problem.soft[kinks] * chance,
+        )
+        return self._scores(self._whole(sample, problem.row[kinks])[1])
+
+    def _reduced(self, problem: Problem, keep: Bools, side: Ints) -> tuple[Floats, Floats, int]:
+        """Solve with the kinks outside `keep` held on their `side`."""
+        kinks = np.flatnonzero(keep)
+        faces = [(1, problem.high), (-1, problem.low)]
+        faces = [(sign, face) for sign, face in faces if np.any(~keep & (side == sign))]
+        design = self._design(problem.row[kinks], spare=len(faces))
+        target, low, high, soft = (
+            np.pad(values[kinks], (0, len(faces)))
+            for values in (problem.target, problem.low, problem.high, problem.soft)
+        )
+        # Kinks held at one face may leave it only together, which keeps a bad guess feasible.
+        force = np.zeros(len(problem))
+        for slot, (sign, face) in enumerate(faces, len(kinks)):
+            held = ~keep & (side == sign)
+            share = problem.width * held
+            force += face * held
+            design[slot] = self._project(problem.by_row(share)) / share.sum()
+            target[slot] = share @ (problem.target - problem.soft * face) / share.sum()
+            low[slot], high[slot] = sorted([0, -sign * share.sum()])
+        reduced = Problem(len(design), np.arange(len(design)), target, low, high, soft)
+
+        rounded = np.flatnonzero(~keep & (side == 0))
+        # The iteration measures f from the centre of the targets.
+        force[rounded] = (problem.target[rounded] - reduced.centre) / problem.soft[rounded]
+        curvature = self.ridge.copy()
+        for cut in row_blocks(len(rounded)):
+            block = rounded[cut]
+            curvature += weighted_gram(self._design(problem.row[block]), 1 / problem.soft[block])
+        system = _NormalEquations(design, curvature, self._project(problem.by_row(force)))
+        beta, coef, iterations = interior_point(reduced, system)
+        return beta[: len(kinks)], coef, iterations
+
+
+def _side(problem: Problem, scores: Floats) -> Ints:
+    """1 where a kink is at its upper face, -1 at its lower, and 0 on its rounded stretch."""
+    residual = problem.target - scores[problem.row]
+    at_low = residual < problem.soft * problem.low
+    return (residual >= problem.soft * problem.high).astype(np.intp) - at_low

@@ -1,0 +1,103 @@
+"""Mehrotra's primal-dual interior-point iteration for the box QP.
+
+Each Newton step is a weighted ridge regression. A `System` solves that, on the p x p normal
+equations or on the n x n kernel matrix, and the iteration is the same for both.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from svcr_stats.arrays import Floats
+from svcr_stats.qp.problem import Problem
+
+MAX_ITERATIONS = 100
+_PRECISION = 1e-11
+
+Step = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+
+class System(Protocol):
+    """The function class. `coef` is its parameter vector, which ends with the intercept."""
+
+    size: int
+
+    def factor(self, weight: Floats) -> Step:
+        """Prepare ``step(coef, force) -> (change in coef, change in f)``.
+
+        The change balances the penalty's gradient against ``force - weight * change in f``.
+        """
+
+    def penalty(self, coef: Floats, scores: Floats) -> float: ...
+
+
+def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, int]:
+    """Return beta, the system's coefficients and the number of iterations."""
+    row, soft, width, spread = problem.row, problem.soft, problem.width, problem.spread
+    target = problem.target - problem.centre
+
+    # Start inside the box, with f from a ridge regression on the targets.
+    inset = width / (2 + soft * width / spread)
+    beta = np.clip(0, problem.low + inset, problem.high - inset)
+    above, below = beta - problem.low, problem.high - beta
+    weight = inset / spread
+    step = system.factor(problem.by_row(weight))
+    coef, scores = step(np.zeros(system.size), problem.by_row(weight * target))
+    residual = target - scores[row] - soft * beta
+    cushion = (np.average(np.abs(residual), weights=inset) + 0.01 * spread) * inset / 2
+    # z and y are the multipliers of the lower and the upper face of the box.
+    z, y = np.maximum(-residual, 0) + cushion / above, np.maximum(residual, 0) + cushion / below
+
+    floor = 1e-17 * width.sum() * spread
+    infeasibility, iteration = 1.0, 0
+    while iteration < MAX_ITERATIONS:
+        residual = target - scores[row] - soft * beta
+        slackness = np.sum(above * z + below * y)
+        objective = system.penalty(coef, scores) + np.sum(np.abs(beta * residual) + soft * beta**2)
+        if slackness <= _PRECISION * objective + floor and infeasibility < 1e-12:
+            break
+        iteration += 1
+        z_rate, y_rate = z / above, y / below
+        weight = 1 / (soft + z_rate + y_rate)
+        step = system.factor(problem.by_row(weight))
+        z_aim = y_aim = np.zeros(len(beta))
+        for predicting in (True, False):
+            drive = weight * (residual + z_aim - y_aim)
+            d_coef, d_scores = step(coef, problem.by_row(beta + drive))
+            d_beta = drive - weight * d_scores[row]
+            dz, dy = z_aim - z - z_rate * d_beta, y_aim - y + y_rate * d_beta
+            reach = -min((d_beta / above).min(), -(d_beta / below).max())
+            reach = max(reach, -(dz / z).min(), -(dy / y).min())
+            if predicting:
+                length = 1 / max(reach, 1)
+                move = length * d_beta
+                left = np.sum((above + move) * (z + length * dz) + (below - move) * (y + length * dy))
+                # The path keeps each kink's slackness in proportion to its size.
+                aim = (left / slackness) ** 3 * slackness / (2 * inset.sum()) * inset
+                z_aim, y_aim = (aim - d_beta * dz) / above, (aim + d_beta * dy) / below
+        length = min(1, 0.995 / max(reach, 0.5))
+        move = length * d_beta
+        beta, above, below = beta + move, above + move, below - move
+        z, y = z + length * dz, y + length * dy
+        coef, scores = coef + length * d_coef, scores + length * d_scores
+        infeasibility *= 1 - length
+    coef[-1] += problem.centre
+    return beta, coef, iteration
+
+
+def cholesky_solver(matrix: Floats) -> Callable[[Floats], Floats]:
+    """Factor a matrix that is positive definite, but perhaps only in exact arithmetic."""
+    diagonal = matrix.diagonal().copy()
+    for jitter in (1e-15, 1e-13, 1e-11, 1e-9):
+        np.fill_diagonal(matrix, diagonal * (1 + jitter))
+        factor, failed = dpotrf(matrix.T, lower=True, clean=False)
+        if not failed:
+            break
+    else:
+        raise np.linalg.LinAlgError(
+            "The kernel matrix is not positive semi-definite, so the problem has no minimum. "
+            "Use a valid kernel, computed in double precision."
+        )
+    return lambda right: np.asarray(dpotrs(factor, right, lower=True)[0])

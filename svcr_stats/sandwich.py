@@ -1,0 +1,105 @@
+"""The joint covariance of a linear fit's coefficients and its error law.
+
+Three estimating equations are stacked: the likelihood of the law that shapes the loss, the balance
+of the rows' pulls, and the likelihood of the law about the fitted median. Each row's influence on
+one is carried into the next, so the uncertainty in the law reaches the coefficients.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.likelihood import LawFit
+from svcr_stats.loss import CorrectedLoss
+from svcr_stats.qp.features import weighted_gram
+from svcr_stats.sample import Sample
+from svcr_stats.weights import are_counts, as_counts
+
+_STEP = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    covariance: Floats  # of the coefficients, then the pinned law's parameters
+    inverse_bread: Floats
+    ridge: Floats  # the penalty's part of the bread's diagonal
+
+
+def stacked_sandwich(
+    sample: Sample,
+    design: Floats,
+    penalty: Floats,
+    scores: Floats,
+    epsilon: float,
+    shaping: LawFit,
+    pinned: LawFit,
+) -> Sandwich:
+    """`design` includes the intercept, and `penalty` is each column's ridge per unit of weight."""
+    y, counts = sample.target, as_counts(sample.weights)
+    ridge = penalty * counts.sum() / sample.weights.sum()
+    loss = CorrectedLoss(y, epsilon, shaping.errors.law, shaping.errors.scale(sample.X))
+    pull = loss.pull(scores)
+    # A row on its kink pulls with some share of 1 that only the solver's rounding decides.
+    on_kink = ~loss.bowled & (np.abs(np.abs(y.middle - scores) - epsilon) < 1e-6 * loss.scale)
+    pull[on_kink] = 0
+    drift, law_scores = shaping.row_scores()
+
+    def invert(curvature: Floats) -> tuple[Floats, Floats]:
+        bread = weighted_gram(design, counts * curvature) + np.diag(ridge)
+        inverse = np.linalg.pinv(bread, rcond=1e-14, hermitian=True)
+        return inverse, np.einsum("ij,ij->i", design @ inverse, design) * curvature
+
+    # The information identity gives the slope of the expected pull with no bandwidth.
+    curvature = np.maximum(pull * drift, 0)
+    plain = ~loss.bowled & ~on_kink
+    if plain.any():
+        # One exact row is a noisy witness to it, so rows that stand almost alone take the average.
+        usual = np.average((curvature * loss.scale)[plain], weights=counts[plain]) / loss.scale
+        usual = np.where(loss.bowled, curvature, usual)
+        curvature += np.minimum(1, 10 * invert(usual)[1]) * (usual - curvature)
+    inverse, leverage = invert(curvature)
+
+    sensitivity = _sensitivity(loss, pull, scores, design * counts[:, None], sample.X, shaping)
+    through_law = inverse @ sensitivity @ np.linalg.pinv(shaping.information, hermitian=True)
+    pinned_inverse = np.linalg.pinv(pinned.information, hermitian=True)
+    carry = np.vstack([np.eye(len(inverse)), -pinned_inverse @ pinned.cross_information(design)])
+
+    # A row draws the fit towards itself, which hides part of its own pull (as in HC3).
+    own = pull / (1 - np.minimum(leverage, 0.5) * loss.bowled)
+    influence = (design * own[:, None] @ inverse + law_scores @ through_law.T) @ carry.T
+    influence[:, len(inverse) :] += pinned.row_scores()[1] @ pinned_inverse
+    # Two things leave no trace in the scatter: the pulls of rows on a kink, and the priors.
+    hidden = inverse @ weighted_gram(design[on_kink], counts[on_kink]) @ inverse
+    hidden += through_law @ shaping.model.precision @ through_law.T
+    covariance = scatter(influence, sample) + carry @ hidden @ carry.T
+    return Sandwich(covariance, inverse, ridge)
+
+
+def scatter(influence: Floats, sample: Sample) -> Floats:
+    """The covariance of the sum of subjects' influences, under the sample's weights and clusters."""
+    counts = as_counts(sample.weights)
+    if sample.clusters is None:
+        return weighted_gram(influence, counts if are_counts(sample.weights) else counts**2)
+    member = np.unique(sample.clusters, return_inverse=True)[1]
+    totals = np.zeros((member.max() + 1, influence.shape[1]))
+    np.add.at(totals, member, influence * counts[:, None])
+    return np.asarray(totals.T @ totals * len(totals) / max(len(totals) - 1, 1))
+
+
+def _sensitivity(
+    loss: CorrectedLoss, pull: Floats, scores: Floats, weighted: Floats, X: Floats, shaping: LawFit
+) -> Floats:
+    """The derivative of the summed pulls in the law's parameters."""
+
+    def change(nudged: CorrectedLoss) -> Floats:
+        return np.asarray((nudged.pull(scores) - pull) * loss.bowled / _STEP)
+
+    derivative = np.zeros((weighted.shape[1], len(shaping.params)))
+    shift, _, shape, tilt = shaping.model.split(np.arange(len(shaping.params)))
+    for k in (*shift, *shape):
+        law = shaping.model.law(shaping.params + _STEP * (np.arange(len(shaping.params)) == k))
+        derivative[:, k] = change(replace(loss, law=law)) @ weighted
+    widening = change(replace(loss, scale=loss.scale * np.exp(_STEP)))
+    derivative[:, tilt] = (weighted.T * widening) @ shaping.spread_scaling(X[:, : len(tilt)])
+    return derivative

@@ -1,0 +1,116 @@
+"""One fit at given settings: a QP for the paper's loss, or a few for the corrected one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.kernels import Kernel
+from svcr_stats.law import Errors
+from svcr_stats.loss import CorrectedLoss, paper_problem
+from svcr_stats.options import Options
+from svcr_stats.qp.certificate import Certificate
+from svcr_stats.qp.problem import Start
+from svcr_stats.sample import Sample
+from svcr_stats.spaces import Function, Space
+
+MAX_ROUNDS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    function: Function
+    scores: Floats
+    dual: Floats  # one a row, in the response's units
+    pulls: Floats  # one a kink, per unit of C, to start another fit from
+    certificate: Certificate
+    solver: str
+    rounds: int
+    settled: bool
+    cost: float  # C in the response's units
+
+    @property
+    def converged(self) -> bool:
+        return self.settled and self.certificate.holds()
+
+
+class Trainer:
+    """Fits one sample under one kernel, for any C and error law. `rough` is enough to tune by."""
+
+    def __init__(
+        self, sample: Sample, kernel: Kernel, options: Options, *, rough: bool = False
+    ) -> None:
+        self.sample, self.y, self.epsilon = sample, sample.target, options.epsilon
+        self.space = Space(sample, kernel, options, rough=rough)
+        # Dividing the response by its spread is the same as multiplying C by it.
+        self.unit = self.y.centre_and_spread(sample.weights)[1] if options.standardize else 1.0
+        self.precision = 2e-2 if rough else 1e-6
+
+    def train(
+        self,
+        C: float,
+        errors: Errors | None,
+        scores: Floats | None = None,
+        pulls: Floats | None = None,
+    ) -> Trained:
+        """The paper's fit, or with `errors` the corrected one, from a guess at `scores`."""
+        unit_cost = C * self.unit
+        cost = unit_cost * self.sample.weights
+        loss = None
+        if errors is None:
+            problem = paper_problem(self.y, cost, self.epsilon)
+        else:
+            assert scores is not None
+            loss = CorrectedLoss(self.y, self.epsilon, errors.law, errors.scale(self.sample.X))
+            problem = loss.problem(cost, scores)
+        beta = None if pulls is None else pulls * unit_cost
+        dual, rounds = None, 0
+        while True:
+            rounds += 1
+            start = None if scores is None else Start(scores, beta)
+            solution, certificate = self.space.solve(problem, start)
+            beta, reached = solution.beta, problem.by_row(solution.beta)
+            if loss is None or scores is None:
+                settled = True
+                break
+            # The rounds have settled when the rounded kinks pull as the bowls would.
+            modelled = problem.by_row(problem.pull(solution.scores))
+            error = np.abs(modelled - cost * loss.pull(solution.scores))[loss.bowled].sum()
+            settled = bool(error <= self.precision * np.abs(reached).sum() + 1e-12 * cost.sum())
+            if settled or rounds == MAX_ROUNDS:
+                break
+            if dual is None:
+                dual, scores = reached, solution.scores
+            else:
+                dual, scores = _descend(loss, cost, (dual, scores), (reached, solution.scores))
+            problem = loss.problem(cost, scores)
+        return Trained(
+            function=self.space.function(solution),
+            scores=solution.scores,
+            dual=reached,
+            pulls=beta / unit_cost,
+            certificate=certificate,
+            solver=self.space.method,
+            rounds=rounds,
+            settled=settled,
+            cost=unit_cost,
+        )
+
+
+def _descend(
+    loss: CorrectedLoss, cost: Floats, old: tuple[Floats, Floats], new: tuple[Floats, Floats]
+) -> tuple[Floats, Floats]:
+    """The best (dual, scores) on the way from `old` to `new`, in case Newton's step overshot."""
+    d_dual, d_scores = new[0] - old[0], new[1] - old[1]
+
+    def rising(length: float) -> bool:
+        force = cost * loss.pull(old[1] + length * d_scores)
+        return bool((old[0] + length * d_dual - force) @ d_scores > 0)
+
+    if not rising(0.75):
+        return new
+    short, long = 0.0, 0.75
+    for _ in range(8):
+        length = (short + long) / 2
+        short, long = (short, length) if rising(length) else (length, long)
+    return old[0] + long * d_dual, old[1] + long * d_scores
