@@ -1,6 +1,6 @@
 """Speed and memory, as ratios to peers in the same run.
 
-    python -m benchmarks.speed FOLDER_WITH_ARFF_FILES [CASE ...]
+python -m benchmarks.speed FOLDER_WITH_ARFF_FILES [CASE ...]
 """
 
 import argparse
@@ -79,7 +79,9 @@ def survival_svm(folder: Path) -> str:
     frame = half_censored(100_000)
     X, y = frame.iloc[:, :-2].to_numpy(), Structured.from_dataframe("status", "time", frame)
     ours, _ = timed(lambda: SVCR(y, X).fit(debias=False))
-    theirs, _ = timed(lambda: FastSurvivalSVM(rank_ratio=0, fit_intercept=True, max_iter=100).fit(X, y))
+    theirs, _ = timed(
+        lambda: FastSurvivalSVM(rank_ratio=0, fit_intercept=True, max_iter=100).fit(X, y)
+    )
     return f"{theirs / ours:.1f}x faster than FastSurvivalSVM ({ours:.2f} s, {theirs:.1f} s)"
 
 
@@ -114,7 +116,9 @@ def low_rank(folder: Path) -> str:
     X, y = california(folder)
     errors = {}
     for solver in ("smo", "lowrank"):
-        fit = SVCR(y[:20_000], X[:20_000]).fit(kernel="rbf", gamma=1 / 8, C=1, solver=solver, **PAPER)
+        fit = SVCR(y[:20_000], X[:20_000]).fit(
+            kernel="rbf", gamma=1 / 8, C=1, solver=solver, **PAPER
+        )
         errors[solver] = np.abs(fit.predict(X[20_000:]) - y[20_000:]).mean()
     return f"held-out error {errors['lowrank'] / errors['smo'] - 1:+.1%} against the exact fit's"
 
@@ -136,7 +140,10 @@ def lung(folder: Path) -> str:
 CASES: dict[str, tuple[Callable[..., str], dict[str, Any]]] = {
     "lung": (lung, {}),
     "survival-svm": (survival_svm, {}),
-    "poly": (against_svr, {"n": 8000, "kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1, "C": 1}),
+    "poly": (
+        against_svr,
+        {"n": 8000, "kernel": "poly", "degree": 2, "gamma": 1, "coef0": 1, "C": 1},
+    ),
     "rbf-20000": (against_svr, {"n": 20_000, "kernel": "rbf", "gamma": 1 / 8, "C": 1}),
     "rbf-10000": (against_svr, {"n": 10_000, "kernel": "rbf", "gamma": 1 / 8, "C": 30}),
     "weibull": (weibull, {}),

@@ -1,6 +1,42 @@
 """Support vector regression on censored targets."""
 
-from svcr_stats import datasets, metrics
+from typing import TYPE_CHECKING
+
+from svcr_stats import baselines, datasets, metrics, plots
+from svcr_stats.classical.aft import AFTResults, aft
+from svcr_stats.comparison import Comparison, compare
 from svcr_stats.model import SVCR, svcr
+from svcr_stats.problems import ConvergenceWarning
 from svcr_stats.results import SVCRResults, load
 from svcr_stats.targets import Interval, Surv
+
+if TYPE_CHECKING:
+    from svcr_stats.estimator import SVCRegressor
+
+__version__ = "0.1.0"
+__all__ = [
+    "SVCR",
+    "AFTResults",
+    "Comparison",
+    "ConvergenceWarning",
+    "Interval",
+    "SVCRResults",
+    "SVCRegressor",
+    "Surv",
+    "aft",
+    "baselines",
+    "compare",
+    "datasets",
+    "load",
+    "metrics",
+    "plots",
+    "svcr",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name != "SVCRegressor":  # its base class is scikit-learn's, which is slow to import
+        raise AttributeError(f"module 'svcr_stats' has no attribute {name!r}")
+    from svcr_stats.estimator import SVCRegressor
+
+    return SVCRegressor

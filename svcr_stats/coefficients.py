@@ -19,7 +19,7 @@ class Coefficients(ABC):
     """
 
     design: Design
-    _data: DataFacts
+    data: DataFacts
 
     @property
     @abstractmethod
@@ -32,7 +32,7 @@ class Coefficients(ABC):
     @property
     def nobs(self) -> int:
         """The subjects in the fit: its rows, or the sum of whole-number weights."""
-        return int(self._data.subjects)
+        return int(self.data.subjects)
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of `params`."""
@@ -57,7 +57,7 @@ class Coefficients(ABC):
 
     @property
     def _df(self) -> float:
-        return self._data.clusters - 1 if self._data.clusters else np.inf
+        return self.data.clusters - 1 if self.data.clusters else np.inf
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence limits, in columns 0 and 1."""
@@ -79,7 +79,7 @@ class Coefficients(ABC):
             if covariance is not None and np.isfinite(covariance[at, at]).all() and df <= self._df:
                 statistic = params[at] @ np.linalg.solve(covariance[np.ix_(at, at)], params[at])
                 pvalue = special.chdtrc(df, statistic)
-                if self._data.clusters:  # Hotelling's T-squared
+                if self.data.clusters:  # Hotelling's T-squared
                     left = self._df - df + 1
                     pvalue = special.fdtrc(df, left, statistic * left / (df * self._df))
             rows.append((statistic, pvalue, df))
@@ -88,14 +88,14 @@ class Coefficients(ABC):
 
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The summary's coefficients as numbers, with time ratios on the log scale."""
-        limits, letter = self.conf_int(alpha).to_numpy(), "t" if self._data.clusters else "z"
+        limits, letter = self.conf_int(alpha).to_numpy(), "t" if self.data.clusters else "z"
         table = self.params.to_frame("coef")
         table["std err"], table[letter] = self.bse.to_numpy(), self.tvalues.to_numpy()
         table[f"P>|{letter}|"] = self.pvalues.to_numpy()
         table[[f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]] = limits
-        if self._data.log:
+        if self.data.log:
             with np.errstate(over="ignore"):
                 ratios = np.exp(np.column_stack([self.params, limits]))
             ratios[0] = np.nan
-            table[["time ratio" if self._data.record.is_time else "ratio", "[low", "high]"]] = ratios
+            table[["time ratio" if self.data.record.is_time else "ratio", "[low", "high]"]] = ratios
         return table

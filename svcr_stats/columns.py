@@ -88,7 +88,9 @@ class Column:
         """The first few offending values, each with its row."""
         rows = np.flatnonzero(where)
         values = pd.Series(np.asarray(self.data[rows], dtype=object), rows).drop_duplicates()
-        shown = [f"{show(v)} in row {self.index[[at]].tolist()[0]!r}" for at, v in values[:4].items()]
+        shown = [
+            f"{show(v)} in row {self.index[[at]].tolist()[0]!r}" for at, v in values[:4].items()
+        ]
         more = len(rows) - len(shown)
         return ", ".join(shown) + (f" and {more:,} more" if more else "")
 

@@ -73,8 +73,8 @@ class Folding:
             rows = np.arange(len(sample))
             return cls(sample, [Fold(rows, sample.weights, rows, sample.weights)], options)
         events = sample.y.events(as_counts(sample.weights))
-        needed = int(np.ceil(options.cv * _ENOUGH_EVENTS / events))
-        return cls(sample, make_folds(sample, options.cv, options.seed)[:needed], options)
+        folds = make_folds(sample, options.cv, options.seed)
+        return cls(sample, folds[: int(np.ceil(len(folds) * _ENOUGH_EVENTS / events))], options)
 
     @property
     def holds_out(self) -> bool:
@@ -93,7 +93,11 @@ class Folding:
         return self.held_out.X[:, :0] if isinstance(kernel, Precomputed) else self.held_out.X
 
     def tasks(
-        self, kernel: Kernel, costs: list[float], shaping: Shaping | None, warm: list[FoldFit] | None
+        self,
+        kernel: Kernel,
+        costs: list[float],
+        shaping: Shaping | None,
+        warm: list[FoldFit] | None,
     ) -> list[tuple[object, ...]]:
         """The arguments of `fit_path` for each fold."""
         tasks = []
@@ -102,7 +106,9 @@ class Folding:
             start = (guess, None) if warm is None else (warm[k].scores, warm[k].pulls)
             train = self.sample.take(fold.train, fold.train_weights)
             errors = shaping and shaping.errors
-            tasks.append((train, self.sample.X[fold.test], kernel, self.options, costs, errors, *start))
+            tasks.append(
+                (train, self.sample.X[fold.test], kernel, self.options, costs, errors, *start)
+            )
         return tasks
 
     def law(self, kernel: Kernel, scores: Floats) -> LawFit:
@@ -117,6 +123,8 @@ class Folding:
         self, kernel: Kernel, C: float, shaping: Shaping | None, fits: list[FoldFit] | None = None
     ) -> "CrossFit":
         """Alternate between the folds' fits and their law until the law stops moving the loss."""
+        events = self.held_out.y.events(as_counts(self.held_out.weights))
+        tolerance = max(0.02, 0.5 / np.sqrt(events + 1))  # within the law's own sampling error
         for _ in range(_MAX_ROUNDS):
             tasks = self.tasks(kernel, [C], shaping, fits)
             paths = run_tasks(fit_path, tasks, n_jobs=self.options.n_jobs, label="Error law")
@@ -125,7 +133,7 @@ class Folding:
             if shaping is None or not self.holds_out:
                 return CrossFit(self, fits, scores, shaping, settled=True)
             errors = self.law(kernel, scores).errors
-            settled = self.disagreement(shaping.errors, errors, scores) < 0.02
+            settled = self.disagreement(shaping.errors, errors, scores) < tolerance
             shaping = replace(shaping, errors=errors)
             if settled:
                 break
@@ -135,7 +143,9 @@ class Folding:
         """How far apart two laws' pulls are, as a share of all the pull on held-out rows."""
         held_out = self.held_out
         one, other = (
-            CorrectedLoss(held_out.target, self.options.epsilon, e.law, e.scale(held_out.X)).pull(scores)
+            CorrectedLoss(held_out.target, self.options.epsilon, e.law, e.scale(held_out.X)).pull(
+                scores
+            )
             for e in (first, second)
         )
         total = held_out.weights @ np.abs(other)

@@ -92,7 +92,9 @@ class Grid:
             parts = (
                 f'<{t} style="text-align:{"left" if side == "l" else "right"};padding:0.1em 0.6em">'
                 f"{html.escape(cell)}</{t}>"
-                for cell, side, t in zip(cells, self.sides, ["th"] + [tag] * len(cells), strict=False)
+                for cell, side, t in zip(
+                    cells, self.sides, ["th"] + [tag] * len(cells), strict=False
+                )
             )
             return f"<tr>{''.join(parts)}</tr>"
 
@@ -106,7 +108,9 @@ class Grid:
         if self.header:
             lines.insert(1, r"\hline")
         sides = self.sides if self.header else r"lp{0.7\linewidth}"
-        return "\n".join([rf"\begin{{tabular}}{{{sides}}}", r"\hline", *lines, r"\hline", r"\end{tabular}"])
+        return "\n".join(
+            [rf"\begin{{tabular}}{{{sides}}}", r"\hline", *lines, r"\hline", r"\end{tabular}"]
+        )
 
 
 class _Table(SimpleTable):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
+from svcr_stats.options import Splits
 from svcr_stats.sample import Sample
 from svcr_stats.weights import are_counts
 
@@ -18,13 +19,30 @@ class Fold:
     test: Ints
     test_weights: Floats
 
+    def split(self, sample: Sample) -> tuple[Sample, Sample]:
+        return sample.take(self.train, self.train_weights), sample.take(
+            self.test, self.test_weights
+        )
 
-def can_fold(sample: Sample, k: int) -> bool:
-    """Whether `k` independent units bound the response from each side."""
-    return _scarcer_side(sample) >= k
+
+def can_fold(sample: Sample, cv: Splits) -> bool:
+    """Whether each fold can have a unit of its own that bounds the response from each side."""
+    return not isinstance(cv, int) or _scarcer_side(sample) >= cv
 
 
-def make_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
+def make_folds(sample: Sample, cv: Splits, seed: int) -> list[Fold]:
+    if isinstance(cv, int):
+        return _dealt_folds(sample, cv, seed)
+    folds = []
+    for split in cv:
+        train, test = (np.flatnonzero(np.isin(sample.positions, rows)) for rows in split)
+        if not (len(test) and sample.y.take(train).events(sample.weights[train])):
+            raise ValueError("Each of cv's splits needs rows to test, and events to train on.")
+        folds.append(Fold(train, sample.weights[train], test, sample.weights[test]))
+    return folds
+
+
+def _dealt_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
     """Deal subjects, or whole clusters, to `k` folds like cards, one stratum after another.
 
     The deal depends on the rows' contents and not on their order, and a row with a whole-number

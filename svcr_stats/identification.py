@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
-from svcr_stats.arrays import Bools, Floats
+from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.bounds import Bounds
 from svcr_stats.qp.features import weighted_gram
 from svcr_stats.sample import Sample
@@ -47,6 +48,15 @@ def identify(sample: Sample) -> Identification:
     if separated.any():
         notes.append(_separation_note(sample, separated))
     return Identification(scaling, blind, tuple(notes))
+
+
+def independent_columns(scaled: Floats) -> Ints:
+    """Of centred columns, as many as are linearly independent."""
+    if not scaled.any():
+        return np.arange(0)
+    gram = scaled.T @ scaled
+    _, order, rank, _ = dpstrf(gram, tol=1e-11 * gram.max())
+    return np.asarray(np.sort(order[:rank] - 1))
 
 
 def null_space(design: Floats, rows: Bools) -> Floats:

@@ -26,7 +26,9 @@ def permutation_importance(crossfit: CrossFit, errors: Errors) -> pd.DataFrame:
         step = len(fold.test) // _MAX_ROWS + 1
         test = folding.sample.take(fold.test[::step], fold.test_weights[::step])
         tasks.append((test, fit.function, errors))
-    falls = pd.DataFrame(run_tasks(_falls, tasks, n_jobs=folding.options.n_jobs, label="Importance"))
+    falls = pd.DataFrame(
+        run_tasks(_falls, tasks, n_jobs=folding.options.n_jobs, label="Importance")
+    )
     table = pd.DataFrame({"importance": falls.mean(), "se": falls.sem()})
     return table.set_axis([term.name for term in folding.sample.design.terms])
 

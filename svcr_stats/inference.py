@@ -21,7 +21,6 @@ from svcr_stats.loss import CorrectedLoss
 from svcr_stats.machine import Machine, direct_law
 from svcr_stats.problems import ConvergenceWarning
 from svcr_stats.sandwich import Sandwich, stacked_sandwich
-from svcr_stats.scaling import Scaling
 from svcr_stats.uncertainty import Uncertainty, posterior
 from svcr_stats.weights import as_counts
 
@@ -40,7 +39,9 @@ class Inference:
     @cached_property
     def support(self) -> Ints:
         size = np.abs(self.machine.trained.dual)
-        return np.asarray(np.flatnonzero(size > 1e-8 * max(size.max(), 1e-6 * self.machine.trained.cost)))
+        return np.asarray(
+            np.flatnonzero(size > 1e-8 * max(size.max(), 1e-6 * self.machine.trained.cost))
+        )
 
     @cached_property
     def facts(self) -> Facts:
@@ -100,7 +101,9 @@ class Inference:
         machine, scaling = self.machine, self._identification.scaling
         design = np.column_stack([np.ones(len(self.sample)), scaling(self.sample.X)])
         varies = np.isfinite(scaling.scale)
-        stretch = np.divide(self.function.scaling.scale, scaling.scale, np.ones(len(varies)), where=varies)
+        stretch = np.divide(
+            self.function.scaling.scale, scaling.scale, np.ones(len(varies)), where=varies
+        )
         return stacked_sandwich(
             self.sample,
             design,
@@ -130,12 +133,16 @@ class Inference:
             law = self._crossfit.folding.law(self.function.kernel, scores)
         level = np.ones((len(sample), 1))
         sandwich = stacked_sandwich(sample, level, np.zeros(1), scores, epsilon, law, self._pinned)
-        loss = CorrectedLoss(self.sample.target, epsilon, law.errors.law, law.errors.scale(self.sample.X))
+        loss = CorrectedLoss(
+            self.sample.target, epsilon, law.errors.law, law.errors.scale(self.sample.X)
+        )
         on_kink = ~loss.bowled & (trained.dual != 0) & (epsilon == 0)
         squared_pull = np.where(on_kink, 1, loss.pull(trained.scores) ** 2)
         mean_square = np.average(squared_pull, weights=self.sample.weights)
         dispersion = mean_square * as_counts(sample.weights).sum() * sandwich.inverse_bread[0, 0]
-        shape = posterior(self.sample, self.function, trained.cost, squared_pull, max(dispersion, 1e-100))
+        shape = posterior(
+            self.sample, self.function, trained.cost, squared_pull, max(dispersion, 1e-100)
+        )
         return Uncertainty(self._per_unit_of_tilt(sandwich.covariance), None, None, shape)
 
     def _per_unit_of_tilt(self, covariance: Floats) -> Floats:
@@ -151,15 +158,19 @@ class Inference:
     def _shrunk(self) -> Bools:
         """The identified coefficients that the penalty moves too far for a test to be valid."""
         sandwich, scaling = self._sandwich, self._identification.scaling
-        unscale, inverse = _unscaling(scaling), sandwich.inverse_bread
+        unscale, inverse = scaling.to_coefficients(), sandwich.inverse_bread
         reach = unscale @ inverse
         share = reach**2 @ sandwich.ridge / np.maximum(np.sum(reach * unscale, axis=1), 1e-300)
         slopes = self.function.coef / self.function.scaling.scale
         standardised = slopes * np.where(np.isinf(scaling.scale), 0, scaling.scale)
         unknown = self._identification.unknown_coefficients
         bias = reach @ (sandwich.ridge * np.append(0, standardised) * ~unknown)
-        variance = np.sum(unscale @ sandwich.covariance[: len(inverse), : len(inverse)] * unscale, axis=1)
-        return np.asarray(((share > _MAX_PENALTY_SHARE) | (bias**2 > _MAX_BIAS**2 * variance)) & ~unknown)
+        variance = np.sum(
+            unscale @ sandwich.covariance[: len(inverse), : len(inverse)] * unscale, axis=1
+        )
+        return np.asarray(
+            ((share > _MAX_PENALTY_SHARE) | (bias**2 > _MAX_BIAS**2 * variance)) & ~unknown
+        )
 
     @cached_property
     def tests(self) -> Tests:
@@ -168,7 +179,9 @@ class Inference:
             constant = np.array(self.design.columns, object)[np.isinf(self.function.scaling.scale)]
             notes = [f"Constant, so not identified: {listing(constant)}."] if len(constant) else []
             if isinstance(self.function.kernel, Linear):
-                notes.append("No standard errors or p-values: there are too many columns for the events.")
+                notes.append(
+                    "No standard errors or p-values: there are too many columns for the events."
+                )
             return Tests(None, tuple(notes))
         notes = list(self._identification.notes)
         if self.biased:
@@ -177,10 +190,12 @@ class Inference:
                 "and a covariate with no effect can look significant. Use debias=True for tests."
             )
         elif self._too_few_events:
-            notes.append(f"No standard errors or p-values: they need {MIN_EVENTS_FOR_TESTS} events.")
+            notes.append(
+                f"No standard errors or p-values: they need {MIN_EVENTS_FOR_TESTS} events."
+            )
         if self.biased or self._too_few_events:
             return Tests(None, tuple(notes))
-        unscale = _unscaling(self._identification.scaling)
+        unscale = self._identification.scaling.to_coefficients()
         covariance = unscale @ self._sandwich.covariance[: len(unscale), : len(unscale)] @ unscale.T
         if self._shrunk.any():
             names = np.array(["Intercept", *self.design.columns], object)[self._shrunk]
@@ -204,7 +219,9 @@ class Inference:
             expected_events=float(sample.weights @ _exposure(distribution, sample.y)),
             aae=metrics.aae(sample.y, median, weights=sample.weights),
             rank_score=metrics.rank_score(sample.y, order, weights=sample.weights),
-            extrapolated=float(np.average(median > self.facts.data.follow_up, weights=sample.weights)),
+            extrapolated=float(
+                np.average(median > self.facts.data.follow_up, weights=sample.weights)
+            ),
             held_out=self.machine.direct or self._crossfit.folding.holds_out,
         )
 
@@ -215,13 +232,6 @@ class Inference:
         if len(self.design.terms) > MAX_TERMS or not self._crossfit.folding.holds_out:
             return None
         return permutation_importance(self._crossfit, self.errors)
-
-
-def _unscaling(scaling: Scaling) -> Floats:
-    """The map from coefficients on standardised columns to the user's."""
-    matrix = np.diag(np.append(1, 1 / scaling.scale))
-    matrix[0, 1:] = -scaling.centre / scaling.scale
-    return matrix
 
 
 def _exposure(distribution: Distribution, y: Bounds) -> Floats:

@@ -7,7 +7,14 @@ from scipy.special import log_expit, logit
 
 from svcr_stats.arrays import Floats, row_blocks
 
-MAX_TILT = 4.0  # no row's spread is more than exp(this) times the usual, however far out it lies
+_MAX_TILT = 4.0
+
+
+def bounded(tilt: Floats) -> tuple[Floats, Floats]:
+    """A row's log spread and its slope in `tilt`: the tilt itself, until it levels off at 4."""
+    squeeze = 1 + np.square(np.square(tilt / _MAX_TILT))
+    root = np.sqrt(np.sqrt(squeeze))
+    return tilt / root, 1 / (squeeze * root)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,4 +86,4 @@ class Errors:
 
     def scale(self, X: Floats) -> Floats:
         logs = (self.spread_columns(X[cut]) @ self.tilt for cut in row_blocks(len(X)))
-        return self.unit * np.exp(np.clip(np.concatenate([[], *logs]), -MAX_TILT, MAX_TILT))
+        return self.unit * np.exp(bounded(np.concatenate([[], *logs]))[0])

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.bounds import Bounds
-from svcr_stats.law import MAX_TILT, Errors, SplineLaw
+from svcr_stats.law import Errors, SplineLaw, bounded
 from svcr_stats.qp.interior import cholesky_solver
 from svcr_stats.scaling import Scaling
 
@@ -58,7 +58,7 @@ class _Block:
         shift, slopes, _, tilt = model.split(params)
         law = model.law(params)
         spread = self.spread[: len(tilt)]
-        log_scale = np.clip(tilt @ spread, -MAX_TILT, MAX_TILT)
+        log_scale, yielding = bounded(tilt @ spread)
         narrow = np.exp(-log_scale)
         e = (self.bound / model.unit - shift.sum() - slopes @ self.location) * narrow
         value, rate, bend = law.basis(e)
@@ -73,8 +73,7 @@ class _Block:
             part[0] = -de * narrow[where]
             np.multiply(self.location[:, where], part[0], out=by_slopes)
             stretch = -de * e[where] - (part is density)
-            free = np.abs(log_scale[where]) < MAX_TILT
-            np.multiply(spread[:, where], stretch * free, out=by_tilt)
+            np.multiply(spread[:, where], stretch * yielding[where], out=by_tilt)
             # The knots stay with the data when the shift moves the median.
             by_shift[:] = part[0] + de
             if part is density:
@@ -128,7 +127,9 @@ class Likelihood:
         """Of the normal part of the prior."""
         shift, slopes, tilts = self.sizes
         shapes = len(self.knots) + 1
-        diagonal = np.repeat([1e-6, _WEAK / 10, _WEAK, self.tilt_precision], [shift, slopes, shapes, tilts])
+        diagonal = np.repeat(
+            [1e-6, _WEAK / 10, _WEAK, self.tilt_precision], [shift, slopes, shapes, tilts]
+        )
         changes = np.diff(np.eye(len(diagonal))[shift + slopes :][:shapes], axis=0)
         return np.asarray(np.diag(diagonal) + _SMOOTHNESS * changes.T @ changes)
 
@@ -193,7 +194,9 @@ class LawFit:
         parts = []
         for block in self.model.blocks:
             _, first, _, jacobian = block.terms(self.model, self.params)
-            parts.append(np.array([np.bincount(block.row, first * line, block.n) for line in jacobian]))
+            parts.append(
+                np.array([np.bincount(block.row, first * line, block.n) for line in jacobian])
+            )
         scores = np.hstack(parts).T
         return scores[:, 0] / self.model.unit, scores[:, 1:]
 
@@ -233,7 +236,9 @@ def fit_law(residual: Bounds, counts: Floats, X: Floats, location: Floats | None
     shift, slopes, shape, _ = plain.split(start)
     steepness = float(np.exp(shape[0]))
     z = residual.minus(plain.median(start))
-    middle, reach = _informative_range(Bounds(z.lower * steepness / unit, z.upper * steepness / unit), counts)
+    middle, reach = _informative_range(
+        Bounds(z.lower * steepness / unit, z.upper * steepness / unit), counts
+    )
     knots = shift.sum() * steepness + middle + reach * _KNOTS
 
     columns, events = np.isfinite(scaling.scale).sum(), max(residual.events(counts), 1)
@@ -246,7 +251,9 @@ def fit_law(residual: Bounds, counts: Floats, X: Floats, location: Floats | None
         # The spread is shrunk towards equality where events are few or columns many.
         tilt_precision=1 + 2 * columns * (1 + 20 * columns / events),
     )
-    start = np.concatenate([shift * steepness, slopes * steepness, np.zeros(len(knots) + 1 + X.shape[1])])
+    start = np.concatenate(
+        [shift * steepness, slopes * steepness, np.zeros(len(knots) + 1 + X.shape[1])]
+    )
     params, loglik, information, converged = model.maximise(start, 1e-6)
     return LawFit(model, params, scaling, loglik, information, converged)
 
@@ -257,7 +264,9 @@ def _prior_scaling(X: Floats, counts: Floats) -> Scaling:
     least, most = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
     between = (np.any((least < X[cut]) & (most > X[cut]), axis=0) for cut in row_blocks(len(X)))
     two_valued = ~np.any(list(between), axis=0)
-    return replace(scaling, scale=np.fmax(scaling.scale, (most - least) / np.where(two_valued, 2, 8)))
+    return replace(
+        scaling, scale=np.fmax(scaling.scale, (most - least) / np.where(two_valued, 2, 8))
+    )
 
 
 def _informative_range(z: Bounds, counts: Floats) -> tuple[float, float]:

@@ -60,22 +60,36 @@ class CorrectedLoss:
     def _shifts(self) -> list[float]:
         return [-self.epsilon, self.epsilon] if self.epsilon else [0.0]
 
-    def problem(self, cost: Floats, scores: Floats) -> Problem:
+    def problem(self, cost: Floats, scores: Floats, *, walled: bool = False) -> Problem:
+        """The QP whose kinks match the bowls at `scores`.
+
+        From a bowl's flat floor its steep sides are out of sight. `walled` adds a sharp kink at each
+        bound with the pull that the rounded one lacks there, at the cost of a larger problem.
+        """
         kinks = _sharp_kinks(self.y, np.flatnonzero(~self.bowled), cost, self.epsilon)
         rows = np.flatnonzero(self.bowled)
         y, share = self.y.take(rows), cost[rows] / len(self._shifts)
         for shift in self._shifts:
             at, pull, curvature, level = self._bowl(scores, shift)
-            give = 1 / np.maximum(curvature, 1e-7 / self.scale[rows])
-            low = np.where(np.isfinite(y.upper), -1, np.minimum(level, 1 - 1e-6))
-            high = np.where(np.isfinite(y.lower), 1, np.maximum(level, 1e-6 - 1))
+            give = 1 / np.maximum(curvature, (1e-7 + 1e-3 * np.abs(pull)) / self.scale[rows])
+            low = np.where(np.isfinite(y.upper), -1, np.minimum(level, 1 - 1e-7))
+            high = np.where(np.isfinite(y.lower), 1, np.maximum(level, 1e-7 - 1))
+            for sign, bound, face in ((1, y.lower, high), (-1, y.upper, low)) if walled else ():
+                reached = pull + (at + shift - bound) / give + sign * 1e-9
+                lacking = sign * (face - reached) > 1e-6
+                wall = (share * (face - reached))[lacking]
+                ends = np.minimum(wall, 0), np.maximum(wall, 0)
+                kinks.append((rows[lacking], bound[lacking] - shift, *ends, np.zeros(len(wall))))
+                face[lacking] = reached[lacking]
             kinks.append((rows, at + give * pull, share * low, share * high, give / share))
         return _problem(len(self.y), kinks)
 
     def pull(self, scores: Floats) -> Floats:
         """Minus the derivative of each row's loss in f, between -1 and 1."""
         pull = (self.y.lower - self.epsilon > scores) * 1.0 - (self.y.upper + self.epsilon < scores)
-        pull[self.bowled] = np.mean([self._bowl(scores, shift)[1] for shift in self._shifts], axis=0)
+        pull[self.bowled] = np.mean(
+            [self._bowl(scores, shift)[1] for shift in self._shifts], axis=0
+        )
         return np.asarray(pull)
 
     @cached_property

@@ -66,7 +66,11 @@ def fit_machine(sample: Sample, options: Options) -> Machine:
     if tuned:
         choice = tune(sample, options, shaping)
         setting, C, table = choice.setting, choice.C, choice.table
-        how = "given" if isinstance(options.C, int | float) else f"by {options.cv}-fold cross-validation"
+        how = (
+            "given"
+            if isinstance(options.C, int | float)
+            else f"by {choice.folds}-fold cross-validation"
+        )
     elif isinstance(options.C, str | tuple | None):
         setting, how = candidates[0], "a light penalty"
         C = LIGHT_C * counts.sum() / sample.weights.sum()
@@ -102,7 +106,9 @@ def _check(sample: Sample, options: Options) -> None:
         part = np.arange(min(len(sample), 500))
         corner = sample.X[np.ix_(part, sample.positions[part])]
         if not np.allclose(corner, corner.T, atol=1e-6 * np.abs(corner).max()):
-            raise ValueError("A precomputed kernel matrix must be symmetric, with no missing cells.")
+            raise ValueError(
+                "A precomputed kernel matrix must be symmetric, with no missing cells."
+            )
     for name, kernels in (("gamma", ("poly", "rbf", "additive", "auto")), ("degree", ("poly",))):
         if options.kernel not in kernels and isinstance(getattr(options, name), str | tuple):
             raise ValueError(f"There is no {name} to tune: it belongs to {', '.join(kernels)}.")
@@ -118,7 +124,11 @@ def _check_inspections(sample: Sample) -> None:
     unexplained = y.middle - design @ np.linalg.lstsq(design, y.middle)[0]
     confounded = len(y) > design.shape[1] and np.ptp(unexplained) < 1e-9 * np.ptp(y.middle)
     if confounded or y.upper[np.isfinite(y.upper)].max() <= y.lower[np.isfinite(y.lower)].min():
-        why = "the covariates fix the time of inspection" if confounded else "no event is seen later than a survivor"
+        why = (
+            "the covariates fix the time of inspection"
+            if confounded
+            else "no event is seen later than a survivor"
+        )
         raise ValueError(
             f"These data identify no time scale: each row is inspected once, and {why}. For class "
             "labels or tolerance limits, which are not censoring, use debias=False."

@@ -81,7 +81,11 @@ def read_arrays(
         index = response.index
     else:
         # statsmodels' add_constant: the intercept is always there already.
-        wanted = [j for j, name in enumerate(names) if name not in _INTERCEPTS or np.any(matrix[:, j] != 1)]
+        wanted = [
+            j
+            for j, name in enumerate(names)
+            if name not in _INTERCEPTS or np.any(matrix[:, j] != 1)
+        ]
         if len(wanted) < len(names) and terms is None:
             matrix, names = matrix[:, wanted], tuple(names[j] for j in wanted)
     columns = names or tuple(f"x{j + 1}" for j in range(matrix.shape[1]))
@@ -108,12 +112,16 @@ def read_arrays(
     binary = np.all((kept == 0) | (kept == 1) | np.isnan(kept), axis=0)
     design = MatrixDesign(
         columns,
-        tuple(Term(k, tuple(map(int, at)), bool(binary[list(at)].all())) for k, at in groups.items()),
+        tuple(
+            Term(k, tuple(map(int, at)), bool(binary[list(at)].all())) for k, at in groups.items()
+        ),
         named=names is not None,
         has_offset=offset is not None,
         ranges=usual_range(kept).T,
     )
-    return mask.sample(response, kept, shift.numbers(), clusters, _levels(kept, design), design, formula)
+    return mask.sample(
+        response, kept, shift.numbers(), clusters, _levels(kept, design), design, formula
+    )
 
 
 def usual_range(values: Floats) -> Floats:

@@ -73,7 +73,9 @@ def uno_concordance(
     bounds, values, counts = _read(y, predicted, weights)
     _check_right_censored(bounds, "Uno's concordance")
     followed = kaplan_meier(bounds, counts, of_censoring=True)(bounds.lower, just_before=True)
-    return concordant_share(bounds, values, counts * (bounds.lower <= horizon) / followed**2, counts)
+    return concordant_share(
+        bounds, values, counts * (bounds.lower <= horizon) / followed**2, counts
+    )
 
 
 def brier_score(

@@ -18,7 +18,7 @@ from svcr_stats.selection import on_scale
 
 
 def svcr(
-    formula: str,
+    formula: str | Sample,
     data: Any = None,
     *,
     weights: Any = None,
@@ -67,8 +67,8 @@ def svcr(
     standardize : bool, default True
         Scale the columns and the response inside, so that C and gamma have no units.
     solver : {"auto", "features", "dense", "smo", "lowrank"}, default "auto"
-    cv : int, default 5
-        The number of folds.
+    cv : int or list, default 5
+        The number of folds, or your own as (train, test) pairs of row positions.
     criterion : {"loglik", "aae", "rank_score"}, default "loglik"
         What tuning optimises on held-out rows.
     seed : int, default 0

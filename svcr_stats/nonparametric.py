@@ -39,7 +39,9 @@ def turnbull(y: Bounds, weights: Floats) -> Steps:
     if np.all(y.kind <= 1):
         return kaplan_meier(y, weights)
     ends = np.unique(y.upper)
-    first = np.where(y.exact, np.searchsorted(ends, y.lower), np.searchsorted(ends, y.lower, "right"))
+    first = np.where(
+        y.exact, np.searchsorted(ends, y.lower), np.searchsorted(ends, y.lower, "right")
+    )
     last = np.searchsorted(ends, y.upper, "right")
     mass = np.full(len(ends), 1 / len(ends))
     for _ in range(5000):

@@ -1,6 +1,6 @@
 """The options of a fit, checked once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, Ints
 
 KERNELS = ("linear", "poly", "rbf", "additive", "clinical", "precomputed", "auto")
 SOLVERS = ("auto", "features", "dense", "smo", "lowrank")
@@ -16,6 +16,7 @@ CRITERIA = ("loglik", "aae", "rank_score")
 TRANSFORMS = ("auto", "log", "identity")
 
 Tunable = float | Sequence[float] | str | None
+Splits = int | tuple[tuple[Ints, Ints], ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ class Options:
     transform: str = "auto"
     standardize: bool = True
     solver: str = "auto"
-    cv: int = 5
+    cv: Splits = 5
     criterion: str = "loglik"
     seed: int = 0
     n_jobs: int | None = None
@@ -53,12 +54,14 @@ class Options:
             if value is not None and not (isinstance(value, str) and value == "cv"):
                 wanted = 'a positive number, a list of them to choose from, "cv" or None'
                 self._check_each(name, lambda v: isinstance(v, Real) and 0 < v < np.inf, wanted)
-        self._check_each("degree", lambda v: _whole(v, 1) and v <= 10, "a whole number from 1 to 10")
+        self._check_each(
+            "degree", lambda v: _whole(v, 1) and v <= 10, "a whole number from 1 to 10"
+        )
         for name in ("epsilon", "coef0"):
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
                 raise ValueError(f"{name} must be a number, zero or more; got {value!r}.")
-        check_whole("cv", self.cv, 2)
+        object.__setattr__(self, "cv", read_splits(self.cv))
         check_whole("seed", self.seed, 0)
 
     def _check_each(self, name: str, valid: Callable[[Any], Any], wanted: str) -> None:
@@ -75,6 +78,18 @@ class Options:
             near = get_close_matches(name, current) or current
             raise TypeError(f"{name!r} is not an option of the fit. Options: {', '.join(near)}.")
         return Options(**current | changes)
+
+
+def read_splits(cv: Any) -> Splits:
+    """A number of folds, or (train, test) pairs of positions in the user's data."""
+    if _whole(cv, 2):
+        return int(cv)
+    splits = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else []
+    if len(splits) < 2 or not all(isinstance(s, tuple | list) and len(s) == 2 for s in splits):
+        raise ValueError(
+            "cv must be a number of folds, 2 or more, or a list of (train, test) row positions."
+        )
+    return tuple((np.asarray(train), np.asarray(test)) for train, test in splits)
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from svcr_stats.columns import Column, read_column
 from svcr_stats.distribution import Distribution
 from svcr_stats.facts import DataFacts
 from svcr_stats.frames import per_row
-from svcr_stats.sample import Design, Rows, Sample
+from svcr_stats.sample import Design, Rows, Sample, rows_of, where_known
 
 
 class Predictor(ABC):
@@ -26,18 +26,21 @@ class Predictor(ABC):
     """
 
     design: Design
-    _data: DataFacts
+    data: DataFacts
     _law_is_held_out = False  # if so, it already holds the error in estimating the median
 
     @property
     def follow_up(self) -> float:
         """The largest finite bound in the fitted data."""
-        return self._data.follow_up
+        return self.data.follow_up
 
     @property
     @abstractmethod
     def sample(self) -> Sample:
         """The rows that were fitted."""
+
+    @abstractmethod
+    def _function(self, X: Floats) -> Floats: ...
 
     @abstractmethod
     def _distribution(self, rows: Rows) -> Distribution: ...
@@ -47,9 +50,15 @@ class Predictor(ABC):
         """Standard errors, on the model's scale, of the quantiles at these (n, k) errors."""
 
     def _rows(self, new: Any) -> Rows:
-        if new is None:
-            return self.sample
-        return new if isinstance(new, Rows) else self.design.rows(new)
+        return self.sample if new is None else rows_of(new, self.design)
+
+    def _location(self, rows: Rows) -> Floats:
+        return where_known(self._function(rows.X) + rows.offset, rows, self.data.record)
+
+    def decision_function(self, new: Any = None) -> pd.Series:
+        """``f(x)`` plus any offset, on the model's scale: for `Surv`, on log time."""
+        rows = self._rows(new)
+        return pd.Series(self._location(rows), rows.index, name="score")
 
     def distribution(self, new: Any = None) -> Distribution:
         """Each subject's location and scale, and the law of the errors."""

@@ -2,38 +2,64 @@
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.bounds import Bounds
 
 
-def concordant_share(y: Bounds, predicted: Floats, earlier: Floats, later: Floats) -> float:
-    """Of the pairs with ``upper_i <= lower_j``, the share with ``predicted_i < predicted_j``.
+class Pairs:
+    """The pairs (i, j) with ``upper_i <= lower_j``, less two equal exact values, never listed."""
 
-    A pair weighs ``earlier_i * later_j``. Tied predictions count half, and two equal exact values
-    are no pair. NaN if there are no pairs.
-    """
-    tops, bottoms = np.flatnonzero(np.isfinite(y.upper)), np.flatnonzero(np.isfinite(y.lower))
-    # At a tie, an exact value comes after the intervals that end there and before those that
-    # start there; its own two entries are placed so that equal exact values never meet.
-    tie_order = np.concatenate([np.where(y.exact[tops], 2, 0), np.where(y.exact[bottoms], 1, 3)])
-    order = np.lexsort([tie_order, np.concatenate([y.upper[tops], y.lower[bottoms]])])
-    rank = np.unique(predicted, return_inverse=True)[1][np.concatenate([tops, bottoms])][order]
-    gives = np.concatenate([earlier[tops], np.zeros(len(bottoms))])[order]
-    takes = np.concatenate([np.zeros(len(tops)), later[bottoms]])[order]
-    pairs = takes @ np.cumsum(gives)
-    if pairs == 0:
-        return np.nan
+    def __init__(self, y: Bounds) -> None:
+        tops, bottoms = np.flatnonzero(np.isfinite(y.upper)), np.flatnonzero(np.isfinite(y.lower))
+        # At a tie, an exact value comes after the intervals that end there and before those that
+        # start there; its own two entries are placed so that equal exact values never meet.
+        at_tie = np.concatenate([np.where(y.exact[tops], 2, 0), np.where(y.exact[bottoms], 1, 3)])
+        order = np.lexsort([at_tie, np.concatenate([y.upper[tops], y.lower[bottoms]])])
+        # i and j are a pair if i's entry as the earlier row comes before j's as the later one.
+        self.row = np.concatenate([tops, bottoms])[order]
+        self.is_earlier = order < len(tops)
 
-    def before_in_group(group: Floats, values: Floats) -> Floats:
-        running = np.cumsum(values) - values
+    def total(self, earlier: Floats, later: Floats) -> float:
+        """The sum over pairs of ``earlier_i * later_j``."""
+        gives, takes = earlier[self.row] * self.is_earlier, later[self.row] * ~self.is_earlier
+        return float(takes @ np.cumsum(gives))
+
+    def listed(self) -> tuple[Ints, Ints]:
+        """Every i and j after all, for methods that need each pair."""
+        first, second = np.flatnonzero(self.is_earlier), np.flatnonzero(~self.is_earlier)
+        i, j = np.nonzero(first[:, None] < second)
+        return self.row[first[i]], self.row[second[j]]
+
+
+def smaller_before(values: Floats, weights: Floats) -> Floats:
+    """For each entry, the weight of those before it with a smaller value, and half of any ties."""
+
+    def before_in_group(group: Ints, amounts: Floats) -> Floats:
+        running = np.cumsum(amounts) - amounts
         first = np.concatenate([[True], group[1:] != group[:-1]])
         return running - np.maximum.accumulate(running * first)
 
     # A radix sort on the rank: each pair is counted at the first bit in which its ranks differ.
-    concordant = 0.0
+    rank = np.unique(values, return_inverse=True)[1]
+    entry, found = np.arange(len(rank)), np.zeros(len(rank))
     for bit in reversed(range(int(rank.max()).bit_length())):
         high = (rank >> bit) & 1 == 1
-        concordant += (takes * high) @ before_in_group(rank >> (bit + 1), gives * ~high)
+        found += high * before_in_group(rank >> (bit + 1), weights * ~high)
         order = np.concatenate([np.flatnonzero(~high), np.flatnonzero(high)])
-        rank, gives, takes = rank[order], gives[order], takes[order]
-    return float((concordant + takes @ before_in_group(rank, gives) / 2) / pairs)
+        rank, weights, entry, found = rank[order], weights[order], entry[order], found[order]
+    result = np.empty(len(rank))
+    result[entry] = found + before_in_group(rank, weights) / 2
+    return result
+
+
+def concordant_share(y: Bounds, predicted: Floats, earlier: Floats, later: Floats) -> float:
+    """The share of `Pairs` with ``predicted_i < predicted_j``, each weighing ``earlier_i * later_j``.
+
+    Tied predictions count half. NaN if there are no pairs.
+    """
+    pairs = Pairs(y)
+    total = pairs.total(earlier, later)
+    if total == 0:
+        return np.nan
+    below = smaller_before(predicted[pairs.row], earlier[pairs.row] * pairs.is_earlier)
+    return float(below @ (later[pairs.row] * ~pairs.is_earlier) / total)

@@ -32,7 +32,9 @@ class SVCRResults(Predictor, Coefficients):
         How far the objective can be from its optimum, as a share of it.
     objective : float
         The QP's primal objective, on the scaled data if they were standardised.
-    kernel, C, gamma
+    data : DataFacts
+        Counts of the rows by kind of censoring, and of those left out.
+    kernel, C, gamma, criterion
         As used, whether given or tuned. `gamma` is NaN for a kernel without one.
     solver : {"features", "dense", "smo", "lowrank"}
         Which ran. All but the last are exact.
@@ -43,11 +45,12 @@ class SVCRResults(Predictor, Coefficients):
     ) -> None:
         self._fit, self._refit = fit, refit
         facts = fit.facts
-        self.design, self._data = fit.design, facts.data
+        self.design, self.data = fit.design, facts.data
         self._law_is_held_out = not facts.direct
         self.converged, self.duality_gap = not facts.trouble, facts.duality_gap
         self.objective, self.solver = facts.objective, facts.solver
         self.kernel, self.C, self.gamma = facts.kernel, facts.C, facts.gamma
+        self.criterion = facts.criterion
 
     def fit(self, **options: Any) -> "SVCRResults":
         """Fit again with these options changed. With none, this fit itself."""
@@ -121,26 +124,18 @@ class SVCRResults(Predictor, Coefficients):
         trained, rows = self._live.machine.trained, self._live.support
         return pd.Series(trained.dual[rows] * self.C / trained.cost, self.sample.index[rows])
 
-    def decision_function(self, new: Any = None) -> pd.Series:
-        """``f(x)`` plus any offset, on the model's scale: for `Surv`, the log of the median."""
-        rows = self._rows(new)
-        return pd.Series(self._location(rows), rows.index, name="score")
-
     def predict(self, new: Any = None) -> pd.Series:
         """The median, in the response's units: larger means longer."""
         scores = self.decision_function(new).rename("median")
         with np.errstate(over="ignore"):
-            return np.exp(scores) if self._data.log else scores
+            return np.exp(scores) if self.data.log else scores
 
-    def _location(self, rows: Rows) -> Floats:
-        location = self._fit.function(rows.X) + rows.offset
-        if not self._data.record.fills_missing:
-            location[np.isnan(rows.X).any(axis=1)] = np.nan
-        return location
+    def _function(self, X: Floats) -> Floats:
+        return self._fit.function(X)
 
     def _distribution(self, rows: Rows) -> Distribution:
         errors = self._fit.errors
-        return Distribution(self._location(rows), errors.scale(rows.X), errors.law, self._data.log)
+        return Distribution(self._location(rows), errors.scale(rows.X), errors.law, self.data.log)
 
     def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
         if self._fit.uncertainty is None:
@@ -174,8 +169,10 @@ class SVCRResults(Predictor, Coefficients):
         storage.write(self._fit, path)
 
     def __repr__(self) -> str:
-        what = self._data.record.formula or f"{len(self.design.columns)} columns"
-        return f"<SVCRResults: {what}; {self.kernel} kernel, C = {self.C:.4g}, {self.nobs:,} subjects>"
+        what = self.data.record.formula or f"{len(self.design.columns)} columns"
+        return (
+            f"<SVCRResults: {what}; {self.kernel} kernel, C = {self.C:.4g}, {self.nobs:,} subjects>"
+        )
 
     def _repr_html_(self) -> str:
         return str(self.summary().as_html())

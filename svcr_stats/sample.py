@@ -111,3 +111,14 @@ class Sample(Rows):
             positions=self.positions[rows],
             factors={name: values[rows] for name, values in self.factors.items()},
         )
+
+
+def rows_of(new: Any, design: Design) -> Rows:
+    return new if isinstance(new, Rows) else design.rows(new)
+
+
+def where_known(values: Floats, rows: Rows, record: Record) -> Floats:
+    """NaN for a row with a missing covariate, unless the model fills those."""
+    return (
+        values if record.fills_missing else np.where(np.isnan(rows.X).any(axis=1), np.nan, values)
+    )

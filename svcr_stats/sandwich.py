@@ -70,7 +70,9 @@ def stacked_sandwich(
     influence = (design * own[:, None] @ inverse + law_scores @ through_law.T) @ carry.T
     influence[:, len(inverse) :] += pinned.row_scores()[1] @ pinned_inverse
     # Two things leave no trace in the scatter: the pulls of rows on a kink, and the priors.
-    hidden = inverse @ weighted_gram(design[on_kink], counts[on_kink]) @ inverse
+    # Rows tied on one kink count as one heavy row, since rounded times snap the fit to their grid.
+    tied, which = np.unique(design[on_kink], axis=0, return_inverse=True)
+    hidden = inverse @ weighted_gram(tied, np.bincount(which, counts[on_kink]) ** 2) @ inverse
     hidden += through_law @ shaping.model.precision @ through_law.T
     covariance = scatter(influence, sample) + carry @ hidden @ carry.T
     return Sandwich(covariance, inverse, ridge)

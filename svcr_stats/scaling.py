@@ -25,6 +25,12 @@ class Scaling:
             np.copyto(scaled, (self.mean - self.centre) / self.scale, where=missing)
         return scaled
 
+    def to_coefficients(self) -> Floats:
+        """The matrix from an intercept and slopes on scaled columns to those on the user's."""
+        matrix = np.diag(np.append(1, 1 / self.scale))
+        matrix[0, 1:] = -self.centre / self.scale
+        return matrix
+
     @classmethod
     def of(cls, X: Floats, weights: Floats, by: Literal["sd", "range", "none"] = "sd") -> "Scaling":
         """Weighted means and standard deviations. A constant column becomes exactly zero."""

@@ -143,7 +143,7 @@ def _on_log_scale(sample: Sample) -> Sample:
         column = Column("number", np.where(upper < 0, upper, lower), record.response, sample.index)
         raise ValueError(
             f"A model on the log scale needs positive values of {record.response!r}; got "
-            f"{column.cells(negative if negative.any() else ~negative)}. Use transform=\"identity\"."
+            f'{column.cells(negative if negative.any() else ~negative)}. Use transform="identity".'
         )
     at_zero, blank = upper == 0, (lower <= 0) & (upper == np.inf)
     y = Bounds(np.where(lower > 0, lower, -np.inf), np.where(at_zero, positive.min(), upper))

@@ -127,18 +127,20 @@ class Space:
         return FeatureSolver(self.kernel.features(self.rows) if explicit else self.map.features)
 
     def solve(self, problem: Problem, start: Start | None) -> tuple[Solution, Certificate]:
+        # SMO crawls on an ill-conditioned kernel, which the interior point does not mind. It gives
+        # way once it has spent about what the interior point would.
+        can_give_way = self.automatic and self.gram.cached
         if self.method == "smo":
             from svcr_stats.qp.smo import SmoSolver
 
-            solution = SmoSolver(self.gram).solve(problem, start, self.tolerance)
+            budget = 30 + problem.n // 8 if can_give_way else 20_000
+            solution = SmoSolver(self.gram, budget).solve(problem, start, self.tolerance)
         elif self.method == "dense":
             solution = DenseSolver(self.gram.whole).solve(problem)
         else:
             solution = self._features.solve(problem, start)
         certificate = certify(problem, solution)
-        stalled = self.method == "smo" and not certificate.holds(self.tolerance)
-        if stalled and self.automatic and self.gram.cached:
-            # SMO crawls on an ill-conditioned kernel, which the interior point does not mind.
+        if self.method == "smo" and can_give_way and not certificate.holds(self.tolerance):
             self.method = "dense"
             return self.solve(problem, start)
         return solution, certificate

@@ -20,7 +20,9 @@ _CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"
 def data_lines(data: DataFacts) -> list[list[str]]:
     record = data.record
     kinds = (f"{n:,.0f} {kind}" for n, kind in zip(data.by_kind, KINDS, strict=True) if n)
-    size = f"{data.subjects:,.0f}" + (f" in {data.rows:,} rows" if data.rows != data.subjects else "")
+    size = f"{data.subjects:,.0f}" + (
+        f" in {data.rows:,} rows" if data.rows != data.subjects else ""
+    )
     size += f", in {data.clusters:,} clusters" if data.clusters else ""
     left_out = ", ".join(f"{n:,} for {reason}" for reason, n in record.left_out.items())
     scale = f"log({record.response})" if data.log else f"{record.response} as given"
@@ -68,7 +70,9 @@ def summarise(
     penalty = facts.how_chosen
     if penalty.endswith("validation"):
         penalty += f" of {_CRITERIA[facts.criterion]}"
-    converged = f"NO: {facts.trouble}" if facts.trouble else f"yes (duality gap {facts.duality_gap:.0e})"
+    converged = (
+        f"NO: {facts.trouble}" if facts.trouble else f"yes (duality gap {facts.duality_gap:.0e})"
+    )
     lines = [
         *data_lines(facts.data),
         ["Events:", f"{facts.data.events:,.6g} observed, {checks.expected_events:,.1f} expected"],
@@ -84,12 +88,16 @@ def summarise(
     if coefficients is not None:
         grids.append(coefficient_grid(coefficients))
     if importance is not None:
-        ranked = importance.sort_values("importance", ascending=False).rename(columns={"se": "std err"})
+        ranked = importance.sort_values("importance", ascending=False).rename(
+            columns={"se": "std err"}
+        )
         grids.append(Grid.of(ranked, lambda _, value: "" if np.isnan(value) else f"{value:.4f}"))
     return TextSummary("Support Vector Censored Regression", grids, notes)
 
 
-def fit_notes(facts: Facts, checks: Checks, *, coefficients: int, has_importance: bool) -> list[str]:
+def fit_notes(
+    facts: Facts, checks: Checks, *, coefficients: int, has_importance: bool
+) -> list[str]:
     notes = data_notes(facts.data)
     if checks.extrapolated:
         notes.append(
@@ -97,9 +105,13 @@ def fit_notes(facts: Facts, checks: Checks, *, coefficients: int, has_importance
             f"the longest follow-up, {facts.data.follow_up:,.6g}."
         )
     if not checks.held_out:
-        notes.append("There are too few events to hold any out, so curves and intervals are too narrow.")
+        notes.append(
+            "There are too few events to hold any out, so curves and intervals are too narrow."
+        )
     if coefficients > MAX_COEFFICIENTS:
-        notes.append(f"The first {MAX_COEFFICIENTS} of {coefficients:,} coefficients; params has all.")
+        notes.append(
+            f"The first {MAX_COEFFICIENTS} of {coefficients:,} coefficients; params has all."
+        )
     if has_importance:
         notes.append(
             "Importance is the fall in held-out log-likelihood per subject when a term is permuted."

@@ -49,6 +49,7 @@ class Interval:
                 f"{first.cells(wrong)}. Give the lower first, and NaN for an open end."
             )
         self._set(first, lower, upper)
+        self.name = "time" if self.is_time else "y"
 
     def _set(self, first: Column, lower: Floats, upper: Floats) -> None:
         missing = np.isnan(lower) | np.isnan(upper) | (np.isinf(lower) & np.isinf(upper))
@@ -239,7 +240,9 @@ def _decode_status(status: Column, time: Column) -> tuple[Floats, str]:
     if status.is_coded:
         levels = status.data.remove_unused_categories().categories
         if pd.to_numeric(pd.Series(levels), errors="coerce").isna().any():
-            fatal = [v for v in levels if str(v).lower().startswith(("dea", "die", "dec", "y", "t"))]
+            fatal = [
+                v for v in levels if str(v).lower().startswith(("dea", "die", "dec", "y", "t"))
+            ]
             raise ValueError(
                 f"The status {status.name!r} is text, with the values "
                 f"{', '.join(map(show, levels[:8]))}. Say which is the event, as in "

@@ -15,6 +15,7 @@ from svcr_stats.sample import Sample
 from svcr_stats.spaces import Function, Space
 
 MAX_ROUNDS = 50
+_WALLS_AFTER = 4  # rounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,7 @@ class Trainer:
         dual, rounds = None, 0
         while True:
             rounds += 1
+            beta = beta if beta is not None and len(beta) == len(problem) else None
             start = None if scores is None else Start(scores, beta)
             solution, certificate = self.space.solve(problem, start)
             beta, reached = solution.beta, problem.by_row(solution.beta)
@@ -76,14 +78,14 @@ class Trainer:
             # The rounds have settled when the rounded kinks pull as the bowls would.
             modelled = problem.by_row(problem.pull(solution.scores))
             error = np.abs(modelled - cost * loss.pull(solution.scores))[loss.bowled].sum()
-            settled = bool(error <= self.precision * np.abs(reached).sum() + 1e-12 * cost.sum())
+            settled = bool(error <= self.precision * np.abs(beta).sum() + 1e-10 * cost.sum())
             if settled or rounds == MAX_ROUNDS:
                 break
             if dual is None:
                 dual, scores = reached, solution.scores
             else:
                 dual, scores = _descend(loss, cost, (dual, scores), (reached, solution.scores))
-            problem = loss.problem(cost, scores)
+            problem = loss.problem(cost, scores, walled=rounds >= _WALLS_AFTER)
         return Trained(
             function=self.space.function(solution),
             scores=solution.scores,

@@ -57,6 +57,7 @@ class Setting:
 class Choice:
     setting: Setting
     C: float
+    folds: int
     table: pd.DataFrame
     shaping: Shaping | None
 
@@ -74,7 +75,9 @@ def settings(sample: Sample, options: Options, *, tuned: bool) -> list[Setting]:
         gammas: list[float] = [np.nan]
         if family in ("poly", "rbf", "additive") and isinstance(options.gamma, str | None):
             usual = _usual_gamma(sample, options, family)
-            searched = options.gamma == "cv" or (tuned and isinstance(options.C, str | tuple | None))
+            searched = options.gamma == "cv" or (
+                tuned and isinstance(options.C, str | tuple | None)
+            )
             gammas = [usual / _GAMMA_STEP**2, usual / _GAMMA_STEP, usual] if searched else [usual]
         elif family in ("poly", "rbf", "additive"):
             gammas = np.atleast_1d(options.gamma).astype(float).tolist()
@@ -112,7 +115,7 @@ def tune(sample: Sample, options: Options, shaping: Shaping | None) -> Choice:
         shaping = replace(shaping, errors=errors)
         if agreed:
             break
-    return Choice(setting, C, search.table(setting, C), shaping)
+    return Choice(setting, C, len(folds), search.table(setting, C), shaping)
 
 
 def _thinned(sample: Sample, fold: Fold) -> Fold:
@@ -219,15 +222,19 @@ class _Search:
         setting, C = best
         costs = sorted(self.results[setting])
         if isinstance(self.options.C, str | None) and C in (costs[0], costs[-1]):
-            direction, neighbour = (1, costs[-2]) if C == costs[-1] else (-1, costs[1])
-            if self._value(best) - self._value((setting, neighbour)) > 1e-4 * abs(self._value(best)):
+            direction, neighbour = (1, costs[-2]) if costs[-1] == C else (-1, costs[1])
+            if self._value(best) - self._value((setting, neighbour)) > 1e-4 * abs(
+                self._value(best)
+            ):
                 k = round(2 * np.log10(C))
                 return setting, [_half_decade(k + direction * step) for step in (1, 2)]
         gammas = [other.gamma for other in self.results if other.name == setting.name]
         open_ended = isinstance(self.options.gamma, str | None) and 1 < len(set(gammas)) < 6
         if open_ended and setting.gamma == max(gammas):
             wider = replace(setting, gamma=setting.gamma * _GAMMA_STEP)
-            return wider, costs[-5:] if setting.name != "poly" else _first_costs(self.folding, wider)
+            return wider, costs[-5:] if setting.name != "poly" else _first_costs(
+                self.folding, wider
+            )
         return None
 
     def choose(self) -> tuple[Setting, float]:
@@ -249,7 +256,7 @@ class _Search:
                 "C": C,
                 "score": sign * result.merit.mean(),
                 "se": result.merit.std(ddof=1) / np.sqrt(len(result.merit)),
-                "chosen": setting is chosen and C == chosen_C,
+                "chosen": setting is chosen and chosen_C == C,
             }
             for setting, done in self.results.items()
             for C, result in sorted(done.items())

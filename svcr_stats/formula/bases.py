@@ -101,7 +101,9 @@ def _breaks(
         size = fixed if df is None else whole_number(df, f"df in {context.label}", fixed, MAX_DF)
         within = np.where((low <= values) & (values <= high), values, np.nan)
         inner = context.quantiles(within, np.linspace(0, 1, size - fixed + 2)[1:-1])
-    if len(inner) > MAX_DF or not all(-np.inf < low < k < high < np.inf for k in [*inner, (low + high) / 2]):
+    if len(inner) > MAX_DF or not all(
+        -np.inf < low < k < high < np.inf for k in [*inner, (low + high) / 2]
+    ):
         raise ValueError(
             f"{context.label} needs at most {MAX_DF} knots, strictly between {low:g} and {high:g}; "
             f"got {inner[:6]}. Use a smaller df, or give knots."

@@ -99,7 +99,9 @@ class FormulaDesign:
         """The design matrix of `rows`, from each variable's value on all rows."""
         n, width = int(rows.sum()), sum(self._size(b) for blocks in self.blocks for b in blocks)
         widest = max(self.encodings, key=lambda encoding: encoding.size(False), default=None)
-        if widest and (width > MAX_COLUMNS or 8 * n * width > MAX_BYTES or len(widest.levels) > MAX_LEVELS):
+        if widest and (
+            width > MAX_COLUMNS or 8 * n * width > MAX_BYTES or len(widest.levels) > MAX_LEVELS
+        ):
             raise ValueError(
                 f"The design matrix would have {n:,} rows and {width:,} columns "
                 f"({8e-9 * n * width:,.1f} GB). The limits are {MAX_COLUMNS:,} columns, "
@@ -119,7 +121,11 @@ class FormulaDesign:
         usable = np.ones(len(frame), bool)
         values = [evaluator.variable(encoding.node, usable) for encoding in self.encodings]
         offsets = [evaluator.column(parse_expression(text), usable) for text in self.offsets]
-        columns = [c for e, v in zip(self.encodings, values, strict=True) for c in columns_of(v, e.node.label, frame)]
+        columns = [
+            c
+            for e, v in zip(self.encodings, values, strict=True)
+            for c in columns_of(v, e.node.label, frame)
+        ]
         check_finite([*columns, *offsets], usable)
         if not self.fills_missing:
             for column in columns:
@@ -153,7 +159,10 @@ class FormulaDesign:
             tuple(tuple(tuple(map(tuple, block)) for block in term) for term in saved["blocks"]),
             tuple(saved["offsets"]),
             saved["state"],
-            {k: Variable(**v | {"levels": tuple(v["levels"])}) for k, v in saved["variables"].items()},
+            {
+                k: Variable(**v | {"levels": tuple(v["levels"])})
+                for k, v in saved["variables"].items()
+            },
             saved["fills_missing"],
             {name: functions[name] for name in saved["functions"]},
         )

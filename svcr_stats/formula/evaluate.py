@@ -51,7 +51,11 @@ class Evaluator:
         if self.context.undefined:
             missing = np.asarray(pd.isna(value.data))
             missing = missing.any(axis=1) if missing.ndim == 2 else missing
-            wrong = rows & missing & np.any(np.broadcast_arrays(rows & False, *self.context.undefined), 0)
+            wrong = (
+                rows
+                & missing
+                & np.any(np.broadcast_arrays(rows & False, *self.context.undefined), 0)
+            )
             if wrong.any():
                 raise ValueError(
                     f"{node.label} is undefined in {wrong.sum():,} rows, the first being "
@@ -123,13 +127,17 @@ class Evaluator:
             value = self.value(arg)
             if isinstance(value, Column):
                 np.logical_or(missing, value.missing, out=missing)
-                return pd.Series(value.data.astype(object) if value.is_coded else value.data, copy=True)
+                return pd.Series(
+                    value.data.astype(object) if value.is_coded else value.data, copy=True
+                )
             return int(value) if isinstance(value, float) and value.is_integer() else value
 
         args, keywords = map(plain, node.args), {key: plain(arg) for key, arg in node.keywords}
         result = self.functions[node.value](*args, **keywords)
         if np.ndim(result) not in (1, 2) or len(result) != len(missing):
-            raise ValueError(f"{node.label} must return a value, or a row of numbers, for each row.")
+            raise ValueError(
+                f"{node.label} must return a value, or a row of numbers, for each row."
+            )
         if np.ndim(result) == 2:
             return Basis(np.where(missing[:, None], np.nan, np.asarray(result, dtype=float)))
         column = read_column(result, node.label).only(~missing)

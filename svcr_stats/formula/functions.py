@@ -33,9 +33,13 @@ UNSUPPORTED = {
     "Add the variable as a covariate, on which the spread may then depend too, or fit each group.",
     "tt": "Effects that change with time are not supported.",
     **dict.fromkeys(("frailty", "frailty.gamma"), "Frailties are not supported: use cluster(id)."),
-    **dict.fromkeys(("pspline", "rcs", "cr", "s"), 'For a smooth term use ns(x, df) or kernel="additive".'),
+    **dict.fromkeys(
+        ("pspline", "rcs", "cr", "s"), 'For a smooth term use ns(x, df) or kernel="additive".'
+    ),
     "ridge": "Every term has a ridge penalty already: set its strength with C.",
-    **dict.fromkeys(("Surv", "Interval"), "Surv() and Interval() must be the formula's whole left side."),
+    **dict.fromkeys(
+        ("Surv", "Interval"), "Surv() and Interval() must be the formula's whole left side."
+    ),
     **dict.fromkeys(("offset", "cluster"), "offset() and cluster() must be terms of their own."),
 }
 
@@ -63,7 +67,9 @@ def _as_numeric(context: Context, x: Any) -> Any:
     levels = context.remember(lambda: column.kind == "category" and list(column.data.categories))
     if levels is False:
         return context.make("number", column.numbers())
-    return context.make("number", np.where(column.missing, np.nan, factors.known_codes(column, levels) + 1))
+    return context.make(
+        "number", np.where(column.missing, np.nan, factors.known_codes(column, levels) + 1)
+    )
 
 
 def _text(change: Callable[[str], str]) -> Callable[..., Any]:
@@ -79,8 +85,12 @@ def _ifelse(context: Context, test: Any, yes: Any, no: Any) -> Any:
     first, second = context.column(yes), context.column(no)
     if first.is_coded or second.is_coded:
         a, b = first.categories(), second.categories()
-        codes = np.where(chosen != 0, a.codes, np.where(b.codes < 0, -1, b.codes + len(a.categories)))
-        merged = relabel(context, np.where(np.isnan(chosen), -1, codes), [*a.categories, *b.categories])
+        codes = np.where(
+            chosen != 0, a.codes, np.where(b.codes < 0, -1, b.codes + len(a.categories))
+        )
+        merged = relabel(
+            context, np.where(np.isnan(chosen), -1, codes), [*a.categories, *b.categories]
+        )
         return _text(str)(context, merged)
     values = np.where(np.isnan(chosen), np.nan, np.where(chosen != 0, first.data, second.data))
     kinds = {side.kind for side in (first, second) if not side.missing.all()}
@@ -90,14 +100,19 @@ def _ifelse(context: Context, test: Any, yes: Any, no: Any) -> Any:
 def _moments(context: Context, x: Any, ddof: int) -> list[float]:
     values, counts = context.observed(context.column(x).numbers())
     mean = np.average(values, weights=counts)
-    return [float(mean), float(np.sqrt(counts @ (values - mean) ** 2 / max(counts.sum() - ddof, 1)))]
+    return [
+        float(mean),
+        float(np.sqrt(counts @ (values - mean) ** 2 / max(counts.sum() - ddof, 1))),
+    ]
 
 
 def _scaled(ddof: int) -> Callable[..., Any]:
     def scale(context: Context, x: Any, center: Any = True, scale: Any = True) -> Any:
         def learn() -> list[float]:
             values, counts = context.observed(context.column(x).numbers())
-            shift = np.average(values, weights=counts) if center is True else context.numbers(center)
+            shift = (
+                np.average(values, weights=counts) if center is True else context.numbers(center)
+            )
             spread = np.sqrt(counts @ (values - shift) ** 2 / max(counts.sum() - ddof, 1))
             return [float(shift), float((spread if scale is True else context.numbers(scale)) or 1)]
 
@@ -128,7 +143,24 @@ def _quantile(context: Context, x: Any, probs: Any = None, *, na_rm: Any = True)
 
 _MATHS = {
     name: _elementwise(getattr(np, name))
-    for name in "exp expm1 log1p log2 log10 sqrt square abs sign floor ceil trunc sin cos tan tanh".split()
+    for name in [
+        "exp",
+        "expm1",
+        "log1p",
+        "log2",
+        "log10",
+        "sqrt",
+        "square",
+        "abs",
+        "sign",
+        "floor",
+        "ceil",
+        "trunc",
+        "sin",
+        "cos",
+        "tan",
+        "tanh",
+    ]
 } | {"log": _log, "round": _round}
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

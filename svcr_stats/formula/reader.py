@@ -31,14 +31,16 @@ def read_formula(
     functions: Functions | None = None,
 ) -> Sample:
     """Read the data once. A `Sample` that was read before, such as a fold, passes through."""
-    for given in (data, formula):
-        if isinstance(given, Sample):
-            if weights is not None or subset is not None or functions or missing != "drop":
-                raise ValueError(
-                    "These rows have been read already. Give weights, subset, missing and functions "
-                    "where they are first read, such as to compare()."
-                )
-            return given
+    if isinstance(formula, Sample):
+        formula, data = formula.record.formula, formula
+    if isinstance(data, Sample):
+        changed = weights is not None or subset is not None or functions or missing != "drop"
+        if changed or " ".join(formula.split()) != data.record.formula:
+            raise ValueError(
+                "These rows have been read already. Give weights, subset, missing and functions to "
+                'compare() itself, and a formula for one model as {"formula": ...}.'
+            )
+        return data
     left, right = parse_formula(formula)
     frame, functions = Frame(data), dict(functions or {})
     mask = RowMask(frame.index, missing)
@@ -105,9 +107,17 @@ def read_formula(
     return mask.sample(response, X, offset, clusters, factors, design, " ".join(formula.split()))
 
 
+def split_reading(options: dict[str, Any]) -> dict[str, Any]:
+    """Take `read_formula`'s keywords out of `options`."""
+    names = ("weights", "subset", "missing", "functions")
+    return {name: options.pop(name) for name in names if name in options}
+
+
 def _only_calls(right: Node, function: str) -> Node:
     """The sum of those top-level terms that call `function`."""
-    parts = tuple(part for part in (right.args if right.kind == "sum" else [right]) if part.is_call(function))
+    parts = tuple(
+        part for part in (right.args if right.kind == "sum" else [right]) if part.is_call(function)
+    )
     return Node("sum", "+" * len(parts), right.text, parts)
 
 
@@ -175,7 +185,9 @@ def _encoding(node: Node, value: Value, rows: Bools) -> Encoding:
     encoding = Encoding(node.value if is_column else node.text, is_column)
     if isinstance(value, Basis):
         return replace(encoding, width=value.data.shape[1])
-    column, contrast = (value.column, value.contrast) if isinstance(value, Coded) else (value, Contrast())
+    column, contrast = (
+        (value.column, value.contrast) if isinstance(value, Coded) else (value, Contrast())
+    )
     if column.kind == "logical":
         return replace(encoding, levels=(False, True))
     if not column.is_coded:

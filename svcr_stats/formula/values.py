@@ -100,7 +100,9 @@ class Context:
         ordered, counts = self.observed(values)
         rank = np.asarray(shares) * (counts.sum() - 1)
         ends = np.cumsum(counts)
-        below, above = (ordered[np.searchsorted(ends, r, "right")] for r in (np.floor(rank), np.ceil(rank)))
+        below, above = (
+            ordered[np.searchsorted(ends, r, "right")] for r in (np.floor(rank), np.ceil(rank))
+        )
         return (below + (rank % 1) * (above - below)).tolist()
 
 

@@ -24,12 +24,13 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     beta, scores = solution.beta, solution.scores
     loss = problem.loss(scores)
     objective = solution.squared_norm / 2 + loss
-    slack = 1e-9 * problem.width
+    slack = 1e-9 * np.maximum(problem.high, -problem.low)
     in_box = np.all((problem.low - slack <= beta) & (beta <= problem.high + slack))
     if not (in_box and abs(beta.sum()) <= slack.sum()):
         return Certificate(objective, np.inf)
     # Primal less dual, rearranged into terms that are each at least zero and do not cancel.
     earned = np.sum(beta * (problem.target - scores[problem.row] - problem.soft * beta / 2))
     gap = abs(loss - earned) + solution.mismatch / 2 + abs(beta.sum()) * problem.spread
-    # An objective of zero has no relative error, so rounding's own size is the least yardstick.
-    return Certificate(objective, float(gap / max(objective, slack.sum() * problem.spread)))
+    # A perfect fit has no relative error, so a millionth of a constant's loss is the least yardstick.
+    yardstick = max(objective, 1e-6 * problem.width.sum() * problem.spread)
+    return Certificate(objective, float(gap / yardstick))

@@ -24,6 +24,7 @@ class DenseSolver:
         matrix = self.gram.copy()
         matrix.flat[:: self.size] += 1 / weight
         solve = cholesky_solver(matrix)
+        heavy = weight * self.gram.diagonal() > 1
         level = solve(np.ones(len(weight)))
 
         def step(coef: Floats, force: Floats) -> tuple[Floats, Floats]:
@@ -31,10 +32,16 @@ class DenseSolver:
             change = solve((force - alpha) / weight)
             shift = (change.sum() + alpha.sum()) / level.sum()
             change -= shift * level
-            # scipy's BLAS, like the factor: numpy's own threads would compete with it.
-            return np.append(change, shift), dsymv(1.0, self.gram.T, change) + shift
+            scores = self.scores(np.append(change, shift))
+            # A large weight would magnify that product's rounding, so there the balance gives f.
+            scores[heavy] = ((force - alpha - change) / weight)[heavy]
+            return np.append(change, shift), scores
 
         return step
+
+    def scores(self, coef: Floats) -> Floats:
+        # scipy's BLAS, like the factor: numpy's own threads would compete with it.
+        return np.asarray(dsymv(1.0, self.gram.T, coef[:-1]) + coef[-1])
 
     def penalty(self, coef: Floats, scores: Floats) -> float:
         return float(abs(coef[:-1] @ (scores - coef[-1])) / 2)

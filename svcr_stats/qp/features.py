@@ -39,6 +39,9 @@ class _NormalEquations:
 
         return step
 
+    def scores(self, coef: Floats) -> Floats:
+        return self.design @ coef
+
     def penalty(self, coef: Floats, scores: Floats) -> float:
         return float(coef[:-1] @ coef[:-1] / 2)
 
@@ -90,7 +93,9 @@ class FeatureSolver:
         corners = problem.soft * problem.low, problem.soft * problem.high
         distance = np.minimum(np.abs(residual - corners[0]), np.abs(residual - corners[1]))
         # The guess is least sure on rows far from the centre.
-        reach = np.einsum("ij,ij->i", self.features, self.features) - self.features @ (2 * self.mean)
+        reach = np.einsum("ij,ij->i", self.features, self.features) - self.features @ (
+            2 * self.mean
+        )
         reach = np.maximum(reach + self.mean @ self.mean, 0)
         distance /= np.sqrt(reach + reach.mean() / p + 1e-300)[problem.row]
         side = _side(problem, scores)

@@ -30,6 +30,8 @@ class System(Protocol):
         The change balances the penalty's gradient against ``force - weight * change in f``.
         """
 
+    def scores(self, coef: Floats) -> Floats: ...
+
     def penalty(self, coef: Floats, scores: Floats) -> float: ...
 
 
@@ -50,17 +52,24 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
     # z and y are the multipliers of the lower and the upper face of the box.
     z, y = np.maximum(-residual, 0) + cushion / above, np.maximum(residual, 0) + cushion / below
 
-    floor = 1e-17 * width.sum() * spread
-    infeasibility, iteration = 1.0, 0
+    floor = 1e-16 * width.sum() * spread
+    infeasibility, iteration, polishing = 1.0, 0, 0
     while iteration < MAX_ITERATIONS:
         residual = target - scores[row] - soft * beta
         slackness = np.sum(above * z + below * y)
         objective = system.penalty(coef, scores) + np.sum(np.abs(beta * residual) + soft * beta**2)
         if slackness <= _PRECISION * objective + floor and infeasibility < 1e-12:
-            break
+            gap = problem.loss(scores + problem.centre) - np.sum(
+                beta * (residual + soft * beta / 2)
+            )
+            polishing += 1
+            if gap <= 10 * (_PRECISION * objective + floor) or polishing > 3:
+                break
         iteration += 1
         z_rate, y_rate = z / above, y / below
-        weight = 1 / (soft + z_rate + y_rate)
+        # A proximal term caps the weights, which would otherwise swamp the penalty's digits.
+        proximal = 1e-10 * spread / (np.abs(beta).max() + 1e-6 * width.max())
+        weight = 1 / (soft + z_rate + y_rate + proximal)
         step = system.factor(problem.by_row(weight))
         z_aim = y_aim = np.zeros(len(beta))
         for predicting in (True, False):
@@ -73,7 +82,9 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
             if predicting:
                 length = 1 / max(reach, 1)
                 move = length * d_beta
-                left = np.sum((above + move) * (z + length * dz) + (below - move) * (y + length * dy))
+                left = np.sum(
+                    (above + move) * (z + length * dz) + (below - move) * (y + length * dy)
+                )
                 # The path keeps each kink's slackness in proportion to its size.
                 aim = (left / slackness) ** 3 * slackness / (2 * inset.sum()) * inset
                 z_aim, y_aim = (aim - d_beta * dz) / above, (aim + d_beta * dy) / below
@@ -81,7 +92,8 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
         move = length * d_beta
         beta, above, below = beta + move, above + move, below - move
         z, y = z + length * dz, y + length * dy
-        coef, scores = coef + length * d_coef, scores + length * d_scores
+        coef = coef + length * d_coef
+        scores = system.scores(coef)
         infeasibility *= 1 - length
     coef[-1] += problem.centre
     return beta, coef, iteration

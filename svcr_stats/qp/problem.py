@@ -43,7 +43,7 @@ class Problem:
     def spread(self) -> float:
         """The size of the targets' variation, by which to judge a residual."""
         spread = np.average(np.abs(self.target - self.centre), weights=self.width)
-        return float(max(spread, 1e-6 * abs(self.centre))) or 1.0
+        return float(max(spread, 1e-3 * abs(self.centre))) or 1.0
 
     def by_row(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.row, values, self.n), dtype=float)

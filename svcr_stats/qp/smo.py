@@ -30,8 +30,8 @@ class Gram(Protocol):
 
 
 class SmoSolver:
-    def __init__(self, gram: Gram) -> None:
-        self.gram = gram
+    def __init__(self, gram: Gram, steps_per_kink: int) -> None:
+        self.gram, self.steps_per_kink = gram, steps_per_kink
 
     def solve(self, problem: Problem, start: Start | None, tolerance: float) -> Solution:
         guess = np.zeros(len(problem)) if start is None or start.beta is None else start.beta
@@ -44,13 +44,14 @@ class SmoSolver:
                 solution = Solution.from_dual(problem, beta, products, 0.0, steps)
                 solution = _with_best_intercept(problem, solution)
                 gap = certify(problem, solution).gap
-                if gap <= tolerance:
+                budget = self.steps_per_kink * len(problem) - steps
+                if gap <= tolerance or budget <= 0:
                     break
                 bar.set_postfix(gap=f"{gap:.1e}", refresh=False)
                 least, greatest = problem.intercept_range(beta, products)
                 goal = min(goal, (least - greatest) * np.clip(tolerance / gap, 0.1, 0.5))
                 before = beta
-                beta, active, fresh, count = self._pass(problem, beta, products, goal, bar)
+                beta, active, fresh, count = self._pass(problem, beta, products, goal, budget, bar)
                 steps += count
                 stale = np.setdiff1d(rows, active, assume_unique=True)
                 products = products.copy()
@@ -63,7 +64,7 @@ class SmoSolver:
         return self.gram.times(rows, columns, coef[columns])
 
     def _pass(
-        self, problem: Problem, beta: Floats, products: Floats, goal: float, bar: Any
+        self, problem: Problem, beta: Floats, products: Floats, goal: float, budget: int, bar: Any
     ) -> tuple[Floats, Ints, Floats, int]:
         """Bring the violation among the kinks in play down to `goal`.
 
@@ -84,7 +85,7 @@ class SmoSolver:
             rising = np.where(mine < high, wanted, -np.inf)
             falling = np.where(mine > low, wanted, np.inf)
             violation = rising.max() - falling.min()
-            if violation <= goal:
+            if violation <= goal or steps >= budget:
                 break
             free = (low < mine) & (mine < high) & (soft == 0)
             block = _next_block(rising, falling, free, block)
@@ -98,7 +99,7 @@ class SmoSolver:
                 moved,
                 wanted[block],
                 goal if whole else max(goal / 2, violation * 0.1),
-                _MAX_STEPS,
+                min(_MAX_STEPS, budget),
             )
             change = moved - mine[block]
             mine[block] = moved
@@ -115,7 +116,7 @@ def _next_block(rising: Floats, falling: Floats, free: Bools, last: Ints) -> Int
     """The worst violators on each side, and the last block's free kinks, which they will move."""
     if len(rising) <= 2 * _BLOCK:
         return np.arange(len(rising))
-    carried = last[free[last]][: _BLOCK]
+    carried = last[free[last]][:_BLOCK]
     half = max(_BLOCK - len(carried), _BLOCK // 2) // 2
     rising, falling = rising.copy(), falling.copy()
     rising[carried], falling[carried] = -np.inf, np.inf

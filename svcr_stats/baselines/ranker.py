@@ -1,0 +1,198 @@
+"""What the two ranking baselines share: features, the choice of C, and their results."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats import metrics
+from svcr_stats.arrays import Floats
+from svcr_stats.facts import data_facts
+from svcr_stats.folds import make_folds
+from svcr_stats.kernels import Kernel, Linear
+from svcr_stats.options import Options
+from svcr_stats.problems import ConvergenceWarning
+from svcr_stats.progress import run_tasks
+from svcr_stats.ranking import Pairs
+from svcr_stats.sample import Sample, rows_of, where_known
+from svcr_stats.spaces import MAX_FEATURES, Function, scaling_for
+from svcr_stats.tuning import settings
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+MAX_KERNEL_ROWS = 1000
+
+# (features, pairs, weights, each C in turn, tolerance) -> (w, whether it converged) for each C
+Solver = Callable[[Floats, Pairs, Floats, Sequence[float], float], Iterator[tuple[Floats, bool]]]
+
+
+class NoTimeError(TypeError):
+    """A ranking model was asked for a time."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankerResults:
+    """A fitted ranking. `decision_function` orders subjects; there is no time to predict.
+
+    Attributes
+    ----------
+    C : float
+        The weight of a pair's loss against ``|w|^2 / 2``.
+    converged : bool
+    tuning : DataFrame or None
+        Each candidate's cross-validated RankScore.
+    """
+
+    name: str
+    sample: Sample
+    kernel: str
+    function: Function
+    C: float
+    converged: bool
+    tuning: pd.DataFrame | None
+    criterion = "rank_score"
+
+    def decision_function(self, new: Any = None) -> pd.Series:
+        """A score without units, on the index of `new`: larger means longer."""
+        rows = self.sample if new is None else rows_of(new, self.sample.design)
+        values = where_known(self.function(rows.X), rows, self.sample.record)
+        return pd.Series(values, rows.index, name="score")
+
+    @property
+    def params(self) -> pd.Series:
+        """The slopes of a linear score. Only their ratios have a meaning."""
+        if not isinstance(self.function.kernel, Linear):
+            raise AttributeError(f"A ranking with the {self.kernel} kernel has no coefficients.")
+        slopes = self.function.coef / self.function.scaling.scale
+        return pd.Series(slopes, list(self.sample.design.columns))
+
+    def predict(self, *args: Any, **keywords: Any) -> NoReturn:
+        """Always an error: a ranking gives no time."""
+        raise NoTimeError(
+            f"{self.name} gives an order, not a time. Use decision_function() for its scores, or "
+            "svcr() for times."
+        )
+
+    predict_quantile = predict_survival = predict_rmst = get_prediction = predict
+
+    def summary(self) -> "Summary":
+        from svcr_stats.display import Grid, TextSummary
+        from svcr_stats.summary import coefficient_grid, data_lines, data_notes
+
+        data, sample = data_facts(self.sample), self.sample
+        score = metrics.rank_score(sample.y, self.decision_function(), weights=sample.weights)
+        lines = [
+            *(line for line in data_lines(data) if line[0] != "Scale:"),
+            ["Kernel:", self.kernel],
+            ["C:", f"{self.C:.4g} ({'given' if self.tuning is None else 'by cross-validation'})"],
+            ["Converged:", "yes" if self.converged else "NO"],
+            ["In-sample:", f"RankScore {score:.3f}"],
+        ]
+        slopes = [coefficient_grid(self.params.to_frame("coef"))] if self.kernel == "linear" else []
+        notes = [*data_notes(data), "The score gives an order, not a time."]
+        return TextSummary(self.name, [Grid(lines), *slopes], notes)
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.sample.record.formula}; {self.kernel} kernel>"
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())
+
+
+def fit_ranker(
+    name: str, solver: Solver, sample: Sample, keywords: dict[str, Any]
+) -> RankerResults:
+    for option in keywords.keys() & {"epsilon", "debias", "transform", "solver", "criterion"}:
+        raise TypeError(f"{name} has no option {option!r}: it works on the order alone.")
+    options = Options().updated(**keywords)
+    candidates = settings(sample, options, tuned=False)
+    if len(candidates) > 1 or sample.offset.any() or not sample.X.shape[1]:
+        raise ValueError(f"{name} needs covariates, no offset, and one kernel, gamma and degree.")
+    kernel = candidates[0].build(sample, options)
+    if not _is_explicit(kernel, sample) and len(sample) > MAX_KERNEL_ROWS:
+        raise ValueError(
+            f"{name} with this kernel works on every pair, and takes at most {MAX_KERNEL_ROWS:,} "
+            f"rows; got {len(sample):,}. Use the linear kernel, a subset, or svcr()."
+        )
+    pairs = Pairs(sample.y).total(sample.weights, sample.weights)
+    if not pairs:
+        raise ValueError("No two rows are comparable, so there is no order to learn. Use svcr().")
+    table, C = None, options.C
+    if isinstance(C, str | Sequence | None):
+        costs = [10.0**k / pairs for k in range(7)] if isinstance(C, str | None) else list(C)
+        folds = make_folds(sample, options.cv, options.seed)
+        tasks = [(solver, *fold.split(sample), kernel, options, costs) for fold in folds]
+        scores = pd.DataFrame(run_tasks(_held_out, tasks, n_jobs=options.n_jobs, label="Tuning"))
+        table = pd.DataFrame({"C": costs, "score": scores.mean().fillna(0.5), "se": scores.sem()})
+        table["chosen"] = table.index == table["score"].idxmax()
+        C = costs[table["score"].idxmax()]
+    function, converged = next(_path(solver, sample, kernel, options, [float(C)], 1e-6))
+    if not converged:
+        warnings.warn(
+            f"{name} did not converge. Try a smaller C.", ConvergenceWarning, stacklevel=3
+        )
+    return RankerResults(name, sample, candidates[0].name, function, float(C), converged, table)
+
+
+def _is_explicit(kernel: Kernel, sample: Sample) -> bool:
+    size = kernel.feature_count(sample.X.shape[1])
+    return size <= min(MAX_FEATURES, len(sample)) or (
+        isinstance(kernel, Linear) and size <= len(sample)
+    )
+
+
+def _held_out(
+    solver: Solver,
+    train: Sample,
+    test: Sample,
+    kernel: Kernel,
+    options: Options,
+    costs: list[float],
+) -> list[float]:
+    path = _path(solver, train, kernel, options, costs, 1e-3)
+    return [metrics.rank_score(test.y, f(test.X), weights=test.weights) for f, _ in path]
+
+
+def _path(
+    solver: Solver,
+    sample: Sample,
+    kernel: Kernel,
+    options: Options,
+    costs: list[float],
+    tolerance: float,
+) -> Iterator[tuple[Function, bool]]:
+    scaling = scaling_for(sample, kernel, options)
+    rows, points = scaling(sample.X), None
+    if _is_explicit(kernel, sample):
+        features = kernel.features(rows)
+    else:
+        points = kernel.as_points(rows, sample.positions)
+        values, vectors = np.linalg.eigh(kernel(rows, points))
+        kept = values > 1e-12 * values[-1]
+        features, back = (vectors[:, kept] * values[kept] ** power for power in (0.5, -0.5))
+    for w, converged in solver(features, Pairs(sample.y), sample.weights, costs, tolerance):
+        if points is None:
+            yield Function(scaling, kernel, None, w, 0.0), converged
+        elif isinstance(kernel, Linear):
+            yield Function(scaling, kernel, None, back @ w @ points, 0.0), converged
+        else:
+            yield Function(scaling, kernel, points, back @ w, 0.0), converged
+
+
+def pair_curvature(features: Floats, i: Any, j: Any, weights: Floats) -> Floats:
+    """The sum over pairs of ``weight * d d'``, with ``d = features[j] - features[i]``."""
+    n = len(features)
+    links = np.bincount(i * n + j, weights, n * n).reshape(n, n)
+    crossed = features.T @ (links @ features)
+    own = (features.T * (links.sum(axis=0) + links.sum(axis=1))) @ features
+    return np.asarray(own - crossed - crossed.T)
+
+
+def pair_force(features: Floats, i: Any, j: Any, pulls: Floats) -> Floats:
+    """The sum over pairs of ``pull * d``."""
+    n = len(features)
+    return np.asarray((np.bincount(j, pulls, n) - np.bincount(i, pulls, n)) @ features)

@@ -1,0 +1,64 @@
+"""The two baselines that predict a time."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats import metrics
+from svcr_stats.classical.aft import FAMILIES, AFTResults, aft
+from svcr_stats.folds import make_folds
+from svcr_stats.formula.reader import read_formula, split_reading
+from svcr_stats.model import svcr
+from svcr_stats.options import read_splits
+from svcr_stats.progress import run_tasks
+from svcr_stats.results import SVCRResults
+from svcr_stats.sample import Sample
+
+
+def svr(formula: Any, data: Any = None, **options: Any) -> SVCRResults:
+    """Support vector regression on the exact rows alone. It takes the options of `svcr`."""
+    sample = read_formula(formula, data, **split_reading(options))
+    exact = np.flatnonzero(sample.y.exact)
+    if not len(exact):
+        raise ValueError("svr() uses exact values only, and there are none. Use svcr().")
+    if len(exact) < len(sample):
+        left_out = {**sample.record.left_out, "censoring": len(sample) - len(exact)}
+        sample = replace(sample.take(exact), record=replace(sample.record, left_out=left_out))
+    return svcr(sample, **{"debias": False} | options)
+
+
+def best_aft(
+    formula: Any,
+    data: Any = None,
+    *,
+    cv: Any = 5,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    **reading: Any,
+) -> AFTResults:
+    """Of the six AFT families, the one with the lowest cross-validated AAE, refitted to all rows.
+
+    Its ``tuning`` lists each family's AAE, or why it could not be fitted.
+    """
+    sample = read_formula(formula, data, **reading)
+    splits = [fold.split(sample) for fold in make_folds(sample, read_splits(cv), seed)]
+    rows = run_tasks(_mean_aae, [(d, splits) for d in FAMILIES], n_jobs=n_jobs, label="AFT models")
+    table = pd.DataFrame(rows, list(FAMILIES), ["aae", "error"])
+    if table["aae"].isna().all():
+        raise ValueError(f"No AFT family could be fitted. {table['error'].iloc[-1]}")
+    best = aft(sample, dist=table["aae"].idxmin())
+    best.tuning = table
+    return best
+
+
+def _mean_aae(dist: str, splits: list[tuple[Sample, Sample]]) -> tuple[float, str]:
+    try:
+        errors = [
+            metrics.aae(test.y, aft(train, dist=dist).predict(test), weights=test.weights)
+            for train, test in splits
+        ]
+    except ValueError as error:
+        return np.nan, str(error)
+    return float(np.mean(errors)), ""

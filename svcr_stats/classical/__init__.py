@@ -1,0 +1,1 @@
+"""The classical models that SVCR is compared with, fitted by lifelines."""

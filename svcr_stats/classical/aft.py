@@ -1,0 +1,188 @@
+"""Accelerated failure time models, with `svcr`'s formulas and prediction methods."""
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Floats
+from svcr_stats.coefficients import Coefficients
+from svcr_stats.distribution import Distribution
+from svcr_stats.facts import data_facts
+from svcr_stats.formula.reader import read_formula
+from svcr_stats.identification import identify, independent_columns
+from svcr_stats.options import check_choice
+from svcr_stats.prediction import Predictor, critical_value
+from svcr_stats.problems import ConvergenceWarning
+from svcr_stats.sample import Rows, Sample
+from svcr_stats.sandwich import scatter
+from svcr_stats.selection import on_scale
+from svcr_stats.weights import are_counts, as_counts
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+# The law of the errors, and the scale of the response.
+FAMILIES = {
+    "weibull": ("extreme", "log"),
+    "lognormal": ("normal", "log"),
+    "loglogistic": ("logistic", "log"),
+    "exponential": ("extreme", "log"),
+    "normal": ("normal", "identity"),
+    "logistic": ("logistic", "identity"),
+}
+
+
+def aft(formula: Any, data: Any = None, dist: str = "weibull", **reading: Any) -> "AFTResults":
+    """Fit an accelerated failure time model by maximum likelihood, as R's ``survreg`` does.
+
+    Parameters
+    ----------
+    formula, data
+        As for `svcr`, with any kind of censoring.
+    dist : {"weibull", "lognormal", "loglogistic", "exponential", "normal", "logistic"}
+        The first four model the log of the response, and the last two the response itself.
+    **reading
+        `weights`, `subset`, `missing` and `functions`, as for `svcr`.
+    """
+    name = str(dist).lower().replace("-", "").replace("_", "").replace("gaussian", "normal")
+    check_choice("dist", name, list(FAMILIES))
+    return AFTResults(on_scale(read_formula(formula, data, **reading), FAMILIES[name][1]), name)
+
+
+class AFTResults(Predictor, Coefficients):
+    """A fitted AFT model. Its coefficients are on the same scale as SVCR's.
+
+    Attributes
+    ----------
+    dist : str
+    scale : float
+        Of the errors, as in ``survreg``. A Weibull's shape is its reciprocal.
+    llf, aic : float
+        The log-likelihood, of the response in its own units, and Akaike's criterion.
+    converged : bool
+    tuning : DataFrame or None
+        Each family's cross-validated AAE, if `baselines.best_aft` chose this one.
+    """
+
+    tuning: pd.DataFrame | None = None
+
+    def __init__(self, sample: Sample, dist: str) -> None:
+        from svcr_stats.classical.fitter import maximise
+
+        if sample.X.shape[1] + 2 > sample.weights.sum() and are_counts(sample.weights):
+            raise ValueError(
+                f"An AFT model cannot fit {sample.X.shape[1]:,} columns to {sample.weights.sum():g} "
+                "subjects. Use fewer terms, or svcr(), which has a penalty."
+            )
+        self._sample, self.dist = sample, dist
+        self.design, self.data = sample.design, data_facts(sample)
+        self._identification = identify(sample)
+        scaled = self._identification.scaling(sample.X)
+        used, fixed = independent_columns(scaled), 1.0 if dist == "exponential" else None
+        counts = as_counts(sample.weights)
+        found, covariance = maximise(
+            sample.target, scaled[:, used], counts, FAMILIES[dist][0], fixed
+        )
+        # Aliased columns, and the exponential's log scale, stay at zero with no variance.
+        place = np.eye(scaled.shape[1] + 2)[:, [0, *(used + 1), -1][: len(found)]]
+        self._estimates, self._joint = place @ found, place @ covariance @ place.T
+        self.scale = float(np.exp(self._estimates[-1]))
+        self.llf = float(sample.weights @ self.distribution().log_likelihood(sample.y))
+        self.aic = 2 * len(found) - 2 * self.llf
+
+        scores = self._scores(scaled)
+        self.converged = bool(abs(counts @ scores @ self._joint @ (counts @ scores)) < 1e-4)
+        if not self.converged:
+            message = (
+                f"The {dist} model did not converge. Use fewer terms, or another distribution."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if sample.clusters is not None or not are_counts(sample.weights):
+            self._joint = scatter(scores @ self._joint, sample)
+
+    def _scores(self, scaled: Floats) -> Floats:
+        """Each row's derivative of its log-likelihood in the estimates."""
+        fitted, step = self.distribution(), 1e-5
+
+        def moved(shift: float, widen: float) -> Floats:
+            location, scale = fitted.location + shift * self.scale, fitted.scale * np.exp(widen)
+            return replace(fitted, location=location, scale=scale).log_likelihood(self.sample.y)
+
+        by_location = (moved(step, 0) - moved(-step, 0)) / (2 * step * self.scale)
+        by_scale = (moved(0, step) - moved(0, -step)) / (2 * step)
+        return np.column_stack([by_location, scaled * by_location[:, None], by_scale])
+
+    @property
+    def sample(self) -> Sample:
+        return self._sample
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients, "Intercept" first. On log time, log time ratios."""
+        values = self._identification.scaling.to_coefficients() @ self._estimates[:-1]
+        return pd.Series(values, ["Intercept", *self.design.columns])
+
+    def _covariance(self) -> Floats:
+        unscale = self._identification.scaling.to_coefficients()
+        covariance = unscale @ self._joint[:-1, :-1] @ unscale.T
+        unknown = self._identification.unknown_coefficients
+        covariance[unknown] = covariance[:, unknown] = np.nan
+        return np.asarray(covariance)
+
+    def scale_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The scale and, for the Weibull and log-logistic, the shape, with confidence limits."""
+        margin = critical_value(alpha, self._df) * np.sqrt(self._joint[-1, -1])
+        rows = {"scale": self.scale * np.exp([0, -margin, margin])}
+        if self.dist in ("weibull", "loglogistic"):
+            rows["shape"] = 1 / rows["scale"][[0, 2, 1]]
+        return pd.DataFrame(rows, ["estimate", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]).T
+
+    def _function(self, X: Floats) -> Floats:
+        return np.asarray(
+            self._estimates[0] + self._identification.scaling(X) @ self._estimates[1:-1]
+        )
+
+    def _distribution(self, rows: Rows) -> Distribution:
+        from scipy.stats import gumbel_l, logistic, norm
+
+        law = {"extreme": gumbel_l, "normal": norm, "logistic": logistic}[FAMILIES[self.dist][0]]
+        return Distribution(
+            self._location(rows), np.full(len(rows.X), self.scale), law, self.data.log
+        )
+
+    def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
+        design = np.column_stack([np.ones(len(rows.X)), self._identification.scaling(rows.X)])
+        shared = design @ self._joint[:-1]
+        variance = np.sum(shared[:, :-1] * design, axis=1)[:, None]
+        reach = self.scale * error
+        variance = variance + reach * (2 * shared[:, -1:] + reach * self._joint[-1, -1])
+        variance[self._identification.unknown(rows.X)] = np.nan
+        return np.asarray(np.sqrt(np.maximum(variance, 0)))
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        """The fit as tables. Print it, or use ``as_text``, ``as_html``, ``as_latex``, ``as_csv``."""
+        from svcr_stats.display import Grid, TextSummary, number
+        from svcr_stats.summary import coefficient_grid, data_lines, data_notes
+
+        chosen = "" if self.tuning is None else " (lowest cross-validated AAE)"
+        lines = [
+            *data_lines(self.data),
+            ["Distribution:", self.dist + chosen],
+            ["Log-likelihood:", f"{self.llf:.3f}"],
+            ["AIC:", f"{self.aic:.3f}"],
+            ["Converged:", "yes" if self.converged else "NO"],
+        ]
+        grids = [Grid(lines), coefficient_grid(self.coef_table(alpha))]
+        if self.dist != "exponential":
+            grids.append(Grid.of(self.scale_table(alpha), lambda _, value: number(value)))
+        notes = [*self._identification.notes, *data_notes(self.data)]
+        return TextSummary("Accelerated Failure Time Regression", grids, notes)
+
+    def __repr__(self) -> str:
+        return f"<AFTResults: {self.data.record.formula}; {self.dist}, {self.nobs:,} subjects>"
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())
