@@ -242,14 +242,15 @@ def fit_law(residual: Bounds, counts: Floats, X: Floats, location: Floats | None
     knots = shift.sum() * steepness + middle + reach * _KNOTS
 
     columns, events = np.isfinite(scaling.scale).sum(), max(residual.events(counts), 1)
+    # The spread is shrunk towards equality where events are few or columns many, and where the
+    # median lies far outside the data, since a difference in spread is extrapolated to it.
     model = replace(
         plain,
         sizes=(*sizes, X.shape[1]),
         unit=unit / steepness,
         knots=knots,
         width=0.7 * (knots[1] - knots[0]),
-        # The spread is shrunk towards equality where events are few or columns many.
-        tilt_precision=1 + 2 * columns * (1 + 20 * columns / events),
+        tilt_precision=(1 + 2 * columns * (1 + 20 * columns / events)) * (1 + (middle / 1.6) ** 6),
     )
     start = np.concatenate(
         [shift * steepness, slopes * steepness, np.zeros(len(knots) + 1 + X.shape[1])]

@@ -56,6 +56,7 @@ def stacked_sandwich(
     if plain.any():
         # One exact row is a noisy witness to it, so rows that stand almost alone take the average.
         usual = np.average((curvature * loss.scale)[plain], weights=counts[plain]) / loss.scale
+        usual = np.minimum(usual, np.average(usual, weights=counts))
         usual = np.where(loss.bowled, curvature, usual)
         curvature += np.minimum(1, 10 * invert(usual)[1]) * (usual - curvature)
     inverse, leverage = invert(curvature)
@@ -75,6 +76,10 @@ def stacked_sandwich(
     hidden = inverse @ weighted_gram(tied, np.bincount(which, counts[on_kink]) ** 2) @ inverse
     hidden += through_law @ shaping.model.precision @ through_law.T
     covariance = scatter(influence, sample) + carry @ hidden @ carry.T
+    law = slice(len(inverse), None)
+    covariance[law, law] += pinned_inverse @ pinned.model.precision @ pinned_inverse
+    # In a small sample the fit narrows both the scatter and the law, by a degree of freedom a column.
+    covariance /= max(1 - design.shape[1] / counts.sum(), 0.25) ** 2
     return Sandwich(covariance, inverse, ridge)
 
 

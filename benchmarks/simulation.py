@@ -1,0 +1,306 @@
+"""Seeded simulations of the default fit against a known truth.
+
+    python -m benchmarks.simulation [STUDY ...] [--runs N]
+
+Each study prints a Markdown table. A figure is followed by its Monte Carlo standard error, and a
+row holds if every figure is within two of those of its limit.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from scipy import stats
+
+from svcr_stats import aft, datasets, svcr
+
+RESPONSE = 'Surv(lower, upper, type="interval2")'
+FORMULA = f"{RESPONSE} ~ x1 + x2 + x3"
+TRUTH = np.array([1, -0.5, 0])
+CENSORING = {
+    "35% random": ("random", 0.35),
+    "85% random": ("random", 0.85),
+    "study ends, 85%": ("study_end", 0.85),
+    "follow-up by x3": ("dependent", 0.5),
+    "four visits": ("visits", 0.2),
+    "one visit, by x3": ("one_visit", 0.5),
+}
+LAWS = {
+    "normal": stats.norm(),
+    "extreme": stats.gumbel_l(-np.log(np.log(2))),
+    "heavy": stats.t(3),
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A mean over runs, and the limits that it should lie between."""
+
+    values: Any
+    low: float = -np.inf
+    high: float = np.inf
+    percent: bool = False
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.values))
+
+    @property
+    def error(self) -> float:
+        return float(stats.sem(np.asarray(self.values, dtype=float)))
+
+    @property
+    def holds(self) -> bool:
+        return self.low - 2 * self.error <= self.mean <= self.high + 2 * self.error
+
+    def __str__(self) -> str:
+        factor, digits = (100, 1) if self.percent else (1, 3)
+        text = f"{self.mean * factor:.{digits}f} ({self.error * factor:.{digits}f})"
+        return text if self.low <= self.mean <= self.high else f"**{text}**"
+
+
+Row = dict[str, Any]
+
+
+def near(values: Any, truth: float, margin: float) -> Figure:
+    return Figure(values, truth - margin, truth + margin)
+
+
+def covers(values: Any) -> Figure:
+    return Figure(values, 0.92, 0.98, percent=True)
+
+
+def draw(n: int, censoring: str, seed: int, **options: Any) -> pd.DataFrame:
+    kind, share = CENSORING[censoring]
+    return datasets.simulate(n, censoring=kind, censored=share, seed=seed, **options)
+
+
+def repeat(run: Callable[..., Row], runs: int, *args: Any, jobs: int = -1) -> pd.DataFrame:
+    return pd.DataFrame(Parallel(jobs)(delayed(run)(seed, *args) for seed in range(runs)))
+
+
+def _slopes(seed: int, n: int, censoring: str, errors: str) -> Row:
+    data = draw(n, censoring, seed, errors=errors)
+    fit = svcr(FORMULA, data)
+    low, high = fit.conf_int().to_numpy()[1:].T
+    return {
+        **fit.params,
+        **dict(zip(("in1", "in2", "in3"), (low <= TRUTH) & (high >= TRUTH), strict=True)),
+        "median": np.exp(np.log(fit.predict(data) / data["true_median"]).mean()),
+    }
+
+
+def slopes_cell(n: int, censoring: str, errors: str, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_slopes, runs, n, censoring, errors, jobs=jobs)
+    # Bias has limits at n = 1000 only, and wider ones where 85% are censored.
+    margin = np.inf if n < 1000 else 0.1 if "85" in censoring else 0.05
+    return {
+        "n": n,
+        "censoring": censoring,
+        "errors": errors,
+        "x1": near(found["x1"], 1, margin),
+        "x2": near(found["x2"], -0.5, margin / 2),
+        "x3": near(found["x3"], 0, np.inf if n < 1000 else 0.03),
+        "median ratio": near(found["median"], 1, 2 * margin),
+        "covers x1": covers(found["in1"]),
+        "covers x2": covers(found["in2"]),
+        "rejects x3": Figure(~found["in3"], 0.02, 0.08, percent=True),
+    }
+
+
+def slopes(runs: int) -> Iterator[Row]:
+    for n in (1000, 200):
+        for censoring in CENSORING:
+            for errors in datasets.ERRORS:
+                yield slopes_cell(n, censoring, errors, runs)
+
+
+def _rare(seed: int, free: float, errors: str) -> Row:
+    n = round(100 / (1 - free))
+    data = datasets.simulate(n, censoring="study_end", censored=free, errors=errors, seed=seed)
+    fit, null, events = svcr(FORMULA, data), svcr(f"{RESPONSE} ~ 1", data), data["status"].sum()
+    return {**fit.params, "full": fit.expected_events / events, "null": null.expected_events / events}
+
+
+def rare_cell(free: float, errors: str, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_rare, runs, free, errors, jobs=jobs)
+    return {
+        "event-free": f"{free:.1%}",
+        "errors": errors,
+        "x1": near(found["x1"], 1, 0.15),
+        "x2": near(found["x2"], -0.5, 0.075),
+        "x3": Figure(found["x3"]),
+        "expected / observed": near(found["full"], 1, 0.1),
+        "the same for ~ 1": near(found["null"], 1, 0.1),
+    }
+
+
+def rare(runs: int) -> Iterator[Row]:
+    for free in (0.95, 0.99, 0.995):
+        for errors in LAWS:
+            yield rare_cell(free, errors, runs // 5)
+
+
+def _arms(seed: int, n: int, effect: float) -> Row:
+    arm = np.arange(n) % 2
+    time = np.exp(effect * arm) * np.random.default_rng(seed).weibull(1, n)
+    end = 40 / n / (1 + np.exp(-effect))  # for 20 events
+    data = pd.DataFrame({"arm": arm, "time": np.minimum(time, end), "status": time <= end})
+    fit, peer = (model("Surv(time, status) ~ arm", data) for model in (svcr, aft))
+    low, high = fit.conf_int().loc["arm"]
+    return {
+        "ours": fit.params["arm"],
+        "weibull": peer.params["arm"],
+        "covered": low <= effect <= high,
+        "tested": np.isfinite(low),
+        "events": fit.expected_events / data["status"].sum(),
+    }
+
+
+def arms_cell(n: int, effect: float, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_arms, runs, n, effect, jobs=jobs)
+    found = found[found["tested"]]  # an arm with no events has no slope
+    peer = found["weibull"].mean()
+    return {
+        "n": n,
+        "true slope": effect,
+        "runs with a test": len(found),
+        "slope": near(found["ours"], peer, 0.15 * peer if effect else np.inf),
+        "Weibull slope": Figure(found["weibull"]),
+        "covers": Figure(found["covered"], 0.92, percent=True),
+        "expected / observed": near(found["events"], 1, 0.1),
+    }
+
+
+def arms(runs: int) -> Iterator[Row]:
+    for n, effect in ((400, 0.7), (2000, 0.7), (2000, 0.0)):
+        yield arms_cell(n, effect, runs // 2)
+
+
+def _small(seed: int, n: int, group: int, step: float) -> Row:
+    data = draw(n, "35% random", seed).assign(x3=np.arange(n) < group)
+    if step:
+        data[["lower", "upper"]] = np.exp(np.round(np.log(data[["lower", "upper"]]) / step + 0.5) * step)
+    formula = f"{RESPONSE} ~ x3" if step else FORMULA
+    return {"p": svcr(formula, data).pvalues.iloc[-1]}
+
+
+def small(runs: int) -> Iterator[Row]:
+    cases = [(20, 10, 0), (40, 20, 0), (200, 2, 0), (200, 5, 0), (200, 15, 0), (2000, 1000, 0.3)]
+    for n, group, step in cases:
+        p = repeat(_small, runs, n, group, step)["p"].dropna()
+        yield {
+            "n": n,
+            "rows in the level": group,
+            "times": "rounded" if step else "exact",
+            "runs with a test": len(p),
+            "rejects": Figure(p < 0.05, high=0.08, percent=True),
+        }
+
+
+def _limits(seed: int, n: int, censoring: str, errors: str) -> Row:
+    fit = svcr(FORMULA, draw(n, censoring, seed, errors=errors))
+    new = pd.DataFrame({"x1": [0.0, 1.0, -1.0], "x2": [0.0, 0.5, 0.5], "x3": [0.0, -1.0, 1.0]})
+    centre, law, row = new.to_numpy() @ TRUTH, LAWS[errors], {}
+    targets = {f"q = {q}": ({"q": q}, np.exp(centre + law.ppf(q))) for q in (0.1, 0.5, 0.75)}
+    targets |= {f"S({t})": ({"times": t}, law.sf(np.log(t) - centre)) for t in (0.3, 1)}
+    for name, (wanted, truth) in targets.items():
+        frame = fit.get_prediction(new, **wanted).summary_frame()
+        row[name] = np.mean((frame["ci_lower"] <= truth) & (truth <= frame["ci_upper"]))
+    return row
+
+
+def limits_cell(n: int, censoring: str, errors: str, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_limits, runs, n, censoring, errors, jobs=jobs)
+    return {"n": n, "censoring": censoring, "errors": errors} | {k: covers(v) for k, v in found.items()}
+
+
+def limits(runs: int) -> Iterator[Row]:
+    for n in (200, 1000):
+        for censoring in ("35% random", "four visits"):
+            for errors in LAWS:
+                yield limits_cell(n, censoring, errors, runs // 2)
+
+
+def _predictions(seed: int, kernel: str, kind: str, share: float) -> Row:
+    options: Row = {"censoring": kind, "censored": share, "nonlinear": kernel != "linear"}
+    data, new = (datasets.simulate(n, seed=2 * seed + k, **options) for k, n in enumerate((400, 2000)))
+    fit = svcr(FORMULA, data, kernel=kernel)
+    wide, narrow = (fit.get_prediction(new).summary_frame(alpha) for alpha in (0.05, 0.1))
+    return {
+        "subject": new["true_time"].between(narrow["pi_lower"], narrow["pi_upper"]).mean(),
+        "median": new["true_median"].between(wide["ci_lower"], wide["ci_upper"]).mean(),
+    }
+
+
+def predictions_cell(kernel: str, kind: str, share: float, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_predictions, runs, kernel, kind, share, jobs=jobs)
+    return {
+        "kernel": kernel,
+        "censoring": "four visits" if kind == "visits" else f"{share:.0%} random",
+        "90% interval covers a subject": Figure(found["subject"], 0.87, 0.93, percent=True),
+        "95% limits cover the median": Figure(found["median"], percent=True),
+    }
+
+
+def predictions(runs: int) -> Iterator[Row]:
+    for kernel in ("linear", "rbf"):
+        for kind, share in (("random", 0.3), ("random", 0.6), ("visits", 0.2)):
+            yield predictions_cell(kernel, kind, share, runs // (5 if kernel == "linear" else 25))
+
+
+def _nonlinear(seed: int, kind: str) -> Row:
+    data = datasets.simulate(500, censoring=kind, censored=0.6, nonlinear=True, seed=seed)
+    new = datasets.simulate(2000, nonlinear=True, seed=10**6 + seed)
+    fits = {
+        "RBF": svcr(FORMULA, data, kernel="rbf"),
+        "RBF, debias=False": svcr(FORMULA, data, kernel="rbf", debias=False),
+        **{dist: aft(FORMULA, data, dist) for dist in ("weibull", "lognormal", "loglogistic", "exponential")},
+    }
+    row = {name: np.abs(np.log(fit.predict(new) / new["true_median"])).mean() for name, fit in fits.items()}
+    return row | {"auto is nonlinear": svcr(FORMULA, data, kernel="auto").kernel != "linear"}
+
+
+def nonlinear_cell(kind: str, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_nonlinear, runs, kind, jobs=jobs)
+    picked, ours = found.pop("auto is nonlinear"), found.pop("RBF")
+    return {
+        "censoring": "visits" if kind == "visits" else "right",
+        "RBF": Figure(ours, high=found.mean().min()),
+        **{name: Figure(values) for name, values in found.items()},
+        "auto picks a nonlinear kernel": f"{picked.sum()} of {runs}",
+    }
+
+
+def nonlinear(runs: int) -> Iterator[Row]:
+    for kind in ("random", "visits"):
+        yield nonlinear_cell(kind, max(runs // 50, 2))
+
+
+def holds(row: Row) -> bool:
+    return all(cell.holds for cell in row.values() if isinstance(cell, Figure))
+
+
+STUDIES = {s.__name__: s for s in (slopes, rare, arms, small, limits, predictions, nonlinear)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", help=f"of {', '.join(STUDIES)}; all by default")
+    parser.add_argument("--runs", type=int, default=1000, help="a cell; the slower studies use fewer")
+    arguments = parser.parse_args()
+    for name in arguments.studies or STUDIES:
+        print(f"\n## {name}\n")
+        for k, row in enumerate(STUDIES[name](arguments.runs)):
+            row["holds"] = "yes" if holds(row) else "**no**"
+            if k == 0:
+                print(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")
+            print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
