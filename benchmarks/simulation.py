@@ -123,7 +123,11 @@ def _rare(seed: int, free: float, errors: str) -> Row:
     n = round(100 / (1 - free))
     data = datasets.simulate(n, censoring="study_end", censored=free, errors=errors, seed=seed)
     fit, null, events = svcr(FORMULA, data), svcr(f"{RESPONSE} ~ 1", data), data["status"].sum()
-    return {**fit.params, "full": fit.expected_events / events, "null": null.expected_events / events}
+    return {
+        **fit.params,
+        "full": fit.expected_events / events,
+        "null": null.expected_events / events,
+    }
 
 
 def rare_cell(free: float, errors: str, runs: int, jobs: int = -1) -> Row:
@@ -184,7 +188,9 @@ def arms(runs: int) -> Iterator[Row]:
 def _small(seed: int, n: int, group: int, step: float) -> Row:
     data = draw(n, "35% random", seed).assign(x3=np.arange(n) < group)
     if step:
-        data[["lower", "upper"]] = np.exp(np.round(np.log(data[["lower", "upper"]]) / step + 0.5) * step)
+        data[["lower", "upper"]] = np.exp(
+            np.round(np.log(data[["lower", "upper"]]) / step + 0.5) * step
+        )
     formula = f"{RESPONSE} ~ x3" if step else FORMULA
     return {"p": svcr(formula, data).pvalues.iloc[-1]}
 
@@ -216,7 +222,9 @@ def _limits(seed: int, n: int, censoring: str, errors: str) -> Row:
 
 def limits_cell(n: int, censoring: str, errors: str, runs: int, jobs: int = -1) -> Row:
     found = repeat(_limits, runs, n, censoring, errors, jobs=jobs)
-    return {"n": n, "censoring": censoring, "errors": errors} | {k: covers(v) for k, v in found.items()}
+    return {"n": n, "censoring": censoring, "errors": errors} | {
+        k: covers(v) for k, v in found.items()
+    }
 
 
 def limits(runs: int) -> Iterator[Row]:
@@ -228,7 +236,9 @@ def limits(runs: int) -> Iterator[Row]:
 
 def _predictions(seed: int, kernel: str, kind: str, share: float) -> Row:
     options: Row = {"censoring": kind, "censored": share, "nonlinear": kernel != "linear"}
-    data, new = (datasets.simulate(n, seed=2 * seed + k, **options) for k, n in enumerate((400, 2000)))
+    data, new = (
+        datasets.simulate(n, seed=2 * seed + k, **options) for k, n in enumerate((400, 2000))
+    )
     fit = svcr(FORMULA, data, kernel=kernel)
     wide, narrow = (fit.get_prediction(new).summary_frame(alpha) for alpha in (0.05, 0.1))
     return {
@@ -259,9 +269,15 @@ def _nonlinear(seed: int, kind: str) -> Row:
     fits = {
         "RBF": svcr(FORMULA, data, kernel="rbf"),
         "RBF, debias=False": svcr(FORMULA, data, kernel="rbf", debias=False),
-        **{dist: aft(FORMULA, data, dist) for dist in ("weibull", "lognormal", "loglogistic", "exponential")},
+        **{
+            dist: aft(FORMULA, data, dist)
+            for dist in ("weibull", "lognormal", "loglogistic", "exponential")
+        },
     }
-    row = {name: np.abs(np.log(fit.predict(new) / new["true_median"])).mean() for name, fit in fits.items()}
+    row = {
+        name: np.abs(np.log(fit.predict(new) / new["true_median"])).mean()
+        for name, fit in fits.items()
+    }
     return row | {"auto is nonlinear": svcr(FORMULA, data, kernel="auto").kernel != "linear"}
 
 
@@ -291,7 +307,9 @@ STUDIES = {s.__name__: s for s in (slopes, rare, arms, small, limits, prediction
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"of {', '.join(STUDIES)}; all by default")
-    parser.add_argument("--runs", type=int, default=1000, help="a cell; the slower studies use fewer")
+    parser.add_argument(
+        "--runs", type=int, default=1000, help="a cell; the slower studies use fewer"
+    )
     arguments = parser.parse_args()
     for name in arguments.studies or STUDIES:
         print(f"\n## {name}\n")

@@ -2,10 +2,12 @@
 
     python -m benchmarks.survset
 
-It takes every set in the SurvSet package that has fixed covariates, 300 rows or more and at most
-30 columns once factors are coded. Each is cut to 1,500 random rows and scored on five folds.
+It takes every set in the SurvSet package that has fixed covariates, one kind of event, 300 rows or
+more and at most 30 columns once factors are coded. Each is cut to 1,500 random rows and scored on
+five folds.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -42,18 +44,22 @@ class Forest:
 MODELS = {"svcr": "svcr", "auto": "auto", "cox": "cox", "forest": Forest}
 
 
+def load(name: str) -> pd.DataFrame:
+    return SurvLoader().load_dataset(ds_name=name)["df"].drop(columns="pid")
+
+
 def score(name: str) -> pd.Series:
-    data = SurvLoader().load_dataset(ds_name=name)["df"].drop(columns="pid")
+    data = load(name)
     data = data.sample(min(len(data), 1500), random_state=0)
     table = compare("Surv(time, event) ~ .", data, MODELS, missing="mean").table
     if (table["error"] != "").any():
-        raise RuntimeError(f"{name}: {table['error'].to_dict()}")
+        print(name, table["error"].to_dict(), file=sys.stderr)
     return table[["concordance", "ibs"]].unstack()
 
 
 def main() -> None:
     sets = SurvLoader().df_ds.query("not is_td and n >= 300 and n_ohe + n_num <= 30")["ds"]
-    names = sorted(sets, key=str.lower)
+    names = sorted((name for name in sets if load(name)["event"].max() == 1), key=str.lower)
     table = pd.DataFrame(Parallel(-1)(map(delayed(score), names)), names)
     headings = [f"{'C' if metric == 'concordance' else 'IBS'} {model}" for metric, model in table]
     print(f"| set | {' | '.join(headings)} |\n{'|---' * 9}|")

@@ -8,7 +8,8 @@ from svcr_stats.comparison import Comparison, compare
 from svcr_stats.model import SVCR, svcr
 from svcr_stats.problems import ConvergenceWarning
 from svcr_stats.results import SVCRResults, load
-from svcr_stats.targets import Interval, Surv
+from svcr_stats.sample import Rows
+from svcr_stats.targets import Interval, Surv, SurvCell
 
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor
@@ -20,9 +21,11 @@ __all__ = [
     "Comparison",
     "ConvergenceWarning",
     "Interval",
+    "Rows",
     "SVCRResults",
     "SVCRegressor",
     "Surv",
+    "SurvCell",
     "aft",
     "baselines",
     "compare",

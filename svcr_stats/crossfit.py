@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.folds import Fold, can_fold, make_folds
+from svcr_stats.folds import Fold, can_fold, make_folds, merged
 from svcr_stats.kernels import Kernel, Precomputed
 from svcr_stats.law import Errors
 from svcr_stats.likelihood import LawFit, fit_law
 from svcr_stats.loss import CorrectedLoss
 from svcr_stats.options import Options
 from svcr_stats.progress import run_tasks
+from svcr_stats.qp.certificate import TOLERANCE
 from svcr_stats.sample import Sample
 from svcr_stats.spaces import Function
 from svcr_stats.training import Trainer
@@ -46,13 +47,14 @@ def fit_path(
     test: Floats,
     kernel: Kernel,
     options: Options,
+    tolerance: float,
     costs: list[float],
     errors: Errors | None,
     guess: Floats | None,
     pulls: Floats | None,
 ) -> list[FoldFit]:
     """Fit one fold at each C in turn, sharing its kernel values and each solution with the next."""
-    trainer, fits = Trainer(train, kernel, options, rough=True), []
+    trainer, fits = Trainer(train, kernel, options, tolerance), []
     for C in costs:
         trained = trainer.train(C, errors, guess, pulls)
         guess, pulls = trained.scores, trained.pulls
@@ -65,6 +67,7 @@ class Folding:
     sample: Sample
     folds: list[Fold]
     options: Options
+    tolerance: float = TOLERANCE  # of each fit's duality gap
 
     @classmethod
     def of(cls, sample: Sample, options: Options) -> "Folding":
@@ -73,7 +76,7 @@ class Folding:
             rows = np.arange(len(sample))
             return cls(sample, [Fold(rows, sample.weights, rows, sample.weights)], options)
         events = sample.y.events(as_counts(sample.weights))
-        folds = make_folds(sample, options.cv, options.seed)
+        folds = merged(sample, make_folds(sample, options.cv, options.seed))
         return cls(sample, folds[: int(np.ceil(len(folds) * _ENOUGH_EVENTS / events))], options)
 
     @property
@@ -106,9 +109,8 @@ class Folding:
             start = (guess, None) if warm is None else (warm[k].scores, warm[k].pulls)
             train = self.sample.take(fold.train, fold.train_weights)
             errors = shaping and shaping.errors
-            tasks.append(
-                (train, self.sample.X[fold.test], kernel, self.options, costs, errors, *start)
-            )
+            settings = kernel, self.options, self.tolerance, costs
+            tasks.append((train, self.sample.X[fold.test], *settings, errors, *start))
         return tasks
 
     def law(self, kernel: Kernel, scores: Floats) -> LawFit:
@@ -124,7 +126,7 @@ class Folding:
     ) -> "CrossFit":
         """Alternate between the folds' fits and their law until the law stops moving the loss."""
         events = self.held_out.y.events(as_counts(self.held_out.weights))
-        tolerance = max(0.02, 0.5 / np.sqrt(events + 1))  # within the law's own sampling error
+        allowed = max(0.02, 0.5 / np.sqrt(events + 1))  # within the law's own sampling error
         for _ in range(_MAX_ROUNDS):
             tasks = self.tasks(kernel, [C], shaping, fits)
             paths = run_tasks(fit_path, tasks, n_jobs=self.options.n_jobs, label="Error law")
@@ -133,7 +135,7 @@ class Folding:
             if shaping is None or not self.holds_out:
                 return CrossFit(self, fits, scores, shaping, settled=True)
             errors = self.law(kernel, scores).errors
-            settled = self.disagreement(shaping.errors, errors, scores) < tolerance
+            settled = self.disagreement(shaping.errors, errors, scores) < allowed
             shaping = replace(shaping, errors=errors)
             if settled:
                 break

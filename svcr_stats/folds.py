@@ -55,8 +55,7 @@ def _dealt_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
             "(and gamma, if the kernel has one) as a number, or ask for fewer folds with cv."
         )
     rng = np.random.default_rng(seed)
-    contents = np.column_stack([sample.y.lower, sample.y.upper, sample.X[:, :200]])
-    identity = np.unique(np.nan_to_num(contents, nan=np.inf), axis=0, return_inverse=True)[1]
+    identity = _identity(sample)
     shuffled = rng.permutation(identity.max() + 1)[identity]
     if sample.clusters is not None:
         held_out = _deal_clusters(sample, sample.clusters, shuffled, k) * sample.weights
@@ -71,6 +70,29 @@ def _dealt_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
         train, test = np.flatnonzero(trained), np.flatnonzero(tested)
         folds.append(Fold(train, trained[train], test, tested[test]))
     return folds
+
+
+def merged(sample: Sample, folds: list[Fold]) -> list[Fold]:
+    """With equal training rows as one, in an order of their own.
+
+    A rough fit depends on its solver's path, and this makes that path the same for the same data.
+    """
+    identity, result = _identity(sample), []
+    for fold in folds:
+        _, first, which = np.unique(identity[fold.train], return_index=True, return_inverse=True)
+        weights = np.bincount(which, fold.train_weights)
+        result.append(Fold(fold.train[first], weights, fold.test, fold.test_weights))
+    return result
+
+
+def _identity(sample: Sample) -> Ints:
+    """The rank of each row's contents."""
+    contents = np.column_stack([sample.y.lower, sample.y.upper, sample.X, sample.offset])
+    contents[np.isnan(contents)] = np.inf
+    order = np.lexsort(contents.T[::-1])
+    identity = np.zeros(len(order), np.intp)
+    identity[order[1:]] = np.cumsum(np.any(contents[order[1:]] != contents[order[:-1]], axis=1))
+    return identity
 
 
 def _deal(cards: Floats, order: Ints, k: int) -> Floats:

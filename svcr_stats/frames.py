@@ -28,6 +28,11 @@ class Frame:
         return name in self._positions
 
     def column(self, name: str) -> Column:
+        if name not in self._read:
+            self._read[name] = read_column(self.series(name), name)
+        return self._read[name]
+
+    def series(self, name: str) -> pd.Series:
         if name not in self:
             folded = {column.strip().lower(): column for column in self.names[:2000]}
             near = [folded[match] for match in get_close_matches(name[:100].lower(), folded)]
@@ -38,9 +43,7 @@ class Frame:
             raise ValueError(f"The data has no column {name!r}. {hint}")
         if name in self._repeated:
             raise ValueError(f"The data has several columns named {name!r}. Rename or drop some.")
-        if name not in self._read:
-            self._read[name] = read_column(self.table.iloc[:, self._positions[name]], name)
-        return self._read[name]
+        return self.table.iloc[:, self._positions[name]]
 
 
 def as_dataframe(data: Any) -> pd.DataFrame:

@@ -53,21 +53,21 @@ def scaling_for(sample: Sample, kernel: Kernel, options: Options) -> Scaling:
     return Scaling.of(sample.X, sample.weights, "sd" if scaled else "none")
 
 
-def _choose(kernel: Kernel, shape: tuple[int, ...], options: Options, *, rough: bool) -> str:
+def _choose(kernel: Kernel, shape: tuple[int, ...], options: Options, *, repeated: bool) -> str:
     n, p = shape
     if options.solver != "auto" and p:
         return options.solver
     if kernel.feature_count(p) <= min(n, MAX_FEATURES) or (isinstance(kernel, Linear) and p <= n):
         return "features"
-    # Tuning solves many related problems roughly, where SMO's warm starts win.
-    if n <= MAX_DENSE_ROWS and not rough:
+    # A fold solves many related problems, where SMO's warm starts win.
+    if n <= MAX_DENSE_ROWS and not repeated:
         return "dense"
     return "smo" if n <= MAX_EXACT_ROWS else "lowrank"
 
 
 def check_size(kernel: Kernel, shape: tuple[int, ...], options: Options) -> None:
     """Refuse, before any work, a solver that does not suit the kernel or fit in memory."""
-    (n, p), method = shape, _choose(kernel, shape, options, rough=False)
+    (n, p), method = shape, _choose(kernel, shape, options, repeated=False)
     width = {"features": kernel.feature_count(p), "dense": n, "smo": 0, "lowrank": RANK}[method]
     if width == np.inf:
         raise ValueError('solver="features" needs the linear or the polynomial kernel.')
@@ -109,14 +109,16 @@ class _Gram:
 class Space:
     """A sample's rows under a kernel. It keeps kernel values from one solve to the next."""
 
-    def __init__(self, sample: Sample, kernel: Kernel, options: Options, *, rough: bool) -> None:
+    def __init__(
+        self, sample: Sample, kernel: Kernel, options: Options, tolerance: float | None
+    ) -> None:
         self.kernel = kernel
         self.scaling = scaling_for(sample, kernel, options)
         self.rows = self.scaling(sample.X)
         self.points = kernel.as_points(self.rows, sample.positions)
         self.automatic = options.solver == "auto"
-        self.method = _choose(kernel, sample.X.shape, options, rough=rough)
-        self.tolerance = 1e-3 if rough else TOLERANCE
+        self.method = _choose(kernel, sample.X.shape, options, repeated=bool(tolerance))
+        self.tolerance = tolerance or TOLERANCE
         self.gram = _Gram(kernel, self.rows, self.points)
         if self.method == "lowrank":
             self.map = low_rank(kernel, self.rows, self.points, RANK, options.seed)

@@ -1,6 +1,7 @@
 """Censored responses as users write them: `Surv` and `Interval`."""
 
 import copy
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,29 @@ from svcr_stats.arrays import Floats
 from svcr_stats.bounds import KINDS, Bounds
 from svcr_stats.columns import Column, quoted, read_column, show
 from svcr_stats.options import check_choice
+
+
+@dataclass(frozen=True)
+class SurvCell:
+    """One row of an R ``Surv`` column: its type, and its times and status as R holds them."""
+
+    type: str
+    values: tuple[float, ...]
+
+    def __repr__(self) -> str:
+        *times, status = self.values
+        if self.type == "counting" or status == 3:
+            return f"({times[0]:g}, {times[1]:g}{'+' * (status == 0)}]"
+        return f"{times[0]:g}" + (
+            "" if status == 1 else "-" if self.type == "left" or status else "+"
+        )
+
+
+def holds_cells(values: Any) -> bool:
+    """Whether this is a column of `SurvCell`."""
+    if not isinstance(values, pd.Series) or values.dtype != object:
+        return False
+    return isinstance(next(iter(values.dropna()), None), SurvCell)
 
 
 class Interval:
@@ -134,6 +158,17 @@ class Surv(Interval):
         else:
             self._set_coded(first, second, _partner(first, event, "event"))
 
+    @classmethod
+    def from_cells(cls, cells: pd.Series) -> Self:
+        """From a Series of `SurvCell`, with None for a missing row."""
+        first = next(iter(cells.dropna()), SurvCell("right", (0, 0)))
+        blank = [np.nan] * len(first.values)
+        time, *rest = (
+            np.array([getattr(c, "values", blank) for c in cells]).reshape(-1, len(blank)).T
+        )
+        named = dict(zip(("time2", "event"), rest, strict=False))
+        return cls(pd.Series(time, cells.index, name=cells.name), **named, type=first.type)
+
     def _set_one_sided(self, first: Column, event: Any, type: str) -> None:
         time = _finite(first)
         if event is None:
@@ -162,6 +197,8 @@ def as_response(y: Any) -> Interval:
     """Read a `Surv`, an `Interval`, numbers, n x 2 bounds or scikit-survival's structured array."""
     if isinstance(y, Interval):
         return y
+    if holds_cells(y):
+        return Surv.from_cells(y)
     if isinstance(y, Bounds):
         return Interval(y.lower, y.upper)
     if isinstance(y, np.ndarray) and y.dtype.names:

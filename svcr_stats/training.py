@@ -36,16 +36,19 @@ class Trained:
 
 
 class Trainer:
-    """Fits one sample under one kernel, for any C and error law. `rough` is enough to tune by."""
+    """Fits one sample under one kernel, for any C and error law.
+
+    A fold's trainer is given the `tolerance` that it needs, and will solve many related problems.
+    """
 
     def __init__(
-        self, sample: Sample, kernel: Kernel, options: Options, *, rough: bool = False
+        self, sample: Sample, kernel: Kernel, options: Options, tolerance: float | None = None
     ) -> None:
         self.sample, self.y, self.epsilon = sample, sample.target, options.epsilon
-        self.space = Space(sample, kernel, options, rough=rough)
+        self.space = Space(sample, kernel, options, tolerance)
         # Dividing the response by its spread is the same as multiplying C by it.
         self.unit = self.y.centre_and_spread(sample.weights)[1] if options.standardize else 1.0
-        self.precision = 2e-2 if rough else 1e-6
+        self.precision = 20 * tolerance if tolerance else 1e-6
 
     def train(
         self,

@@ -14,7 +14,7 @@ from svcr_stats import kernels, metrics
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.crossfit import FoldFit, Folding, Shaping, fit_path
 from svcr_stats.distribution import Distribution
-from svcr_stats.folds import Fold, make_folds
+from svcr_stats.folds import Fold, make_folds, merged
 from svcr_stats.likelihood import fit_law
 from svcr_stats.options import Options
 from svcr_stats.progress import run_tasks
@@ -27,6 +27,7 @@ MAX_ROWS_OF_A_KIND = 1500  # that a kernel is tuned on
 _AUTO = ("linear", "additive", "rbf")  # simplest first
 _GAMMA_STEP = 4.0
 _MAX_STAGES = 6
+_ROUGH = 1e-3  # a duality gap that is small enough to rank candidates by
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,11 @@ def _usual_gamma(sample: Sample, options: Options, family: str) -> float:
 
 
 def tune(sample: Sample, options: Options, shaping: Shaping | None) -> Choice:
-    folds = make_folds(sample, options.cv, options.seed)
+    folds = merged(sample, make_folds(sample, options.cv, options.seed))
     if options.kernel != "linear":
         folds = [_thinned(sample, fold) for fold in folds]
-    folding, candidates = Folding(sample, folds, options), settings(sample, options, tuned=True)
+    folding = Folding(sample, folds, options, _ROUGH)
+    candidates = settings(sample, options, tuned=True)
     if shaping is not None:
         pilot = candidates[len(candidates) * 3 // 4]
         kernel, costs = pilot.build(sample, options), _first_costs(folding, pilot)

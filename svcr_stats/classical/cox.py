@@ -32,11 +32,11 @@ class CoxResults:
         times, at = np.unique(y.lower, return_inverse=True)
         if len(used):
             frame = pd.DataFrame(scaled[:, used]).assign(t=at + 1, d=y.exact, w=sample.weights)
-            # A trace of a ridge keeps a level with no events finite.
+            # A trace of a ridge keeps a level with no events finite, and lifelines' full steps
+            # overshoot on skewed covariates.
+            fitted, steps = CoxPHFitter(penalizer=1e-6), {"step_size": 0.5}
             with warnings.catch_warnings(action="ignore"):
-                fitted = CoxPHFitter(penalizer=1e-6).fit(
-                    frame.rename(columns=str), "t", "d", weights_col="w"
-                )
+                fitted.fit(frame.rename(columns=str), "t", "d", weights_col="w", fit_options=steps)
             self._slopes[used] = fitted.params_
         at_risk = np.cumsum(np.bincount(at, sample.weights * np.exp(scaled @ self._slopes))[::-1])[
             ::-1

@@ -17,7 +17,7 @@ from svcr_stats.frames import Frame, per_row
 from svcr_stats.matrix import usual_range
 from svcr_stats.sample import Sample, Variable
 from svcr_stats.selection import RowMask, check_finite
-from svcr_stats.targets import Interval, Surv
+from svcr_stats.targets import Interval, Surv, holds_cells
 from svcr_stats.weights import are_counts
 
 
@@ -123,6 +123,14 @@ def _only_calls(right: Node, function: str) -> Node:
 
 def _response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
     """Rows outside `rows` are blanked, so that what they hold cannot raise an error."""
+    frame = evaluator.frame
+    if (
+        left.kind == "name"
+        and left.value in frame
+        and holds_cells(cells := frame.series(left.value))
+    ):
+        evaluator.columns_used[left.value] = None
+        return Surv.from_cells(cells.where(rows, None))
     if not left.is_call("Surv", "Interval"):
         if left.kind == "sum" and len(left.args) > 1 and set(left.value) == {"+"}:
             raise ValueError(
@@ -152,7 +160,7 @@ def _weights(weights: Any, evaluator: Evaluator, rows: Bools) -> Column:
     if isinstance(weights, str):
         return evaluator.column(_name_or_expression(weights, frame), rows)
     column = per_row(weights, frame.index, "weights")
-    if column.name in frame and frame.table[column.name].equals(weights):
+    if column.name in frame and frame.series(column.name).equals(weights):
         evaluator.columns_used[column.name] = None
     return column
 

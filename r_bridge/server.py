@@ -1,0 +1,157 @@
+"""What the R code asks of Python. Nothing is kept between requests: a fit travels as its saved file."""
+
+import pickle
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from r_bridge import wire
+from r_bridge.tables import Packed, pack, unpack
+from svcr_stats import SVCR, Interval, Rows, Surv, SVCRResults, compare, load
+
+
+def respond(request: bytes) -> bytearray:
+    """The reply holds a value or an error's message, and any warnings, for R to raise."""
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        try:
+            arguments = wire.decode(bytes(request))
+            reply = {"value": _REQUESTS[arguments.pop("request")[0]](**arguments)}
+        except (Exception, KeyboardInterrupt) as error:
+            reply = {"error": str(error) or type(error).__name__}
+    return bytearray(wire.encode(reply | {"warnings": [str(w.message) for w in caught or ()]}))
+
+
+def describe(fit: SVCRResults) -> Packed:
+    """The parts of R's object that come from the fit."""
+    with TemporaryDirectory() as folder:
+        fit.save(Path(folder, "model"))
+        saved = Path(folder, "model").read_bytes()
+    linear = fit.kernel == "linear"
+    names = ["(Intercept)", *fit.design.columns]
+    return {
+        "saved": saved,
+        "text": str(fit.summary()),
+        "names": names if linear else None,
+        "coefficients": fit.params.to_numpy() if linear else None,
+        # A wide fit has no standard errors, and its matrix of NaN would be vast.
+        "var": fit.cov_params().to_numpy() if linear and fit.bse.notna().any() else None,
+        "df": fit.data.clusters - 1 if fit.data.clusters else np.inf,
+        "log": fit.data.log,
+        "follow_up": fit.follow_up,
+        "tuning": pack(fit.tuning),
+        "importance": pack(fit.importance),
+        "glance": {
+            "nobs": fit.nobs,
+            "events": fit.data.events,
+            "expected.events": fit.expected_events,
+            "kernel": fit.kernel,
+            "C": fit.C,
+            "gamma": fit.gamma,
+            "converged": fit.converged,
+            "duality.gap": fit.duality_gap,
+        },
+    }
+
+
+def describe_own(fit: SVCRResults) -> Packed:
+    """For a fit made in Python, which R knows only through this."""
+    parts = describe(fit) | {"formula": fit.data.record.formula}
+    if not hasattr(fit, "sample"):
+        return parts
+    sample = fit.sample
+    with suppress(pickle.PicklingError, AttributeError):  # a formula that calls a lambda
+        parts["refit"] = pickle.dumps(fit)
+    return parts | {
+        "x": sample.X,
+        "offset": sample.offset,
+        "rows": list(map(str, sample.index)),
+        "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
+        "residuals": fit.resid.to_numpy(),
+    }
+
+
+def _plain(value: Any) -> Any:
+    """An option as Python would write it: R has no scalars, and few integers."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if value is None:
+        return None
+    items = [
+        int(v) if isinstance(v, float) and v.is_integer() else v for v in np.ravel(value).tolist()
+    ]
+    return items[0] if len(items) == 1 else items
+
+
+def _model(data: Packed) -> SVCR:
+    kind, name = data["kind"][0], data["response"][0]
+    first, *others = data["y"].T
+    ends = pd.Series(first, data["rows"], name=name), *others
+    response = Interval(*ends) if kind == "bounds" else Surv(*ends, type=kind)
+    return SVCR(
+        response,
+        pd.DataFrame(data["x"], data["rows"], data["columns"]),
+        weights=data["weights"],
+        offset=data["offset"],
+        cluster=data["cluster"],
+        terms={term: (at - 1).astype(int) for term, at in data["terms"].items()},
+        missing=data["missing"][0],
+        formula=data["formula"][0],
+    )
+
+
+def _fit(data: Packed, options: Packed) -> Packed:
+    fit = _model(data).fit(**_plain(options))
+    sample = fit.sample
+    rest = np.full((len(data["rows"]), 3), np.nan)
+    rest[sample.positions] = np.column_stack([sample.y.lower, sample.y.upper, fit.resid])
+    return describe(fit) | {"bounds": rest[:, :2], "residuals": rest[:, 2]}
+
+
+def _refit(refit: bytes, options: Packed) -> Packed:
+    return describe_own(pickle.loads(refit).fit(**_plain(options)))
+
+
+def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
+    with TemporaryDirectory() as folder:
+        Path(folder, "model").write_bytes(saved)
+        fit = load(Path(folder, "model"))
+    if "frame" in new:
+        rows = unpack(new["frame"])
+    else:
+        rows = Rows(new["x"], new["offset"], pd.RangeIndex(len(new["x"])))
+    wanted = _plain(options)
+    kind, alpha = wanted.pop("type"), wanted.pop("alpha")
+    if alpha is not None:
+        return pack(fit.get_prediction(rows, **wanted).summary_frame(alpha).reset_index(drop=True))
+    methods: dict[str, Callable[..., Any]] = {
+        "time": fit.predict,
+        "link": fit.decision_function,
+        "quantile": fit.predict_quantile,
+        "survival": fit.predict_survival,
+        "rmst": fit.predict_rmst,
+    }
+    return methods[kind](rows, **wanted).to_numpy()
+
+
+def _compare(data: Packed, options: Packed) -> Packed:
+    result = compare(_model(data).sample, **_plain(options))
+    return {
+        "text": str(result),
+        "table": pack(result.table),
+        "differences": pack(result.differences()),
+        "coefficients": pack(result.coefficients),
+    }
+
+
+_REQUESTS: dict[str, Callable[..., Any]] = {
+    "fit": _fit,
+    "refit": _refit,
+    "predict": _predict,
+    "compare": _compare,
+}

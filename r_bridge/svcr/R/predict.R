@@ -1,0 +1,80 @@
+predict.svcr <- function(object, newdata = NULL,
+                         type = c("time", "link", "quantile", "survival", "rmst", "response", "lp"),
+                         p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
+                         level = NULL, ...) {
+  chkDots(...)
+  type <- match.arg(type)
+  type <- switch(type, response = "time", lp = "link", type)
+  if (type == "survival" && is.null(times)) times <- seq(0, object$follow_up, length.out = 101)[-1]
+  if (!is.null(level) && (type %in% c("link", "rmst") || !is.null(given))) {
+    stop("Limits are for time, quantile and survival, without given.", call. = FALSE)
+  }
+  options <- switch(type,
+    quantile = list(q = p),
+    survival = c(list(times = times), if (!is.null(given)) list(given = given)),
+    rmst = list(horizon = horizon)
+  )
+  new <- new_rows(object, newdata)
+  value <- ask_python(
+    "predict",
+    saved = object$saved, new = new$sent,
+    options = c(options, list(type = type, alpha = if (!is.null(level)) 1 - level))
+  )
+  if (!is.null(level)) {
+    limits <- unpack(value)
+    return(data.frame(row = rep(new$rows, each = nrow(limits) / length(new$rows)), limits))
+  }
+  if (is.matrix(value)) dimnames(value) <- list(new$rows, options[[1]]) else names(value) <- new$rows
+  if (is.null(newdata)) napredict(object$na.action, value) else value
+}
+
+new_rows <- function(object, newdata) {
+  arrays <- function(x, offset, rows) {
+    list(sent = list(x = x, offset = if (is.null(offset)) numeric(nrow(x)) else offset), rows = rows)
+  }
+  if (is.null(newdata)) return(arrays(object$x, object$offset, with_rows(object)$rows))
+  newdata <- as.data.frame(newdata, check.names = FALSE)
+  if (!is.null(object$from_python)) {
+    return(list(sent = list(frame = pack(newdata)), rows = rownames(newdata)))
+  }
+  terms <- delete.response(object$terms)
+  frame <- model.frame(terms, newdata, na.action = na.pass, xlev = object$xlevels)
+  for (name in names(frame)) {
+    if (is.logical(frame[[name]]) && all(is.na(frame[[name]])) && attr(terms, "dataClasses")[name] == "numeric") {
+      frame[[name]] <- NA_real_
+    }
+  }
+  .checkMFClasses(attr(terms, "dataClasses"), frame)
+  x <- model.matrix(terms, frame, object$contrasts)[, -1, drop = FALSE]
+  if (any(is.infinite(x))) stop("newdata gives an infinite covariate. Correct those rows.", call. = FALSE)
+  arrays(x, model.offset(frame), rownames(frame))
+}
+
+plot.svcr <- function(x, newdata = NULL, ...) {
+  draw <- function(plotter, defaults) do.call(plotter, utils::modifyList(defaults, list(...)))
+  if (!is.null(newdata)) {
+    times <- seq(0, x$follow_up, length.out = 101)
+    curves <- predict(x, newdata, "survival", times = times)
+    style <- list(col = seq_len(nrow(curves)), lty = 1)
+    draw(graphics::matplot, c(style, list(
+      x = times, y = t(curves), type = "l", ylim = c(0, 1), xlab = "Time", ylab = "Survival probability"
+    )))
+    style <- utils::modifyList(style, list(...))
+    graphics::legend("topright", rownames(curves), col = style$col, lty = style$lty, bty = "n")
+    return(invisible(x))
+  }
+  x$na.action <- NULL
+  predicted <- predict(x)
+  lower <- x$bounds[, 1]
+  upper <- x$bounds[, 2]
+  seen <- ifelse(is.finite(lower), lower, upper)
+  draw(graphics::plot.default, list(
+    x = predicted, y = seen, log = if (x$log) "xy" else "",
+    ylim = range(x$bounds, finite = TRUE), xlab = "Predicted median", ylab = "Observed",
+    pch = ifelse(lower == upper, 16, ifelse(upper == Inf, 2, ifelse(lower == -Inf, 6, NA)))
+  ))
+  between <- which(is.finite(upper - lower))
+  graphics::segments(predicted[between], lower[between], y1 = upper[between], col = "grey50")
+  graphics::abline(0, 1, lty = 2)
+  invisible(x)
+}

@@ -1,0 +1,79 @@
+# R's vectors and data frames to and from plain lists; tables.py is the other end.
+
+pack <- function(x) {
+  if (is.null(x)) return(list(type = "null"))
+  if (inherits(x, "POSIXlt")) x <- as.POSIXct(x)
+  if (inherits(x, "Surv")) return(pack_surv(x))
+  if (is.list(x)) {
+    labels <- if (is.null(names(x))) as.character(seq_along(x)) else names(x)
+    packed <- list(type = "list", names = labels, items = unname(lapply(x, pack)))
+    if (is.data.frame(x)) packed[c("type", "rows")] <- list("frame", pack(attr(x, "row.names")))
+    return(packed)
+  }
+  if (!typeof(x) %in% c("logical", "integer", "double", "character") || inherits(x, "integer64")) {
+    stop("An R object of class ", class(x)[1], " cannot be converted.", call. = FALSE)
+  }
+  if (length(dim(x)) > 1) {
+    if (is.character(x)) stop("A matrix of text cannot be converted.", call. = FALSE)
+    return(list(type = "matrix", values = array(as.double(x), dim(x))))
+  }
+  extras <- attributes(x)[intersect(names(attributes(x)), c("label", "format", "comment"))]
+  packed <- if (is.factor(x)) {
+    x <- factor(x, levels(x))
+    list(type = "factor", levels = levels(x), ordered = is.ordered(x))
+  } else if (inherits(x, "Date")) {
+    list(type = "Date")
+  } else if (inherits(x, "POSIXct")) {
+    zone <- c(attr(x, "tzone"), "")[1]
+    list(type = "POSIXct", zone = if (nzchar(zone)) zone else "UTC")
+  } else if (inherits(x, "difftime")) {
+    units(x) <- "secs"
+    list(type = "difftime")
+  } else {
+    list(type = typeof(x))
+  }
+  values <- if (is.character(x)) as.vector(x) else as.double(unclass(x))
+  c(packed, list(values = values, names = names(x), extras = as.list(extras)))
+}
+
+pack_surv <- function(x) {
+  censoring <- attr(x, "type")
+  if (!censoring %in% c("right", "left", "interval", "counting")) {
+    stop(
+      "The status is a factor, which makes a multi-state Surv. Say which is the event, as in ",
+      "Surv(time, status == \"dead\").",
+      call. = FALSE
+    )
+  }
+  values <- matrix(as.double(unclass(x)), nrow(x))
+  list(type = "Surv", values = values, censoring = censoring, names = NULL, extras = list())
+}
+
+unpack <- function(packed) {
+  values <- packed$values
+  x <- switch(packed$type,
+    null = return(NULL),
+    list = stats::setNames(lapply(packed$items, unpack), packed$names),
+    frame = structure(
+      stats::setNames(lapply(packed$items, unpack), packed$names),
+      row.names = if (packed$rows$type == "null") .set_row_names(packed$n) else unpack(packed$rows),
+      class = "data.frame"
+    ),
+    factor = structure(
+      as.integer(values),
+      levels = packed$levels, class = c(if (packed$ordered) "ordered", "factor")
+    ),
+    Date = structure(values, class = "Date"),
+    POSIXct = .POSIXct(values, packed$zone),
+    difftime = as.difftime(values, units = "days"),
+    Surv = switch(packed$censoring,
+      interval = survival::Surv(values[, 1], values[, 2], values[, 3], type = "interval"),
+      counting = survival::Surv(values[, 1], values[, 2], values[, 3]),
+      survival::Surv(values[, 1], values[, 2], type = packed$censoring)
+    ),
+    matrix = values,
+    as.vector(values, packed$type)
+  )
+  for (name in names(packed$extras)) attr(x, name) <- packed$extras[[name]]
+  x
+}

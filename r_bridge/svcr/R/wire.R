@@ -1,0 +1,95 @@
+# The bytes that cross between R and Python; wire.py is the other end.
+
+state <- new.env()
+
+encode <- function(value) {
+  stream <- rawConnection(raw(), "wb")
+  on.exit(close(stream))
+  ints <- function(...) writeBin(as.integer(c(...)), stream, size = 4, endian = "little")
+  put <- function(x) {
+    if (is.null(x)) {
+      ints(0, 0)
+    } else if (is.raw(x)) {
+      ints(4, length(x))
+      writeBin(x, stream)
+    } else if (is.list(x)) {
+      ints(5, length(x))
+      put(as.character(if (is.null(names(x))) seq_along(x) else names(x)))
+      for (item in x) put(item)
+    } else if (is.character(x)) {
+      body <- unlist(lapply(enc2utf8(replace(x, is.na(x), "")), function(s) c(charToRaw(s), raw(1))))
+      ints(3, length(x), is.na(x), length(body))
+      writeBin(as.raw(body), stream)
+    } else if (is.logical(x) && !anyNA(x)) {
+      ints(2, length(x), x)
+    } else if (is.numeric(x) || is.logical(x)) {
+      shape <- if (is.null(dim(x))) length(x) else dim(x)
+      ints(1, length(shape), shape)
+      writeBin(as.double(x), stream, endian = "little")
+    } else {
+      stop("Python cannot take an R object of class ", class(x)[1], ".", call. = FALSE)
+    }
+  }
+  put(value)
+  rawConnectionValue(stream)
+}
+
+decode <- function(bytes) {
+  stream <- rawConnection(bytes)
+  on.exit(close(stream))
+  ints <- function(n) readBin(stream, "integer", n, size = 4, endian = "little")
+  take <- function() {
+    head <- ints(2)
+    n <- head[2]
+    switch(head[1] + 1,
+      NULL,
+      {
+        shape <- ints(n)
+        values <- readBin(stream, "double", prod(shape), endian = "little")
+        values[is.nan(values)] <- NA
+        if (n > 1) array(values, shape) else values
+      },
+      ints(n) == 1,
+      {
+        absent <- ints(n) == 1
+        body <- readBin(stream, "raw", ints(1))
+        texts <- readBin(body, "character", n)
+        Encoding(texts) <- "UTF-8"
+        replace(texts, absent, NA)
+      },
+      readBin(stream, "raw", n),
+      {
+        labels <- take()
+        stats::setNames(lapply(seq_len(n), function(k) take()), labels)
+      }
+    )
+  }
+  take()
+}
+
+# Python's errors and warnings become R's, in the same words.
+ask_python <- function(request, ...) {
+  if (is.null(state$python)) state$python <- start_reticulate()
+  reply <- decode(state$python(encode(list(request = request, ...))))
+  for (text in reply$warnings) warning(text, call. = FALSE, domain = NA)
+  if (!is.null(reply$error)) stop(reply$error, call. = FALSE, domain = NA)
+  reply$value
+}
+
+start_reticulate <- function() {
+  recorded <- system.file("python", package = "svcr")
+  if (nzchar(recorded) && !nzchar(Sys.getenv("RETICULATE_PYTHON")) && !reticulate::py_available()) {
+    reticulate::use_python(readLines(recorded, encoding = "UTF-8"), required = TRUE)
+  }
+  server <- tryCatch(
+    reticulate::import("r_bridge.server", convert = FALSE),
+    error = function(e) {
+      stop(
+        "svcr needs the Python package svcr-stats. Install it, and set RETICULATE_PYTHON to that ",
+        "Python before R starts. (", conditionMessage(e), ")",
+        call. = FALSE
+      )
+    }
+  )
+  function(request) reticulate::py_to_r(server$respond(request))
+}

@@ -1,0 +1,32 @@
+\name{predict.svcr}
+\alias{predict.svcr}
+\alias{plot.svcr}
+\title{Predictions and plots from a support vector censored regression}
+\description{
+  \code{predict} gives one result for each row, with \code{NA} where a covariate is missing.
+  \code{plot} draws a survival curve for each row of \code{newdata} or, without it, the observed
+  values against the predicted medians; a triangle points the way that a censored value lies.
+}
+\usage{
+\method{predict}{svcr}(object, newdata = NULL,
+        type = c("time", "link", "quantile", "survival", "rmst", "response", "lp"),
+        p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
+        level = NULL, ...)
+\method{plot}{svcr}(x, newdata = NULL, ...)
+}
+\arguments{
+  \item{object, x}{A fit from \code{\link{svcr}}.}
+  \item{newdata}{A data frame; by default the rows that were fitted.}
+  \item{type}{\code{"time"} or \code{"response"} is the median, and \code{"link"} or \code{"lp"}
+    the same on the model's scale. \code{"rmst"} is the restricted mean.}
+  \item{p}{The shares that have had the event, for \code{"quantile"}.}
+  \item{times, given}{For \code{"survival"}: the times, and any time already survived.}
+  \item{horizon}{For \code{"rmst"}; by default the longest follow-up.}
+  \item{level}{If given, such as 0.95, the result is a data frame with confidence limits.}
+  \item{...}{Graphical parameters, for \code{plot}.}
+}
+\value{A vector, or a matrix with a column for each \code{p} or time.}
+\examples{
+fit <- svcr(Surv(time, status) ~ age + sex, data = lung)
+predict(fit, data.frame(age = 60, sex = 1:2), type = "survival", times = 365)
+}

@@ -1,0 +1,49 @@
+\name{svcr}
+\alias{svcr}
+\alias{svcr_compare}
+\alias{Interval}
+\title{Support vector regression on a censored response}
+\description{
+  \code{svcr} fits the model. For a \code{Surv} response its coefficients are log time ratios at
+  the median. \code{svcr_compare} scores it against accelerated failure time models and Cox's on
+  the same held-out folds. \code{Interval} makes a response from bounds on any scale.
+}
+\usage{
+svcr(formula, data, weights, subset, na.action, contrasts = NULL,
+     missing = "drop", ...)
+svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
+             missing = "drop", models = NULL, ...)
+Interval(lower, upper = lower)
+}
+\arguments{
+  \item{formula}{The response is \code{Surv(...)} of type right, left, interval or interval2,
+    \code{Interval(...)}, or a number. \code{offset} and \code{cluster} terms are allowed.}
+  \item{data, weights, subset, na.action, contrasts}{As for \code{\link[stats]{lm}}. Whole-number
+    weights count subjects, and any others are sampling weights.}
+  \item{missing}{\code{"mean"} fills missing cells of the model matrix with training means, and
+    \code{"raise"} refuses them.}
+  \item{models}{Names such as \code{c("svcr", "rbf", "weibull", "cox")}, or a named list of lists
+    of options.}
+  \item{lower, upper}{Bounds, equal for an exact value and \code{NA} at an open end.}
+  \item{...}{For \code{svcr}, the options of the Python function: \code{kernel}, \code{C},
+    \code{gamma}, \code{degree}, \code{coef0}, \code{epsilon}, \code{debias}, \code{transform},
+    \code{standardize}, \code{solver}, \code{cv}, \code{criterion}, \code{seed} and
+    \code{n_jobs}. For \code{svcr_compare}: \code{cv}, \code{seed} and \code{n_jobs}.}
+}
+\value{
+  \code{svcr} returns an object with methods for \code{print}, \code{summary}, \code{coef},
+  \code{vcov}, \code{confint}, \code{nobs}, \code{fitted}, \code{residuals}, \code{update},
+  \code{plot} and \code{\link[=predict.svcr]{predict}}, and for broom's \code{tidy}, \code{glance}
+  and \code{augment}. Its components \code{tuning} and \code{importance} are data frames or
+  \code{NULL}. It holds no reference to Python, so \code{saveRDS} keeps it whole.
+
+  \code{svcr_compare} returns the data frames \code{table}, \code{differences} and
+  \code{coefficients}. \code{Interval} returns a two-column matrix.
+}
+\references{
+  Shivaswamy, Chu and Jansche (2007). A support vector approach to censored targets.
+}
+\examples{
+fit <- svcr(Surv(time, status) ~ age + sex, data = lung)
+summary(fit)
+}

@@ -1,0 +1,73 @@
+library(svcr)
+library(splines)
+
+same <- function(a, b, tolerance = 1e-7) {
+  stopifnot(isTRUE(all.equal(unname(a), unname(b), tolerance = tolerance)))
+}
+fails <- function(expression, words) {
+  message <- tryCatch({ expression; "no error" }, error = conditionMessage)
+  if (!grepl(words, message, fixed = TRUE)) stop("expected '", words, "', got: ", message)
+}
+
+# With no censoring and no covariates, the fit is the sample median.
+same(coef(svcr(y ~ 1, data.frame(y = c(1, 2, 7, 9, 30)))), 7)
+
+fit <- svcr(Surv(time, status) ~ age + sex, data = lung)
+new <- data.frame(age = c(60, NA, 70), sex = c(1, 2, 2))
+stopifnot(identical(names(coef(fit)), c("(Intercept)", "age", "sex")), nobs(fit) == 228)
+same(predict(fit, new, "link"), drop(cbind(1, as.matrix(new)) %*% coef(fit)))
+same(predict(fit, new), predict(fit, new, "quantile", p = 0.5)[, 1])
+same(predict(fit, new[1, ], "survival", times = predict(fit, new[1, ]))[1, 1], 0.5)
+same(predict(fit, data.frame(age = NA, sex = 1)), NA_real_)
+same(confint(fit, "sex")[1, ], coef(fit)[3] + qnorm(c(0.025, 0.975)) * sqrt(vcov(fit)[3, 3]))
+same(residuals(fit)[lung$status == 2], log(lung$time / fitted(fit))[lung$status == 2])
+limits <- predict(fit, new[-2, ], "quantile", p = c(0.1, 0.5), level = 0.9)
+stopifnot(nrow(limits) == 4, limits$ci_lower < limits$quantile, limits$quantile < limits$ci_upper)
+
+# R's own reading of the model: subset, weights, na.action, contrasts, splines and offsets.
+same(coef(update(fit, subset = age > 60)), coef(svcr(Surv(time, status) ~ age + sex, lung[lung$age > 60, ])))
+same(coef(update(fit, weights = sex)), coef(update(fit, data = lung[rep(1:228, lung$sex), ])), 1e-5)
+padded <- update(fit, . ~ . + wt.loss, na.action = na.exclude)
+same(is.na(fitted(padded)), is.na(lung$wt.loss))
+stopifnot(grepl("14 for missing values", summary(padded)$text), length(residuals(padded)) == 228)
+stopifnot(nobs(update(fit, . ~ . + wt.loss, missing = "mean")) == 228)
+summed <- svcr(Surv(time, status) ~ celltype, veteran, contrasts = list(celltype = "contr.sum"))
+stopifnot(identical(names(coef(summed))[2], "celltype1"))
+curved <- svcr(Surv(time, status) ~ ns(age, 3) + cluster(inst) + offset(log(sex)), lung)
+same(predict(curved, lung[1:3, c("age", "sex")]), fitted(curved)[1:3])
+stopifnot(curved$df == 17, length(coef(curved)) == 4)
+bounded <- data.frame(a = c(NA, -2, 0, 1, 3), b = c(-3, -1, 0, 2, NA))
+same(coef(svcr(Interval(a, b) ~ 1, bounded, debias = FALSE)), 0)
+
+kernel <- update(fit, kernel = "rbf", C = c(0.3, 1))
+stopifnot(nrow(kernel$tuning) > 1, identical(rownames(kernel$importance), c("age", "sex")))
+fails(coef(kernel), "no coefficients")
+
+fails(update(fit, C = -1), "C must be a positive number")
+fails(update(fit, kernal = "rbf"), "kernel")
+fails(svcr(Surv(time, status) ~ age, pbc), "status == 2")
+fails(svcr(Surv(start, stop, event) ~ age, heart), "delayed entry")
+fails(update(fit, . ~ . + strata(inst)), "strata(inst) is not supported")
+fails(update(fit, . ~ . - 1), "intercept")
+fails(predict(summed, data.frame(celltype = "other")), "new level")
+
+odd <- stats::setNames(lung[c("time", "status", "age")], c("time", "status", "a\"); stop('run') #%s"))
+stopifnot(grepl("stop('run') #%s", summary(svcr(Surv(time, status) ~ ., odd))$text, fixed = TRUE))
+
+compared <- svcr_compare(Surv(time, status) ~ age + sex, lung, models = c("svcr", "weibull", "cox"))
+same(compared$coefficients$weibull, coef(survreg(Surv(time, status) ~ age + sex, lung)), 1e-5)
+stopifnot(identical(compared$table$model, c("svcr", "weibull", "cox")))
+
+if (requireNamespace("generics", quietly = TRUE)) {
+  same(generics::tidy(fit, conf.int = TRUE, exponentiate = TRUE)$conf.low, exp(confint(fit)[, 1]))
+  same(generics::tidy(kernel)$importance, kernel$importance$importance)
+  stopifnot(generics::glance(fit)$events == 165, nrow(generics::augment(padded)) == 214)
+  same(generics::augment(fit, newdata = new)$.fitted, predict(fit, new))
+}
+
+grDevices::pdf(NULL)
+plot(fit)
+stopifnot(graphics::par("xlog"))
+plot(kernel, new[-2, ], main = "Two patients")
+invisible(grDevices::dev.off())
+stopifnot(any(grepl("events = 165", utils::capture.output(print(fit)))))

@@ -1,0 +1,65 @@
+"""The bytes that cross between Python and R; ``svcr/R/wire.R`` is the other end.
+
+rpy2 and reticulate each corrupt some types, and both carry raw bytes faithfully. A value is a
+little-endian int32 tag, an int32 count, and then its contents.
+"""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+NULL, DOUBLE, LOGICAL, TEXT, RAW, LIST = range(6)
+
+
+def encode(value: Any) -> bytes:
+    """None, bytes, a dict, text or a list of it (None for NA), or an array of numbers or bools."""
+    if value is None:
+        return _ints(NULL, 0)
+    if isinstance(value, bytes):
+        return _ints(RAW, len(value)) + value
+    if isinstance(value, Mapping):
+        parts = [encode([str(key) for key in value]), *map(encode, value.values())]
+        return _ints(LIST, len(value)) + b"".join(parts)
+    if isinstance(value, str | list):
+        texts = [text and text.encode() for text in ([value] if isinstance(value, str) else value)]
+        if any(b"\0" in text for text in texts if text):
+            raise ValueError("R's text cannot hold a NUL character. Remove it first.")
+        body = b"".join((text or b"") + b"\0" for text in texts)
+        return _ints(TEXT, len(texts), *(text is None for text in texts), len(body)) + body
+    array = np.asarray(value)
+    if array.dtype == bool:
+        return _ints(LOGICAL, array.size, *array.ravel())
+    return _ints(DOUBLE, array.ndim, *array.shape) + array.astype("<f8").tobytes("F")
+
+
+def decode(message: bytes) -> Any:
+    return _read(io.BytesIO(message))
+
+
+def _ints(*values: Any) -> bytes:
+    return np.array(values, dtype="<i4").tobytes()
+
+
+def _read(stream: io.BytesIO) -> Any:
+    def ints(count: int) -> list[int]:
+        return list(np.frombuffer(stream.read(4 * count), "<i4").tolist())
+
+    tag, count = ints(2)
+    if tag == DOUBLE:
+        shape = ints(count)
+        values = np.frombuffer(stream.read(8 * int(np.prod(shape))), "<f8").reshape(
+            shape, order="F"
+        )
+        # R's NA is a signalling NaN, on which numpy's arithmetic would warn.
+        return np.where(np.isnan(values), np.nan, values)
+    if tag == LOGICAL:
+        return np.array(ints(count), dtype=bool)
+    if tag == TEXT:
+        *missing, size = ints(count + 1)
+        texts = stream.read(size).decode().split("\0")
+        return [None if absent else text for absent, text in zip(missing, texts, strict=False)]
+    if tag == LIST:
+        return {name: _read(stream) for name in _read(stream)}
+    return stream.read(count) if tag == RAW else None
