@@ -1,6 +1,7 @@
 """The paper's four regression sets, read from the ARFF files of Luis Torgo's collection."""
 
 import io
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ FILES = {
 }
 
 
+@cache
 def read_regression_set(folder: Path, name: str) -> pd.DataFrame:
     """Columns ``x1``, ``x2``, ... with a dummy for each level of a factor, and the response ``y``.
 

@@ -10,7 +10,7 @@ import argparse
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,6 @@ METHODS: dict[str, Callable[..., Any]] = {
 }
 
 Task = dict[str, Any]
-regression_set = cache(read_regression_set)
 
 
 def generator(*labels: Any) -> np.random.Generator:
@@ -51,7 +50,7 @@ def generator(*labels: Any) -> np.random.Generator:
 
 def controlled(folder: Path, censoring: str, data: str, eta: float, repeat: int) -> Iterator[Task]:
     rng = generator(data, eta, repeat)
-    table = regression_set(folder, data).sample(1000 + TEST_ROWS[data], random_state=rng)
+    table = read_regression_set(folder, data).sample(1000 + TEST_ROWS[data], random_state=rng)
     train, test = table[:1000], table[1000:]
     place, censored = np.arange(1000), round(1000 * eta)
     right = place < (censored // 2 if censoring == "half left" else 0)
@@ -89,7 +88,7 @@ def survival(tables: dict[str, pd.DataFrame], data: str, repeat: int) -> Iterato
 
 
 def runtime(folder: Path, method: str, n: int, repeat: int) -> Iterator[Task]:
-    table = regression_set(folder, "california").sample(n, random_state=generator(n, repeat))
+    table = read_regression_set(folder, "california").sample(n, random_state=generator(n, repeat))
     fit = {"SVCR": svcr, "GP-PL": baselines.gppl, "CC-SVM": baselines.ccsvm}[method]
     # A ranker's loss has n^2 terms, so this C weighs it as C = 1 weighs SVCR's n.
     start = time.perf_counter()
@@ -137,7 +136,7 @@ def main(argv: list[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     folder, out, quick, jobs = arguments.folder, arguments.out, arguments.quick, arguments.jobs
     for name in FILES:
-        regression_set(folder, name)
+        read_regression_set(folder, name)
     tables = {name: r_bridge.load_dataset(name) for name in SURVIVAL}
     out.mkdir(parents=True, exist_ok=True)
     repeats = range(1 if quick else 10)

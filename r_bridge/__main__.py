@@ -1,4 +1,4 @@
-"""Install the R package svcr, tied to this Python: ``python -m r_bridge [R CMD INSTALL's options]``."""
+"""``python -m r_bridge [R CMD INSTALL's options]`` installs the R package, tied to this Python."""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""What the R code asks of Python. Nothing is kept between requests: a fit travels as its saved file."""
+"""What the R code asks of Python. Nothing is kept here: a fit travels as its saved file."""
 
 import pickle
 import warnings
@@ -92,7 +92,8 @@ def _model(data: Packed) -> SVCR:
     kind, name = data["kind"][0], data["response"][0]
     first, *others = data["y"].T
     ends = pd.Series(first, data["rows"], name=name), *others
-    response = Interval(*ends) if kind == "bounds" else Surv(*ends, type=kind)
+    named = dict(zip(("time", "time2", "event"), ends, strict=False))
+    response = Interval(*ends) if kind == "bounds" else Surv(**named, type=kind)
     return SVCR(
         response,
         pd.DataFrame(data["x"], data["rows"], data["columns"]),

@@ -1,13 +1,15 @@
 """Names for the array types used throughout, and the walk over a tall array."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+Floats = NDArray[Any]  # float64, though numpy's stubs take a weighted bincount for integers
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
 
 def row_blocks(n: int, size: int = 4096) -> list[slice]:
-    """Slices of `n` rows, each small enough for its temporaries to stay in the processor's cache."""
+    """Slices of `n` rows, each small enough for its temporaries to stay in cache."""
     return [slice(start, start + size) for start in range(0, n, size)]

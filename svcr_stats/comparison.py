@@ -255,7 +255,7 @@ class Comparison:
         notes = [f"{name} failed. {error}" for name, error in self._errors.items() if error]
         notes += [
             "Higher is better for log-lik (per subject), RankScore and C; lower for the others.",
-            f"For AAE, predictions are capped at the longest follow-up, {self.data.follow_up:,.6g}. "
+            f"AAE caps predictions at the longest follow-up, {self.data.follow_up:,.6g}. "
             "AAE is the training loss of the paper's SVCR, and rewards its bias.",
         ]
         if self._times is not None:
@@ -265,8 +265,8 @@ class Comparison:
             )
         if any(isinstance(fit, CoxResults) for fit in self.fits.values()):
             notes.append(
-                "Cox's model has no density, so no log-lik. Its coefficients are log hazard ratios, "
-                "of the opposite sign to the others."
+                "Cox's model has no density, so no log-lik. Its coefficients are log hazard "
+                "ratios, of the opposite sign to the others."
             )
         return notes
 

@@ -150,7 +150,7 @@ class Folding:
             )
             for e in (first, second)
         )
-        total = held_out.weights @ np.abs(other)
+        total = float(held_out.weights @ np.abs(other))
         return float(held_out.weights @ np.abs(one - other) / max(total, 1e-9))
 
 

@@ -67,7 +67,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
 
     @transform.setter
     def transform(self, value: str) -> None:
-        vars(self)["transform"] = value
+        self.__dict__["transform"] = value
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: vars(self)[name] for name in self._get_param_names()}

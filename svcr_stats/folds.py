@@ -45,8 +45,8 @@ def make_folds(sample: Sample, cv: Splits, seed: int) -> list[Fold]:
 def _dealt_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
     """Deal subjects, or whole clusters, to `k` folds like cards, one stratum after another.
 
-    The deal depends on the rows' contents and not on their order, and a row with a whole-number
-    weight is dealt as that many subjects.
+    The deal depends on the rows' contents and not on their order, so a row with a whole-number
+    weight is dealt exactly as that many repeated rows would be.
     """
     if not can_fold(sample, k):
         units = "events" if sample.clusters is None else "clusters with events"
@@ -59,11 +59,8 @@ def _dealt_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
     shuffled = rng.permutation(identity.max() + 1)[identity]
     if sample.clusters is not None:
         held_out = _deal_clusters(sample, sample.clusters, shuffled, k) * sample.weights
-    elif are_counts(sample.weights):
-        held_out = _deal(sample.weights, np.lexsort([shuffled, sample.y.kind]), k)
     else:
-        order = np.lexsort([sample.weights, shuffled, sample.y.kind])
-        held_out = _deal(np.ones(len(sample)), order, k) * sample.weights
+        held_out = _deal_subjects(sample, shuffled, k)
     folds = []
     for tested in held_out:
         trained = sample.weights - tested
@@ -87,7 +84,10 @@ def merged(sample: Sample, folds: list[Fold]) -> list[Fold]:
 
 def _identity(sample: Sample) -> Ints:
     """The rank of each row's contents."""
-    contents = np.column_stack([sample.y.lower, sample.y.upper, sample.X, sample.offset])
+    return _rank(np.column_stack([sample.y.lower, sample.y.upper, sample.X, sample.offset]))
+
+
+def _rank(contents: Floats) -> Ints:
     contents[np.isnan(contents)] = np.inf
     order = np.lexsort(contents.T[::-1])
     identity = np.zeros(len(order), np.intp)
@@ -101,6 +101,28 @@ def _deal(cards: Floats, order: Ints, k: int) -> Floats:
     received = np.empty((k, len(cards)))
     received[:, order] = np.diff(np.ceil((dealt - np.arange(k)[:, None]) / k))
     return received
+
+
+def _deal_subjects(sample: Sample, pile: Ints, k: int) -> Floats:
+    """Each row's weight in each fold. Rows with the same `pile` are identical.
+
+    A copy on the other side of a fold would reward a fit for memorising. So a pile stays whole,
+    unless it is a cell of grouped data: large, at covariates that have other outcomes too.
+    """
+    counts = sample.weights if are_counts(sample.weights) else np.ones(len(sample))
+    first, size = np.unique(pile, return_index=True)[1], np.bincount(pile, counts)
+    split = size >= k
+    if split.any():
+        pattern = _rank(np.column_stack([sample.X[first], sample.offset[first]]))
+        split &= np.bincount(pattern)[pattern] > 1
+    if sample.y.take(first).events(np.where(split, size, 1)) < k:
+        split[:] = True
+    order = np.lexsort([sample.weights, pile, sample.y.kind])
+    cards = np.where(split[pile], counts, first[pile] == np.arange(len(pile)))
+    dealt = _deal(cards, order, k)
+    return np.where(
+        split[pile], dealt * (sample.weights / counts), dealt[:, first[pile]] * sample.weights
+    )
 
 
 def _deal_clusters(sample: Sample, clusters: Ints, shuffled: Ints, k: int) -> Floats:

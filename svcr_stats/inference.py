@@ -174,7 +174,7 @@ class Inference:
 
     @cached_property
     def tests(self) -> Tests:
-        """The coefficients' covariance, with NaN for any that has no valid test, and the reasons."""
+        """The coefficients' covariance, with NaN where no test is valid, and the reasons."""
         if not self.machine.direct:
             constant = np.array(self.design.columns, object)[np.isinf(self.function.scaling.scale)]
             notes = [f"Constant, so not identified: {listing(constant)}."] if len(constant) else []

@@ -63,8 +63,8 @@ class CorrectedLoss:
     def problem(self, cost: Floats, scores: Floats, *, walled: bool = False) -> Problem:
         """The QP whose kinks match the bowls at `scores`.
 
-        From a bowl's flat floor its steep sides are out of sight. `walled` adds a sharp kink at each
-        bound with the pull that the rounded one lacks there, at the cost of a larger problem.
+        From a bowl's flat floor its steep sides are out of sight. `walled` adds a sharp kink at
+        each bound with the pull that the rounded one lacks there, which makes the problem larger.
         """
         kinks = _sharp_kinks(self.y, np.flatnonzero(~self.bowled), cost, self.epsilon)
         rows = np.flatnonzero(self.bowled)

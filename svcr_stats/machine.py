@@ -4,6 +4,7 @@ A *direct* fit is linear with few columns for its events. Its error law is fitte
 of its own, and it has standard errors. Any other fit takes its law from held-out scores.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,12 +67,9 @@ def fit_machine(sample: Sample, options: Options) -> Machine:
     if tuned:
         choice = tune(sample, options, shaping)
         setting, C, table = choice.setting, choice.C, choice.table
-        how = (
-            "given"
-            if isinstance(options.C, int | float)
-            else f"by {choice.folds}-fold cross-validation"
-        )
-    elif isinstance(options.C, str | tuple | None):
+        searched = isinstance(options.C, Sequence | None)
+        how = f"by {choice.folds}-fold cross-validation" if searched else "given"
+    elif isinstance(options.C, Sequence | None):
         setting, how = candidates[0], "a light penalty"
         C = LIGHT_C * counts.sum() / sample.weights.sum()
     else:

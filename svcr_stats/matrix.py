@@ -105,7 +105,7 @@ def read_arrays(
     check_finite([shift], mask.keep)
     _check_finite(matrix, columns, index, mask.keep)
 
-    kept = matrix[mask.keep]
+    kept = np.asfortranarray(matrix[mask.keep])  # a formula's layout, so that sums round alike
     groups = {name: [j] for j, name in enumerate(columns)} if terms is None else terms
     if sorted(j for group in groups.values() for j in group) != list(range(len(columns))):
         raise ValueError("terms must list each column's position, from 0, exactly once.")
@@ -167,11 +167,11 @@ def _read_matrix(
     for column in columns:
         if column.kind == "category":
             raise ValueError(
-                f"X must be numeric, but {column.name!r} is categorical. Encode it, or use a formula."
+                f"X must be numeric, but {column.name!r} is a category. Code it, or use a formula."
             )
     return np.column_stack([column.numbers() for column in columns]), names, frame.index
 
 
 def _check_finite(X: Floats, names: Sequence[str], index: pd.Index, rows: Bools) -> None:
-    infinite = np.flatnonzero(np.isinf(X).any(axis=0))
+    infinite = np.flatnonzero(np.isinf(X).any(axis=0)).tolist()
     check_finite((Column("number", X[:, j], names[j], index) for j in infinite), rows)

@@ -53,7 +53,9 @@ class Options:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, str) and value == "cv"):
                 wanted = 'a positive number, a list of them to choose from, "cv" or None'
-                self._check_each(name, lambda v: isinstance(v, Real) and 0 < v < np.inf, wanted)
+                self._check_each(
+                    name, lambda v: isinstance(v, Real) and 0 < float(v) < np.inf, wanted
+                )
         self._check_each(
             "degree", lambda v: _whole(v, 1) and v <= 10, "a whole number from 1 to 10"
         )

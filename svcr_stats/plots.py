@@ -52,7 +52,8 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
     for k, (label, each) in enumerate(fits.items()):
         table = pd.concat([each.params, each.conf_int(alpha)], axis=1).reindex(names).to_numpy()
         place = np.arange(len(names)) + 0.6 * ((k + 0.5) / len(fits) - 0.5)
-        _dots(ax, place, *(np.exp(table.clip(-50, 50)) if log else table).T, label=_text(label))
+        value, low, high = (np.exp(table.clip(-50, 50)) if log else table).T
+        _dots(ax, place, value, low, high, _text(label))
     _name_rows(ax, names)
     ax.axvline(float(log), **_GUIDE)
     ratio = "Time ratio" if next(iter(fits.values())).data.record.is_time else "Ratio"
@@ -135,7 +136,7 @@ def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
             predicted[rows], y.lower[rows], y.upper[rows], "C4", lw=1, alpha=0.5, label="between"
         )
     ends = np.array([predicted.min(), predicted.max()])
-    ax.plot(ends, ends, **_GUIDE | {"color": "black", "zorder": 3})
+    ax.plot(ends, ends, "k--", linewidth=1)
     if sample.log:
         _log_axis(ax, "x")
         _log_axis(ax, "y")
@@ -238,7 +239,7 @@ def partial_effects(
 
 
 def tuning(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """The cross-validated score against C, a line for each kernel setting, with the choice ringed."""
+    """The cross-validated score against C, a line for each setting, with the choice ringed."""
     table = fit.tuning
     if table is None or "C" not in table:
         raise ValueError('C was not tuned for this fit. Fit with C="cv".')
@@ -271,10 +272,9 @@ def comparison(
     _dots(ax, np.arange(len(rows)), rows["difference"], rows["lower"], rows["upper"])
     _name_rows(ax, list(rows.index))
     ax.axvline(0, **_GUIDE)
+    rival = _text(reference or result.reference)
     better = "left" if metric in ("aae", "ibs") else "right"
-    ax.set_xlabel(
-        f"{METRICS[metric]} less that of {_text(reference or result.reference)} ({better} is better)"
-    )
+    ax.set_xlabel(f"{METRICS[metric]} less that of {rival} ({better} is better)")
     return ax
 
 

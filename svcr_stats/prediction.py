@@ -17,6 +17,8 @@ from svcr_stats.facts import DataFacts
 from svcr_stats.frames import per_row
 from svcr_stats.sample import Design, Rows, Sample, rows_of, where_known
 
+MAX_CELLS = 100_000_000
+
 
 class Predictor(ABC):
     """A fitted model that gives each subject a distribution of the response.
@@ -71,6 +73,7 @@ class Predictor(ABC):
     def predict_quantile(self, new: Any = None, q: ArrayLike = 0.5) -> pd.DataFrame:
         """The time by which a share `q` has had the event: a row per subject, a column per `q`."""
         rows, shares = self._rows(new), _probabilities(q, "q")
+        _check_size(rows, shares)
         values = self._distribution(rows).quantile(shares[None])
         return pd.DataFrame(values, rows.index, pd.Index(shares, name="q"))
 
@@ -89,6 +92,7 @@ class Predictor(ABC):
         """
         rows = self._rows(new)
         grid = np.linspace(0, self.follow_up, 101)[1:] if times is None else _vector(times, "times")
+        _check_size(rows, grid)
         distribution = self._distribution(rows)
         log_survival = distribution.log_survival(grid[None])
         if given is not None:
@@ -116,6 +120,7 @@ class Predictor(ABC):
         if q is not None and times is not None:
             raise ValueError("Give q for quantiles or times for survival probabilities, not both.")
         rows = self._rows(new)
+        _check_size(rows, times if q is None else q)
         return Prediction(
             index=rows.index,
             distribution=self._distribution(rows),
@@ -203,6 +208,15 @@ class Prediction:
 def critical_value(alpha: float, df: float = np.inf) -> float:
     """The normal quantile, or Student's, for two-sided ``1 - alpha`` limits."""
     return float(-stdtrit(df, _probabilities(alpha, "alpha")[0] / 2))
+
+
+def _check_size(rows: Rows, columns: Any) -> None:
+    cells = len(rows.index) * np.size(columns)
+    if cells > MAX_CELLS:
+        raise ValueError(
+            f"{len(rows.index):,} rows by {np.size(columns):,} values are {8e-9 * cells:,.1f} GB, "
+            f"over the limit of {MAX_CELLS:,} cells. Ask for fewer, or pass the rows in batches."
+        )
 
 
 def _numbers(values: Any, name: str) -> Floats:

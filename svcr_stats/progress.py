@@ -1,19 +1,30 @@
 """Long work: run through joblib, with a progress bar at a terminal or in a notebook."""
 
+import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-def progress_bar(label: str, total: int | None = None, **options: Any) -> Any:
-    """A bar that appears after a second, and never in a log file."""
+@cache
+def _bar_class() -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "IProgress not found")
         from tqdm.auto import tqdm
 
-    return tqdm(desc=label, total=total, delay=1, leave=False, disable=None, **options)
+    # tqdm's own lock spans processes, and cannot be made inside one of joblib's workers.
+    return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
+
+
+def progress_bar(label: str, total: int | None = None, **options: Any) -> Any:
+    """A bar that appears after a second, and never in a log file."""
+    if "ipykernel" not in sys.modules:
+        options["disable"] = None
+    return _bar_class()(desc=label, total=total, delay=1, leave=False, **options)
 
 
 def run_tasks(

@@ -53,9 +53,9 @@ def smaller_before(values: Floats, weights: Floats) -> Floats:
 
 
 def concordant_share(y: Bounds, predicted: Floats, earlier: Floats, later: Floats) -> float:
-    """The share of `Pairs` with ``predicted_i < predicted_j``, each weighing ``earlier_i * later_j``.
+    """The share of `Pairs` with ``predicted_i < predicted_j``; NaN if there are none.
 
-    Tied predictions count half. NaN if there are no pairs.
+    A pair weighs ``earlier_i * later_j``, and tied predictions count half.
     """
     pairs = Pairs(y)
     total = pairs.total(earlier, later)

@@ -68,7 +68,7 @@ class SVCRResults(Predictor, Coefficients):
 
     @property
     def sample(self) -> Sample:
-        """The rows that were fitted: bounds ``y``, design matrix ``X``, ``weights`` and ``index``."""
+        """The fitted rows: bounds ``y``, design matrix ``X``, ``weights`` and ``index``."""
         return self._live.sample
 
     @property
@@ -157,7 +157,7 @@ class SVCRResults(Predictor, Coefficients):
         return [*fit.tests.notes, *more]
 
     def summary(self, alpha: float = 0.05) -> "Summary":
-        """The fit as tables. Print it, or use ``as_text``, ``as_html``, ``as_latex``, ``as_csv``."""
+        """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.summary import summarise
 
         fit = self._fit

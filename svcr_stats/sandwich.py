@@ -78,13 +78,13 @@ def stacked_sandwich(
     covariance = scatter(influence, sample) + carry @ hidden @ carry.T
     law = slice(len(inverse), None)
     covariance[law, law] += pinned_inverse @ pinned.model.precision @ pinned_inverse
-    # In a small sample the fit narrows both the scatter and the law, by a degree of freedom a column.
+    # The fit narrows both the scatter and the law, each by a degree of freedom a column.
     covariance /= max(1 - design.shape[1] / counts.sum(), 0.25) ** 2
     return Sandwich(covariance, inverse, ridge)
 
 
 def scatter(influence: Floats, sample: Sample) -> Floats:
-    """The covariance of the sum of subjects' influences, under the sample's weights and clusters."""
+    """The covariance of the subjects' summed influence, given their weights and clusters."""
     counts = as_counts(sample.weights)
     if sample.clusters is None:
         return weighted_gram(influence, counts if are_counts(sample.weights) else counts**2)

@@ -60,7 +60,7 @@ class RowMask:
             gaps = f" Missing: {', '.join(self._gaps[:5])}." if self._gaps else ""
             raise ValueError(
                 f"No rows are left to fit: {len(self.keep):,} given"
-                f"{f', and left out {reasons}' if reasons else ''}.{gaps} Check the data and subset."
+                f"{f', and left out {reasons}' if reasons else ''}.{gaps} Check the data."
             )
 
     def sample(
@@ -130,7 +130,7 @@ def on_scale(sample: Sample, transform: str) -> Sample:
     if np.all(np.isinf(y.upper - y.lower)) and np.ptp(y.middle) == 0:
         raise ValueError(
             f"Every row of {name!r} was inspected once, at the same value, which identifies no "
-            "time scale. Add inspections at other times, or model the status by logistic regression."
+            "time scale. Add inspections at other times, or use logistic regression."
         )
     return sample
 

@@ -188,7 +188,7 @@ class Surv(Interval):
                 f"(left-censored) or 3 (an interval); got {event.cells(wrong)}."
             )
         self._set_ends(first, second.only(code == 3))
-        ends = [np.inf, time, time, _quantities(second.only(code == 3))]
+        ends: list[Any] = [np.inf, time, time, _quantities(second.only(code == 3))]
         upper = np.select([code == k for k in range(4)], ends, np.nan)
         self._set(first, np.where(code == 2, -np.inf, time), upper)
 
@@ -202,7 +202,7 @@ def as_response(y: Any) -> Interval:
     if isinstance(y, Bounds):
         return Interval(y.lower, y.upper)
     if isinstance(y, np.ndarray) and y.dtype.names:
-        flags = [name for name in y.dtype.names if y.dtype[name] == bool]
+        flags = [name for name in y.dtype.names if y.dtype[name].kind == "b"]
         times = [name for name in y.dtype.names if name not in flags]
         if len(flags) != 1 or len(times) != 1:
             raise ValueError("A structured y needs two fields: a boolean event and a time.")
@@ -294,8 +294,9 @@ def _decode_status(status: Column, time: Column) -> tuple[Floats, str]:
         if set(seen) <= {1, 2}:
             return codes - 1, f"{status.name} = 2"
     if len(seen) > 5 or np.any(seen != np.round(seen)) or np.isinf(seen).any():
+        odd = ~np.isin(codes, [0, 1]) & ~status.missing
         raise ValueError(
-            f"{status.name!r} is not a status: it has {status.cells(~np.isin(codes, [0, 1]) & ~status.missing)}. "
+            f"{status.name!r} is not a status: it has {status.cells(odd)}. "
             f'For two bounds write Surv({time_name}, {name}, type="interval2"); for a time and a '
             "status, the time comes first."
         )

@@ -81,7 +81,7 @@ def settings(sample: Sample, options: Options, *, tuned: bool) -> list[Setting]:
             )
             gammas = [usual / _GAMMA_STEP**2, usual / _GAMMA_STEP, usual] if searched else [usual]
         elif family in ("poly", "rbf", "additive"):
-            gammas = np.atleast_1d(options.gamma).astype(float).tolist()
+            gammas = np.array(options.gamma, float, ndmin=1).tolist()
         degrees = np.atleast_1d(options.degree).tolist() if family == "poly" else [0]
         found += [Setting(family, gamma, degree) for gamma, degree in product(gammas, degrees)]
     return found

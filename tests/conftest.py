@@ -31,7 +31,7 @@ def r():
     def evaluate(code, **variables):
         for name, value in variables.items():
             robjects.globalenv[name] = r_bridge.to_r(value)
-        return r_bridge.from_r(robjects.r(code))
+        return r_bridge.from_r(robjects.r(code, invisible=False))
 
     evaluate("suppressMessages(library(splines)); NULL")
     return evaluate

@@ -155,7 +155,7 @@ def test_refusals(lung, change, options, words):
 
 
 def test_wrong_types(lung):
-    with pytest.raises(TypeError, match="'kernal' is not an option.*kernel"):
+    with pytest.raises(TypeError, match=r"'kernal' is not an option.*kernel"):
         svcr(LUNG, lung, kernal="rbf")
     with pytest.raises(TypeError, match="must be a pandas or Polars"):
         svcr(LUNG, "lung.csv")

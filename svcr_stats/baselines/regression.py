@@ -26,7 +26,8 @@ def svr(formula: Any, data: Any = None, **options: Any) -> SVCRResults:
     if len(exact) < len(sample):
         left_out = {**sample.record.left_out, "censoring": len(sample) - len(exact)}
         sample = replace(sample.take(exact), record=replace(sample.record, left_out=left_out))
-    return svcr(sample, **{"debias": False} | options)
+    options.setdefault("debias", False)
+    return svcr(sample, **options)
 
 
 def best_aft(

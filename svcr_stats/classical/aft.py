@@ -74,8 +74,8 @@ class AFTResults(Predictor, Coefficients):
 
         if sample.X.shape[1] + 2 > sample.weights.sum() and are_counts(sample.weights):
             raise ValueError(
-                f"An AFT model cannot fit {sample.X.shape[1]:,} columns to {sample.weights.sum():g} "
-                "subjects. Use fewer terms, or svcr(), which has a penalty."
+                f"An AFT model cannot fit {sample.X.shape[1]:,} columns to "
+                f"{sample.weights.sum():g} subjects. Use fewer terms, or svcr()."
             )
         self._sample, self.dist = sample, dist
         self.design, self.data = sample.design, data_facts(sample)
@@ -163,7 +163,7 @@ class AFTResults(Predictor, Coefficients):
         return np.asarray(np.sqrt(np.maximum(variance, 0)))
 
     def summary(self, alpha: float = 0.05) -> "Summary":
-        """The fit as tables. Print it, or use ``as_text``, ``as_html``, ``as_latex``, ``as_csv``."""
+        """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.display import Grid, TextSummary, number
         from svcr_stats.summary import coefficient_grid, data_lines, data_notes
 

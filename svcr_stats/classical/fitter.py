@@ -46,10 +46,17 @@ class _LocationScale(ParametricRegressionFitter):
             z = -anp.logaddexp(0, -z)
         return z - log_scale - anp.log(T)
 
-    def _survival_function(self, params: Any, T: Any, Xs: Any) -> Any:
-        inside = (T > 0) & (T < _ENDLESS)
-        survival = anp.exp(-self._cumulative_hazard(params, np.where(inside, T, 1), Xs))
-        return anp.where(inside, survival, 1.0 * (T == 0))
+    def _log_likelihood_interval_censoring(
+        self, params: Any, Ts: Any, E: Any, W: Any, entries: Any, Xs: Any
+    ) -> Any:
+        """In logs. lifelines' own subtracts probabilities, which loses a row far out in a tail."""
+        lower, upper = Ts
+        opens, closes = lower > 0, (upper < _ENDLESS) & ~E
+        start = opens * self._cumulative_hazard(params, np.where(opens, lower, 1), Xs)
+        end = self._cumulative_hazard(params, np.where(closes, upper, 1), Xs)
+        width = anp.where(closes, anp.maximum(end - start, 1e-300), 1)
+        density = E * self._log_hazard(params, np.where(E, lower, 1), Xs)
+        return anp.sum(W * (density - start + closes * anp.log(-anp.expm1(-width)))) / W.sum()
 
 
 def maximise(
@@ -58,7 +65,7 @@ def maximise(
     """The intercept, the slopes and any log scale, with their covariance. `X` is standardised."""
     centre, spread = y.centre_and_spread(weights)
     ends = np.concatenate([y.lower, y.upper])
-    # The start, with a scale of one unit, must leave no row in a tail where lifelines clips.
+    # The start, with a scale of one unit, then leaves no row far out in a tail.
     unit = max(spread, np.abs(ends[np.isfinite(ends)] - centre).max() / 3, fixed_scale or 0)
     columns = ["one", *(f"x{j}" for j in range(X.shape[1]))]
     frame = pd.DataFrame(np.column_stack([np.ones(len(X)), X]), columns=columns)
@@ -73,10 +80,7 @@ def maximise(
     try:
         # Its warnings concern weights, scaling and pandas, all of which are handled here.
         with warnings.catch_warnings(action="ignore"):
-            if np.all(y.kind <= 1):
-                model.fit(frame.assign(upper=y.exact), "lower", "upper", **options)
-            else:
-                model.fit_interval_censoring(frame, "lower", "upper", **options)
+            model.fit_interval_censoring(frame, "lower", "upper", **options)
     except ConvergenceError:
         raise ValueError(
             "The AFT likelihood has no maximum that lifelines can find. Use fewer terms, or "

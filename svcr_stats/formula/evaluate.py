@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Evaluator:
         self.functions_used: dict[str, None] = {}
 
     def variable(self, node: Node, rows: Bools) -> Column | Basis | Coded:
-        """The value of a term's variable, which must be defined wherever its inputs are in `rows`."""
+        """A term's variable, which must be defined on those of `rows` where its inputs are."""
         self.context.undefined.clear()
         value = self.value(node)
         if isinstance(value, Coded):
@@ -49,18 +50,15 @@ class Evaluator:
         if not isinstance(value, Basis):
             value = self._at(node).column(value)
         if self.context.undefined:
-            missing = np.asarray(pd.isna(value.data))
-            missing = missing.any(axis=1) if missing.ndim == 2 else missing
-            wrong = (
-                rows
-                & missing
-                & np.any(np.broadcast_arrays(rows & False, *self.context.undefined), 0)
+            missing = (
+                value.missing if isinstance(value, Column) else np.isnan(value.data).any(axis=1)
             )
+            wrong = rows & missing & reduce(np.logical_or, self.context.undefined)
             if wrong.any():
                 raise ValueError(
                     f"{node.label} is undefined in {wrong.sum():,} rows, the first being "
-                    f"{self.frame.index[wrong][:4].tolist()}: the log or root of a negative number, "
-                    "or 0/0. Correct those rows, or change the term."
+                    f"{self.frame.index[wrong][:4].tolist()}: the log or root of a negative "
+                    "number, or 0/0. Correct those rows, or change the term."
                 )
         return replace(value, name=node.label) if isinstance(value, Column) else value
 

@@ -143,7 +143,7 @@ def _response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
     given |= dict(zip((name for name in names if name not in given), left.args, strict=False))
     if len(given) < len(left.children):
         raise ValueError(f"{left.label} has too many arguments. It takes {', '.join(names)}.")
-    arguments = {}
+    arguments: dict[str, Any] = {}
     kind = evaluator.value(given["type"]) if "type" in given else None
     for name, node in given.items():
         if name == "type":

@@ -31,6 +31,6 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     # Primal less dual, rearranged into terms that are each at least zero and do not cancel.
     earned = np.sum(beta * (problem.target - scores[problem.row] - problem.soft * beta / 2))
     gap = abs(loss - earned) + solution.mismatch / 2 + abs(beta.sum()) * problem.spread
-    # A perfect fit has no relative error, so a millionth of a constant's loss is the least yardstick.
+    # A perfect fit has no relative error, so the least yardstick is a millionth of a flat f's loss.
     yardstick = max(objective, 1e-6 * problem.width.sum() * problem.spread)
     return Certificate(objective, float(gap / yardstick))

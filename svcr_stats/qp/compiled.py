@@ -98,7 +98,7 @@ def _exp(x: float) -> float:
     series = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r / 39916800)))
     series = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * series)))
     two_to_power = np.int64((np.int32(power) + 1023) << 52).view(np.float64)
-    return (1 + r * (1 + r * (1 / 2 + r * series))) * two_to_power  # type: ignore[return-value]
+    return (1 + r * (1 + r * (1 / 2 + r * series))) * two_to_power
 
 
 @_compile

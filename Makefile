@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+WITH_R := PATH="$(BIN):$$PATH" bash .ci/with-r
+# Two workers with one BLAS thread each are quicker than one with two.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(WITH_R) pytest -q -n 2 --dist worksteal
+
+.PHONY: demo test test-pandas3 lint docs lock
+
+demo: .venv/package
+	$(BIN)/python vignettes/demo.py build/demo
+
+test: .venv/tools
+	$(PYTEST)
+
+# pandas 3 and the last lifelines that allows it, laid over the same environment.
+test-pandas3: .venv/tools
+	$(PIP) --upgrade --no-deps --target .venv/pandas3 "pandas==3.*" lifelines==0.30.0
+	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST)
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/tools
+	TQDM_DISABLE=1 $(WITH_R) sphinx-build -q -W --keep-going -c docs -d build/doctrees . build/site
+	@echo "Open build/site/docs/index.html"
+
+lock:
+	$(BIN)/python -m pip freeze --exclude-editable | grep -v '^rpy2' > requirements.lock
+
+.venv/package: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(PIP) -c requirements.lock -e .
+	touch $@
+
+.venv/tools: .venv/package
+	$(PIP) -c requirements.lock -e ".[test,lint,docs]"
+	touch $@

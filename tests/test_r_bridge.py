@@ -1,0 +1,188 @@
+import json
+import os
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import r_bridge
+from r_bridge.embedded import R_PACKAGE
+from svcr_stats import Interval, Surv, svcr
+from svcr_stats.qp import interior
+from tests.truths import LUNG
+
+INTERVAL = 'Surv(time, time + 10 * age, type = "interval2") ~ age + sex'
+FITS = f"""
+fit <- svcr({LUNG}, data = lung)
+bounded <- svcr({INTERVAL}, data = lung)
+kernel <- svcr({LUNG}, data = lung, kernel = "rbf")
+numbers <- c(coef(fit), sqrt(diag(vcov(fit))), coef(bounded), sqrt(diag(vcov(bounded))),
+             predict(kernel, lung[1:5, ], type = "link"))
+"""
+
+
+def pythons_numbers():
+    lung = r_bridge.load_dataset("lung")
+    fit, bounded, kernel = svcr(LUNG, lung), svcr(INTERVAL, lung), svcr(LUNG, lung, kernel="rbf")
+    return [
+        *fit.params,
+        *fit.bse,
+        *bounded.params,
+        *bounded.bse,
+        *kernel.decision_function(lung[:5]),
+    ]
+
+
+def test_every_data_frame_comes_and_goes_unchanged(r, tmp_path):
+    names = [n for n in r_bridge.list_datasets()["name"] if r("is.data.frame(get(n))", n=n).item()]
+    assert len(names) > 45
+    for name in names:
+        frame = r_bridge.load_dataset(name)
+        # R's own CSV writer is the witness, so that a fault cannot cancel on the way back.
+        r("write.csv(get(n), path, row.names = FALSE)", n=name, path=str(tmp_path / "table.csv"))
+        written = pd.read_csv(
+            tmp_path / "table.csv", keep_default_na=False, na_values="NA", low_memory=False
+        )
+        assert written.isna().to_numpy().tolist() == frame.isna().to_numpy().tolist(), name
+        for column, values in frame.dropna(axis=1, how="all").items():
+            ours, theirs = values.dropna(), written[column].dropna()
+            if values.dtype.kind in "ifb" or theirs.dtype.kind != "O":
+                assert_allclose(ours.astype(object).astype(float), theirs.astype(float), rtol=1e-13)
+            else:
+                assert ours.astype(str).tolist() == theirs.tolist(), (name, column)
+        same = """
+        old <- lapply(get(n), function(x) if (is.array(x)) as.vector(x) else x)
+        identical(as.list(back)[names(old)], old) && identical(rownames(back), rownames(get(n)))"""
+        assert r(same, back=frame).item(), name
+    assert r_bridge.load_dataset("pbc").isna().sum().sum() == 1033
+    assert list(r_bridge.load_dataset("veteran").celltype.cat.categories) == [
+        "squamous",
+        "smallcell",
+        "adeno",
+        "large",
+    ]
+
+
+def test_missing_values_of_every_type(r):
+    frame = r("""
+    made <- data.frame(
+      i = c(1L, NA), l = c(NA, TRUE), s = c("NA", NA), u = c("", "é\\"`"), x = c(Inf, NA),
+      f = factor(c(NA, "a"), c("z", "a"), ordered = TRUE), d = as.Date(c("1901-02-03", NA)),
+      t = as.POSIXct(c(NA, "2020-06-01 12:30:00"), tz = "Europe/Paris"),
+      span = as.difftime(c(1.5, NA), units = "days"), row.names = c("p", "q")
+    )
+    made$y <- Surv(c(3, NA), c(0, NA))
+    made$z <- Surv(c(1, NA), c(2, 4), type = "interval2"); made""")
+    assert frame.isna().sum().tolist() == [1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 0]
+    assert (frame.s["p"], frame.u["q"], frame.d["p"]) == ("NA", 'é"`', pd.Timestamp("1901-02-03"))
+    assert frame.t["q"] == pd.Timestamp("2020-06-01 10:30", tz="UTC")
+    assert [repr(cell) for cell in (frame.y["p"], *frame.z)] == ["3+", "(1, 2]", "4-"]
+    assert r("identical(back, made)", back=frame).item()
+
+
+def test_surv_objects_and_columns(r, lung):
+    frame = r("cbind(lung[c('age', 'sex')], y = Surv(lung$time, lung$status))")
+    assert_allclose(svcr("y ~ .", frame).params, svcr(LUNG, lung).params)
+    y = Interval([1, 2, np.nan, 4], [1, np.nan, 3, 5])
+    assert r("identical(y, Surv(c(1, 2, NA, 4), c(1, NA, 3, 5), type = 'interval2'))", y=y).item()
+    assert isinstance(r("y"), Surv)
+    assert_allclose(r("y"), y)
+
+
+def test_names_are_values_not_code(r):
+    with pytest.raises(ValueError, match="has no data set"):
+        r_bridge.load_dataset('lung"); ran <- TRUE; ("')
+    with pytest.raises(ValueError, match="is not installed"):
+        r_bridge.load_dataset("lung", package="survival; ran <- TRUE")
+    name = "=a`); ran <- TRUE #%"
+    assert r("names(d)", d=pd.DataFrame({name: [1]})).item() == name
+    assert not r("exists('ran')").item()
+
+
+def test_calls_from_other_threads():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import r_bridge
+there_and_back = lambda name: len(r_bridge.from_r(r_bridge.to_r(r_bridge.load_dataset(name))))
+print(list(ThreadPoolExecutor(3).map(there_and_back, ["lung", "pbc", "veteran"] * 2)))"""
+    assert json.loads(subprocess.check_output([sys.executable, "-c", code])) == [228, 418, 137] * 2
+    with ThreadPoolExecutor(1) as pool:
+        assert len(pool.submit(r_bridge.load_dataset, "iris", "datasets").result()) == 150
+
+
+def test_without_r_one_message_says_what_to_install():
+    code = "import r_bridge; print('imported', flush=True); r_bridge.load_dataset('lung')"
+    bare = {key: value for key, value in os.environ.items() if key != "R_HOME"} | {"PATH": ""}
+    done = subprocess.run([sys.executable, "-c", code], env=bare, capture_output=True, text=True)
+    assert done.stdout.startswith("imported")
+    assert 'ImportError: r_bridge needs R on the PATH and the extra "r"' in done.stderr
+
+
+def test_embedded_r_gives_pythons_numbers(r):
+    assert_allclose(r(FITS + "numbers"), pythons_numbers(), atol=1e-8, rtol=0)
+
+
+def test_the_r_packages_tests_pass_embedded(r):
+    code = "source(textConnection(readLines(path)[-1]), local = new.env()); TRUE"
+    assert r(code, path=str(R_PACKAGE / "tests" / "svcr.R")).item()
+
+
+def test_warnings_cross_in_the_same_words(r, lung, monkeypatch):
+    monkeypatch.setattr(interior, "MAX_ITERATIONS", 3)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        svcr(LUNG, lung, debias=False)
+    words = r(f"tryCatch(svcr({LUNG}, lung, debias = FALSE), warning = conditionMessage)")
+    assert words.item() == str(caught[0].message)
+
+
+def test_a_python_fit_in_r(r):
+    veteran = r_bridge.load_dataset("veteran")
+    fit = svcr("Surv(time, status) ~ celltype + np.log(karno)", veteran)
+    assert_allclose(r("confint(made)", made=fit), fit.conf_int())
+    assert_allclose(r("predict(made, veteran[1:4, ])"), fit.predict(veteran[:4]))
+    assert_allclose(r("residuals(made)"), fit.resid)
+    assert_allclose(r("fitted(update(made, C = 0.1))"), fit.fit(C=0.1).fittedvalues)
+
+
+def run(*command, cwd, **variables):
+    environment = {
+        k: v for k, v in os.environ.items() if k not in ("R_SESSION_TMPDIR", "RETICULATE_PYTHON")
+    }
+    done = subprocess.run(
+        command, cwd=cwd, env=environment | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_rscript_gives_pythons_numbers_and_reads_rds(tmp_path):
+    run(sys.executable, "-m", "r_bridge", "-l", tmp_path, cwd=tmp_path)
+    (tmp_path / "fit.R").write_text(
+        f"library(svcr)\n{FITS}\nsaveRDS(kernel, 'kernel.rds'); cat(format(numbers, digits = 17))"
+    )
+    expected = pythons_numbers()
+    found = run("Rscript", "fit.R", cwd=tmp_path, R_LIBS=str(tmp_path))
+    assert_allclose(np.array(found.split(), float), expected, atol=1e-8, rtol=0)
+    later = "library(svcr); fit <- readRDS('kernel.rds'); "
+    later += "cat(format(predict(fit, lung[1:5, ], 'link'), digits = 17))"
+    found = run("Rscript", "-e", later, cwd=tmp_path, R_LIBS=str(tmp_path))
+    assert_allclose(np.array(found.split(), float), expected[-5:], atol=1e-8, rtol=0)
+
+
+def test_r_cmd_check(tmp_path):
+    run("R", "CMD", "build", R_PACKAGE, cwd=tmp_path)
+    (tmp_path / "profile").write_text("options(repos = character())\n")  # so that it asks no server
+    archive = next(tmp_path.glob("*.tar.gz"))
+    variables = {
+        "RETICULATE_PYTHON": sys.executable,
+        "R_PROFILE_USER": str(tmp_path / "profile"),
+        "_R_CHECK_FORCE_SUGGESTS_": "false",
+    }
+    report = run("R", "CMD", "check", "--no-manual", archive, cwd=tmp_path, **variables)
+    assert "checking tests" in report
+    assert "WARNING" not in report, report

@@ -1,0 +1,72 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from statsmodels.iolib.summary import Summary
+
+from svcr_stats import aft, compare, svcr
+from tests.truths import LUNG
+
+
+def test_summary_states_the_fit(lung):
+    fit = svcr("Surv(time, status) ~ age + sex + ph.ecog", lung)
+    assert isinstance(fit.summary(), Summary)
+    text = " ".join(str(fit.summary(alpha=0.1)).split())
+    for words in (
+        "227 (164 exact, 63 right-censored)",
+        "1 for missing values",
+        f"164 observed, {fit.expected_events:.1f} expected",
+        "corrected for censoring",
+        "log(time)",
+        "1000 (a light penalty)",
+        f"Support vectors: {len(fit.support)}",
+        "Converged: yes",
+        "In-sample: AAE",
+        f"sex {fit.params['sex']:.4f} {fit.bse['sex']:.4f} {fit.tvalues['sex']:.2f}",
+        f"{fit.conf_int(0.1).loc['sex', 1]:.4f} {np.exp(fit.params['sex']):.3f}",
+    ):
+        assert words in text
+
+
+def test_wald_tests(lung):
+    fit = svcr("Surv(time, status) ~ sex + ns(age, 3)", lung)
+    assert_allclose(fit.pvalues, 2 * stats.norm.sf(fit.tvalues.abs()))
+    table, spline = fit.wald_test_terms(), fit.params[2:]
+    statistic = spline @ np.linalg.inv(fit.cov_params().iloc[2:, 2:]) @ spline
+    assert_allclose(table["pvalue"], [fit.pvalues["sex"], stats.chi2.sf(statistic, 3)])
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"debias": False}, "estimator is biased"),
+        ({"C": 0.01}, "shrinks the estimate too much"),
+        ({"subset": "time > 750"}, "they need 10 events"),
+    ],
+)
+def test_no_p_value_without_backing(lung, options, why):
+    fit = svcr(LUNG, lung, **options)
+    assert fit.pvalues[1:].isna().all()
+    assert fit.wald_test_terms()["pvalue"].isna().all()
+    assert why in " ".join(fit.notes)
+
+
+@pytest.mark.parametrize("model", [svcr, aft, lambda *data: compare(*data, models=["svcr", "cox"])])
+def test_names_stay_text(lung, model):
+    name = '=<b>a&b_c%\\x</b>,"d"'
+    result = model("Surv(time, status) ~ `" + name + "`", lung.rename(columns={"age": name}))
+    summary = result.summary()
+    for page in (
+        summary.as_html(),
+        result._repr_html_(),
+        "".join(t.as_html() for t in summary.tables),
+    ):
+        assert "<b>" not in page
+        assert "=&lt;b&gt;a&amp;b_c%" in page
+    assert r"=\textless{}b\textgreater{}a\&b\_c\%\textbackslash{}x" in summary.as_latex()
+    cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
+    assert "'" + name in cells
+    assert not any(cell.startswith("=") for cell in cells)
