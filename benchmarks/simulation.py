@@ -308,7 +308,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"of {', '.join(STUDIES)}; all by default")
     parser.add_argument(
-        "--runs", type=int, default=1000, help="a cell; the slower studies use fewer"
+        "--runs", type=int, default=500, help="a cell; the slower studies use fewer"
     )
     arguments = parser.parse_args()
     for name in arguments.studies or STUDIES:

@@ -103,7 +103,7 @@ class Rbf(Kernel):
             return super().times(rows, points, coef)
         from joblib import cpu_count
 
-        from svcr_stats.qp.compiled import exp_products
+        from svcr_stats.compiled import exp_products
 
         left, right = self._factors(rows, points)
         result = np.empty(len(rows))

@@ -276,7 +276,7 @@ def _decode_status(status: Column, time: Column) -> tuple[Floats, str]:
     name, time_name = quoted(status.name), quoted(time.name)
     if status.is_coded:
         levels = status.data.remove_unused_categories().categories
-        if pd.to_numeric(pd.Series(levels), errors="coerce").isna().any():
+        if pd.to_numeric(pd.Series(levels), errors="coerce").isna().all():
             fatal = [
                 v for v in levels if str(v).lower().startswith(("dea", "die", "dec", "y", "t"))
             ]

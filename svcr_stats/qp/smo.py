@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from svcr_stats import compiled
 from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.progress import progress_bar
-from svcr_stats.qp import compiled
 from svcr_stats.qp.certificate import certify
 from svcr_stats.qp.problem import Problem, Solution, Start
 
