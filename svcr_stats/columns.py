@@ -1,6 +1,7 @@
 """One column of the user's data, whatever its dtype, as numbers or as categories."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -77,6 +78,15 @@ class Column:
                     f"{self.name!r} holds numbers as text: {self.cells(~self.missing)}. Write "
                     f"as.numeric({name}) for a quantity or factor({name}) for a category."
                 )
+        spellings: dict[str, str] = {}
+        for level in levels:
+            folded = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
+            if spellings.setdefault(folded, level) != level:
+                raise ValueError(
+                    f"{self.name!r} has levels that look like one: {show(spellings[folded])} and "
+                    f"{self.cells(np.asarray(self.data == level))}. Spell them alike, or write "
+                    f"factor({name}) to keep them apart."
+                )
         if len(levels) > max(20, np.sum(~self.missing) / 2):
             raise ValueError(
                 f"{self.name!r} is text with {len(levels):,} different values, like an identifier "
@@ -140,13 +150,18 @@ def _convert(series: pd.Series, name: str) -> tuple[Kind, Any]:
     return "logical" if code == "b" else "number", series.to_numpy(float, na_value=np.nan)
 
 
+def plain_text(text: str) -> str:
+    """Without what cannot be seen: spaces at the ends, and the way that accents are encoded."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def _as_text(cell: Any) -> str:
     return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
 
 
 def _tidy(codes: Any, levels: list[Any], *, sort: bool) -> pd.Categorical:
-    """Spaces around a label mean nothing, and a blank one is missing."""
-    levels = [v.strip() if isinstance(v, str) else v for v in levels]
+    """A blank label is missing."""
+    levels = [plain_text(v) if isinstance(v, str) else v for v in levels]
     kept = list(dict.fromkeys(v for v in levels if v != ""))
     return recode(categorical(codes, range(len(levels))), levels, sorted(kept) if sort else kept)
 
@@ -165,7 +180,7 @@ def recode(values: pd.Categorical, old: Iterable[Any], new: list[Any]) -> pd.Cat
 def level_key(level: Any) -> str:
     """Levels match across dtypes: 1, 1.0, True and "1" are the same level."""
     if isinstance(level, str):
-        return level
+        return plain_text(level)
     return str(int(level)) if float(level).is_integer() else f"{level:.15g}"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.columns import Column, quoted, read_column
+from svcr_stats.columns import Column, plain_text, quoted, read_column
 
 
 class Frame:
@@ -16,7 +16,7 @@ class Frame:
     def __init__(self, data: Any) -> None:
         self.table = as_dataframe(data)
         self.index = self.table.index
-        self.names = [str(name) for name in self.table.columns]
+        self.names = [plain_text(str(name)) for name in self.table.columns]
         self._positions = {name: at for at, name in enumerate(self.names)}
         self._repeated = set(pd.Index(self.names)[pd.Index(self.names).duplicated()])
         self._read: dict[str, Column] = {}
@@ -25,7 +25,7 @@ class Frame:
         return len(self.index)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._positions
+        return plain_text(name) in self._positions
 
     def column(self, name: str) -> Column:
         if name not in self._read:
@@ -33,11 +33,14 @@ class Frame:
         return self._read[name]
 
     def series(self, name: str) -> pd.Series:
+        name = plain_text(name)
         if name not in self:
-            folded = {column.strip().lower(): column for column in self.names[:2000]}
+            folded = {column.lower(): column for column in self.names[:2000]}
             near = [folded[match] for match in get_close_matches(name[:100].lower(), folded)]
             listed = ", ".join(map(quoted, near or self.names[:12]))
             hint = f"Did you mean {listed}?" if near else f"Its columns begin: {listed}."
+            if len(self.names) == 1 and name in self.names[0]:
+                hint = f"Its only column is {self.names[0]!r}: give read_csv the right sep."
             if name in self.index.names:
                 hint = "It is in the index: call reset_index() first."
             raise ValueError(f"The data has no column {name!r}. {hint}")

@@ -63,6 +63,7 @@ def test_any_index(grouped, index):
         lambda d: d.astype({"group": "category"}),
         lambda d: d.assign(group=pd.Categorical(d.group, ["a", "b", "m", "q", "z"])),
         lambda d: d.assign(group=d.group + np.where(d.index % 2, " ", "")),
+        lambda d: d.rename(columns=" {} ".format),
         lambda d: d.convert_dtypes(),
         lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
         lambda d: d.astype({"age": "int32", "wt.loss": "float32", "time": "uint16"}),
@@ -100,6 +101,17 @@ def test_no_integer_overflow(lung):
 def test_numbers_read_as_text(lung, cells, words):
     with pytest.raises(ValueError, match=words):
         svcr("Surv(time, status) ~ x", lung.assign(x=cells * 57))
+
+
+def test_spellings_of_one_level(lung):
+    formula = "Surv(time, status) ~ x"
+    accents = lung.assign(x=["caf\u00e9", "cafe\u0301", "tea"] * 76)
+    assert list(svcr(formula, accents).params.index) == ["Intercept", "x[T.tea]"]
+    for other in ("MALE", "male."):
+        with pytest.raises(ValueError, match=r"look like one.*factor\(x\)"):
+            svcr(formula, lung.assign(x=["male", "female", other] * 76))
+    with pytest.raises(ValueError, match="the right sep"):
+        svcr(LUNG, pd.read_csv(io.StringIO(lung.to_csv(sep=";"))))
 
 
 def test_identifiers_and_dates_as_text(lung):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.columns import Column, read_column
+from svcr_stats.columns import Column, plain_text, read_column
 from svcr_stats.formula.factors import CONTRASTS
 from svcr_stats.formula.functions import CONSTANTS, FUNCTIONS, UNSUPPORTED
 from svcr_stats.formula.syntax import Node
@@ -91,7 +91,7 @@ class Evaluator:
         # A column called T or pi wins, and goes on winning, or losing, in new data.
         if name in CONSTANTS and self._at(node).remember(lambda: name not in self.frame):
             return CONSTANTS[name]
-        self.columns_used[name] = None
+        self.columns_used[plain_text(name)] = None
         return self.frame.column(name)
 
     def _call(self, node: Node) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Bools
-from svcr_stats.columns import Column
+from svcr_stats.columns import Column, plain_text
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions, call_checked
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
@@ -129,7 +129,7 @@ def _response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
         and left.value in frame
         and holds_cells(cells := frame.series(left.value))
     ):
-        evaluator.columns_used[left.value] = None
+        evaluator.columns_used[plain_text(left.value)] = None
         return Surv.from_cells(cells.where(rows, None))
     if not left.is_call("Surv", "Interval"):
         if left.kind == "sum" and len(left.args) > 1 and set(left.value) == {"+"}:
@@ -161,7 +161,7 @@ def _weights(weights: Any, evaluator: Evaluator, rows: Bools) -> Column:
         return evaluator.column(_name_or_expression(weights, frame), rows)
     column = per_row(weights, frame.index, "weights")
     if column.name in frame and frame.series(column.name).equals(weights):
-        evaluator.columns_used[column.name] = None
+        evaluator.columns_used[plain_text(column.name)] = None
     return column
 
 
