@@ -93,6 +93,9 @@ def _model(data: Packed) -> SVCR:
     first, *others = data["y"].T
     ends = pd.Series(first, data["rows"], name=name), *others
     named = dict(zip(("time", "time2", "event"), ends, strict=False))
+    if kind in ("right", "left"):
+        status = pd.array(others[0], dtype="boolean")
+        named["time2"] = pd.Series(status, name="as R's Surv() reads it")
     response = Interval(*ends) if kind == "bounds" else Surv(**named, type=kind)
     return SVCR(
         response,

@@ -12,6 +12,14 @@ from svcr_stats.prediction import critical_value
 from svcr_stats.sample import Design
 
 
+class WaldTests(pd.DataFrame):
+    """A DataFrame that is also its own ``table``, where statsmodels' users look for it."""
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self)
+
+
 class Coefficients(ABC):
     """NaN stands wherever no valid test exists, and the summary says why.
 
@@ -84,7 +92,7 @@ class Coefficients(ABC):
                     pvalue = special.fdtrc(df, left, statistic * left / (df * self._df))
             rows.append((statistic, pvalue, df))
         names = [term.name for term in self.design.terms]
-        return pd.DataFrame(rows, names, ["statistic", "pvalue", "df_constraint"])
+        return WaldTests(rows, names, ["statistic", "pvalue", "df_constraint"])
 
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The summary's coefficients as numbers, with time ratios on the log scale."""

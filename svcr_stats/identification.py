@@ -10,6 +10,7 @@ from svcr_stats.bounds import Bounds
 from svcr_stats.qp.features import weighted_gram
 from svcr_stats.sample import Sample
 from svcr_stats.scaling import Scaling
+from svcr_stats.weights import as_counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,16 @@ def identify(sample: Sample) -> Identification:
     if separated.any():
         notes.append(_separation_note(sample, separated))
     return Identification(scaling, blind, tuple(notes))
+
+
+def check_not_wide(sample: Sample) -> None:
+    """For a model without a penalty."""
+    columns, subjects = sample.X.shape[1], as_counts(sample.weights).sum()
+    if columns + 2 > subjects:
+        raise ValueError(
+            f"Without a penalty, {columns:,} columns cannot be fitted to {subjects:,.0f} subjects. "
+            "Use fewer terms, or svcr()."
+        )
 
 
 def independent_columns(scaled: Floats) -> Ints:

@@ -150,7 +150,12 @@ def _first_costs(folding: Folding, setting: Setting) -> list[float]:
     points, share = kernel.as_points(rows, sample.positions), sample.weights / sample.weights.sum()
     variance = share @ (kernel.own_values(rows, points) - kernel.times(rows, points, share))
     unit = 1.0 if options.standardize else sample.target.centre_and_spread(share)[1]
-    usual = unit * as_counts(sample.weights).sum() / sample.weights.sum() / (variance if variance > 1e-12 else 1)
+    usual = (
+        unit
+        * as_counts(sample.weights).sum()
+        / sample.weights.sum()
+        / (variance if variance > 1e-12 else 1)
+    )
     return [_half_decade(round(2 * np.log10(usual)) + k) for k in range(-4, 1)]
 
 

@@ -75,5 +75,7 @@ def test_summary_and_refusals(lung):
     assert "shape" in str(aft(LUNG, lung).summary())
     with pytest.raises(ValueError, match="dist must be one of"):
         aft(LUNG, lung, "gamma")
+    with pytest.raises(ValueError, match="2 columns cannot be fitted to 3 subjects"):
+        aft(LUNG, lung[:3])
     with pytest.raises(ValueError, match="needs positive values"):
         aft("wt.loss ~ age", lung)

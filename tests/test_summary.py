@@ -34,7 +34,7 @@ def test_summary_states_the_fit(lung):
 def test_wald_tests(lung):
     fit = svcr("Surv(time, status) ~ sex + ns(age, 3)", lung)
     assert_allclose(fit.pvalues, 2 * stats.norm.sf(fit.tvalues.abs()))
-    table, spline = fit.wald_test_terms(), fit.params[2:]
+    table, spline = fit.wald_test_terms().table, fit.params[2:]
     statistic = spline @ np.linalg.inv(fit.cov_params().iloc[2:, 2:]) @ spline
     assert_allclose(table["pvalue"], [fit.pvalues["sex"], stats.chi2.sf(statistic, 3)])
 

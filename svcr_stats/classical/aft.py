@@ -12,7 +12,7 @@ from svcr_stats.coefficients import Coefficients
 from svcr_stats.distribution import Distribution
 from svcr_stats.facts import data_facts
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.identification import identify, independent_columns
+from svcr_stats.identification import check_not_wide, identify, independent_columns
 from svcr_stats.options import check_choice
 from svcr_stats.prediction import Predictor, critical_value
 from svcr_stats.problems import ConvergenceWarning
@@ -72,11 +72,7 @@ class AFTResults(Predictor, Coefficients):
     def __init__(self, sample: Sample, dist: str) -> None:
         from svcr_stats.classical.fitter import maximise
 
-        if sample.X.shape[1] + 2 > sample.weights.sum() and are_counts(sample.weights):
-            raise ValueError(
-                f"An AFT model cannot fit {sample.X.shape[1]:,} columns to "
-                f"{sample.weights.sum():g} subjects. Use fewer terms, or svcr()."
-            )
+        check_not_wide(sample)
         self._sample, self.dist = sample, dist
         self.design, self.data = sample.design, data_facts(sample)
         self._identification = identify(sample)

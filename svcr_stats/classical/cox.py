@@ -8,7 +8,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.identification import independent_columns
+from svcr_stats.identification import check_not_wide, independent_columns
 from svcr_stats.nonparametric import Steps
 from svcr_stats.sample import Sample, rows_of, where_known
 from svcr_stats.scaling import Scaling
@@ -26,6 +26,7 @@ class CoxResults:
 
         if np.any(sample.y.kind > 1) or sample.offset.any():
             raise ValueError("Cox's model here needs right-censored data and no offset.")
+        check_not_wide(sample)
         self.sample, self._scaling = sample, Scaling.of(sample.X, sample.weights)
         scaled, y = self._scaling(sample.X), sample.y
         used, self._slopes = independent_columns(scaled), np.zeros(scaled.shape[1])
