@@ -29,6 +29,7 @@ CENSORING = {
     "four visits": ("visits", 0.2),
     "one visit, by x3": ("one_visit", 0.5),
 }
+FAMILIES = ("weibull", "lognormal", "loglogistic", "exponential", "normal", "logistic")
 LAWS = {
     "normal": stats.norm(),
     "extreme": stats.gumbel_l(-np.log(np.log(2))),
@@ -269,13 +270,12 @@ def _nonlinear(seed: int, kind: str) -> Row:
     fits = {
         "RBF": svcr(FORMULA, data, kernel="rbf"),
         "RBF, debias=False": svcr(FORMULA, data, kernel="rbf", debias=False),
-        **{
-            dist: aft(FORMULA, data, dist)
-            for dist in ("weibull", "lognormal", "loglogistic", "exponential")
-        },
+        **{dist: aft(FORMULA, data, dist) for dist in FAMILIES},
     }
+    # The normal and logistic models can predict a negative time, which has no log.
+    least = new["true_median"].min()
     row = {
-        name: np.abs(np.log(fit.predict(new) / new["true_median"])).mean()
+        name: np.abs(np.log(fit.predict(new).clip(lower=least) / new["true_median"])).mean()
         for name, fit in fits.items()
     }
     return row | {"auto is nonlinear": svcr(FORMULA, data, kernel="auto").kernel != "linear"}

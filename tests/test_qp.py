@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC, SVR
 
-from svcr_stats import SVCR, ConvergenceWarning, Interval
+from svcr_stats import SVCR, ConvergenceWarning, Interval, datasets, svcr
 from svcr_stats.bounds import Bounds
 from svcr_stats.loss import paper_problem
 from svcr_stats.qp import features, interior
@@ -136,3 +136,8 @@ def test_a_fit_that_stops_early_says_so(monkeypatch):
         fit = SVCR(Interval(lower, upper), X).fit(debias=False)
     assert not fit.converged
     assert "NO: the duality gap" in str(fit.summary())
+
+
+def test_a_problem_on_which_mehrotras_steps_cycle():
+    data = datasets.simulate(200, censoring="dependent", censored=0.5, errors="extreme", seed=127)
+    assert svcr("Surv(time, status) ~ x1 + x2 + x3", data).duality_gap < 1e-9

@@ -54,6 +54,7 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
 
     floor = 1e-16 * width.sum() * spread
     infeasibility, iteration, polishing = 1.0, 0, 0
+    history: list[float] = []
     while iteration < MAX_ITERATIONS:
         residual = target - scores[row] - soft * beta
         slackness = np.sum(above * z + below * y)
@@ -66,13 +67,18 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
             if gap <= 10 * (_PRECISION * objective + floor) or polishing > 3:
                 break
         iteration += 1
+        # Mehrotra's steps can cycle on a QP. A plain step back towards the central path ends that.
+        stalled = iteration > 10 and slackness > history[-4] / 2
+        history.append(slackness)
         z_rate, y_rate = z / above, y / below
         # A proximal term caps the weights, which would otherwise swamp the penalty's digits.
         proximal = 1e-10 * spread / (np.abs(beta).max() + 1e-6 * width.max())
         weight = 1 / (soft + z_rate + y_rate + proximal)
         step = system.factor(problem.by_row(weight))
-        z_aim = y_aim = np.zeros(len(beta))
-        for predicting in (True, False):
+        # The path keeps each kink's slackness in proportion to its size.
+        path = slackness / (2 * inset.sum()) * inset
+        z_aim, y_aim = stalled * path / (3 * above), stalled * path / (3 * below)
+        for predicting in (False,) if stalled else (True, False):
             drive = weight * (residual + z_aim - y_aim)
             d_coef, d_scores = step(coef, problem.by_row(beta + drive))
             d_beta = drive - weight * d_scores[row]
@@ -85,10 +91,9 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
                 left = np.sum(
                     (above + move) * (z + length * dz) + (below - move) * (y + length * dy)
                 )
-                # The path keeps each kink's slackness in proportion to its size.
-                aim = (left / slackness) ** 3 * slackness / (2 * inset.sum()) * inset
+                aim = (left / slackness) ** 3 * path
                 z_aim, y_aim = (aim - d_beta * dz) / above, (aim + d_beta * dy) / below
-        length = min(1, 0.995 / max(reach, 0.5))
+        length = min(1, (0.9 if stalled else 0.995) / max(reach, 0.5))
         move = length * d_beta
         beta, above, below = beta + move, above + move, below - move
         z, y = z + length * dz, y + length * dy
