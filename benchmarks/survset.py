@@ -7,7 +7,6 @@ more and at most 30 columns once factors are coded. Each is cut to 1,500 random 
 five folds.
 """
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ def score(name: str) -> pd.Series:
     data = data.sample(min(len(data), 1500), random_state=0)
     table = compare("Surv(time, event) ~ .", data, MODELS, missing="mean").table
     if (table["error"] != "").any():
-        print(name, table["error"].to_dict(), file=sys.stderr)
+        raise RuntimeError(f"{name}: {table['error'].to_dict()}")
     return table[["concordance", "ibs"]].unstack()
 
 

@@ -35,7 +35,7 @@ class CoxResults:
             frame = pd.DataFrame(scaled[:, used]).assign(t=at + 1, d=y.exact, w=sample.weights)
             # A trace of a ridge keeps a level with no events finite, and lifelines' full steps
             # overshoot on skewed covariates.
-            fitted, steps = CoxPHFitter(penalizer=1e-6), {"step_size": 0.5}
+            fitted, steps = CoxPHFitter(penalizer=1e-4), {"step_size": 0.5}
             with warnings.catch_warnings(action="ignore"):
                 fitted.fit(frame.rename(columns=str), "t", "d", weights_col="w", fit_options=steps)
             self._slopes[used] = fitted.params_
@@ -50,7 +50,7 @@ class CoxResults:
     def decision_function(self, new: Any) -> pd.Series:
         """Minus the log relative hazard, so that larger means longer."""
         rows = rows_of(new, self.sample.design)
-        values = -self._scaling(rows.X) @ self._slopes
+        values = np.clip(-self._scaling(rows.X) @ self._slopes, -500, 500)
         return pd.Series(where_known(values, rows, self.sample.record), rows.index)
 
     def predict_survival(self, new: Any, times: Floats) -> pd.DataFrame:
