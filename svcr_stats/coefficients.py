@@ -39,7 +39,7 @@ class Coefficients(ABC):
 
     @property
     def nobs(self) -> int:
-        """The subjects in the fit: its rows, or the sum of whole-number weights."""
+        """The number of rows fitted or, with whole-number weights, their sum."""
         return int(self.data.subjects)
 
     def cov_params(self) -> pd.DataFrame:

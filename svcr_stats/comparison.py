@@ -183,7 +183,7 @@ class Comparison:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row per model: its mean held-out scores, its ``aic``, and any ``error``.
+        """A row per model, with its mean held-out scores, its ``aic``, and any ``error``.
 
         Higher is better for ``loglik`` (per subject), ``rank_score``, ``concordance`` and ``uno``;
         lower for ``aae``, ``ibs`` and ``aic``. NaN marks a score that is not defined.

@@ -34,8 +34,12 @@ class SVCRResults(Predictor, Coefficients):
         The QP's primal objective, on the scaled data if they were standardised.
     data : DataFacts
         Counts of the rows by kind of censoring, and of those left out.
-    kernel, C, gamma, criterion
-        As used, whether given or tuned. `gamma` is NaN for a kernel without one.
+    kernel : str
+    C : float
+        As used, whether given or tuned.
+    gamma : float
+        Likewise; NaN for a kernel without one.
+    criterion : str
     solver : {"features", "dense", "smo", "lowrank"}
         Which ran. All but the last are exact.
     """
@@ -68,7 +72,7 @@ class SVCRResults(Predictor, Coefficients):
 
     @property
     def sample(self) -> Sample:
-        """The fitted rows: bounds ``y``, design matrix ``X``, ``weights`` and ``index``."""
+        """The fitted rows, as bounds ``y``, design matrix ``X``, ``weights`` and ``index``."""
         return self._live.sample
 
     @property
@@ -120,7 +124,7 @@ class SVCRResults(Predictor, Coefficients):
 
     @property
     def dual_coef(self) -> pd.Series:
-        """The support vectors' multipliers: at most C times their weight, and summing to zero."""
+        """The support vectors' multipliers. Each is at most C times its weight; they sum to 0."""
         trained, rows = self._live.machine.trained, self._live.support
         return pd.Series(trained.dual[rows] * self.C / trained.cost, self.sample.index[rows])
 
@@ -144,7 +148,7 @@ class SVCRResults(Predictor, Coefficients):
 
     @property
     def notes(self) -> list[str]:
-        """The summary's footnotes: what is not identified, what is withheld, and why."""
+        """The summary's footnotes on what is not identified, what is withheld, and why."""
         from svcr_stats.summary import fit_notes
 
         fit, linear = self._fit, self.kernel == "linear"
