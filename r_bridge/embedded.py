@@ -1,5 +1,6 @@
 """R inside Python, through rpy2. Only raw bytes cross, so none of its converters is involved."""
 
+import os
 import threading
 from functools import cache
 from pathlib import Path
@@ -88,6 +89,7 @@ def _server(rinterface: Any) -> Any:
 @cache
 def _session() -> tuple[Any, Any, Any]:
     """An environment that holds the R package's code, and rpy2's two layers."""
+    libraries = os.environ.get("LD_LIBRARY_PATH")
     try:
         from rpy2 import rinterface, robjects
     except Exception as error:  # without R, rpy2 raises ValueError, OSError or cffi's own error
@@ -95,6 +97,10 @@ def _session() -> tuple[Any, Any, Any]:
             'r_bridge needs R on the PATH and the extra "r": pip install "svcr-stats[r]". With R '
             f'older than 4.5, also pip install "rpy2-rinterface<3.6.6". ({error})'
         ) from None
+    # rpy2 adopts R's library path, on which a worker process may find another Python's libpython.
+    os.environ.pop("LD_LIBRARY_PATH", None)
+    if libraries is not None:
+        os.environ["LD_LIBRARY_PATH"] = libraries
     base = rinterface.baseenv
     functions = base["new.env"](parent=base["asNamespace"]("stats"))
     for path in sorted((R_PACKAGE / "R").glob("*.R")):

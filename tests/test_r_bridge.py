@@ -115,6 +115,12 @@ print(list(ThreadPoolExecutor(3).map(there_and_back, ["lung", "pbc", "veteran"] 
         assert len(pool.submit(r_bridge.load_dataset, "iris", "datasets").result()) == 150
 
 
+def test_starting_r_leaves_the_library_path_for_workers_alone():
+    code = "import os, r_bridge; r_bridge.register(); print(os.getenv('LD_LIBRARY_PATH'))"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.strip() == str(os.getenv("LD_LIBRARY_PATH"))
+
+
 def test_without_r_one_message_says_what_to_install():
     code = "import r_bridge; print('imported', flush=True); r_bridge.load_dataset('lung')"
     bare = {key: value for key, value in os.environ.items() if key != "R_HOME"} | {"PATH": ""}
