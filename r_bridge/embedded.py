@@ -1,5 +1,6 @@
 """R inside Python, through rpy2. Only raw bytes cross, so none of its converters is involved."""
 
+import atexit
 import os
 import threading
 from functools import cache
@@ -81,6 +82,7 @@ def _raw(message: bytes | bytearray) -> Any:
 @cache
 def _server(rinterface: Any) -> Any:
     """`server.respond` as an R function. R's reference alone would not keep it alive."""
+    atexit.register(_server.cache_clear)  # while rpy2 can still release it
     return rinterface.rternalize(
         lambda request: _raw(server.respond(np.asarray(request).tobytes()))
     )
