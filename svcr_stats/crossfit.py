@@ -121,14 +121,13 @@ class Folding:
         column = np.round(scores / held_out.target.centre_and_spread(counts)[1], 9)[:, None]
         return fit_law(held_out.target, counts, self.spread_columns(kernel), location=column)
 
-    def settle(
-        self, kernel: Kernel, C: float, shaping: Shaping | None, fits: list[FoldFit] | None = None
-    ) -> "CrossFit":
+    def settle(self, kernel: Kernel, C: float, shaping: Shaping | None) -> "CrossFit":
         """Alternate between the folds' fits and their law until the law stops moving the loss."""
         events = self.held_out.y.events(as_counts(self.held_out.weights))
         allowed = max(0.02, 0.5 / np.sqrt(events + 1))  # within the law's own sampling error
+        fits: list[FoldFit] = []
         for _ in range(_MAX_ROUNDS):
-            tasks = self.tasks(kernel, [C], shaping, fits)
+            tasks = self.tasks(kernel, [C], shaping, fits or None)
             paths = run_tasks(fit_path, tasks, n_jobs=self.options.n_jobs, label="Error law")
             fits = [path[0] for path in paths]
             scores = np.concatenate([fit.held_out for fit in fits])
@@ -139,7 +138,7 @@ class Folding:
             shaping = replace(shaping, errors=errors)
             if settled:
                 break
-        return CrossFit(self, fits or [], scores, shaping, settled)
+        return CrossFit(self, fits, scores, shaping, settled)
 
     def disagreement(self, first: Errors, second: Errors, scores: Floats) -> float:
         """How far apart two laws' pulls are, as a share of all the pull on held-out rows."""

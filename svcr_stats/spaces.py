@@ -53,11 +53,17 @@ def scaling_for(sample: Sample, kernel: Kernel, options: Options) -> Scaling:
     return Scaling.of(sample.X, sample.weights, "sd" if scaled else "none")
 
 
+def has_small_map(kernel: Kernel, shape: tuple[int, ...]) -> bool:
+    """Whether explicit features are cheaper than the kernel matrix."""
+    n, p = shape
+    return kernel.feature_count(p) <= (n if isinstance(kernel, Linear) else min(n, MAX_FEATURES))
+
+
 def _choose(kernel: Kernel, shape: tuple[int, ...], options: Options, *, repeated: bool) -> str:
     n, p = shape
     if options.solver != "auto" and p:
         return options.solver
-    if kernel.feature_count(p) <= min(n, MAX_FEATURES) or (isinstance(kernel, Linear) and p <= n):
+    if has_small_map(kernel, shape):
         return "features"
     # A fold solves many related problems, where SMO's warm starts win.
     if n <= MAX_DENSE_ROWS and not repeated:

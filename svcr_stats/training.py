@@ -26,13 +26,8 @@ class Trained:
     pulls: Floats  # one a kink, per unit of C, to start another fit from
     certificate: Certificate
     solver: str
-    rounds: int
     settled: bool
     cost: float  # C in the response's units
-
-    @property
-    def converged(self) -> bool:
-        return self.settled and self.certificate.holds()
 
 
 class Trainer:
@@ -96,7 +91,6 @@ class Trainer:
             pulls=beta / unit_cost,
             certificate=certificate,
             solver=self.space.method,
-            rounds=rounds,
             settled=settled,
             cost=unit_cost,
         )

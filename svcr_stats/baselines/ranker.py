@@ -18,7 +18,7 @@ from svcr_stats.problems import ConvergenceWarning
 from svcr_stats.progress import run_tasks
 from svcr_stats.ranking import Pairs
 from svcr_stats.sample import Sample, rows_of, where_known
-from svcr_stats.spaces import MAX_FEATURES, Function, scaling_for
+from svcr_stats.spaces import Function, has_small_map, scaling_for
 from svcr_stats.tuning import settings
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def fit_ranker(
     if len(candidates) > 1 or sample.offset.any() or not sample.X.shape[1]:
         raise ValueError(f"{name} needs covariates, no offset, and one kernel, gamma and degree.")
     kernel = candidates[0].build(sample, options)
-    if not _is_explicit(kernel, sample) and len(sample) > MAX_KERNEL_ROWS:
+    if not has_small_map(kernel, sample.X.shape) and len(sample) > MAX_KERNEL_ROWS:
         raise ValueError(
             f"{name} with this kernel works on every pair, and takes at most {MAX_KERNEL_ROWS:,} "
             f"rows; got {len(sample):,}. Use the linear kernel, a subset, or svcr()."
@@ -138,13 +138,6 @@ def fit_ranker(
     return RankerResults(name, sample, candidates[0].name, function, float(C), converged, table)
 
 
-def _is_explicit(kernel: Kernel, sample: Sample) -> bool:
-    size = kernel.feature_count(sample.X.shape[1])
-    return size <= min(MAX_FEATURES, len(sample)) or (
-        isinstance(kernel, Linear) and size <= len(sample)
-    )
-
-
 def _held_out(
     solver: Solver,
     train: Sample,
@@ -167,7 +160,7 @@ def _path(
 ) -> Iterator[tuple[Function, bool]]:
     scaling = scaling_for(sample, kernel, options)
     rows, points = scaling(sample.X), None
-    if _is_explicit(kernel, sample):
+    if has_small_map(kernel, sample.X.shape):
         features = kernel.features(rows)
     else:
         points = kernel.as_points(rows, sample.positions)
