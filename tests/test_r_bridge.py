@@ -14,6 +14,7 @@ import r_bridge
 from r_bridge.embedded import R_PACKAGE
 from svcr_stats import Interval, Surv, svcr
 from svcr_stats.qp import interior
+from tests.shell import run
 from tests.truths import LUNG
 
 INTERVAL = 'Surv(time, time + 10 * age, type = "interval2") ~ age + sex'
@@ -153,17 +154,6 @@ def test_a_python_fit_in_r(r):
     assert_allclose(r("predict(made, veteran[1:4, ])"), fit.predict(veteran[:4]))
     assert_allclose(r("residuals(made)"), fit.resid)
     assert_allclose(r("fitted(update(made, C = 0.1))"), fit.fit(C=0.1).fittedvalues)
-
-
-def run(*command, cwd, **variables):
-    environment = {
-        k: v for k, v in os.environ.items() if k not in ("R_SESSION_TMPDIR", "RETICULATE_PYTHON")
-    }
-    done = subprocess.run(
-        command, cwd=cwd, env=environment | variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_rscript_gives_pythons_numbers_and_reads_rds(tmp_path):

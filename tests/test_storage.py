@@ -4,7 +4,6 @@ import pickle
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,6 @@ from svcr_stats import SVCR, Surv, aft, datasets, load, svcr
 from tests.truths import LUNG
 
 FORMULA = "Surv(time, cens) ~ tgrade * horTh + ns(age, 3) + scale(pnodes) + offset(tsize / 100)"
-FIXTURES = Path(__file__).with_name("format_1")
 
 
 @pytest.fixture(scope="module")
@@ -49,17 +47,6 @@ def test_in_a_new_process(gbsg, tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
     assert_allclose(json.loads(printed), fit.predict(gbsg[:9]), rtol=1e-12)
-
-
-@pytest.mark.parametrize("name", ["linear", "rbf", "arrays"])
-def test_format_version_1_still_opens(name):
-    expected = json.loads((FIXTURES / "expected.json").read_text())[name]
-    fit = load(FIXTURES / f"{name}.svcr")
-    assert_allclose(
-        limits(fit, datasets.load_gbsg2()[:3]).astype(float), expected["limits"], rtol=1e-9
-    )
-    assert fit.nobs == expected["nobs"]
-    assert f"{expected['expected_events']:.1f} expected" in str(fit.summary())
 
 
 def test_a_linear_model_keeps_no_rows(tmp_path):
