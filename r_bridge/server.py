@@ -1,9 +1,7 @@
 """What the R code asks of Python. Nothing is kept here: a fit travels as its saved file."""
 
-import pickle
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from r_bridge import wire
+from r_bridge.refit import inputs_of_format_1, pack_inputs, refit
 from r_bridge.tables import Packed, pack, unpack
-from svcr_stats import SVCR, Interval, Rows, Surv, SVCRResults, compare, load
+from svcr_stats import SVCR, Interval, Rows, Surv, SVCRResults, compare
+from svcr_stats.storage import archive
 
 
 def respond(request: bytes) -> bytearray:
@@ -61,13 +61,12 @@ def describe(fit: SVCRResults) -> Packed:
 
 def describe_own(fit: SVCRResults) -> Packed:
     """For a fit made in Python, which R knows only through this."""
-    parts = describe(fit) | {"formula": fit.data.record.formula}
+    parts = describe(fit) | {"formula": fit.data.provenance.formula}
     if not hasattr(fit, "sample"):
         return parts
     sample = fit.sample
-    with suppress(pickle.PicklingError, AttributeError):  # a formula that calls a lambda
-        parts["refit"] = pickle.dumps(fit)
     return parts | {
+        "refit": pack_inputs(fit),
         "x": sample.X,
         "offset": sample.offset,
         "rows": list(map(str, sample.index)),
@@ -117,14 +116,13 @@ def _fit(data: Packed, options: Packed) -> Packed:
     return describe(fit) | {"bounds": rest[:, :2], "residuals": rest[:, 2]}
 
 
-def _refit(refit: bytes, options: Packed) -> Packed:
-    return describe_own(pickle.loads(refit).fit(**_plain(options)))
+def _refit(saved: bytes, inputs: Packed | bytes, rows: list[str], options: Packed) -> Packed:
+    given = inputs_of_format_1(inputs, rows) if isinstance(inputs, bytes) else inputs
+    return describe_own(refit(saved, given, _plain(options)))
 
 
 def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
-    with TemporaryDirectory() as folder:
-        Path(folder, "model").write_bytes(saved)
-        fit = load(Path(folder, "model"))
+    fit = SVCRResults(archive.read(saved, "The fit", lambda name: None))
     if "frame" in new:
         rows = unpack(new["frame"])
     else:

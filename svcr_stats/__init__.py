@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from svcr_stats import baselines, datasets, metrics, plots
 from svcr_stats.classical.aft import AFTResults, aft
-from svcr_stats.comparison import Comparison, compare
+from svcr_stats.comparing.comparison import Comparison, compare
+from svcr_stats.data.responses import Interval, Surv, SurvCell
+from svcr_stats.data.sample import Rows
+from svcr_stats.exceptions import ConvergenceWarning
 from svcr_stats.model import SVCR, svcr
-from svcr_stats.problems import ConvergenceWarning
-from svcr_stats.results import SVCRResults, load
-from svcr_stats.sample import Rows
-from svcr_stats.targets import Interval, Surv, SurvCell
+from svcr_stats.results.fitted import SVCRResults, load
 
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor

@@ -15,8 +15,8 @@ from sklearn.utils.validation import (
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
+from svcr_stats.data.responses import Interval
 from svcr_stats.model import SVCR
-from svcr_stats.targets import Interval
 
 
 class SVCRegressor(RegressorMixin, BaseEstimator):

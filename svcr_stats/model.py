@@ -1,20 +1,14 @@
 """The entry points: `svcr` in one step, and `SVCR` in statsmodels' two."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, Self
 
+from svcr_stats.data.matrix import read_arrays
+from svcr_stats.data.sample import Sample
+from svcr_stats.fitting.options import Options
 from svcr_stats.formula.evaluate import Functions
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.inference import Inference
-from svcr_stats.machine import fit_machine
-from svcr_stats.matrix import read_arrays
-from svcr_stats.options import Options
-from svcr_stats.problems import ConvergenceWarning
-from svcr_stats.results import SVCRResults
-from svcr_stats.sample import Sample
-from svcr_stats.selection import on_scale
+from svcr_stats.results.fitted import SVCRResults, fit_results
 
 
 def svcr(
@@ -84,7 +78,7 @@ def svcr(
     sample = read_formula(
         formula, data, weights=weights, subset=subset, missing=missing, functions=functions
     )
-    return _fit(sample, checked)
+    return fit_results(sample, checked)
 
 
 class SVCR:
@@ -159,13 +153,4 @@ class SVCR:
 
     def fit(self, **options: Any) -> SVCRResults:
         """Fit with the options of `svcr`, from `kernel` on."""
-        return _fit(self.sample, self._options, **options)
-
-
-def _fit(sample: Sample, options: Options, /, **changes: Any) -> SVCRResults:
-    options = options.updated(**changes)
-    machine = fit_machine(on_scale(sample, options.transform), options)
-    if machine.trouble:
-        message = f"The fit did not converge: {machine.trouble}. Try a smaller C, or fewer terms."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return SVCRResults(Inference(machine), partial(_fit, sample, options))
+        return fit_results(self.sample, self._options.updated(**options))

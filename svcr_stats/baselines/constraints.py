@@ -14,10 +14,10 @@ from svcr_stats.baselines.ranker import (
     pair_force,
 )
 from svcr_stats.formula.reader import read_formula, split_reading
+from svcr_stats.metrics.pairs import Pairs, smaller_before
 from svcr_stats.qp.features import FeatureSolver
 from svcr_stats.qp.interior import MAX_ITERATIONS, Step, cholesky_solver, interior_point
 from svcr_stats.qp.problem import Problem
-from svcr_stats.ranking import Pairs, smaller_before
 
 _MAX_PLANES = 2000
 _FEW_FEATURES = 60
@@ -68,8 +68,8 @@ class _Planes:
         # The weight of the pairs that each row is in and that miss their margin.
         as_later = smaller_before(-values, self.weights * earlier) * ~earlier
         as_earlier = smaller_before(values[::-1], (self.weights * ~earlier)[::-1])[::-1] * earlier
-        pulls = np.bincount(row, self.weights * (as_later - as_earlier), len(self.features))
-        slope, height = pulls @ self.features / self.total, self.weights @ as_later / self.total
+        psi = np.bincount(row, self.weights * (as_later - as_earlier), len(self.features))
+        slope, height = psi @ self.features / self.total, self.weights @ as_later / self.total
         self.slopes.append(slope)
         self.heights.append(height)
         return w @ w / 2 / cost + height - slope @ w, w / cost - slope
@@ -101,7 +101,7 @@ class _Planes:
         solution = FeatureSolver(slopes).solve(problem, None)
         bound = problem.target @ solution.beta - np.sum((solution.beta @ slopes) ** 2) / 2
         if m > 100 + 4 * len(self.best):
-            kept = np.argsort(solution.scores[:m] - self.heights)[: m * 2 // 3]
+            kept = np.argsort(solution.f[:m] - self.heights)[: m * 2 // 3]
             self.slopes, self.heights = (
                 [self.slopes[k] for k in kept],
                 [self.heights[k] for k in kept],
@@ -132,11 +132,11 @@ class _PairSystem:
         def step(coef: Floats, force: Floats) -> tuple[Floats, Floats]:
             # By symmetry the intercept stays at zero.
             change = np.append(solve(pair_force(features, i, j, force) - coef[:-1]), 0)
-            return change, self.scores(change)
+            return change, self.f(change)
 
         return step
 
-    def scores(self, coef: Floats) -> Floats:
+    def f(self, coef: Floats) -> Floats:
         scores = self.features @ coef[:-1]
         return np.asarray(scores[self.j] - scores[self.i])
 

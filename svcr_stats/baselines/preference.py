@@ -10,8 +10,8 @@ from scipy.special import log_ndtr
 from svcr_stats.arrays import Floats
 from svcr_stats.baselines.ranker import RankerResults, fit_ranker, pair_curvature, pair_force
 from svcr_stats.formula.reader import read_formula, split_reading
+from svcr_stats.metrics.pairs import Pairs
 from svcr_stats.qp.interior import cholesky_solver
-from svcr_stats.ranking import Pairs
 
 MAX_ROWS = 5000
 
@@ -34,7 +34,7 @@ def gppl(formula: Any, data: Any = None, *, sigma: Any = None, **options: Any) -
             raise ValueError("sigma must be positive, and given in place of C.")
         options["C"] = (0.5 / np.square(sigma)).tolist()
     fit = fit_ranker("GP-PL", _solve, sample, options)
-    return replace(fit, function=replace(fit.function, coef=fit.function.coef / np.sqrt(fit.C)))
+    return replace(fit, expansion=replace(fit.expansion, coef=fit.expansion.coef / np.sqrt(fit.C)))
 
 
 def _solve(

@@ -10,16 +10,17 @@ import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
-from svcr_stats.facts import data_facts
-from svcr_stats.folds import make_folds
-from svcr_stats.kernels import Kernel, Linear
-from svcr_stats.options import Options
-from svcr_stats.problems import ConvergenceWarning
+from svcr_stats.data.sample import Sample, rows_of, where_known
+from svcr_stats.exceptions import ConvergenceWarning
+from svcr_stats.fitting.folds import make_folds
+from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.solver_choice import has_small_map, scaling_for
+from svcr_stats.fitting.tuning import kernel_specs
+from svcr_stats.inference.records import data_info
+from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.kernels.functions import Kernel, Linear
+from svcr_stats.metrics.pairs import Pairs
 from svcr_stats.progress import run_tasks
-from svcr_stats.ranking import Pairs
-from svcr_stats.sample import Sample, rows_of, where_known
-from svcr_stats.spaces import Function, has_small_map, scaling_for
-from svcr_stats.tuning import settings
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -50,7 +51,7 @@ class RankerResults:
     name: str
     sample: Sample
     kernel: str
-    function: Function
+    expansion: KernelExpansion
     C: float
     converged: bool
     tuning: pd.DataFrame | None
@@ -59,15 +60,15 @@ class RankerResults:
     def decision_function(self, new: Any = None) -> pd.Series:
         """A score without units, on the index of `new`: larger means longer."""
         rows = self.sample if new is None else rows_of(new, self.sample.design)
-        values = where_known(self.function(rows.X), rows, self.sample.record)
+        values = where_known(self.expansion(rows.X), rows, self.sample.provenance)
         return pd.Series(values, rows.index, name="score")
 
     @property
     def params(self) -> pd.Series:
         """The slopes of a linear score. Only their ratios have a meaning."""
-        if not isinstance(self.function.kernel, Linear):
+        if not isinstance(self.expansion.kernel, Linear):
             raise AttributeError(f"A ranking with the {self.kernel} kernel has no coefficients.")
-        slopes = self.function.coef / self.function.scaling.scale
+        slopes = self.expansion.coef / self.expansion.scaling.scale
         return pd.Series(slopes, list(self.sample.design.columns))
 
     def predict(self, *args: Any, **keywords: Any) -> NoReturn:
@@ -80,10 +81,10 @@ class RankerResults:
     predict_quantile = predict_survival = predict_rmst = get_prediction = predict
 
     def summary(self) -> "Summary":
-        from svcr_stats.display import Grid, TextSummary
-        from svcr_stats.summary import coefficient_grid, data_lines, data_notes
+        from svcr_stats.results.display import Grid, TextSummary
+        from svcr_stats.results.summary import coefficient_grid, data_lines, data_notes
 
-        data, sample = data_facts(self.sample), self.sample
+        data, sample = data_info(self.sample), self.sample
         score = metrics.rank_score(sample.y, self.decision_function(), weights=sample.weights)
         lines = [
             *(line for line in data_lines(data) if line[0] != "Scale:"),
@@ -97,7 +98,7 @@ class RankerResults:
         return TextSummary(self.name, [Grid(lines), *slopes], notes)
 
     def __repr__(self) -> str:
-        return f"<{self.name}: {self.sample.record.formula}; {self.kernel} kernel>"
+        return f"<{self.name}: {self.sample.provenance.formula}; {self.kernel} kernel>"
 
     def _repr_html_(self) -> str:
         return str(self.summary().as_html())
@@ -109,7 +110,7 @@ def fit_ranker(
     for option in keywords.keys() & {"epsilon", "debias", "transform", "solver", "criterion"}:
         raise TypeError(f"{name} has no option {option!r}: it works on the order alone.")
     options = Options().updated(**keywords)
-    candidates = settings(sample, options, tuned=False)
+    candidates = kernel_specs(sample, options, tuned=False)
     if len(candidates) > 1 or sample.offset.any() or not sample.X.shape[1]:
         raise ValueError(f"{name} needs covariates, no offset, and one kernel, gamma and degree.")
     kernel = candidates[0].build(sample, options)
@@ -157,7 +158,7 @@ def _path(
     options: Options,
     costs: list[float],
     tolerance: float,
-) -> Iterator[tuple[Function, bool]]:
+) -> Iterator[tuple[KernelExpansion, bool]]:
     scaling = scaling_for(sample, kernel, options)
     rows, points = scaling(sample.X), None
     if has_small_map(kernel, sample.X.shape):
@@ -169,11 +170,11 @@ def _path(
         features, back = (vectors[:, kept] * values[kept] ** power for power in (0.5, -0.5))
     for w, converged in solver(features, Pairs(sample.y), sample.weights, costs, tolerance):
         if points is None:
-            yield Function(scaling, kernel, None, w, 0.0), converged
+            yield KernelExpansion(scaling, kernel, None, w, 0.0), converged
         elif isinstance(kernel, Linear):
-            yield Function(scaling, kernel, None, back @ w @ points, 0.0), converged
+            yield KernelExpansion(scaling, kernel, None, back @ w @ points, 0.0), converged
         else:
-            yield Function(scaling, kernel, points, back @ w, 0.0), converged
+            yield KernelExpansion(scaling, kernel, points, back @ w, 0.0), converged
 
 
 def pair_curvature(features: Floats, i: Any, j: Any, weights: Floats) -> Floats:
@@ -185,7 +186,7 @@ def pair_curvature(features: Floats, i: Any, j: Any, weights: Floats) -> Floats:
     return np.asarray(own - crossed - crossed.T)
 
 
-def pair_force(features: Floats, i: Any, j: Any, pulls: Floats) -> Floats:
+def pair_force(features: Floats, i: Any, j: Any, psi: Floats) -> Floats:
     """The sum over pairs of ``pull * d``."""
     n = len(features)
-    return np.asarray((np.bincount(j, pulls, n) - np.bincount(i, pulls, n)) @ features)
+    return np.asarray((np.bincount(j, psi, n) - np.bincount(i, psi, n)) @ features)

@@ -8,13 +8,13 @@ import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.classical.aft import FAMILIES, AFTResults, aft
-from svcr_stats.folds import make_folds
+from svcr_stats.data.sample import Sample
+from svcr_stats.fitting.folds import make_folds
+from svcr_stats.fitting.options import read_splits
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.model import svcr
-from svcr_stats.options import read_splits
 from svcr_stats.progress import run_tasks
-from svcr_stats.results import SVCRResults
-from svcr_stats.sample import Sample
+from svcr_stats.results.fitted import SVCRResults
 
 
 def svr(formula: Any, data: Any = None, **options: Any) -> SVCRResults:
@@ -24,8 +24,10 @@ def svr(formula: Any, data: Any = None, **options: Any) -> SVCRResults:
     if not len(exact):
         raise ValueError("svr() uses exact values only, and there are none. Use svcr().")
     if len(exact) < len(sample):
-        left_out = {**sample.record.left_out, "censoring": len(sample) - len(exact)}
-        sample = replace(sample.take(exact), record=replace(sample.record, left_out=left_out))
+        left_out = {**sample.provenance.left_out, "censoring": len(sample) - len(exact)}
+        sample = replace(
+            sample.take(exact), provenance=replace(sample.provenance, left_out=left_out)
+        )
     options.setdefault("debias", False)
     return svcr(sample, **options)
 

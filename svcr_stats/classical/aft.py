@@ -8,23 +8,24 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
-from svcr_stats.coefficients import Coefficients
-from svcr_stats.distribution import Distribution
-from svcr_stats.facts import data_facts
+from svcr_stats.data.arguments import check_choice
+from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.sample import Rows, Sample
+from svcr_stats.data.weights import are_counts, as_counts
+from svcr_stats.errors.predictive import Distribution
+from svcr_stats.exceptions import ConvergenceWarning
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.identification import check_not_wide, identify, independent_columns
-from svcr_stats.options import check_choice
-from svcr_stats.prediction import Predictor, critical_value
-from svcr_stats.problems import ConvergenceWarning
-from svcr_stats.sample import Rows, Sample
-from svcr_stats.sandwich import scatter
-from svcr_stats.selection import on_scale
-from svcr_stats.weights import are_counts, as_counts
+from svcr_stats.inference.identification import check_not_wide, identify, independent_columns
+from svcr_stats.inference.records import data_info
+from svcr_stats.inference.sandwich import meat
+from svcr_stats.prediction import critical_value
+from svcr_stats.results.coefficients import Coefficients
+from svcr_stats.results.predictor import Predictor
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
-# The law of the errors, and the scale of the response.
+# The error distribution, and the scale of the response.
 FAMILIES = {
     "weibull": ("extreme", "log"),
     "lognormal": ("normal", "log"),
@@ -74,7 +75,7 @@ class AFTResults(Predictor, Coefficients):
 
         check_not_wide(sample)
         self._sample, self.dist = sample, dist
-        self.design, self.data = sample.design, data_facts(sample)
+        self.design, self.data = sample.design, data_info(sample)
         self._identification = identify(sample)
         scaled = self._identification.scaling(sample.X)
         used, fixed = independent_columns(scaled), 1.0 if dist == "exponential" else None
@@ -97,7 +98,7 @@ class AFTResults(Predictor, Coefficients):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         if sample.clusters is not None or not are_counts(sample.weights):
-            self._joint = scatter(scores @ self._joint, sample)
+            self._joint = meat(scores @ self._joint, sample)
 
     def _scores(self, scaled: Floats) -> Floats:
         """Each row's derivative of its log-likelihood in the estimates."""
@@ -144,9 +145,9 @@ class AFTResults(Predictor, Coefficients):
     def _distribution(self, rows: Rows) -> Distribution:
         from scipy.stats import gumbel_l, logistic, norm
 
-        law = {"extreme": gumbel_l, "normal": norm, "logistic": logistic}[FAMILIES[self.dist][0]]
+        errors = {"extreme": gumbel_l, "normal": norm, "logistic": logistic}[FAMILIES[self.dist][0]]
         return Distribution(
-            self._location(rows), np.full(len(rows.X), self.scale), law, self.data.log
+            self._location(rows), np.full(len(rows.X), self.scale), errors, self.data.log
         )
 
     def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
@@ -160,8 +161,8 @@ class AFTResults(Predictor, Coefficients):
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
-        from svcr_stats.display import Grid, TextSummary, number
-        from svcr_stats.summary import coefficient_grid, data_lines, data_notes
+        from svcr_stats.results.display import Grid, TextSummary, number
+        from svcr_stats.results.summary import coefficient_grid, data_lines, data_notes
 
         chosen = "" if self.tuning is None else " (lowest cross-validated AAE)"
         lines = [
@@ -178,7 +179,7 @@ class AFTResults(Predictor, Coefficients):
         return TextSummary("Accelerated Failure Time Regression", grids, notes)
 
     def __repr__(self) -> str:
-        return f"<AFTResults: {self.data.record.formula}; {self.dist}, {self.nobs:,} subjects>"
+        return f"<AFTResults: {self.data.provenance.formula}; {self.dist}, {self.nobs:,} subjects>"
 
     def _repr_html_(self) -> str:
         return str(self.summary().as_html())

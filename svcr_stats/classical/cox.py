@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
+from svcr_stats.data.sample import Sample, rows_of, where_known
+from svcr_stats.data.scaling import Scaling
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.identification import check_not_wide, independent_columns
-from svcr_stats.nonparametric import Steps
-from svcr_stats.sample import Sample, rows_of, where_known
-from svcr_stats.scaling import Scaling
+from svcr_stats.inference.identification import check_not_wide, independent_columns
+from svcr_stats.metrics.nonparametric import Steps
 
 
 def cox(formula: Any, data: Any = None) -> "CoxResults":
@@ -51,7 +51,7 @@ class CoxResults:
         """Minus the log relative hazard, so that larger means longer."""
         rows = rows_of(new, self.sample.design)
         values = np.clip(-self._scaling(rows.X) @ self._slopes, -500, 500)
-        return pd.Series(where_known(values, rows, self.sample.record), rows.index)
+        return pd.Series(where_known(values, rows, self.sample.provenance), rows.index)
 
     def predict_survival(self, new: Any, times: Floats) -> pd.DataFrame:
         hazard = np.exp(-self.decision_function(new))

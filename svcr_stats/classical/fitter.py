@@ -15,7 +15,7 @@ from lifelines.exceptions import ConvergenceError
 from lifelines.fitters import ParametricRegressionFitter
 
 from svcr_stats.arrays import Floats
-from svcr_stats.bounds import Bounds
+from svcr_stats.data.bounds import Bounds
 
 _ENDLESS = 1e25  # what lifelines makes of an infinite upper bound
 
@@ -23,9 +23,9 @@ _ENDLESS = 1e25  # what lifelines makes of an infinite upper bound
 class _LocationScale(ParametricRegressionFitter):
     _scipy_fit_method = "SLSQP"
 
-    def __init__(self, law: str, fixed_scale: float | None) -> None:
+    def __init__(self, errors: str, fixed_scale: float | None) -> None:
         super().__init__()
-        self.law, self.fixed_scale = law, fixed_scale
+        self.errors, self.fixed_scale = errors, fixed_scale
         self._fitted_parameter_names = ["mu_"] if fixed_scale else ["mu_", "sigma_"]
 
     def _standardise(self, params: Any, T: Any, Xs: Any) -> tuple[Any, Any]:
@@ -34,15 +34,15 @@ class _LocationScale(ParametricRegressionFitter):
 
     def _cumulative_hazard(self, params: Any, T: Any, Xs: Any) -> Any:
         z, _ = self._standardise(params, T, Xs)
-        if self.law == "extreme":
+        if self.errors == "extreme":
             return anp.exp(anp.minimum(z, 300))
-        return -norm.logcdf(-z) if self.law == "normal" else anp.logaddexp(0, z)
+        return -norm.logcdf(-z) if self.errors == "normal" else anp.logaddexp(0, z)
 
     def _log_hazard(self, params: Any, T: Any, Xs: Any) -> Any:
         z, log_scale = self._standardise(params, T, Xs)
-        if self.law == "normal":
+        if self.errors == "normal":
             z = norm.logpdf(z) - norm.logcdf(-z)
-        elif self.law == "logistic":
+        elif self.errors == "logistic":
             z = -anp.logaddexp(0, -z)
         return z - log_scale - anp.log(T)
 
@@ -60,7 +60,7 @@ class _LocationScale(ParametricRegressionFitter):
 
 
 def maximise(
-    y: Bounds, X: Floats, weights: Floats, law: str, fixed_scale: float | None
+    y: Bounds, X: Floats, weights: Floats, errors: str, fixed_scale: float | None
 ) -> tuple[Floats, Floats]:
     """The intercept, the slopes and any log scale, with their covariance. `X` is standardised."""
     centre, spread = y.centre_and_spread(weights)
@@ -71,7 +71,7 @@ def maximise(
     frame = pd.DataFrame(np.column_stack([np.ones(len(X)), X]), columns=columns)
     frame["lower"], frame["upper"] = (np.exp((end - centre) / unit) for end in (y.lower, y.upper))
     frame["weight"] = weights
-    model = _LocationScale(law, fixed_scale and fixed_scale / unit)
+    model = _LocationScale(errors, fixed_scale and fixed_scale / unit)
     options = {
         "regressors": dict(zip(model._fitted_parameter_names, [columns, ["one"]], strict=False)),
         "weights_col": "weight",

@@ -1,7 +1,7 @@
 """The recipe that builds a formula's design matrix, for the training data and for new data."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
 from math import prod
@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.columns import Column
+from svcr_stats.data.columns import Column
+from svcr_stats.data.frames import Frame
+from svcr_stats.data.row_filter import check_finite
+from svcr_stats.data.sample import Rows, Term, Variable
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.factors import contrast_matrix, known_codes
 from svcr_stats.formula.syntax import Node, parse_expression
 from svcr_stats.formula.terms import MAX_COLUMNS, Block
 from svcr_stats.formula.values import Basis, Coded, Contrast
-from svcr_stats.frames import Frame
-from svcr_stats.sample import Rows, Term, Variable
-from svcr_stats.selection import check_finite
 
 MAX_BYTES = 8e9
 MAX_LEVELS = 5_000
@@ -135,37 +135,6 @@ class FormulaDesign:
             complete, X = X, np.full((len(frame), X.shape[1]), np.nan)
             X[usable] = complete
         return Rows(X, sum((o.numbers() for o in offsets), np.zeros(len(frame))), frame.index)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "kind": "formula",
-            "encodings": [asdict(encoding) for encoding in self.encodings],
-            "blocks": self.blocks,
-            "offsets": self.offsets,
-            "state": self.state,
-            "variables": {name: asdict(variable) for name, variable in self.variables.items()},
-            "fills_missing": self.fills_missing,
-            "functions": list(self.functions),
-        }
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any], functions: Functions) -> "FormulaDesign":
-        encodings = (
-            Encoding(**e | {"levels": tuple(e["levels"]), "contrast": Contrast(**e["contrast"])})
-            for e in saved["encodings"]
-        )
-        return cls(
-            tuple(encodings),
-            tuple(tuple(tuple(map(tuple, block)) for block in term) for term in saved["blocks"]),
-            tuple(saved["offsets"]),
-            saved["state"],
-            {
-                k: Variable(**v | {"levels": tuple(v["levels"])})
-                for k, v in saved["variables"].items()
-            },
-            saved["fills_missing"],
-            {name: functions[name] for name in saved["functions"]},
-        )
 
 
 def columns_of(value: Value, label: str, frame: Frame) -> Iterator[Column]:

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.columns import Column, plain_text, read_column
+from svcr_stats.data.columns import Column, plain_text, read_column
+from svcr_stats.data.frames import Frame
 from svcr_stats.formula.factors import CONTRASTS
 from svcr_stats.formula.functions import CONSTANTS, FUNCTIONS, UNSUPPORTED
 from svcr_stats.formula.syntax import Node
 from svcr_stats.formula.values import Basis, Coded, Context, apply_operator
-from svcr_stats.frames import Frame
 
 Functions = Mapping[str, Callable[..., Any]]
 

@@ -9,7 +9,7 @@ import pandas as pd
 from formulaic.transforms import contrasts
 
 from svcr_stats.arrays import Floats
-from svcr_stats.columns import Column, level_key, recode, show
+from svcr_stats.data.columns import Column, level_key, recode, show
 from svcr_stats.formula.values import (
     Coded,
     Context,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from svcr_stats.columns import Column, read_column
+from svcr_stats.data.columns import Column, read_column
 from svcr_stats.formula import bases, factors
 from svcr_stats.formula.values import (
     Context,

@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Bools
-from svcr_stats.columns import Column, plain_text
+from svcr_stats.data.columns import Column, plain_text
+from svcr_stats.data.frames import Frame, per_row
+from svcr_stats.data.matrix import usual_range
+from svcr_stats.data.responses import Interval, Surv, holds_cells
+from svcr_stats.data.row_filter import RowMask, check_finite
+from svcr_stats.data.sample import Sample, Variable
+from svcr_stats.data.weights import are_counts
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions, call_checked
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
 from svcr_stats.formula.terms import code_terms, expand
 from svcr_stats.formula.values import Basis, Coded, Contrast
-from svcr_stats.frames import Frame, per_row
-from svcr_stats.matrix import usual_range
-from svcr_stats.sample import Sample, Variable
-from svcr_stats.selection import RowMask, check_finite
-from svcr_stats.targets import Interval, Surv, holds_cells
-from svcr_stats.weights import are_counts
 
 
 def read_formula(
@@ -32,10 +32,10 @@ def read_formula(
 ) -> Sample:
     """Read the data once. A `Sample` that was read before, such as a fold, passes through."""
     if isinstance(formula, Sample):
-        formula, data = formula.record.formula, formula
+        formula, data = formula.provenance.formula, formula
     if isinstance(data, Sample):
         changed = weights is not None or subset is not None or functions or missing != "drop"
-        if changed or " ".join(formula.split()) != data.record.formula:
+        if changed or " ".join(formula.split()) != data.provenance.formula:
             raise ValueError(
                 "These rows have been read already. Give weights, subset, missing and functions to "
                 'compare() itself, and a formula for one model as {"formula": ...}.'

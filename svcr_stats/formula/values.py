@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.columns import Column, Kind, categorical, level_key, read_column, recode, show
+from svcr_stats.data.columns import Column, Kind, categorical, level_key, read_column, recode, show
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 _ARITHMETIC |= {"%%": np.mod, "%": np.mod, "%/%": np.floor_divide, "//": np.floor_divide}

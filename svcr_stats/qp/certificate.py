@@ -21,15 +21,15 @@ class Certificate:
 
 
 def certify(problem: Problem, solution: Solution) -> Certificate:
-    beta, scores = solution.beta, solution.scores
-    loss = problem.loss(scores)
+    beta, f = solution.beta, solution.f
+    loss = problem.loss(f)
     objective = solution.squared_norm / 2 + loss
     slack = 1e-9 * np.maximum(problem.high, -problem.low)
     in_box = np.all((problem.low - slack <= beta) & (beta <= problem.high + slack))
     if not (in_box and abs(beta.sum()) <= slack.sum()):
         return Certificate(objective, np.inf)
     # Primal less dual, rearranged into terms that are each at least zero and do not cancel.
-    earned = np.sum(beta * (problem.target - scores[problem.row] - problem.soft * beta / 2))
+    earned = np.sum(beta * (problem.target - f[problem.row] - problem.soft * beta / 2))
     gap = abs(loss - earned) + solution.mismatch / 2 + abs(beta.sum()) * problem.spread
     # A perfect fit has no relative error, so the least yardstick is a millionth of a flat f's loss.
     yardstick = max(objective, 1e-6 * problem.width.sum() * problem.spread)

@@ -32,16 +32,16 @@ class DenseSolver:
             change = solve((force - alpha) / weight)
             shift = (change.sum() + alpha.sum()) / level.sum()
             change -= shift * level
-            scores = self.scores(np.append(change, shift))
+            f = self.f(np.append(change, shift))
             # A large weight would magnify that product's rounding, so there the balance gives f.
-            scores[heavy] = ((force - alpha - change) / weight)[heavy]
-            return np.append(change, shift), scores
+            f[heavy] = ((force - alpha - change) / weight)[heavy]
+            return np.append(change, shift), f
 
         return step
 
-    def scores(self, coef: Floats) -> Floats:
+    def f(self, coef: Floats) -> Floats:
         # scipy's BLAS, like the factor: numpy's own threads would compete with it.
         return np.asarray(dsymv(1.0, self.gram.T, coef[:-1]) + coef[-1])
 
-    def penalty(self, coef: Floats, scores: Floats) -> float:
-        return float(abs(coef[:-1] @ (scores - coef[-1])) / 2)
+    def penalty(self, coef: Floats, f: Floats) -> float:
+        return float(abs(coef[:-1] @ (f - coef[-1])) / 2)

@@ -39,10 +39,10 @@ class _NormalEquations:
 
         return step
 
-    def scores(self, coef: Floats) -> Floats:
+    def f(self, coef: Floats) -> Floats:
         return self.design @ coef
 
-    def penalty(self, coef: Floats, scores: Floats) -> float:
+    def penalty(self, coef: Floats, f: Floats) -> float:
         return float(coef[:-1] @ coef[:-1] / 2)
 
 
@@ -58,12 +58,12 @@ class FeatureSolver:
             beta, coef, iterations = self._screened(problem, start)
         else:
             beta, coef, iterations = self._whole(problem, np.arange(problem.n))
-        w, scores = coef[:-1], self._scores(coef)
-        shift = problem.centring(beta, scores)
+        w, f = coef[:-1], self._f(coef)
+        shift = problem.centring(beta, f)
         mismatch = w - self._project(problem.by_row(beta))[:-1]
         intercept = float(coef[-1] - self.mean @ w + shift)
         return Solution(
-            beta, w, intercept, scores + shift, float(w @ w), float(mismatch @ mismatch), iterations
+            beta, w, intercept, f + shift, float(w @ w), float(mismatch @ mismatch), iterations
         )
 
     def _design(self, rows: Ints, spare: int = 0) -> Floats:
@@ -72,7 +72,7 @@ class FeatureSolver:
             design[: len(rows)][cut, :-1] = self.features[rows[cut]] - self.mean
         return design
 
-    def _scores(self, coef: Floats) -> Floats:
+    def _f(self, coef: Floats) -> Floats:
         return np.asarray(self.features @ coef[:-1] + (coef[-1] - self.mean @ coef[:-1]))
 
     def _project(self, force: Floats) -> Floats:
@@ -86,10 +86,10 @@ class FeatureSolver:
         m, p = len(problem), len(self.ridge)
         if start is None:
             size = int(min((m * p) ** (2 / 3) / 2, m / 5))
-            scores, kept = self._pilot(problem, size), int(1.5 * m * np.sqrt(p / size))
+            f, kept = self._pilot(problem, size), int(1.5 * m * np.sqrt(p / size))
         else:
-            scores, kept = start.scores, int(4 * np.sqrt(m * p))
-        residual = problem.target - scores[problem.row]
+            f, kept = start.f, int(4 * np.sqrt(m * p))
+        residual = problem.target - f[problem.row]
         corners = problem.soft * problem.low, problem.soft * problem.high
         distance = np.minimum(np.abs(residual - corners[0]), np.abs(residual - corners[1]))
         # The guess is least sure on rows far from the centre.
@@ -98,17 +98,17 @@ class FeatureSolver:
         )
         reach = np.maximum(reach + self.mean @ self.mean, 0)
         distance /= np.sqrt(reach + reach.mean() / p + 1e-300)[problem.row]
-        side = _side(problem, scores)
+        side = _side(problem, f)
         keep, iterations = np.zeros(m, bool), 0
         while True:
             kept = min(kept, m)
             keep[np.argpartition(distance, kept - 1)[:kept]] = True
             beta, coef, count = self._reduced(problem, keep, side)
             iterations += count
-            found = self._scores(coef)
+            found = self._f(coef)
             wrong = ~keep & (_side(problem, found) != side)
             if not wrong.any():
-                whole = problem.pull(found)
+                whole = problem.psi(found)
                 whole[keep] = beta
                 return whole, coef, iterations
             if wrong.sum() < kept / 2:
@@ -131,7 +131,7 @@ class FeatureSolver:
             problem.high[kinks] / chance,
             problem.soft[kinks] * chance,
         )
-        return self._scores(self._whole(sample, problem.row[kinks])[1])
+        return self._f(self._whole(sample, problem.row[kinks])[1])
 
     def _reduced(self, problem: Problem, keep: Bools, side: Ints) -> tuple[Floats, Floats, int]:
         """Solve with the kinks outside `keep` held on their `side`."""
@@ -166,8 +166,8 @@ class FeatureSolver:
         return beta[: len(kinks)], coef, iterations
 
 
-def _side(problem: Problem, scores: Floats) -> Ints:
+def _side(problem: Problem, f: Floats) -> Ints:
     """1 where a kink is at its upper face, -1 at its lower, and 0 on its rounded stretch."""
-    residual = problem.target - scores[problem.row]
+    residual = problem.target - f[problem.row]
     at_low = residual < problem.soft * problem.low
     return (residual >= problem.soft * problem.high).astype(np.intp) - at_low

@@ -30,9 +30,9 @@ class System(Protocol):
         The change balances the penalty's gradient against ``force - weight * change in f``.
         """
 
-    def scores(self, coef: Floats) -> Floats: ...
+    def f(self, coef: Floats) -> Floats: ...
 
-    def penalty(self, coef: Floats, scores: Floats) -> float: ...
+    def penalty(self, coef: Floats, f: Floats) -> float: ...
 
 
 def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, int]:
@@ -46,8 +46,8 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
     above, below = beta - problem.low, problem.high - beta
     weight = inset / spread
     step = system.factor(problem.by_row(weight))
-    coef, scores = step(np.zeros(system.size), problem.by_row(weight * target))
-    residual = target - scores[row] - soft * beta
+    coef, f = step(np.zeros(system.size), problem.by_row(weight * target))
+    residual = target - f[row] - soft * beta
     cushion = (np.average(np.abs(residual), weights=inset) + 0.01 * spread) * inset / 2
     # z and y are the multipliers of the lower and the upper face of the box.
     z, y = np.maximum(-residual, 0) + cushion / above, np.maximum(residual, 0) + cushion / below
@@ -56,13 +56,11 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
     infeasibility, iteration, polishing = 1.0, 0, 0
     history: list[float] = []
     while iteration < MAX_ITERATIONS:
-        residual = target - scores[row] - soft * beta
+        residual = target - f[row] - soft * beta
         slackness = np.sum(above * z + below * y)
-        objective = system.penalty(coef, scores) + np.sum(np.abs(beta * residual) + soft * beta**2)
+        objective = system.penalty(coef, f) + np.sum(np.abs(beta * residual) + soft * beta**2)
         if slackness <= _PRECISION * objective + floor and infeasibility < 1e-12:
-            gap = problem.loss(scores + problem.centre) - np.sum(
-                beta * (residual + soft * beta / 2)
-            )
+            gap = problem.loss(f + problem.centre) - np.sum(beta * (residual + soft * beta / 2))
             polishing += 1
             if gap <= 10 * (_PRECISION * objective + floor) or polishing > 3:
                 break
@@ -80,8 +78,8 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
         z_aim, y_aim = stalled * path / (3 * above), stalled * path / (3 * below)
         for predicting in (False,) if stalled else (True, False):
             drive = weight * (residual + z_aim - y_aim)
-            d_coef, d_scores = step(coef, problem.by_row(beta + drive))
-            d_beta = drive - weight * d_scores[row]
+            d_coef, d_f = step(coef, problem.by_row(beta + drive))
+            d_beta = drive - weight * d_f[row]
             dz, dy = z_aim - z - z_rate * d_beta, y_aim - y + y_rate * d_beta
             reach = -min((d_beta / above).min(), -(d_beta / below).max())
             reach = max(reach, -(dz / z).min(), -(dy / y).min())
@@ -98,7 +96,7 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
         beta, above, below = beta + move, above + move, below - move
         z, y = z + length * dz, y + length * dy
         coef = coef + length * d_coef
-        scores = system.scores(coef)
+        f = system.f(coef)
         infeasibility *= 1 - length
     coef[-1] += problem.centre
     return beta, coef, iteration

@@ -4,9 +4,9 @@
     subject to sum(beta) = 0,  low <= beta <= high
 
 There is one variable for each kink of the loss, and kinks of one row share its row of K. The
-fitted function is ``f = K beta + b``. A kink pulls on f with ``high`` while f is below its target
-and with ``low`` above. With ``soft > 0`` the corner is rounded, and the pull passes from one to the
-other as ``(target - f) / soft``.
+fitted function is ``f = K beta + b``. Minus a kink's derivative in f, its psi, is ``high`` while
+f is below its target and ``low`` above. With ``soft > 0`` the corner is rounded, and psi passes
+from one to the other as ``(target - f) / soft``.
 """
 
 from dataclasses import dataclass
@@ -48,15 +48,15 @@ class Problem:
     def by_row(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.row, values, self.n), dtype=float)
 
-    def pull(self, scores: Floats) -> Floats:
+    def psi(self, f: Floats) -> Floats:
         """The beta that each kink would choose at these values of f."""
-        residual = self.target - scores[self.row]
+        residual = self.target - f[self.row]
         with np.errstate(over="ignore"):
             return np.clip(residual / np.maximum(self.soft, 1e-300), self.low, self.high)
 
-    def loss(self, scores: Floats) -> float:
-        beta = self.pull(scores)
-        return float(np.sum(beta * (self.target - scores[self.row] - self.soft * beta / 2)))
+    def loss(self, f: Floats) -> float:
+        beta = self.psi(f)
+        return float(np.sum(beta * (self.target - f[self.row] - self.soft * beta / 2)))
 
     def feasible(self, beta: Floats) -> Floats:
         """A point of the box near `beta` that sums to zero."""
@@ -69,20 +69,20 @@ class Problem:
             room = beta - end
         return beta - room * (excess / room.sum()) if excess else beta
 
-    def intercept_range(self, beta: Floats, scores: Floats) -> tuple[float, float]:
-        """The least and greatest constant to add to `scores` that the kinks' positions allow.
+    def intercept_range(self, beta: Floats, f: Floats) -> tuple[float, float]:
+        """The least and greatest constant to add to `f` that the kinks' positions allow.
 
         At the optimum the two are equal unless no kink is free. Before it, the least is the larger.
         """
-        wanted = self.target - self.soft * beta - scores[self.row]
+        wanted = self.target - self.soft * beta - f[self.row]
         slack = 1e-7 * self.width
         least = wanted[beta < self.high - slack].max(initial=-np.inf)
         greatest = wanted[beta > self.low + slack].min(initial=np.inf)
         return float(least), float(greatest)
 
-    def centring(self, beta: Floats, scores: Floats) -> float:
+    def centring(self, beta: Floats, f: Floats) -> float:
         """The shift to the middle of the optimal intercepts, as for the median of an even count."""
-        least, greatest = self.intercept_range(beta, scores)
+        least, greatest = self.intercept_range(beta, f)
         return (least + greatest) / 2 if -np.inf < least < greatest < np.inf else 0.0
 
 
@@ -93,7 +93,7 @@ class Solution:
     beta: Floats  # one a kink
     coef: Floats  # on the features, or on the rows of K
     intercept: float
-    scores: Floats  # f on each row
+    f: Floats  # f on each row
     squared_norm: float  # |w|^2
     mismatch: float  # |w - Phi' beta|^2, where w is kept apart from beta
     iterations: int
@@ -113,5 +113,5 @@ class Solution:
 class Start:
     """A guess at the solution. Each solver takes from it what it can use."""
 
-    scores: Floats
+    f: Floats
     beta: Floats | None = None

@@ -2,7 +2,7 @@
 
 The kinks that most violate optimality form a block. Its kernel matrix, the only one held, is small
 enough to stay in the processor's cache while `compiled.smo` works on it. Kinks that sit firmly at
-a face are shrunk away, and their scores catch up in one pass before each check of the gap.
+a face are shrunk away, and their f catches up in one pass before each check of the gap.
 """
 
 from dataclasses import replace
@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from svcr_stats import compiled
 from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.progress import progress_bar
+from svcr_stats.qp import compiled
 from svcr_stats.qp.certificate import certify
 from svcr_stats.qp.problem import Problem, Solution, Start
 
@@ -26,7 +26,7 @@ class Gram(Protocol):
     """A kernel matrix that need not exist as a whole."""
 
     def block(self, rows: Ints) -> Floats: ...
-    def times(self, rows: Ints, columns: Ints, coef: Floats) -> Floats: ...
+    def matvec(self, rows: Ints, columns: Ints, coef: Floats) -> Floats: ...
 
 
 class SmoSolver:
@@ -37,7 +37,7 @@ class SmoSolver:
         guess = np.zeros(len(problem)) if start is None or start.beta is None else start.beta
         beta = problem.feasible(guess)
         rows = np.arange(problem.n)
-        products = self._times(rows, problem.by_row(beta))
+        products = self._matvec(rows, problem.by_row(beta))
         goal, steps = problem.spread * 0.1, 0
         with progress_bar("Solving", unit=" blocks") as bar:
             for _ in range(MAX_PASSES):
@@ -56,12 +56,12 @@ class SmoSolver:
                 stale = np.setdiff1d(rows, active, assume_unique=True)
                 products = products.copy()
                 products[active] = fresh
-                products[stale] += self._times(stale, problem.by_row(beta - before))
+                products[stale] += self._matvec(stale, problem.by_row(beta - before))
         return solution
 
-    def _times(self, rows: Ints, coef: Floats) -> Floats:
+    def _matvec(self, rows: Ints, coef: Floats) -> Floats:
         columns = np.flatnonzero(coef)
-        return self.gram.times(rows, columns, coef[columns])
+        return self.gram.matvec(rows, columns, coef[columns])
 
     def _pass(
         self, problem: Problem, beta: Floats, products: Floats, goal: float, budget: int, bar: Any
@@ -103,7 +103,7 @@ class SmoSolver:
             )
             change = moved - mine[block]
             mine[block] = moved
-            shift = self._times(rows, np.bincount(rows[position[block]], change, problem.n))
+            shift = self._matvec(rows, np.bincount(rows[position[block]], change, problem.n))
             fresh += shift
             wanted -= shift[position]
             wanted[block] -= soft[block] * change
@@ -125,16 +125,16 @@ def _next_block(rising: Floats, falling: Floats, free: Bools, last: Ints) -> Int
 
 
 def _with_best_intercept(problem: Problem, solution: Solution) -> Solution:
-    """Shift f to where the kinks' pulls balance, which minimises the primal objective."""
-    low, high = sorted(problem.intercept_range(solution.beta, solution.scores))
+    """Shift f to where the kinks' psi sum to zero, which minimises the primal objective."""
+    low, high = sorted(problem.intercept_range(solution.beta, solution.f))
     if not np.isfinite(high - low):
         low = high = low if np.isfinite(low) else high
     shift = compiled.balance(
-        problem.target - solution.scores[problem.row],
+        problem.target - solution.f[problem.row],
         problem.soft,
         problem.low,
         problem.high,
         low,
         high,
     )
-    return replace(solution, intercept=solution.intercept + shift, scores=solution.scores + shift)
+    return replace(solution, intercept=solution.intercept + shift, f=solution.f + shift)

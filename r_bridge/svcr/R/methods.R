@@ -80,7 +80,10 @@ update.svcr <- function(object, formula., ...) {
   if (!missing(formula.) || is.null(object$refit)) {
     stop("This fit was made in Python. For a new formula or data, call svcr().", call. = FALSE)
   }
-  from_python(ask_python("refit", refit = object$refit, options = named_options(...)))
+  from_python(ask_python(
+    "refit",
+    saved = object$saved, inputs = object$refit, rows = object$rows, options = named_options(...)
+  ))
 }
 
 tidy.svcr <- function(x, conf.int = FALSE, conf.level = 0.95, exponentiate = FALSE, ...) {

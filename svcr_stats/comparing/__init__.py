@@ -1,0 +1,1 @@
+"""Several models, scored side by side on the same held-out folds."""

@@ -1,0 +1,278 @@
+"""Several models, scored on the same held-out folds."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats import metrics
+from svcr_stats.arrays import Floats
+from svcr_stats.baselines.ranker import NoTimeError
+from svcr_stats.classical.cox import CoxResults
+from svcr_stats.comparing.registry import Entry, read_models
+from svcr_stats.data.arguments import check_whole
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.sample import Sample
+from svcr_stats.fitting.folds import Fold, make_folds
+from svcr_stats.fitting.options import read_splits
+from svcr_stats.formula.reader import read_formula
+from svcr_stats.inference.records import DataInfo, data_info
+from svcr_stats.prediction import critical_value
+from svcr_stats.progress import run_tasks
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+METRICS = {
+    "loglik": "log-lik",
+    "aae": "AAE",
+    "rank_score": "RankScore",
+    "concordance": "Harrell C",
+    "uno": "Uno C",
+    "ibs": "IBS",
+}
+
+
+def compare(
+    formula: Any,
+    data: Any = None,
+    models: Any = None,
+    cv: Any = 5,
+    *,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    **reading: Any,
+) -> "Comparison":
+    """Score models on the same held-out folds, with any tuning inside them.
+
+    Parameters
+    ----------
+    formula, data
+        As for `svcr`.
+    models : list or dict, optional
+        By default SVCR, the paper's SVCR, three AFT models, Cox where the censoring allows, and a
+        baseline without covariates. A dict gives each model a label. A model is
+
+        - a name: ``"svcr"``, ``"svcr_paper"``, a kernel such as ``"rbf"``, an AFT family such as
+          ``"weibull"``, ``"cox"``, ``"baseline"``, or one of the `baselines`;
+        - a dict of options, for `svcr` unless it has a ``"model"``, and perhaps with a
+          ``"formula"`` of its own;
+        - a function of ``(formula, data)``, such as ``baselines.ccsvm``.
+    cv : int or list
+        The number of folds, which are stratified by kind of censoring; or (train, test) positions.
+    seed, n_jobs
+        For the folds, and for joblib.
+    **reading
+        `weights`, `subset`, `missing` and `functions`, as for `svcr`.
+    """
+    check_whole("seed", seed, 0)
+    sample = read_formula(formula, data, **reading)
+    entries = read_models(models, sample)
+    scored = on_scale(sample, "auto")
+    samples = {
+        name: model.view(read_formula(model.formula, data, **reading) if model.formula else sample)
+        for name, model in entries.items()
+    }
+    shared = reduce(np.intersect1d, (each.positions for each in (scored, *samples.values())))
+    if lost := len(scored) - len(shared):
+        left_out = {**scored.provenance.left_out, "another model's missing values": lost}
+        scored = replace(scored, provenance=replace(scored.provenance, left_out=left_out))
+
+    def aligned(each: Sample) -> Sample:
+        return each.take(np.searchsorted(each.positions, shared))
+
+    sample, scored = aligned(sample), aligned(scored)
+    folds = make_folds(sample, read_splits(cv), seed)
+    judge = _Judge(
+        scored.y, data_info(sample).follow_up, _horizons(sample.y, sample.weights, folds)
+    )
+    tasks = []
+    for name, model in entries.items():
+        own = aligned(samples[name])
+        if not np.array_equal([own.y.lower, own.y.upper], [sample.y.lower, sample.y.upper]):
+            raise ValueError(f"The model {name!r} must have the same response as the others.")
+        tasks += [(model, own, fold, judge) for fold in (*folds, None)]
+    outcomes = iter(run_tasks(_attempt, tasks, n_jobs=n_jobs, label="Comparing"))
+
+    scores, fits, errors = {}, {}, {}
+    for name in entries:
+        *by_fold, whole = attempts = [next(outcomes) for _ in range(len(folds) + 1)]
+        errors[name] = next((attempt for attempt in attempts if isinstance(attempt, str)), "")
+        scores[name] = pd.DataFrame(
+            [{}] * len(folds) if errors[name] else by_fold, columns=list(METRICS), dtype=float
+        )
+        if not isinstance(whole, str):
+            fits[name] = whole
+    table = pd.concat(scores, names=["model", "fold"])
+    return Comparison(table, fits, errors, data_info(scored), judge.times)
+
+
+def _horizons(y: Bounds, weights: Floats, folds: list[Fold]) -> Floats | None:
+    """Times between the 5th and 95th percentiles of the events, inside every fold's follow-up."""
+    if np.any(y.kind > 1):
+        return None
+    usable = y.exact & (y.lower < min(y.lower[fold.test].max() for fold in folds))
+    if not usable.any():
+        return None
+    ends = np.quantile(
+        y.lower[usable], [0.05, 0.95], weights=weights[usable], method="inverted_cdf"
+    )
+    return np.linspace(ends[0], ends[1], 50) if ends[0] < ends[1] else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    y: Bounds  # as a likelihood on log time must read it
+    follow_up: float
+    times: Floats | None
+
+    def score(self, fit: Any, test: Sample, fold: Fold) -> dict[str, float]:
+        y, weights = test.y, test.weights
+        order = np.asarray(getattr(fit, "decision_function", fit.predict)(test))
+        scores = {"rank_score": metrics.rank_score(y, order, weights=weights)}
+        if hasattr(fit, "distribution"):
+            read = self.y.take(fold.test)
+            scores["loglik"] = metrics.log_likelihood(read, fit.distribution(test), weights=weights)
+        if np.all(y.kind <= 1) and self.times is not None:
+            scores["concordance"] = metrics.concordance(y, order, weights=weights)
+            scores["uno"] = metrics.uno_concordance(
+                y, order, horizon=self.times[-1], weights=weights
+            )
+        with suppress(NoTimeError):
+            capped = np.minimum(np.asarray(fit.predict(test)), self.follow_up)
+            scores["aae"] = metrics.aae(y, capped, weights=weights)
+            if self.times is not None and hasattr(fit, "predict_survival"):
+                curves = np.asarray(fit.predict_survival(test, self.times))
+                scores["ibs"] = metrics.integrated_brier_score(
+                    y, curves, self.times, weights=weights
+                )
+        return scores
+
+
+def _attempt(model: Entry, sample: Sample, fold: Fold | None, judge: _Judge) -> Any:
+    """A fold's scores, or without one the fit to all rows, or else why there is none."""
+    try:
+        if fold is None:
+            return model.fit(sample.provenance.formula, sample)
+        train, test = fold.split(sample)
+        return judge.score(model.fit(sample.provenance.formula, train), test, fold)
+    except Exception as error:  # one model's failure must not cost the others their results
+        return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The result of `compare`.
+
+    Attributes
+    ----------
+    folds : DataFrame
+        Each model's scores on each fold.
+    fits : dict
+        Each model fitted to all the rows.
+    """
+
+    folds: pd.DataFrame
+    fits: dict[str, Any]
+    _errors: dict[str, str]
+    data: DataInfo
+    _times: Floats | None
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row per model, with its mean held-out scores, its ``aic``, and any ``error``.
+
+        Higher is better for ``loglik`` (per subject), ``rank_score``, ``concordance`` and ``uno``;
+        lower for ``aae``, ``ibs`` and ``aic``. NaN marks a score that is not defined.
+        """
+        table = self.folds.groupby("model", sort=False).mean()
+        table["aic"] = [getattr(self.fits.get(name), "aic", np.nan) for name in table.index]
+        return table.assign(error=pd.Series(self._errors))
+
+    def differences(self, reference: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Each model's scores less those of `reference`, by default the first that was fitted.
+
+        Returns
+        -------
+        DataFrame
+            A row per metric and model: ``difference``, its ``se``, and limits ``lower`` and
+            ``upper``. Folds share training rows, so the standard error has the correction of Nadeau
+            and Bengio (2003).
+        """
+        reference = reference or self.reference
+        if reference not in self._errors:
+            raise ValueError(f"reference must be one of {', '.join(self._errors)}.")
+        groups = self.folds.sub(self.folds.loc[reference], level="fold").groupby(
+            "model", sort=False
+        )
+        k = len(self.folds.loc[reference])
+        se = groups.std().unstack() * np.sqrt(1 / k + 1 / (k - 1))
+        frame = pd.DataFrame({"difference": groups.mean().unstack(), "se": se})
+        frame = frame.drop(reference, level="model")
+        margin = critical_value(alpha, k - 1) * frame["se"]
+        frame = frame.assign(lower=frame["difference"] - margin, upper=frame["difference"] + margin)
+        return frame.dropna(subset="difference").rename_axis(["metric", "model"])
+
+    @property
+    def reference(self) -> str:
+        """The first model that did not fail."""
+        return min(self._errors, key=lambda name: bool(self._errors[name]))
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """A column for each model that has coefficients. Cox's are log hazard ratios."""
+        columns = {name: fit.params for name, fit in self.fits.items() if hasattr(fit, "params")}
+        terms = dict.fromkeys(term for params in columns.values() for term in params.index)
+        return pd.DataFrame(columns, list(terms))
+
+    def summary(self) -> "Summary":
+        """The scores, their differences and the coefficients, as tables."""
+        from svcr_stats.results.display import Grid, TextSummary, number
+        from svcr_stats.results.summary import MAX_COEFFICIENTS, data_lines
+
+        table = self.table.drop(columns="error").dropna(axis=1, how="all")
+        lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
+        lines.append(["Held out:", f"{len(self.folds) // len(table)} folds"])
+        scores = table.rename(columns=METRICS | {"aic": "AIC"})
+        grids = [Grid(lines), Grid.of(scores, lambda _, value: number(value, 3))]
+
+        differences = self.differences()
+        cells = {
+            key: f"{row.difference:+.3f} ({row.se:.3f})" for key, row in differences.iterrows()
+        }
+        shown = [m for m in ("loglik", "aae", "rank_score", "ibs") if m in table]
+        others = [name for name in table.index if name != self.reference and not self._errors[name]]
+        rows = [[name, *(cells.get((metric, name), "") for metric in shown)] for name in others]
+        grids.append(Grid(rows, [f"less {self.reference} (se)", *(METRICS[m] for m in shown)]))
+        coefficients = self.coefficients[:MAX_COEFFICIENTS]
+        grids.append(Grid.of(coefficients, lambda _, value: number(value)))
+        return TextSummary("Comparison on Held-Out Rows", grids, self._notes())
+
+    def _notes(self) -> list[str]:
+        notes = [f"{name} failed. {error}" for name, error in self._errors.items() if error]
+        notes += [
+            "Higher is better for log-lik (per subject), RankScore and C; lower for the others.",
+            f"AAE caps predictions at the longest follow-up, {self.data.follow_up:,.6g}. "
+            "AAE is the training loss of the paper's SVCR, and rewards its bias.",
+        ]
+        if self._times is not None:
+            first, last = self._times[[0, -1]]
+            notes.append(
+                f"IBS is the Brier score from {first:,.4g} to {last:,.4g}, where Uno's C ends."
+            )
+        if any(isinstance(fit, CoxResults) for fit in self.fits.values()):
+            notes.append(
+                "Cox's model has no density, so no log-lik. Its coefficients are log hazard "
+                "ratios, of the opposite sign to the others."
+            )
+        return notes
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())

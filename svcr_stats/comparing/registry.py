@@ -1,0 +1,84 @@
+"""The models that `compare` knows by name, and how it reads the user's choice of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from svcr_stats import baselines
+from svcr_stats.classical.aft import FAMILIES, aft
+from svcr_stats.classical.cox import cox
+from svcr_stats.data.arguments import check_choice
+from svcr_stats.data.matrix import MatrixDesign
+from svcr_stats.data.sample import Sample
+from svcr_stats.model import svcr
+
+NAMED: dict[str, Callable[..., Any]] = {
+    "svcr": svcr,
+    "svcr_paper": partial(svcr, debias=False),
+    **{
+        name: partial(svcr, kernel=name) for name in ("poly", "rbf", "additive", "clinical", "auto")
+    },
+    **{name: partial(aft, dist=name) for name in FAMILIES},
+    "cox": cox,
+    "baseline": svcr,
+    **{name: getattr(baselines, name) for name in ("svr", "ccsvm", "gppl", "best_aft")},
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    fit: Callable[..., Any]  # of (formula, data)
+    formula: str | None = None  # if not the comparison's own
+    intercept_only: bool = False
+
+    def view(self, sample: Sample) -> Sample:
+        if not self.intercept_only:
+            return sample
+        design = MatrixDesign((), (), named=False, has_offset=False, ranges=np.empty((0, 3)))
+        provenance = replace(
+            sample.provenance, formula=f"{sample.provenance.formula.partition('~')[0]}~ 1"
+        )
+        return replace(sample, X=sample.X[:, :0], factors={}, design=design, provenance=provenance)
+
+
+def read_models(models: Any, sample: Sample) -> dict[str, Entry]:
+    if models is None:
+        models = _defaults(sample)
+    if isinstance(models, str) or callable(models):
+        models = [models]
+    if not isinstance(models, Mapping):
+        labels = [_label(model) for model in models]
+        if len(set(labels)) < len(labels):
+            raise ValueError("Two models have the same name. Give a dict with a name for each.")
+        models = dict(zip(labels, models, strict=True))
+    if not models:
+        raise ValueError("models is empty. Leave it out for the default choice.")
+    return {str(name): _entry(model) for name, model in models.items()}
+
+
+def _defaults(sample: Sample) -> list[str]:
+    y, time = sample.y, sample.provenance.is_time
+    positive = np.all(y.upper > 0) and np.all((y.lower >= 0) | (y.lower == -np.inf))
+    names = ["svcr", "svcr_paper"]
+    names += ["weibull", "lognormal", "loglogistic"] if time or positive else []
+    names += [] if time else ["normal", "logistic"]
+    names += ["cox"] if np.all(y.kind <= 1) and not sample.offset.any() else []
+    return [*names, "baseline"]
+
+
+def _label(model: Any) -> str:
+    if isinstance(model, Mapping):
+        return ", ".join(f"{key}={value}" for key, value in model.items())
+    return str(getattr(getattr(model, "func", model), "__name__", model))
+
+
+def _entry(model: Any) -> Entry:
+    options = dict(model) if isinstance(model, Mapping) else {"model": model}
+    fit, formula = options.pop("model", "svcr"), options.pop("formula", None)
+    if callable(fit):
+        return Entry(partial(fit, **options), formula)
+    check_choice("A model", fit, list(NAMED))
+    return Entry(partial(NAMED[fit], **options), formula, intercept_only=fit == "baseline")

@@ -1,0 +1,90 @@
+"""Any kind of table, as columns read on demand; and per-row arguments matched to its rows."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.data.columns import Column, plain_text, quoted, read_column
+
+
+class Frame:
+    """A view of the user's table, which is never changed."""
+
+    def __init__(self, data: Any) -> None:
+        self.table = as_dataframe(data)
+        self.index = self.table.index
+        self.names = [plain_text(str(name)) for name in self.table.columns]
+        self._positions = {name: at for at, name in enumerate(self.names)}
+        self._repeated = set(pd.Index(self.names)[pd.Index(self.names).duplicated()])
+        self._read: dict[str, Column] = {}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: str) -> bool:
+        return plain_text(name) in self._positions
+
+    def column(self, name: str) -> Column:
+        if name not in self._read:
+            self._read[name] = read_column(self.series(name), name)
+        return self._read[name]
+
+    def series(self, name: str) -> pd.Series:
+        name = plain_text(name)
+        if name not in self:
+            folded = {column.lower(): column for column in self.names[:2000]}
+            near = [folded[match] for match in get_close_matches(name[:100].lower(), folded)]
+            listed = ", ".join(map(quoted, near or self.names[:12]))
+            hint = f"Did you mean {listed}?" if near else f"Its columns begin: {listed}."
+            if len(self.names) == 1 and name in self.names[0]:
+                hint = f"Its only column is {self.names[0]!r}: give read_csv the right sep."
+            if name in self.index.names:
+                hint = "It is in the index: call reset_index() first."
+            raise ValueError(f"The data has no column {name!r}. {hint}")
+        if name in self._repeated:
+            raise ValueError(f"The data has several columns named {name!r}. Rename or drop some.")
+        return self.table.iloc[:, self._positions[name]]
+
+
+def as_dataframe(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, pd.Series):
+        return data.to_frame().T.infer_objects()
+    if isinstance(data, Mapping):
+        return pd.DataFrame(dict(data) if any(map(np.ndim, data.values())) else [dict(data)])
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return pd.DataFrame(data)
+    if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
+        return pd.DataFrame(data)
+    import narwhals as nw
+
+    table = nw.from_native(data, eager_only=True, pass_through=True)
+    if not isinstance(table, nw.DataFrame):
+        raise TypeError(
+            "The data must be a pandas or Polars DataFrame, an Arrow table or a dict of columns; "
+            f"got {type(data).__name__}."
+        )
+    if table.implementation.is_polars():
+        # A Polars Categorical, unlike an Enum, lists its levels in no meaningful order.
+        loose = [name for name, dtype in table.schema.items() if dtype == nw.Categorical]
+        table = table.with_columns(nw.col(name).cast(nw.String) for name in loose)
+    return table.to_pandas()
+
+
+def per_row(values: Any, index: pd.Index, name: str) -> Column:
+    """A value for each row: a Series by its labels, and anything else by position."""
+    if isinstance(values, pd.Series) and not values.index.equals(index):
+        if not (values.index.is_unique and index.isin(values.index).all()):
+            raise ValueError(
+                f"{name} is a Series whose index does not match the data's. Pass its .to_numpy() "
+                "to match rows by position."
+            )
+        values = values.loc[index]
+    column = read_column(values, name)
+    if len(column.index) != len(index):
+        raise ValueError(f"{name} has {len(column.index):,} values for {len(index):,} rows.")
+    return Column(column.kind, column.data, column.name, index)

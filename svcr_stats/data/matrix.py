@@ -1,0 +1,168 @@
+"""A sample from arrays, for callers who build their own design matrix."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Bools, Floats
+from svcr_stats.data.columns import Column
+from svcr_stats.data.frames import Frame, per_row
+from svcr_stats.data.responses import as_response, check_same_order
+from svcr_stats.data.row_filter import RowMask, check_finite
+from svcr_stats.data.sample import Design, Rows, Sample, Term, Variable
+
+_INTERCEPTS = ("Intercept", "(Intercept)", "const")
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixDesign:
+    """Columns are found by name if both tables have names, and otherwise by position."""
+
+    columns: tuple[str, ...]
+    terms: tuple[Term, ...]
+    named: bool
+    has_offset: bool
+    ranges: Floats  # each column's 2nd, 50th and 98th percentile
+
+    @cached_property
+    def variables(self) -> Mapping[str, Variable]:
+        return {
+            name: Variable(typical, low=low, high=high)
+            for name, (low, typical, high) in zip(self.columns, self.ranges, strict=True)
+        }
+
+    def rows(self, new: Any) -> Rows:
+        if isinstance(new, pd.Series) and len(self.columns) == 1 and self.columns[0] not in new:
+            new = new.to_frame(self.columns[0])
+        offset = None
+        if self.has_offset:
+            if not isinstance(new, pd.DataFrame) or "(offset)" not in new:
+                raise ValueError('The model has an offset: give a frame with a column "(offset)".')
+            offset, new = Frame(new).column("(offset)").numbers(), new.drop(columns="(offset)")
+        X, _, index = _read_matrix(new, self.columns if self.named else None, len(self.columns))
+        if X.shape[1] != len(self.columns):
+            raise ValueError(f"The model has {len(self.columns)} columns; got {X.shape[1]}.")
+        _check_finite(X, self.columns, index, np.ones(len(X), bool))
+        return Rows(X, np.zeros(len(X)) if offset is None else offset, index)
+
+
+def read_arrays(
+    y: Any,
+    X: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    cluster: Any = None,
+    terms: Mapping[str, Sequence[int]] | None = None,
+    missing: str = "drop",
+    formula: str = "",
+) -> Sample:
+    response = as_response(y)
+    if isinstance(X, pd.Series):
+        X = X.to_frame("x1" if X.name is None else X.name)
+    matrix, names, index = _read_matrix(X, None, 1)
+    if len(matrix) != len(response):
+        raise ValueError(f"y has {len(response):,} rows but X has {len(matrix):,}.")
+    check_same_order(response.index, index, "y and X")
+    if names is None:
+        index = response.index
+    else:
+        # statsmodels' add_constant: the intercept is always there already.
+        wanted = [
+            j
+            for j, name in enumerate(names)
+            if name not in _INTERCEPTS or np.any(matrix[:, j] != 1)
+        ]
+        if len(wanted) < len(names) and terms is None:
+            matrix, names = matrix[:, wanted], tuple(names[j] for j in wanted)
+    columns = names or tuple(f"x{j + 1}" for j in range(matrix.shape[1]))
+
+    mask = RowMask(index, missing)
+    if weights is not None:
+        mask.weigh(per_row(weights, index, "weights"))
+    shift = per_row(np.zeros(len(index)) if offset is None else offset, index, "offset")
+    clusters = None if cluster is None else per_row(cluster, index, "cluster")
+    mask.require("weights", np.isnan(mask.weights))
+    mask.require(response.name, np.isnan(response.lower))
+    for column in filter(None, (shift, clusters)):
+        mask.require(column.name, column.missing)
+    for j in np.flatnonzero(np.isnan(matrix).any(axis=0)):
+        mask.require(columns[j], np.isnan(matrix[:, j]), fillable=True)
+    mask.check_any_left()
+    check_finite([shift], mask.keep)
+    _check_finite(matrix, columns, index, mask.keep)
+
+    kept = np.asfortranarray(matrix[mask.keep])  # a formula's layout, so that sums round alike
+    groups = {name: [j] for j, name in enumerate(columns)} if terms is None else terms
+    if sorted(j for group in groups.values() for j in group) != list(range(len(columns))):
+        raise ValueError("terms must list each column's position, from 0, exactly once.")
+    binary = np.all((kept == 0) | (kept == 1) | np.isnan(kept), axis=0)
+    design = MatrixDesign(
+        columns,
+        tuple(
+            Term(k, tuple(map(int, at)), bool(binary[list(at)].all())) for k, at in groups.items()
+        ),
+        named=names is not None,
+        has_offset=offset is not None,
+        ranges=usual_range(kept).T,
+    )
+    return mask.sample(
+        response, kept, shift.numbers(), clusters, dummy_factors(kept, design), design, formula
+    )
+
+
+def usual_range(values: Floats) -> Floats:
+    """The 2nd, 50th and 98th percentiles down the rows, from an even sample of them."""
+    values = values[:: len(values) // 20_000 + 1]
+    ordered = np.sort(values, axis=0)
+    ranks = np.multiply.outer([0.02, 0.5, 0.98], np.sum(~np.isnan(values), axis=0) - 1)
+    return np.take_along_axis(ordered, ranks.round().astype(np.intp), axis=0)
+
+
+def dummy_factors(X: Floats, design: Design) -> dict[str, pd.Categorical]:
+    """The factors that dummy columns encode, where there are few enough for coefficient tests."""
+    factors = {}
+    for term in design.terms[: len(X)]:
+        if term.categorical:
+            dummies = X[:, term.columns] == 1
+            codes = np.where(dummies.any(axis=1), dummies.argmax(axis=1) + 1, 0)
+            names = [design.columns[j] for j in term.columns]
+            labels = [0, 1] if names == [term.name] else ["the reference level", *names]
+            factors[term.name] = pd.Categorical.from_codes(codes, labels)
+    return factors
+
+
+def _read_matrix(
+    X: Any, names: tuple[str, ...] | None, width: int
+) -> tuple[Floats, tuple[str, ...] | None, pd.Index]:
+    """The numbers, the columns' names if they have any, and the index."""
+    if hasattr(X, "toarray"):
+        raise TypeError("Sparse matrices are not supported. Convert X with .toarray().")
+    if not (isinstance(X, Mapping | pd.Series) or hasattr(X, "columns")):
+        array = np.asarray(X)
+        if array.ndim not in (1, 2):
+            raise ValueError(f"X must have a row per subject; got shape {array.shape}.")
+        array = array.reshape(-1, width) if array.ndim == 1 and len(array) % width == 0 else array
+        X = pd.DataFrame(array)
+    frame = Frame(X)
+    has_names = any(isinstance(name, str) for name in frame.table.columns)
+    names = (names or tuple(frame.names)) if has_names else None
+    plain = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.table.dtypes))
+    if plain and (names is None or (list(names) == frame.names and len(set(names)) == len(names))):
+        return frame.table.to_numpy(float), names, frame.index
+    columns = [frame.column(name) for name in names or frame.names]
+    for column in columns:
+        if column.kind == "category":
+            raise ValueError(
+                f"X must be numeric, but {column.name!r} is a category. Code it, or use a formula."
+            )
+    return np.column_stack([column.numbers() for column in columns]), names, frame.index
+
+
+def _check_finite(X: Floats, names: Sequence[str], index: pd.Index, rows: Bools) -> None:
+    infinite = np.flatnonzero(np.isinf(X).any(axis=0)).tolist()
+    check_finite((Column("number", X[:, j], names[j], index) for j in infinite), rows)

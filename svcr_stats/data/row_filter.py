@@ -1,0 +1,163 @@
+"""Which rows a model uses, and whether they can support a fit. One mask serves every array."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Bools, Floats
+from svcr_stats.data.arguments import check_choice
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.columns import Column
+from svcr_stats.data.responses import Interval
+from svcr_stats.data.sample import Design, Provenance, Sample
+
+TRANSFORMS = ("auto", "log", "identity")
+
+
+class RowMask:
+    """The rows still in use, and a count of the others by reason."""
+
+    def __init__(self, index: pd.Index, missing: str) -> None:
+        check_choice("missing", missing, ("drop", "raise", "mean"))
+        self.index, self.missing = index, missing
+        self.keep = np.ones(len(index), bool)
+        self.left_out: dict[str, int] = {}
+        self.weights = np.ones(len(index))
+        self._gaps: list[str] = []
+
+    def exclude(self, rows: Bools, reason: str) -> None:
+        if count := int(np.sum(rows & self.keep)):
+            self.left_out[reason] = self.left_out.get(reason, 0) + count
+            self.keep &= ~rows
+
+    def require(self, name: str, missing: Bools, *, fillable: bool = False) -> None:
+        """Leave out, refuse or keep the rows in which `name` is missing."""
+        missing = missing & self.keep
+        if not missing.any():
+            return
+        if self.missing == "raise":
+            raise ValueError(
+                f"{name!r} is missing in {missing.sum():,} rows, the first being "
+                f'{self.index[missing][:4].tolist()}. Fill them, or use missing="drop".'
+            )
+        if not (fillable and self.missing == "mean") or missing.sum() == self.keep.sum():
+            self._gaps.append(f"{name!r} in {missing.sum():,}")
+            self.exclude(missing, "missing values")
+
+    def weigh(self, column: Column) -> None:
+        self.weights = column.only(self.keep).numbers()
+        wrong = (self.weights < 0) | np.isinf(self.weights)
+        if wrong.any():
+            raise ValueError(
+                f"The weights {column.name!r} must be finite and not negative: "
+                f"{column.cells(wrong)}. Correct those rows, or give them weight 0."
+            )
+        self.exclude(self.weights == 0, "zero weight")
+
+    def check_any_left(self) -> None:
+        if not self.keep.any():
+            reasons = ", ".join(f"{n:,} for {reason}" for reason, n in self.left_out.items())
+            gaps = f" Missing: {', '.join(self._gaps[:5])}." if self._gaps else ""
+            raise ValueError(
+                f"No rows are left to fit: {len(self.keep):,} given"
+                f"{f', and left out {reasons}' if reasons else ''}.{gaps} Check the data."
+            )
+
+    def sample(
+        self,
+        response: Interval,
+        X: Floats,
+        offset: Floats,
+        clusters: Column | None,
+        factors: Mapping[str, pd.Categorical],
+        design: Design,
+        formula: str,
+    ) -> Sample:
+        """`X` and `factors` hold the kept rows; the other arguments hold all."""
+        rows = np.flatnonzero(self.keep)
+        groups = None if clusters is None else pd.factorize(clusters.data[rows])[0]
+        if groups is not None and groups.max() == 0:
+            raise ValueError("There is only one cluster. Leave out the cluster term.")
+        provenance = Provenance(
+            formula=formula,
+            response=response.name,
+            is_time=response.is_time,
+            unit=response.unit,
+            event_code=response.event_code,
+            left_out=self.left_out,
+            fills_missing=self.missing == "mean",
+            rows_given=len(self.keep),
+        )
+        return Sample(
+            X=X,
+            offset=offset[rows],
+            index=self.index[rows],
+            y=response.bounds.take(rows),
+            weights=self.weights[rows],
+            clusters=groups,
+            positions=rows,
+            factors=factors,
+            design=design,
+            provenance=provenance,
+        )
+
+
+def check_finite(columns: Iterable[Column], rows: Bools) -> None:
+    for column in columns:
+        if not column.is_coded and (wrong := np.isinf(column.data) & rows).any():
+            raise ValueError(
+                f"{column.name!r} is infinite: {column.cells(wrong)}. Correct those rows, or mark "
+                "them as missing."
+            )
+
+
+def on_scale(sample: Sample, transform: str) -> Sample:
+    """The sample as a model on this scale sees it, checked to bound the fit."""
+    check_choice("transform", transform, TRANSFORMS)
+    if not sample.log and (
+        transform == "log" or (transform == "auto" and sample.provenance.is_time)
+    ):
+        sample = _on_log_scale(sample)
+    y, name = sample.target, sample.provenance.response
+    if not np.isfinite(y.upper).any():
+        raise ValueError(
+            f"There are no events: every value of {name!r} is right-censored, so nothing bounds "
+            "the fit from above. Check the status's coding, and the subset."
+        )
+    if not np.isfinite(y.lower).any():
+        raise ValueError(
+            f"Every value of {name!r} is left-censored, so nothing bounds the fit from below. "
+            "Check the status's coding, and the subset."
+        )
+    if np.all(np.isinf(y.upper - y.lower)) and np.ptp(y.middle) == 0:
+        raise ValueError(
+            f"Every row of {name!r} was inspected once, at the same value, which identifies no "
+            "time scale. Add inspections at other times, or use logistic regression."
+        )
+    return sample
+
+
+def _on_log_scale(sample: Sample) -> Sample:
+    lower, upper, provenance = sample.y.lower, sample.y.upper, sample.provenance
+    negative = (upper < 0) | ((lower < 0) & (lower > -np.inf))
+    positive = np.concatenate([lower[lower > 0], upper[(upper > 0) & (upper < np.inf)]])
+    if negative.any() or not len(positive):
+        column = Column(
+            "number", np.where(upper < 0, upper, lower), provenance.response, sample.index
+        )
+        raise ValueError(
+            f"A model on the log scale needs positive values of {provenance.response!r}; got "
+            f'{column.cells(negative if negative.any() else ~negative)}. Use transform="identity".'
+        )
+    at_zero, blank = upper == 0, (lower <= 0) & (upper == np.inf)
+    y = Bounds(np.where(lower > 0, lower, -np.inf), np.where(at_zero, positive.min(), upper))
+    left_out = {**provenance.left_out, "censoring at time 0": int(blank.sum())}
+    provenance = replace(
+        provenance,
+        left_out=left_out if blank.any() else provenance.left_out,
+        events_at_zero=int(at_zero.sum()),
+    )
+    sample = replace(sample, y=y, provenance=provenance, log=True)
+    return sample.take(np.flatnonzero(~blank)) if blank.any() else sample

@@ -1,0 +1,123 @@
+"""What every model is fitted to, whether it came from a formula or from arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.bounds import Bounds
+
+
+@dataclass(frozen=True)
+class Term:
+    """The columns of the design matrix that one term of the formula produced."""
+
+    name: str
+    columns: tuple[int, ...]
+    categorical: bool
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A covariate as the user supplied it: a typical value, and its levels or its usual range."""
+
+    typical: Any
+    levels: tuple[Any, ...] = ()
+    low: float = np.nan
+    high: float = np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of a design matrix, without the intercept. NaN marks a missing cell."""
+
+    X: Floats
+    offset: Floats
+    index: pd.Index
+
+
+class Design(Protocol):
+    """The recipe that turns new data into the columns that a model was fitted on."""
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    @property
+    def terms(self) -> tuple[Term, ...]: ...
+
+    @property
+    def variables(self) -> Mapping[str, Variable]: ...
+
+    def rows(self, new: Any) -> Rows:
+        """One row for each row of `new`, on its index."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What happened on the way from the user's data to the sample, for the summary."""
+
+    formula: str = ""
+    response: str = "y"
+    is_time: bool = False
+    unit: str = ""  # "days" if the time was a duration
+    event_code: str = ""  # such as "status = 2"
+    left_out: Mapping[str, int] = field(default_factory=dict)  # rows by reason
+    events_at_zero: int = 0
+    fills_missing: bool = False  # missing="mean"
+    rows_given: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Rows):
+    """The rows in use. `X` holds NaN only under ``missing="mean"``, for each fit to fill."""
+
+    y: Bounds  # in the response's units
+    weights: Floats  # all positive
+    clusters: Ints | None
+    positions: Ints  # of these rows in the user's data
+    factors: Mapping[str, pd.Categorical]  # categorical covariates, to name a level by
+    design: Design
+    provenance: Provenance
+    log: bool = False  # whether models work on log(y); then every finite bound is positive
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def target(self) -> Bounds:
+        """The bounds on the model's scale, less the offset."""
+        if not self.log:
+            return self.y.minus(self.offset)
+        with np.errstate(divide="ignore"):
+            logs = Bounds(np.log(np.maximum(self.y.lower, 0)), np.log(self.y.upper))
+        return logs.minus(self.offset)
+
+    def take(self, rows: Ints, weights: Floats | None = None) -> Self:
+        """These rows, with new weights if given."""
+        return replace(
+            self,
+            X=self.X[rows],
+            offset=self.offset[rows],
+            index=self.index[rows],
+            y=self.y.take(rows),
+            weights=self.weights[rows] if weights is None else weights,
+            clusters=None if self.clusters is None else self.clusters[rows],
+            positions=self.positions[rows],
+            factors={name: values[rows] for name, values in self.factors.items()},
+        )
+
+
+def rows_of(new: Any, design: Design) -> Rows:
+    return new if isinstance(new, Rows) else design.rows(new)
+
+
+def where_known(values: Floats, rows: Rows, provenance: Provenance) -> Floats:
+    """NaN for a row with a missing covariate, unless the model fills those."""
+    return (
+        values
+        if provenance.fills_missing
+        else np.where(np.isnan(rows.X).any(axis=1), np.nan, values)
+    )

@@ -1,0 +1,1 @@
+"""The error model, its likelihood and priors, and the predictive distribution."""

@@ -1,0 +1,97 @@
+"""The options of a fit, checked once."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.arguments import check_choice, check_whole, is_whole
+from svcr_stats.data.row_filter import TRANSFORMS
+
+KERNELS = ("linear", "poly", "rbf", "additive", "clinical", "precomputed", "auto")
+SOLVERS = ("auto", "features", "dense", "smo", "lowrank")
+CRITERIA = ("loglik", "aae", "rank_score")
+
+Tunable = float | Sequence[float] | str | None
+Splits = int | tuple[tuple[Ints, Ints], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `svcr_stats.svcr` for what each means."""
+
+    kernel: str | Callable[[Floats, Floats], Floats] = "linear"
+    degree: int | Sequence[int] = 2
+    gamma: Tunable = None
+    coef0: float = 1.0
+    C: Tunable = None
+    epsilon: float = 0.0
+    debias: bool = True
+    transform: str = "auto"
+    standardize: bool = True
+    solver: str = "auto"
+    cv: Splits = 5
+    criterion: str = "loglik"
+    seed: int = 0
+    n_jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.kernel, str) and self.kernel == "polynomial":
+            object.__setattr__(self, "kernel", "poly")
+        if not callable(self.kernel):
+            check_choice("kernel", self.kernel, KERNELS)
+        check_choice("solver", self.solver, SOLVERS)
+        check_choice("criterion", self.criterion, CRITERIA)
+        check_choice("transform", self.transform, TRANSFORMS)
+        for name in ("debias", "standardize"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise TypeError(f"{name} must be True or False; got {getattr(self, name)!r}.")
+        for name in ("C", "gamma"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, str) and value == "cv"):
+                wanted = 'a positive number, a list of them to choose from, "cv" or None'
+                self._check_each(
+                    name, lambda v: isinstance(v, Real) and 0 < float(v) < np.inf, wanted
+                )
+        self._check_each(
+            "degree", lambda v: is_whole(v, 1) and v <= 10, "a whole number from 1 to 10"
+        )
+        for name in ("epsilon", "coef0"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+                raise ValueError(f"{name} must be a number, zero or more; got {value!r}.")
+        object.__setattr__(self, "cv", read_splits(self.cv))
+        check_whole("seed", self.seed, 0)
+
+    def _check_each(self, name: str, valid: Callable[[Any], Any], wanted: str) -> None:
+        value = getattr(self, name)
+        values = list(value) if np.ndim(value) == 1 else [value]
+        if not values or not all(map(valid, values)):
+            raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+        if np.ndim(value):
+            object.__setattr__(self, name, tuple(sorted(set(values))))
+
+    def updated(self, **changes: Any) -> "Options":
+        current = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in changes.keys() - current.keys():
+            if name in ("weights", "subset", "missing", "functions"):
+                raise TypeError(f"{name} belongs with the data: give it to svcr() or to SVCR.")
+            near = get_close_matches(name, current) or current
+            raise TypeError(f"{name!r} is not an option of the fit. Options: {', '.join(near)}.")
+        return Options(**current | changes)
+
+
+def read_splits(cv: Any) -> Splits:
+    """A number of folds, or (train, test) pairs of positions in the user's data."""
+    if is_whole(cv, 2):
+        return int(cv)
+    splits = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else []
+    if len(splits) < 2 or not all(isinstance(s, tuple | list) and len(s) == 2 for s in splits):
+        raise ValueError(
+            "cv must be a number of folds, 2 or more, or a list of (train, test) row positions."
+        )
+    return tuple((np.asarray(train), np.asarray(test)) for train, test in splits)

@@ -1,0 +1,1 @@
+"""What follows from a fit: standard errors, limits, identification and diagnostics."""

@@ -1,0 +1,81 @@
+"""Plain records of a fit: all that its summary prints, and no row of its data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.sample import Provenance, Sample
+from svcr_stats.data.weights import are_counts
+
+
+@dataclass(frozen=True)
+class DataInfo:
+    provenance: Provenance
+    log: bool
+    rows: int
+    subjects: float  # the sum of the weights if they are counts, and otherwise the rows
+    by_kind: tuple[float, ...]  # subjects, in the order of `bounds.KINDS`
+    events: float  # weighted
+    sampling_weights: bool
+    clusters: int  # 0 for none
+    follow_up: float
+    filled_cells: int
+
+
+def data_info(sample: Sample) -> DataInfo:
+    counted = are_counts(sample.weights)
+    counts = sample.weights if counted else np.ones(len(sample))
+    ends = np.concatenate([sample.y.lower, sample.y.upper])
+    return DataInfo(
+        provenance=sample.provenance,
+        log=sample.log,
+        rows=len(sample),
+        subjects=float(counts.sum()),
+        by_kind=tuple(np.bincount(sample.y.kind, counts, 4).tolist()),
+        events=float(sample.weights @ np.isfinite(sample.y.upper)),
+        sampling_weights=not counted,
+        clusters=0 if sample.clusters is None else len(np.unique(sample.clusters)),
+        follow_up=float(ends[np.isfinite(ends)].max()),
+        filled_cells=int(np.isnan(sample.X).sum()),
+    )
+
+
+@dataclass(frozen=True)
+class FitInfo:
+    data: DataInfo
+    kernel: str
+    gamma: float
+    degree: int
+    coef0: float
+    C: float
+    how_chosen: str
+    criterion: str
+    epsilon: float
+    debias: bool
+    standardize: bool
+    solver: str
+    direct: bool
+    support_vectors: int
+    objective: float
+    duality_gap: float
+    trouble: str
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """Of the coefficients, with NaN where no test is valid, and the reasons."""
+
+    matrix: Floats | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """In-sample figures."""
+
+    expected_events: float
+    aae: float
+    rank_score: float
+    extrapolated: float
+    held_out: bool  # false if a flexible fit's law had to come from its own residuals

@@ -1,0 +1,1 @@
+"""Kernels, their low-rank maps, and the functions that they expand."""

@@ -1,0 +1,52 @@
+"""A low-rank feature map for any kernel, by randomly pivoted Cholesky.
+
+Landmarks are drawn in batches, in proportion to what the map does not yet explain (Chen, Epperly,
+Tropp and Webber 2022), so they cover both the crowd and the outliers.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
+
+from svcr_stats.arrays import Floats
+from svcr_stats.kernels.functions import Kernel
+
+_BATCH = 40
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank:
+    """``features = kernel(rows, landmarks) @ whitening``."""
+
+    landmarks: Floats
+    whitening: Floats
+    features: Floats
+
+
+def low_rank(kernel: Kernel, rows: Floats, points: Floats, rank: int, seed: int) -> LowRank:
+    """A map with at most `rank` features; fewer if they reproduce the kernel."""
+    rng = np.random.default_rng(seed)
+    n = len(rows)
+    unexplained = kernel.own_values(rows, points)
+    floor = 1e-8 * unexplained.mean()
+    features = np.empty((n, min(rank, n)))
+    chosen: list[int] = []
+    while len(chosen) < features.shape[1] and unexplained.max() > 2 * floor:
+        done = len(chosen)
+        chance = np.where(unexplained > floor, unexplained, 0)
+        batch = np.unique(
+            rng.choice(n, min(_BATCH, features.shape[1] - done), p=chance / chance.sum())
+        )
+        columns = kernel(rows, points[batch]) - features[:, :done] @ features[batch, :done].T
+        factor, order, kept, _ = dpstrf(columns[batch], tol=floor, lower=True)
+        order = order[:kept] - 1
+        fresh = solve_triangular(factor[:kept, :kept], columns[:, order].T, lower=True).T
+        features[:, done : done + kept] = fresh
+        unexplained -= np.einsum("ij,ij->i", fresh, fresh)
+        unexplained[batch] = 0
+        chosen.extend(batch[order])
+    features = features[:, : len(chosen)]
+    whitening = solve_triangular(features[chosen], np.eye(len(chosen)), lower=True).T
+    return LowRank(points[chosen], whitening, features)

@@ -1,0 +1,65 @@
+"""Counting of comparable and concordant pairs in O(n log n)."""
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.bounds import Bounds
+
+
+class Pairs:
+    """The pairs (i, j) with ``upper_i <= lower_j``, less two equal exact values, never listed."""
+
+    def __init__(self, y: Bounds) -> None:
+        tops, bottoms = np.flatnonzero(np.isfinite(y.upper)), np.flatnonzero(np.isfinite(y.lower))
+        # At a tie, an exact value comes after the intervals that end there and before those that
+        # start there; its own two entries are placed so that equal exact values never meet.
+        at_tie = np.concatenate([np.where(y.exact[tops], 2, 0), np.where(y.exact[bottoms], 1, 3)])
+        order = np.lexsort([at_tie, np.concatenate([y.upper[tops], y.lower[bottoms]])])
+        # i and j are a pair if i's entry as the earlier row comes before j's as the later one.
+        self.row = np.concatenate([tops, bottoms])[order]
+        self.is_earlier = order < len(tops)
+
+    def total(self, earlier: Floats, later: Floats) -> float:
+        """The sum over pairs of ``earlier_i * later_j``."""
+        gives, takes = earlier[self.row] * self.is_earlier, later[self.row] * ~self.is_earlier
+        return float(takes @ np.cumsum(gives))
+
+    def listed(self) -> tuple[Ints, Ints]:
+        """Every i and j after all, for methods that need each pair."""
+        first, second = np.flatnonzero(self.is_earlier), np.flatnonzero(~self.is_earlier)
+        i, j = np.nonzero(first[:, None] < second)
+        return self.row[first[i]], self.row[second[j]]
+
+
+def smaller_before(values: Floats, weights: Floats) -> Floats:
+    """For each entry, the weight of those before it with a smaller value, and half of any ties."""
+
+    def before_in_group(group: Ints, amounts: Floats) -> Floats:
+        running = np.cumsum(amounts) - amounts
+        first = np.concatenate([[True], group[1:] != group[:-1]])
+        return running - np.maximum.accumulate(running * first)
+
+    # A radix sort on the rank: each pair is counted at the first bit in which its ranks differ.
+    rank = np.unique(values, return_inverse=True)[1]
+    entry, found = np.arange(len(rank)), np.zeros(len(rank))
+    for bit in reversed(range(int(rank.max()).bit_length())):
+        high = (rank >> bit) & 1 == 1
+        found += high * before_in_group(rank >> (bit + 1), weights * ~high)
+        order = np.concatenate([np.flatnonzero(~high), np.flatnonzero(high)])
+        rank, weights, entry, found = rank[order], weights[order], entry[order], found[order]
+    result = np.empty(len(rank))
+    result[entry] = found + before_in_group(rank, weights) / 2
+    return result
+
+
+def concordant_share(y: Bounds, predicted: Floats, earlier: Floats, later: Floats) -> float:
+    """The share of `Pairs` with ``predicted_i < predicted_j``; NaN if there are none.
+
+    A pair weighs ``earlier_i * later_j``, and tied predictions count half.
+    """
+    pairs = Pairs(y)
+    total = pairs.total(earlier, later)
+    if total == 0:
+        return np.nan
+    below = smaller_before(predicted[pairs.row], earlier[pairs.row] * pairs.is_earlier)
+    return float(below @ (later[pairs.row] * ~pairs.is_earlier) / total)

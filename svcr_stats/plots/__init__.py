@@ -1,0 +1,17 @@
+"""Plots of fits and comparisons. Each draws on `ax`, or on new axes, and returns the axes."""
+
+from svcr_stats.plots.curves import calibration, predictions, probability, survival_curves
+from svcr_stats.plots.effects import coefficients, importance, partial_effects
+from svcr_stats.plots.scores import comparison, tuning
+
+__all__ = [
+    "calibration",
+    "coefficients",
+    "comparison",
+    "importance",
+    "partial_effects",
+    "predictions",
+    "probability",
+    "survival_curves",
+    "tuning",
+]

@@ -1,0 +1,59 @@
+"""The marks and labels that the plots share."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 1, "linestyle": "--", "zorder": 1}
+
+
+def plain_axes(ax: "Axes | None", height: float = 3.8) -> "Axes":
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=(6, height), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def draw_dots(ax: "Axes", place: Any, value: Any, low: Any, high: Any, label: str = "") -> None:
+    (dots,) = ax.plot(value, place, "o", label=label)
+    ax.hlines(place, low, high, dots.get_color())
+
+
+def draw_band(ax: "Axes", x: Any, frame: pd.DataFrame, colour: Any) -> None:
+    ax.fill_between(x, frame["ci_lower"], frame["ci_upper"], color=colour, alpha=0.15, linewidth=0)
+
+
+def name_rows(ax: "Axes", names: list[str]) -> None:
+    ax.set_yticks(range(len(names)), [as_text(name) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+
+
+def log_axis(ax: "Axes", which: str) -> None:
+    """A log scale labelled in plain numbers."""
+    from matplotlib import ticker
+
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    low, high = sorted(axis.get_view_interval())
+    steps = (1.0, 2.0, 5.0) if high / low < 300 else (1.0,)
+    axis.set_major_locator(
+        ticker.LogLocator(subs=steps) if high / low > 8 else ticker.MaxNLocator(6)
+    )
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def response_label(fit: Any) -> str:
+    provenance = fit.data.provenance
+    return as_text(provenance.response) + (f" ({provenance.unit})" if provenance.unit else "")
+
+
+def as_text(label: object) -> str:
+    """matplotlib reads $ as mathematics, and hides a legend's entry that starts with _."""
+    text = str(label).replace("$", r"\$")
+    return " " + text if text.startswith("_") else text

@@ -1,0 +1,154 @@
+"""Plots of predicted curves, and of how they agree with the data."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import logit
+
+from svcr_stats.data.arguments import check_whole
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.frames import as_dataframe
+from svcr_stats.data.sample import Sample
+from svcr_stats.metrics.nonparametric import turnbull
+from svcr_stats.plots.axes import GUIDE, as_text, draw_band, log_axis, plain_axes, response_label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAX_CURVES = 10
+_MAX_POINTS = 1000
+
+
+def survival_curves(
+    fit: Any,
+    new: Any,
+    *,
+    times: ArrayLike | None = None,
+    alpha: float | None = 0.05,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A curve for each row of `new`, at most ten, labelled by its index or by what differs.
+
+    Pointwise confidence bands are drawn unless `alpha` is None.
+    """
+    frame = as_dataframe(new)
+    if len(frame) > _MAX_CURVES:
+        raise ValueError(f"new has {len(frame):,} rows; choose at most {_MAX_CURVES} to draw.")
+    grid = fit.predict_survival(frame, times).columns.to_numpy()
+    if times is None and fit.data.log:
+        grid = np.append(0, grid)
+    ax = plain_axes(ax)
+    varying = [name for name in frame if name in fit.design.variables and frame[name].nunique() > 1]
+    for k, label in enumerate(frame.index):
+        if isinstance(frame.index, pd.RangeIndex) and 0 < len(varying) <= 3:
+            label = ", ".join(f"{name} = {frame[name].iloc[k]}" for name in varying)
+        curve = fit.get_prediction(frame.iloc[[k]], times=grid).summary_frame(alpha or 0.05)
+        (line,) = ax.plot(grid, curve["survival"], label=as_text(label))
+        if alpha:
+            draw_band(ax, grid, curve, line.get_color())
+    ax.set(
+        xlabel=response_label(fit),
+        ylabel="Survival probability",
+        ylim=(0, 1.02),
+        xlim=grid[[0, -1]],
+    )
+    if len(frame) > 1:
+        ax.legend(frameon=False)
+    return ax
+
+
+def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """The fitted rows' observed values or intervals against their predicted medians.
+
+    A triangle points the way that a censored value lies. At most 1,000 rows are drawn.
+    """
+    sample = _thinned(fit.sample, _MAX_POINTS)
+    y, predicted = sample.y, fit.predict(sample).to_numpy()
+    ax = plain_axes(ax)
+    for kind, (label, marker) in enumerate([("exact", "o"), ("at least", "^"), ("at most", "v")]):
+        if (rows := y.kind == kind).any():
+            ax.plot(
+                predicted[rows],
+                y.middle[rows],
+                marker,
+                ms=3.5,
+                alpha=0.6,
+                label=label,
+                color=f"C{kind}",
+            )
+    if (rows := y.kind == 3).any():
+        ax.vlines(
+            predicted[rows], y.lower[rows], y.upper[rows], "C4", lw=1, alpha=0.5, label="between"
+        )
+    ends = np.array([predicted.min(), predicted.max()])
+    ax.plot(ends, ends, "k--", linewidth=1)
+    if sample.log:
+        log_axis(ax, "x")
+        log_axis(ax, "y")
+    ax.set(xlabel="Predicted median", ylabel=f"Observed {response_label(fit)}")
+    ax.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return ax
+
+
+def calibration(fit: Any, *, groups: int = 3, ax: "Axes | None" = None) -> "Axes":
+    """The mean predicted curve of each risk group, against Kaplan-Meier's or Turnbull's.
+
+    The groups are quantiles of the fitted rows' predicted medians, so this is in-sample.
+    """
+    check_whole("groups", groups, 1)
+    sample = _thinned(fit.sample, 20_000)
+    score = fit.decision_function(sample).to_numpy().round(9)
+    shares = np.arange(1, groups) / groups
+    edges = np.quantile(score, shares, weights=sample.weights, method="inverted_cdf")
+    group = np.unique(np.searchsorted(edges, score), return_inverse=True)[1]
+    ax, stepped = plain_axes(ax), np.all(sample.y.kind <= 1)
+    grid = np.linspace(0 if sample.log else sample.y.middle.min(), fit.follow_up, 200)
+    for k in range(group.max() + 1):
+        part = sample.take(np.flatnonzero(group == k))
+        mean = np.average(fit.predict_survival(part, grid), axis=0, weights=part.weights)
+        ax.plot(grid, mean, color=f"C{k}", label=f"group {k + 1}" if group.max() else "model")
+        observed = turnbull(part.y, part.weights)
+        if stepped:
+            ax.step(
+                [grid[0], *observed.times], [1, *observed.values], f"C{k}", where="post", lw=0.8
+            )
+        else:
+            ax.plot(observed.times, observed.values, ".", color=f"C{k}", ms=5)
+    ax.plot(
+        [], [], "k-" if stepped else "k.", lw=0.8, label="Kaplan-Meier" if stepped else "Turnbull"
+    )
+    ax.set(xlabel=response_label(fit), ylabel="Survival probability")
+    ax.legend(frameon=False)
+    return ax
+
+
+def probability(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """The fitted error distribution against a nonparametric estimate from the censored residuals.
+
+    Both axes are on the logit scale. If it fits, the points lie along the line.
+    """
+    sample = _thinned(fit.sample, 5000)
+    distribution = fit.distribution(sample)
+    errors = Bounds(*distribution.error(np.column_stack([sample.y.lower, sample.y.upper])).T)
+    observed = turnbull(errors, sample.weights)
+    before = np.append(1, observed.values[:-1])
+    falls = before - observed.values > 1e-3 / sample.weights.sum()
+    fitted = np.exp(distribution.errors.logcdf(observed.times[falls])).clip(1e-6, 1 - 1e-6)
+    seen = 1 - (before + observed.values)[falls] / 2
+    ax = plain_axes(ax)
+    ax.plot(logit(fitted), logit(seen), "o", ms=3.5, alpha=0.7)
+    ax.axline((logit(np.median(seen)),) * 2, slope=1, **GUIDE)
+    ticks = np.array([1e-4, 0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.999])
+    for axis, (low, high) in ((ax.xaxis, ax.get_xlim()), (ax.yaxis, ax.get_ylim())):
+        shown = ticks[(low <= logit(ticks)) & (logit(ticks) <= high)]
+        axis.set_ticks(logit(shown), [f"{100 * tick:g}%" for tick in shown])
+    ax.set(xlabel="Share of errors below, by the model", ylabel="Share below, from the residuals")
+    return ax
+
+
+def _thinned(sample: Sample, most: int) -> Sample:
+    if len(sample) <= most:
+        return sample
+    return sample.take(np.sort(np.random.default_rng(0).choice(len(sample), most, replace=False)))

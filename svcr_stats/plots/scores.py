@@ -1,0 +1,53 @@
+"""Plots of cross-validated scores."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.comparing.comparison import METRICS, Comparison
+from svcr_stats.data.arguments import check_choice
+from svcr_stats.plots.axes import GUIDE, as_text, draw_dots, name_rows, plain_axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def tuning(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """The cross-validated score against C, a line for each setting, with the choice ringed."""
+    table = fit.tuning
+    if table is None or "C" not in table:
+        raise ValueError('C was not tuned for this fit. Fit with C="cv".')
+    ax = plain_axes(ax)
+    shown = [name for name in ("kernel", "degree", "gamma") if name in table]
+    for key, rows in table.groupby(shown, dropna=False, sort=False) if shown else [((), table)]:
+        parts = zip(shown, key, strict=True)
+        label = ", ".join(v if n == "kernel" else f"{n} {v:.3g}" for n, v in parts if pd.notna(v))
+        ax.plot(rows["C"], rows["score"], ".-", label=label or "candidates")
+    best = table[table["chosen"]]
+    ax.plot(best["C"], best["score"], "ko", ms=11, mfc="none", label="chosen")
+    ax.set(xlabel="C", ylabel=f"Held-out {METRICS[fit.criterion]}", xscale="log")
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def comparison(
+    result: Comparison,
+    metric: str = "loglik",
+    *,
+    reference: str | None = None,
+    alpha: float = 0.05,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Each model's held-out score less that of `reference`, with confidence limits."""
+    differences = result.differences(reference, alpha)
+    check_choice("metric", metric, list(differences.index.unique("metric")))
+    rows = differences.loc[metric]
+    ax = plain_axes(ax, height=1.4 + 0.3 * len(rows))
+    draw_dots(ax, np.arange(len(rows)), rows["difference"], rows["lower"], rows["upper"])
+    name_rows(ax, list(rows.index))
+    ax.axvline(0, **GUIDE)
+    rival = as_text(reference or result.reference)
+    better = "left" if metric in ("aae", "ibs") else "right"
+    ax.set_xlabel(f"{METRICS[metric]} less that of {rival} ({better} is better)")
+    return ax

@@ -1,0 +1,1 @@
+"""What users hold: a fit's coefficients, predictions and summary."""

@@ -1,0 +1,111 @@
+"""Wald inference on coefficients, in statsmodels' vocabulary."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.sample import Design
+from svcr_stats.inference.records import DataInfo
+from svcr_stats.prediction import critical_value
+
+
+class WaldTests(pd.DataFrame):
+    """A DataFrame that is also its own ``table``, where statsmodels' users look for it."""
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self)
+
+
+class Coefficients(ABC):
+    """NaN stands wherever no valid test exists, and the summary says why.
+
+    With clusters, the reference is Student's t on one less than their number.
+    """
+
+    design: Design
+    data: DataInfo
+
+    @property
+    @abstractmethod
+    def params(self) -> pd.Series:
+        """The coefficients, "Intercept" first. On log time they are log time ratios."""
+
+    @abstractmethod
+    def _covariance(self) -> Floats | None: ...
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows fitted or, with whole-number weights, their sum."""
+        return int(self.data.subjects)
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of `params`."""
+        names, covariance = self.params.index, self._covariance()
+        return pd.DataFrame(np.nan if covariance is None else covariance.copy(), names, names)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors."""
+        names, covariance = self.params.index, self._covariance()
+        return pd.Series(np.nan if covariance is None else np.sqrt(covariance.diagonal()), names)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`params` over `bse`."""
+        return self.params / self.bse.to_numpy()
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values for a coefficient of zero."""
+        return 2 * special.stdtr(self._df, -self.tvalues.abs())
+
+    @property
+    def _df(self) -> float:
+        return self.data.clusters - 1 if self.data.clusters else np.inf
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence limits, in columns 0 and 1."""
+        margin = critical_value(alpha, self._df) * self.bse.to_numpy()
+        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+
+    def wald_test_terms(self) -> pd.DataFrame:
+        """For each term, a joint test that all its coefficients are zero, given the other terms.
+
+        Returns
+        -------
+        DataFrame
+            A row per term: the chi-squared ``statistic``, its ``pvalue`` and ``df_constraint``.
+        """
+        params, covariance, rows = self.params.to_numpy(), self._covariance(), []
+        for term in self.design.terms:
+            at, df = np.add(term.columns, 1), len(term.columns)
+            statistic = pvalue = np.nan
+            if covariance is not None and np.isfinite(covariance[at, at]).all() and df <= self._df:
+                statistic = params[at] @ np.linalg.solve(covariance[np.ix_(at, at)], params[at])
+                pvalue = special.chdtrc(df, statistic)
+                if self.data.clusters:  # Hotelling's T-squared
+                    left = self._df - df + 1
+                    pvalue = special.fdtrc(df, left, statistic * left / (df * self._df))
+            rows.append((statistic, pvalue, df))
+        names = [term.name for term in self.design.terms]
+        return WaldTests(rows, names, ["statistic", "pvalue", "df_constraint"])
+
+    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The summary's coefficients as numbers, with time ratios on the log scale."""
+        limits, letter = self.conf_int(alpha).to_numpy(), "t" if self.data.clusters else "z"
+        table = self.params.to_frame("coef")
+        table["std err"], table[letter] = self.bse.to_numpy(), self.tvalues.to_numpy()
+        table[f"P>|{letter}|"] = self.pvalues.to_numpy()
+        table[[f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]] = limits
+        if self.data.log:
+            with np.errstate(over="ignore"):
+                ratios = np.exp(np.column_stack([self.params, limits]))
+            ratios[0] = np.nan
+            table[["time ratio" if self.data.provenance.is_time else "ratio", "[low", "high]"]] = (
+                ratios
+            )
+        return table

@@ -1,0 +1,220 @@
+"""The fitted model that users hold."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.sample import Rows, Sample
+from svcr_stats.errors.predictive import Distribution
+from svcr_stats.exceptions import ConvergenceWarning
+from svcr_stats.fitting.fit import fit_sample
+from svcr_stats.fitting.options import Options
+from svcr_stats.formula.evaluate import Functions
+from svcr_stats.inference.inference import Inference
+from svcr_stats.kernels.functions import Linear
+from svcr_stats.results.coefficients import Coefficients
+from svcr_stats.results.predictor import Predictor
+from svcr_stats.storage import archive
+from svcr_stats.storage.schema import Stored
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+
+class SVCRResults(Predictor, Coefficients):
+    """A fitted SVCR model, as `svcr`, `SVCR.fit` and `load` return it.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether the duality gap is under 1e-6 and the correction for censoring has settled.
+    duality_gap : float
+        How far the objective can be from its optimum, as a share of it.
+    objective : float
+        The QP's primal objective, on the scaled data if they were standardised.
+    data : DataInfo
+        Counts of the rows by kind of censoring, and of those left out.
+    kernel : str
+    C : float
+        As used, whether given or tuned.
+    gamma : float
+        Likewise; NaN for a kernel without one.
+    criterion : str
+    solver : {"features", "dense", "smo", "lowrank"}
+        Which ran. All but the last are exact.
+    """
+
+    def __init__(self, fit: Inference | Stored, given: Sample | None = None) -> None:
+        self._fit, self._given = fit, given
+        info = fit.info
+        self.design, self.data = fit.design, info.data
+        self._errors_are_held_out = not info.direct
+        self.converged, self.duality_gap = not info.trouble, info.duality_gap
+        self.objective, self.solver = info.objective, info.solver
+        self.kernel, self.C, self.gamma = info.kernel, info.C, info.gamma
+        self.criterion = info.criterion
+
+    def fit(self, **options: Any) -> "SVCRResults":
+        """Fit again with these options changed. With none, this fit itself."""
+        if not options:
+            return self
+        sample, current = self._inputs
+        return fit_results(sample, current.updated(**options))
+
+    @property
+    def _inputs(self) -> tuple[Sample, Options]:
+        """The rows as they were read, before any change of scale, and the options."""
+        if self._given is None:
+            raise _NoData(_NO_DATA)
+        return self._given, self._live.fit.options
+
+    @property
+    def _live(self) -> Inference:
+        if not isinstance(self._fit, Inference):
+            raise _NoData(_NO_DATA)
+        return self._fit
+
+    @property
+    def sample(self) -> Sample:
+        """The fitted rows, as bounds ``y``, design matrix ``X``, ``weights`` and ``index``."""
+        return self._live.sample
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients of a linear fit, "Intercept" first. On log time, log time ratios."""
+        function = self._fit.expansion
+        if not isinstance(function.kernel, Linear):
+            raise AttributeError(
+                f"A fit with the {self.kernel} kernel has no coefficients. See its importance, or "
+                "plots.partial_effects."
+            )
+        slopes = function.coef / function.scaling.scale + 0.0
+        intercept = function.intercept - slopes @ function.scaling.centre
+        return pd.Series([intercept, *slopes], ["Intercept", *self.design.columns])
+
+    def _covariance(self) -> Floats | None:
+        return self._fit.covariance.matrix
+
+    @property
+    def tuning(self) -> pd.DataFrame | None:
+        """Each candidate's cross-validated ``score`` and its ``se``; None if nothing was tuned."""
+        return None if self._fit.tuning is None else self._fit.tuning.copy()
+
+    @property
+    def importance(self) -> pd.DataFrame | None:
+        """For a kernel fit, the fall in held-out log-likelihood when each term is permuted."""
+        return None if self._fit.importance is None else self._fit.importance.copy()
+
+    @property
+    def expected_events(self) -> float:
+        """The events that the model expects in the fitted rows, to set against those observed."""
+        return self._fit.diagnostics.expected_events
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """`predict` on the fitted rows."""
+        return self.predict()
+
+    @property
+    def resid(self) -> pd.Series:
+        """On the model's scale, the signed distance from f to a row's interval; 0 inside it."""
+        y, scores = self.sample.target, self._live.fit.trained.f
+        return pd.Series(np.clip(scores, y.lower, y.upper) - scores, self.sample.index)
+
+    @property
+    def support(self) -> Ints:
+        """The support vectors' positions in the data that were given."""
+        return self.sample.positions[self._live.support]
+
+    @property
+    def dual_coef(self) -> pd.Series:
+        """The support vectors' multipliers. Each is at most C times its weight; they sum to 0."""
+        trained, rows = self._live.fit.trained, self._live.support
+        return pd.Series(trained.dual[rows] * self.C / trained.cost, self.sample.index[rows])
+
+    def predict(self, new: Any = None) -> pd.Series:
+        """The median, in the response's units: larger means longer."""
+        scores = self.decision_function(new).rename("median")
+        with np.errstate(over="ignore"):
+            return np.exp(scores) if self.data.log else scores
+
+    def _function(self, X: Floats) -> Floats:
+        return self._fit.expansion(X)
+
+    def _distribution(self, rows: Rows) -> Distribution:
+        errors = self._fit.errors
+        return Distribution(
+            self._location(rows), errors.scale(rows.X), errors.distribution, self.data.log
+        )
+
+    def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
+        if self._fit.uncertainty is None:
+            return np.full(error.shape, np.nan)
+        return self._fit.uncertainty.quantile_se(rows.X, self._fit.errors, error)
+
+    @property
+    def notes(self) -> list[str]:
+        """The summary's footnotes on what is not identified, what is withheld, and why."""
+        from svcr_stats.results.summary import fit_notes
+
+        fit, linear = self._fit, self.kernel == "linear"
+        more = fit_notes(
+            fit.info,
+            fit.diagnostics,
+            coefficients=linear * (len(self.design.columns) + 1),
+            has_importance=fit.importance is not None,
+        )
+        return [*fit.covariance.notes, *more]
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
+        from svcr_stats.results.summary import summarise
+
+        fit = self._fit
+        table = self.coef_table(alpha) if self.kernel == "linear" else None
+        return summarise(fit.info, fit.diagnostics, table, fit.importance, self.notes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, atomically, for `load`."""
+        archive.write(self._fit, path)
+
+    def __repr__(self) -> str:
+        what = self.data.provenance.formula or f"{len(self.design.columns)} columns"
+        return (
+            f"<SVCRResults: {what}; {self.kernel} kernel, C = {self.C:.4g}, {self.nobs:,} subjects>"
+        )
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())
+
+
+_NO_DATA = "A loaded model holds no training rows. Pass it new data, or fit again with svcr()."
+
+
+class _NoData(ValueError, AttributeError):
+    """Also an AttributeError, so that tools that list an object's attributes pass over it."""
+
+
+def fit_results(sample: Sample, options: Options) -> SVCRResults:
+    fit = fit_sample(on_scale(sample, options.transform), options)
+    if fit.trouble:
+        message = f"The fit did not converge: {fit.trouble}. Try a smaller C, or fewer terms."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return SVCRResults(Inference(fit), sample)
+
+
+def load(path: str | os.PathLike[str], *, functions: Functions | None = None) -> SVCRResults:
+    """Open a model written by `SVCRResults.save`.
+
+    Parameters
+    ----------
+    functions : dict, optional
+        Any functions of your own that the formula calls, since code is never saved.
+    """
+    return SVCRResults(archive.read(Path(path).read_bytes(), str(path), (functions or {}).get))

@@ -1,0 +1,1 @@
+"""The file format, written out field by field, and its migrations."""

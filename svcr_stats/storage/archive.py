@@ -1,0 +1,103 @@
+"""Saved models: a zip of JSON and plain arrays. Nothing in it is ever run or unpickled."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.inference.inference import Inference
+from svcr_stats.kernels.functions import Custom
+from svcr_stats.storage.migrations import migrate
+from svcr_stats.storage.schema import RECORDS, VERSION, Stored
+from svcr_stats.storage.tree import Record, from_json, map_leaves, to_json
+
+_FORMAT = "svcr-stats model"
+_NAMES = {layout.cls: name for name, layout in RECORDS.items()}
+
+FindFunction = Callable[[str], Callable[..., Any] | None]
+
+
+def write(fit: Inference | Stored, path: str | os.PathLike[str]) -> None:
+    if isinstance(fit.expansion.kernel, Custom):
+        raise TypeError("A kernel function cannot be saved as data. Pickle this fit instead.")
+    arrays: list[np.ndarray] = []
+    model = to_json(_record("model", fit), arrays)
+    text = json.dumps({"format": _FORMAT, "version": VERSION, "model": model}, allow_nan=False)
+    target = Path(path).resolve()
+    with TemporaryDirectory(dir=target.parent) as folder:
+        with open(Path(folder, "model"), "wb") as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr("model.json", text)
+                for number, array in enumerate(arrays):
+                    with archive.open(f"{number}.npy", "w", force_zip64=True) as entry:
+                        np.save(entry, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(file.name, target)
+
+
+def read(content: bytes, source: str, find_function: FindFunction) -> Stored:
+    """`source` names the file in messages, and `find_function` supplies the formula's own code."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            header = json.loads(archive.read("model.json"))
+            if header["format"] != _FORMAT or header["version"] < 1:
+                raise KeyError("format")
+            if header["version"] > VERSION:
+                raise _Refusal(
+                    f"{source} has format version {header['version']}, and this svcr-stats reads "
+                    f"up to {VERSION}. Upgrade to a newer svcr-stats."
+                )
+            tree = from_json(
+                header["model"],
+                lambda k: np.load(io.BytesIO(archive.read(f"{k}.npy")), allow_pickle=False),
+            )
+        stored: Stored = _build(migrate(tree, header["version"]), find_function)
+        if len(stored.design.columns) != len(stored.expansion.scaling.mean):
+            raise KeyError("columns")
+    except _Refusal as error:
+        raise ValueError(str(error)) from None
+    except (
+        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+        *(LookupError, TypeError, ValueError, AttributeError),
+    ) as error:
+        raise ValueError(
+            f"{source} is damaged, or is not a model saved by svcr-stats ({error!r}). Save it "
+            "again, or restore a copy."
+        ) from error
+    return stored
+
+
+class _Refusal(Exception):
+    """The file is sound, but cannot be opened as asked."""
+
+
+def _record(name: str, value: Any) -> Record:
+    fields = {field: getattr(value, held) for field, held in RECORDS[name].attributes.items()}
+    if "functions" in fields:  # code is never saved, only its names
+        fields["functions"] = dict.fromkeys(fields["functions"])
+    return Record(
+        name, map_leaves(fields, lambda v: _record(_NAMES[type(v)], v) if type(v) in _NAMES else v)
+    )
+
+
+def _build(value: Any, find_function: FindFunction) -> Any:
+    if not isinstance(value, Record):
+        return value
+    layout = RECORDS[value.name]
+    fields = map_leaves(value.fields, lambda item: _build(item, find_function))
+    if "functions" in fields:
+        fields["functions"] = {name: find_function(name) for name in fields["functions"]}
+        if absent := [name for name, code in fields["functions"].items() if code is None]:
+            raise _Refusal(
+                f"The model's formula calls {', '.join(absent)}, and code is never saved. Pass "
+                f"functions={{{absent[0]!r}: ...}} to load()."
+            )
+    return layout.cls(**{held: fields[field] for field, held in layout.attributes.items()})

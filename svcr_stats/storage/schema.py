@@ -1,0 +1,95 @@
+"""The file format: every record and field that a saved model can hold.
+
+The names in quotes, and the keywords, are the file's and belong to the format version. To rename an
+attribute, keep the file's name as a keyword: ``coef="new_attribute"``. Any other change needs a new
+version and a step in `migrations`.
+"""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from svcr_stats.data.matrix import MatrixDesign
+from svcr_stats.data.sample import Design, Provenance, Term, Variable
+from svcr_stats.data.scaling import Scaling
+from svcr_stats.errors.model import ErrorModel, SplineDistribution
+from svcr_stats.formula.design import Encoding, FormulaDesign
+from svcr_stats.formula.values import Contrast
+from svcr_stats.inference.identification import Identification
+from svcr_stats.inference.records import Covariance, DataInfo, Diagnostics, FitInfo
+from svcr_stats.inference.uncertainty import Posterior, Uncertainty
+from svcr_stats.kernels import functions as kernels
+from svcr_stats.kernels.expansion import KernelExpansion
+
+VERSION = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The parts of a fitted model that need no training rows."""
+
+    design: Design
+    info: FitInfo
+    expansion: KernelExpansion
+    errors: ErrorModel
+    uncertainty: Uncertainty | None
+    covariance: Covariance
+    diagnostics: Diagnostics
+    tuning: pd.DataFrame | None
+    importance: pd.DataFrame | None
+
+
+class Layout:
+    """A record's class, and the attribute that each of the file's fields is held in."""
+
+    def __init__(self, cls: type, fields: str = "", /, **renamed: str) -> None:
+        self.cls = cls
+        self.attributes = {name: name for name in fields.split()} | renamed
+
+
+RECORDS = {
+    "model": Layout(
+        Stored, "design info expansion errors uncertainty covariance diagnostics tuning importance"
+    ),
+    # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
+    "formula_design": Layout(
+        FormulaDesign, "encodings blocks offsets state variables fills_missing functions"
+    ),
+    "matrix_design": Layout(MatrixDesign, "columns terms named has_offset ranges"),
+    "encoding": Layout(Encoding, "text is_column width levels contrast"),
+    "contrast": Layout(Contrast, "name reference"),
+    "variable": Layout(Variable, "typical levels low high"),
+    "term": Layout(Term, "name columns categorical"),
+    # What the summary prints.
+    "fit_info": Layout(
+        FitInfo,
+        "data kernel gamma degree coef0 C how_chosen criterion epsilon debias standardize solver "
+        "direct support_vectors objective duality_gap trouble",
+    ),
+    "data_info": Layout(
+        DataInfo,
+        "provenance log rows subjects by_kind events sampling_weights clusters follow_up "
+        "filled_cells",
+    ),
+    "provenance": Layout(
+        Provenance,
+        "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given",
+    ),
+    "diagnostics": Layout(Diagnostics, "expected_events aae rank_score extrapolated held_out"),
+    "covariance": Layout(Covariance, "matrix notes"),
+    # The fitted function.
+    "kernel_expansion": Layout(KernelExpansion, "scaling kernel points coef intercept"),
+    "scaling": Layout(Scaling, "mean centre scale"),
+    "linear_kernel": Layout(kernels.Linear),
+    "polynomial_kernel": Layout(kernels.Polynomial, "degree gamma coef0"),
+    "rbf_kernel": Layout(kernels.Rbf, "gamma"),
+    "additive_kernel": Layout(kernels.Additive, "gamma terms"),
+    "clinical_kernel": Layout(kernels.Clinical, "terms"),
+    "precomputed_kernel": Layout(kernels.Precomputed),
+    # The errors about it, and the confidence limits.
+    "error_model": Layout(ErrorModel, "distribution unit centre log_spread"),
+    "spline": Layout(SplineDistribution, "knots width slopes"),
+    "uncertainty": Layout(Uncertainty, "covariance scaling identification posterior"),
+    "identification": Layout(Identification, "scaling null_space notes"),
+    "posterior": Layout(Posterior, "scaling kernel landmarks whitening mean root prior"),
+}

@@ -1,0 +1,125 @@
+import json
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+from dataclasses import fields
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from svcr_stats import SVCR, Surv, aft, datasets, load, svcr
+from svcr_stats.storage.schema import RECORDS
+from tests.truths import LUNG
+
+FORMULA = "Surv(time, cens) ~ tgrade * horTh + ns(age, 3) + scale(pnodes) + offset(tsize / 100)"
+
+
+@pytest.fixture(scope="module")
+def gbsg():
+    return datasets.load_gbsg2()[:250]
+
+
+def limits(fit, new):
+    return fit.get_prediction(new, times=[300, 900]).summary_frame()
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "additive", "clinical"])
+def test_a_saved_model_opens_whole(gbsg, kernel, tmp_path):
+    fit = svcr(FORMULA, gbsg, kernel=kernel, C=None if kernel == "linear" else [0.3, 1], gamma=0.1)
+    fit.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    loaded.save(tmp_path / "model")
+    for copy in (loaded, load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))):
+        assert str(copy.summary()) == str(fit.summary())
+        pd.testing.assert_frame_equal(limits(copy, gbsg), limits(fit, gbsg))
+    assert os.listdir(tmp_path) == ["model"]
+    with pytest.raises(ValueError, match="holds no training rows"):
+        loaded.predict()
+
+
+def test_in_a_new_process(gbsg, tmp_path):
+    fit = svcr(FORMULA, gbsg, kernel="rbf", C=1)
+    fit.save(tmp_path / "model")
+    code = (
+        "from svcr_stats import *; print(load('model').predict(datasets.load_gbsg2()[:9]).tolist())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+    assert_allclose(json.loads(printed), fit.predict(gbsg[:9]), rtol=1e-12)
+
+
+def test_a_linear_model_keeps_no_rows(tmp_path):
+    sizes = []
+    for n in (300, 30_000):
+        svcr("Surv(time, status) ~ x1 + x2", datasets.simulate(n)).save(tmp_path / "model")
+        sizes.append((tmp_path / "model").stat().st_size)
+    assert abs(sizes[1] - sizes[0]) < 300
+
+
+def test_arrays_and_afts(lung, tmp_path):
+    fit = SVCR(Surv(lung.time, lung.status), lung[["age", "sex"]]).fit()
+    fit.save(tmp_path / "model")
+    assert load(tmp_path / "model").predict(lung).equals(fit.predict(lung))
+    classical = aft(LUNG, lung)
+    assert pickle.loads(pickle.dumps(classical)).predict(lung).equals(classical.predict(lung))
+
+
+def test_code_is_never_saved(lung, tmp_path):
+    fit = svcr("Surv(time, status) ~ f(age)", lung, functions={"f": np.cbrt})
+    fit.save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"calls f.*functions="):
+        load(tmp_path / "model")
+    assert (
+        load(tmp_path / "model", functions={"f": np.cbrt}).predict(lung).equals(fit.predict(lung))
+    )
+    with pytest.raises(TypeError, match="Pickle"):
+        fit.fit(kernel=lambda a, b: a @ b.T, C=1).save(tmp_path / "model")
+
+
+def rewritten(source, target, old, new):
+    with zipfile.ZipFile(source) as before, zipfile.ZipFile(target, "w") as after:
+        assert old in before.read("model.json")
+        for name in before.namelist():
+            after.writestr(name, before.read(name).replace(old, new))
+    return target
+
+
+def test_damaged_and_newer_files(lung, tmp_path):
+    good, bad = tmp_path / "good", tmp_path / "bad"
+    svcr("Surv(time, status) ~ log(age)", lung).save(good)
+    content = good.read_bytes()
+    flipped = content[:200] + bytes([content[200] ^ 255]) + content[201:]
+    for damaged in (b"", content[: len(content) // 2], flipped, pickle.dumps([1])):
+        bad.write_bytes(damaged)
+        with pytest.raises(ValueError, match="is damaged"):
+            load(bad)
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+        load(rewritten(good, bad, b'"version": 2', b'"version": 3'))
+    with pytest.raises(ValueError, match="not a function"):
+        load(rewritten(good, bad, b"log(age)", b"eval(age)")).predict(lung)
+
+
+def test_a_failed_save_leaves_the_old_file(lung, tmp_path, monkeypatch):
+    def full(*args, **options):
+        raise OSError("no space left")
+
+    (tmp_path / "model").write_text("old")
+    monkeypatch.setattr(np, "save", full)
+    with pytest.raises(OSError, match="no space"):
+        svcr(LUNG, lung).save(tmp_path / "model")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_schema_lists_every_field(name):
+    layout = RECORDS[name]
+    assert set(layout.attributes.values()) == {field.name for field in fields(layout.cls)}
+
+
+def test_model_json_is_valid_json(lung, tmp_path):
+    svcr(LUNG, lung, C="cv").save(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "model") as archive:
+        assert json.loads(archive.read("model.json"), parse_constant=pytest.fail)["version"] == 2
