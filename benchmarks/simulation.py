@@ -2,20 +2,18 @@
 
     python -m benchmarks.simulation [STUDY ...] [--runs N]
 
-Each study prints a Markdown table. A figure is followed by its Monte Carlo standard error, and a
-row holds if every figure is within two of those of its limit.
+Each study prints a Markdown table. A figure is followed by its Monte Carlo standard error, and is
+bold if it lies outside its limit.
 """
 
-import argparse
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from scipy import stats
 
+from benchmarks.figures import Figure, Row, covers, main, near, repeat
 from svcr_stats import aft, datasets, svcr
 
 RESPONSE = 'Surv(lower, upper, type="interval2")'
@@ -37,56 +35,14 @@ LAWS = {
 }
 
 
-@dataclass(frozen=True)
-class Figure:
-    """A mean over runs, and the limits that it should lie between."""
-
-    values: Any
-    low: float = -np.inf
-    high: float = np.inf
-    percent: bool = False
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.values))
-
-    @property
-    def error(self) -> float:
-        return float(stats.sem(np.asarray(self.values, dtype=float)))
-
-    @property
-    def holds(self) -> bool:
-        return self.low - 2 * self.error <= self.mean <= self.high + 2 * self.error
-
-    def __str__(self) -> str:
-        factor, digits = (100, 1) if self.percent else (1, 3)
-        text = f"{self.mean * factor:.{digits}f} ({self.error * factor:.{digits}f})"
-        return text if self.low <= self.mean <= self.high else f"**{text}**"
-
-
-Row = dict[str, Any]
-
-
-def near(values: Any, truth: float, margin: float) -> Figure:
-    return Figure(values, truth - margin, truth + margin)
-
-
-def covers(values: Any) -> Figure:
-    return Figure(values, 0.92, 0.98, percent=True)
-
-
 def draw(n: int, censoring: str, seed: int, **options: Any) -> pd.DataFrame:
     kind, share = CENSORING[censoring]
     return datasets.simulate(n, censoring=kind, censored=share, seed=seed, **options)
 
 
-def repeat(run: Callable[..., Row], runs: int, *args: Any, jobs: int = -1) -> pd.DataFrame:
-    return pd.DataFrame(Parallel(jobs)(delayed(run)(seed, *args) for seed in range(runs)))
-
-
-def _slopes(seed: int, n: int, censoring: str, errors: str) -> Row:
+def _slopes(seed: int, n: int, censoring: str, errors: str, spread: str) -> Row:
     data = draw(n, censoring, seed, errors=errors)
-    fit = svcr(FORMULA, data)
+    fit = svcr(FORMULA, data, spread=spread)
     low, high = fit.conf_int().to_numpy()[1:].T
     return {
         **fit.params,
@@ -95,14 +51,14 @@ def _slopes(seed: int, n: int, censoring: str, errors: str) -> Row:
     }
 
 
-def slopes_cell(n: int, censoring: str, errors: str, runs: int, jobs: int = -1) -> Row:
-    found = repeat(_slopes, runs, n, censoring, errors, jobs=jobs)
+def slopes_cell(n: int, censoring: str, errors: str, spread: str, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_slopes, runs, n, censoring, errors, spread, jobs=jobs)
     # Bias has limits at n = 1000 only, and wider ones where 85% are censored.
     margin = np.inf if n < 1000 else 0.1 if "85" in censoring else 0.05
     return {
         "n": n,
         "censoring": censoring,
-        "errors": errors,
+        "errors": errors + ("" if spread == "auto" else f', `spread="{spread}"`'),
         "x1": near(found["x1"], 1, margin),
         "x2": near(found["x2"], -0.5, margin / 2),
         "x3": near(found["x3"], 0, np.inf if n < 1000 else 0.03),
@@ -117,7 +73,38 @@ def slopes(runs: int) -> Iterator[Row]:
     for n in (1000, 200):
         for censoring in CENSORING:
             for errors in datasets.ERRORS:
-                yield slopes_cell(n, censoring, errors, runs)
+                yield slopes_cell(n, censoring, errors, "auto", runs)
+            if n * (1 - CENSORING[censoring][1]) < 500:
+                yield slopes_cell(n, censoring, "unequal", "~ x3", runs)
+
+
+def _precision(seed: int, share: float, errors: str) -> Row:
+    rng = np.random.default_rng(seed)
+    X, law = rng.standard_normal((400, 3)), (LAWS | {"logistic": stats.logistic(0, 0.6)})[errors]
+    log_time, end = X @ TRUTH + law.rvs(400, random_state=rng), rng.standard_normal(400)
+    end += np.quantile(log_time - end, 1 - share)
+    data = pd.DataFrame(X, columns=["x1", "x2", "x3"])
+    data["time"], data["status"] = np.exp(np.minimum(log_time, end)), log_time <= end
+    formula = "Surv(time, status) ~ x1 + x2 + x3"
+    family = {"normal": "lognormal", "logistic": "loglogistic", "extreme": "weibull"}[errors]
+    fits = {"ours": svcr(formula, data), "peer": aft(formula, data, family)}
+    return {name: np.sum((fit.params[1:] - TRUTH) ** 2) for name, fit in fits.items()}
+
+
+def precision_cell(share: float, errors: str, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_precision, runs, share, errors, jobs=jobs)
+    found /= found["peer"].mean()
+    ratio = found["ours"].mean()
+    # The ratio's linearisation, whose scatter gives its standard error.
+    values = ratio + found["ours"] - ratio * found["peer"]
+    limit = 1.3 if errors == "extreme" else 1.15
+    return {"censored": f"{share:.0%}", "errors": errors, "ratio": Figure(values, high=limit)}
+
+
+def precision(runs: int) -> Iterator[Row]:
+    for share in (0.35, 0.85):
+        for errors in ("normal", "logistic", "extreme"):
+            yield precision_cell(share, errors, runs)
 
 
 def _rare(seed: int, free: float, errors: str) -> Row:
@@ -196,17 +183,20 @@ def _small(seed: int, n: int, group: int, step: float) -> Row:
     return {"p": svcr(formula, data).pvalues.iloc[-1]}
 
 
+def small_cell(n: int, group: int, step: float, runs: int, jobs: int = -1) -> Row:
+    p = repeat(_small, runs, n, group, step, jobs=jobs)["p"].dropna()
+    return {
+        "n": n,
+        "rows in the level": group,
+        "times": "rounded" if step else "exact",
+        "runs with a test": len(p),
+        "rejects": Figure(p < 0.05, high=0.08, percent=True),
+    }
+
+
 def small(runs: int) -> Iterator[Row]:
     cases = [(20, 10, 0), (40, 20, 0), (200, 2, 0), (200, 5, 0), (200, 15, 0), (2000, 1000, 0.3)]
-    for n, group, step in cases:
-        p = repeat(_small, runs, n, group, step)["p"].dropna()
-        yield {
-            "n": n,
-            "rows in the level": group,
-            "times": "rounded" if step else "exact",
-            "runs with a test": len(p),
-            "rejects": Figure(p < 0.05, high=0.08, percent=True),
-        }
+    return (small_cell(*case, runs) for case in cases)
 
 
 def _limits(seed: int, n: int, censoring: str, errors: str) -> Row:
@@ -297,28 +287,10 @@ def nonlinear(runs: int) -> Iterator[Row]:
         yield nonlinear_cell(kind, max(runs // 50, 2))
 
 
-def holds(row: Row) -> bool:
-    return all(cell.holds for cell in row.values() if isinstance(cell, Figure))
-
-
-STUDIES = {s.__name__: s for s in (slopes, rare, arms, small, limits, predictions, nonlinear)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", help=f"of {', '.join(STUDIES)}; all by default")
-    parser.add_argument(
-        "--runs", type=int, default=500, help="a cell; the slower studies use fewer"
-    )
-    arguments = parser.parse_args()
-    for name in arguments.studies or STUDIES:
-        print(f"\n## {name}\n")
-        for k, row in enumerate(STUDIES[name](arguments.runs)):
-            row["holds"] = "yes" if holds(row) else "**no**"
-            if k == 0:
-                print(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")
-            print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+STUDIES = {
+    s.__name__: s for s in (slopes, precision, rare, arms, small, limits, predictions, nonlinear)
+}
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, STUDIES, runs=500)

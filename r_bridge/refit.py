@@ -28,6 +28,7 @@ def refit(saved: bytes, inputs: Packed, changes: dict[str, Any]) -> SVCRResults:
     clusters = inputs["clusters"]
     sample = Sample(
         X=inputs["x"],
+        spread=inputs["spread"],
         offset=inputs["offset"],
         index=pd.Index(inputs["rows"]),
         y=Bounds(*inputs["bounds"].T),
@@ -45,6 +46,7 @@ def inputs_of_format_1(pickled: bytes, rows: list[str]) -> Packed:
     """The first release kept a pickle of the fit. It is read as data: nothing in it is run."""
     fit = _InertUnpickler(io.BytesIO(pickled)).load()
     sample, options = fit._refit.state[1]
+    sample.spread = sample.X[:, :0]
     labels = dict(zip(fit._fit.sample.positions, rows, strict=True))
     inputs = _packed(sample, [labels.get(at, "") for at in sample.positions], vars(options))
     return inputs | {"options": [inputs["options"]]}
@@ -53,6 +55,7 @@ def inputs_of_format_1(pickled: bytes, rows: list[str]) -> Packed:
 def _packed(sample: Any, rows: list[str], options: dict[str, Any]) -> Packed:
     return {
         "x": sample.X,
+        "spread": sample.spread,
         "offset": sample.offset,
         "rows": rows,
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),

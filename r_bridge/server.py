@@ -12,7 +12,9 @@ import pandas as pd
 from r_bridge import wire
 from r_bridge.refit import inputs_of_format_1, pack_inputs, refit
 from r_bridge.tables import Packed, pack, unpack
-from svcr_stats import SVCR, Interval, Rows, Surv, SVCRResults, compare
+from svcr_stats import Interval, Rows, Surv, SVCRResults, compare, svcr
+from svcr_stats.data.matrix import SpreadColumns, read_arrays
+from svcr_stats.data.sample import Sample
 from svcr_stats.storage import archive
 
 
@@ -45,6 +47,7 @@ def describe(fit: SVCRResults) -> Packed:
         "log": fit.data.log,
         "follow_up": fit.follow_up,
         "tuning": pack(fit.tuning),
+        "scale": pack(fit.scale_table()),
         "importance": pack(fit.importance),
         "glance": {
             "nobs": fit.nobs,
@@ -68,6 +71,7 @@ def describe_own(fit: SVCRResults) -> Packed:
     return parts | {
         "refit": pack_inputs(fit),
         "x": sample.X,
+        "spread": {"x": sample.spread},
         "offset": sample.offset,
         "rows": list(map(str, sample.index)),
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
@@ -87,7 +91,7 @@ def _plain(value: Any) -> Any:
     return items[0] if len(items) == 1 else items
 
 
-def _model(data: Packed) -> SVCR:
+def _sample(data: Packed) -> Sample:
     kind, name = data["kind"][0], data["response"][0]
     first, *others = data["y"].T
     ends = pd.Series(first, data["rows"], name=name), *others
@@ -96,20 +100,32 @@ def _model(data: Packed) -> SVCR:
         status = pd.array(others[0], dtype="boolean")
         named["time2"] = pd.Series(status, name="as R's Surv() reads it")
     response = Interval(*ends) if kind == "bounds" else Surv(**named, type=kind)
-    return SVCR(
+    spread = data["spread"] and SpreadColumns(
+        _table(data["spread"], data["rows"]), _terms(data["spread"]), data["spread"]["formula"][0]
+    )
+    return read_arrays(
         response,
-        pd.DataFrame(data["x"], data["rows"], data["columns"]),
+        _table(data, data["rows"]),
         weights=data["weights"],
         offset=data["offset"],
         cluster=data["cluster"],
-        terms={term: (at - 1).astype(int) for term, at in data["terms"].items()},
+        terms=_terms(data),
         missing=data["missing"][0],
         formula=data["formula"][0],
+        spread=spread,
     )
 
 
+def _table(part: Packed, rows: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(part["x"], rows, part["columns"])
+
+
+def _terms(part: Packed) -> dict[str, Any]:
+    return {term: (at - 1).astype(int) for term, at in part["terms"].items()}
+
+
 def _fit(data: Packed, options: Packed) -> Packed:
-    fit = _model(data).fit(**_plain(options))
+    fit = svcr(_sample(data), **_plain(options))
     sample = fit.sample
     rest = np.full((len(data["rows"]), 3), np.nan)
     rest[sample.positions] = np.column_stack([sample.y.lower, sample.y.upper, fit.resid])
@@ -126,7 +142,7 @@ def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
     if "frame" in new:
         rows = unpack(new["frame"])
     else:
-        rows = Rows(new["x"], new["offset"], pd.RangeIndex(len(new["x"])))
+        rows = Rows(new["x"], new["offset"], pd.RangeIndex(len(new["x"])), spread=new["spread"])
     wanted = _plain(options)
     kind, alpha = wanted.pop("type"), wanted.pop("alpha")
     if alpha is not None:
@@ -142,7 +158,7 @@ def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
 
 
 def _compare(data: Packed, options: Packed) -> Packed:
-    result = compare(_model(data).sample, **_plain(options))
+    result = compare(_sample(data), **_plain(options))
     return {
         "text": str(result),
         "table": pack(result.table),

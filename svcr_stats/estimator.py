@@ -44,6 +44,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         epsilon: float = 0.0,
         debias: bool = True,
         transform: str = "auto",
+        spread: str = "auto",
         standardize: bool = True,
         missing: str = "raise",
         solver: str = "auto",
@@ -53,7 +54,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         n_jobs: int | None = None,
     ) -> None:
         self.kernel, self.degree, self.gamma, self.coef0 = kernel, degree, gamma, coef0
-        self.C, self.epsilon, self.debias = C, epsilon, debias
+        self.C, self.epsilon, self.debias, self.spread = C, epsilon, debias, spread
         self.transform, self.standardize, self.missing = transform, standardize, missing
         self.solver, self.cv, self.criterion = solver, cv, criterion
         self.seed, self.n_jobs = seed, n_jobs

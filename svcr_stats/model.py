@@ -54,10 +54,17 @@ def svcr(
     epsilon : float, default 0
         Errors up to this size, on the model's scale, cost nothing.
     debias : bool, default True
-        Correct for censoring. False gives the paper's estimator, which is the one to use for
-        bounds that are not censoring, such as tolerances or class labels.
-    transform : {"auto", "log", "identity"}, default "auto"
-        The model's scale. ``"auto"`` is the log for `Surv`, and otherwise the identity.
+        Average the loss over the error, which removes the bias that censoring causes. False gives
+        the paper's estimator, which is the one to use for bounds that are not censoring, such as
+        tolerances or class labels.
+    transform : {"auto", "log", "identity", "learned"}, default "auto"
+        The model's scale. For `Surv`, ``"auto"`` is log time, bent if the data demand it, and for
+        other responses the identity. ``"log"`` and ``"identity"`` never bend; ``"learned"`` always
+        does.
+    spread : str, default "auto"
+        What the errors' spread depends on: ``"constant"``, a formula such as ``"~ sex + age"``, or
+        ``"auto"`` for those of the model's terms that the data decisively demand. ``strata(g)`` in
+        the model's formula gives each level a spread.
     standardize : bool, default True
         Scale the columns and the response inside, so that C and gamma have no units.
     solver : {"auto", "features", "dense", "smo", "lowrank"}, default "auto"
@@ -76,7 +83,13 @@ def svcr(
     """
     checked = Options().updated(**options)
     sample = read_formula(
-        formula, data, weights=weights, subset=subset, missing=missing, functions=functions
+        formula,
+        data,
+        weights=weights,
+        subset=subset,
+        missing=missing,
+        functions=functions,
+        spread=checked.spread,
     )
     return fit_results(sample, checked)
 
@@ -147,7 +160,13 @@ class SVCR:
         model = cls.__new__(cls)
         model._options = Options().updated(**options)
         model.sample = read_formula(
-            formula, data, weights=weights, subset=subset, missing=missing, functions=functions
+            formula,
+            data,
+            weights=weights,
+            subset=subset,
+            missing=missing,
+            functions=functions,
+            spread=model._options.spread,
         )
         return model
 

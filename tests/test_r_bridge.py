@@ -22,7 +22,9 @@ FITS = f"""
 fit <- svcr({LUNG}, data = lung)
 bounded <- svcr({INTERVAL}, data = lung)
 kernel <- svcr({LUNG}, data = lung, kernel = "rbf")
-numbers <- c(coef(fit), sqrt(diag(vcov(fit))), coef(bounded), sqrt(diag(vcov(bounded))),
+layered <- svcr({LUNG} + strata(sex), data = lung, spread = ~ wt.loss, transform = "learned")
+numbers <- c(predict(layered, lung[2:3, ], "survival", times = 200), layered$scale[[2]],
+             coef(fit), sqrt(diag(vcov(fit))), coef(bounded), sqrt(diag(vcov(bounded))),
              predict(kernel, lung[1:5, ], type = "link"))
 """
 
@@ -30,7 +32,10 @@ numbers <- c(coef(fit), sqrt(diag(vcov(fit))), coef(bounded), sqrt(diag(vcov(bou
 def pythons_numbers():
     lung = r_bridge.load_dataset("lung")
     fit, bounded, kernel = svcr(LUNG, lung), svcr(INTERVAL, lung), svcr(LUNG, lung, kernel="rbf")
+    layered = svcr(LUNG + " + strata(sex)", lung, spread="~ wt.loss", transform="learned")
     return [
+        *layered.predict_survival(lung[1:3], 200)[200],
+        *layered.scale_table().iloc[:, 1],
         *fit.params,
         *fit.bse,
         *bounded.params,
@@ -154,6 +159,9 @@ def test_a_python_fit_in_r(r):
     assert_allclose(r("predict(made, veteran[1:4, ])"), fit.predict(veteran[:4]))
     assert_allclose(r("residuals(made)"), fit.resid)
     assert_allclose(r("fitted(update(made, C = 0.1))"), fit.fit(C=0.1).fittedvalues)
+    layered = svcr("Surv(time, status) ~ karno + strata(celltype)", veteran)
+    found = r("predict(update(made, C = 1), type = 'quantile')", made=layered)
+    assert_allclose(found, layered.fit(C=1).predict_quantile(q=[0.1, 0.9]))
 
 
 def test_rscript_gives_pythons_numbers_and_reads_rds(tmp_path):

@@ -1,29 +1,52 @@
-"""A slice of `benchmarks.simulation`, under the same limits."""
+"""Seeded slices of the benchmarks, under the same limits, with no allowance for their error."""
 
 import pytest
 
-from benchmarks import simulation
+from benchmarks import figures, simulation, trials
 
 CELLS = [
-    (simulation.slopes_cell, 1000, "study ends, 85%", "unequal", 60),
-    (simulation.slopes_cell, 1000, "one visit, by x3", "extreme", 60),
-    (simulation.slopes_cell, 200, "follow-up by x3", "heavy", 200),
-    (simulation.slopes_cell, 200, "four visits", "normal", 200),
-    (simulation.rare_cell, 0.99, "extreme", 15),
+    (simulation.slopes_cell, 1000, "study ends, 85%", "unequal", "~ x3", 200),
+    (simulation.slopes_cell, 1000, "one visit, by x3", "extreme", "auto", 200),
+    (simulation.slopes_cell, 200, "follow-up by x3", "heavy", "auto", 300),
+    (simulation.slopes_cell, 200, "four visits", "normal", "auto", 300),
+    (simulation.precision_cell, 0.35, "normal", 60),
+    (simulation.rare_cell, 0.99, "extreme", 20),
     (simulation.arms_cell, 400, 0.7, 80),
-    (simulation.limits_cell, 200, "35% random", "normal", 100),
+    (simulation.small_cell, 200, 2, 0, 200),
+    (simulation.limits_cell, 200, "35% random", "normal", 150),
     (simulation.predictions_cell, "linear", "random", 0.6, 20),
     (simulation.predictions_cell, "rbf", "visits", 0.2, 4),
     (simulation.nonlinear_cell, "visits", 2),
+    (trials.size_cell, "veteran", 400),
+    (trials.size_cell, "lung, in half years", 400),
+    (trials.power_cell, 128, 0.65, "at once", 200),
+    (trials.cure_cell, 600, (0.7, 0.85), 100),
+    (trials.life_cell, "lognormal", 0.8, True, 60),
+    (trials.rounded_cell, 3, "extreme", "at the end", 300),
 ]
+
+
+def shown(row):
+    return {name: str(value) for name, value in row.items()}
 
 
 @pytest.mark.parametrize("cell", CELLS, ids=lambda cell: "-".join(map(str, cell[1:])))
 def test_cell_holds(cell):
     row = cell[0](*cell[1:], jobs=1)
-    assert simulation.holds(row), {name: str(value) for name, value in row.items()}
+    assert figures.holds(row), shown(row)
     assert not str(row.get("auto picks a nonlinear kernel", "2")).startswith(("0", "1"))
 
 
-def test_a_figure_outside_its_limit_fails():
-    assert not simulation.holds({"slope": simulation.near([0.8, 0.81, 0.79], 1, 0.05)})
+@pytest.mark.parametrize("name", ["nwtco", "colon, recurrences", "flchain", "colon, in years"])
+def test_curves_follow_kaplan_meier(name):
+    row = trials.curves_cell(name)
+    assert figures.holds(row), shown(row)
+
+
+def test_two_real_trials():
+    assert trials.p_values(trials.SETS["veteran"]())["ours"] > 0.2
+    assert trials.p_values(trials.SETS["cgd"]())["ours"] < 0.01
+
+
+def test_a_figure_outside_its_limit_fails_however_noisy():
+    assert not figures.holds({"slope": figures.near([0.2, 1.6, 0.9], 1, 0.05)})

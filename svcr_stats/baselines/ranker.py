@@ -10,6 +10,7 @@ import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
+from svcr_stats.data.row_filter import check_one_spread
 from svcr_stats.data.sample import Sample, rows_of, where_known
 from svcr_stats.exceptions import ConvergenceWarning
 from svcr_stats.fitting.folds import make_folds
@@ -107,8 +108,16 @@ class RankerResults:
 def fit_ranker(
     name: str, solver: Solver, sample: Sample, keywords: dict[str, Any]
 ) -> RankerResults:
-    for option in keywords.keys() & {"epsilon", "debias", "transform", "solver", "criterion"}:
+    for option in keywords.keys() & {
+        "epsilon",
+        "debias",
+        "transform",
+        "spread",
+        "solver",
+        "criterion",
+    }:
         raise TypeError(f"{name} has no option {option!r}: it works on the order alone.")
+    check_one_spread(sample, name)
     options = Options().updated(**keywords)
     candidates = kernel_specs(sample, options, tuned=False)
     if len(candidates) > 1 or sample.offset.any() or not sample.X.shape[1]:

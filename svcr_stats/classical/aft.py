@@ -9,7 +9,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.row_filter import check_one_spread, on_scale
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.weights import are_counts, as_counts
 from svcr_stats.errors.predictive import Distribution
@@ -73,6 +73,7 @@ class AFTResults(Predictor, Coefficients):
     def __init__(self, sample: Sample, dist: str) -> None:
         from svcr_stats.classical.fitter import maximise
 
+        check_one_spread(sample, "The AFT model")
         check_not_wide(sample)
         self._sample, self.dist = sample, dist
         self.design, self.data = sample.design, data_info(sample)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
+from svcr_stats.data.row_filter import check_one_spread
 from svcr_stats.data.sample import Sample, rows_of, where_known
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.formula.reader import read_formula
@@ -26,6 +27,7 @@ class CoxResults:
 
         if np.any(sample.y.kind > 1) or sample.offset.any():
             raise ValueError("Cox's model here needs right-censored data and no offset.")
+        check_one_spread(sample, "Cox's model here")
         check_not_wide(sample)
         self.sample, self._scaling = sample, Scaling.of(sample.X, sample.weights)
         scaled, y = self._scaling(sample.X), sample.y

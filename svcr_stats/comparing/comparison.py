@@ -15,6 +15,7 @@ from svcr_stats.classical.cox import CoxResults
 from svcr_stats.comparing.registry import Entry, read_models
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.folds import Fold, make_folds
@@ -74,7 +75,11 @@ def compare(
     entries = read_models(models, sample)
     scored = on_scale(sample, "auto")
     samples = {
-        name: model.view(read_formula(model.formula, data, **reading) if model.formula else sample)
+        name: model.view(
+            read_formula(model.formula or formula, data, spread=model.spread, **reading)
+            if model.formula or model.spread
+            else sample
+        )
         for name, model in entries.items()
     }
     shared = reduce(np.intersect1d, (each.positions for each in (scored, *samples.values())))
@@ -88,7 +93,9 @@ def compare(
     sample, scored = aligned(sample), aligned(scored)
     folds = make_folds(sample, read_splits(cv), seed)
     judge = _Judge(
-        scored.y, data_info(sample).follow_up, _horizons(sample.y, sample.weights, folds)
+        read_rounding(scored)[0].y,
+        data_info(sample).follow_up,
+        _horizons(sample.y, sample.weights, folds),
     )
     tasks = []
     for name, model in entries.items():
@@ -126,7 +133,7 @@ def _horizons(y: Bounds, weights: Floats, folds: list[Fold]) -> Floats | None:
 
 @dataclass(frozen=True, eq=False)
 class _Judge:
-    y: Bounds  # as a likelihood on log time must read it
+    y: Bounds  # as a likelihood must read it: on log time, and with heavy ties as intervals
     follow_up: float
     times: Floats | None
 

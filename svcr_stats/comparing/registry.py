@@ -33,6 +33,7 @@ class Entry:
     fit: Callable[..., Any]  # of (formula, data)
     formula: str | None = None  # if not the comparison's own
     intercept_only: bool = False
+    spread: str = ""  # a formula for it needs its columns read
 
     def view(self, sample: Sample) -> Sample:
         if not self.intercept_only:
@@ -41,7 +42,14 @@ class Entry:
         provenance = replace(
             sample.provenance, formula=f"{sample.provenance.formula.partition('~')[0]}~ 1"
         )
-        return replace(sample, X=sample.X[:, :0], factors={}, design=design, provenance=provenance)
+        return replace(
+            sample,
+            X=sample.X[:, :0],
+            spread=sample.X[:, :0],
+            factors={},
+            design=design,
+            provenance=provenance,
+        )
 
 
 def read_models(models: Any, sample: Sample) -> dict[str, Entry]:
@@ -81,4 +89,9 @@ def _entry(model: Any) -> Entry:
     if callable(fit):
         return Entry(partial(fit, **options), formula)
     check_choice("A model", fit, list(NAMED))
-    return Entry(partial(NAMED[fit], **options), formula, intercept_only=fit == "baseline")
+    return Entry(
+        partial(NAMED[fit], **options),
+        formula,
+        fit == "baseline",
+        str(options.get("spread", "")).strip(),
+    )

@@ -1,7 +1,7 @@
 """A sample from arrays, for callers who build their own design matrix."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class MatrixDesign:
     named: bool
     has_offset: bool
     ranges: Floats  # each column's 2nd, 50th and 98th percentile
+    spread: "MatrixDesign | None" = None
 
     @cached_property
     def variables(self) -> Mapping[str, Variable]:
@@ -47,7 +48,17 @@ class MatrixDesign:
         if X.shape[1] != len(self.columns):
             raise ValueError(f"The model has {len(self.columns)} columns; got {X.shape[1]}.")
         _check_finite(X, self.columns, index, np.ones(len(X), bool))
-        return Rows(X, np.zeros(len(X)) if offset is None else offset, index)
+        spread = self.spread.rows(new).X if self.spread else X[:, :0]
+        return Rows(X, np.zeros(len(X)) if offset is None else offset, index, spread=spread)
+
+
+@dataclass(frozen=True, eq=False)
+class SpreadColumns:
+    """The columns of strata and of a formula for the spread, as R has built them."""
+
+    table: pd.DataFrame
+    terms: Mapping[str, Sequence[int]]
+    formula: str
 
 
 def read_arrays(
@@ -60,6 +71,7 @@ def read_arrays(
     terms: Mapping[str, Sequence[int]] | None = None,
     missing: str = "drop",
     formula: str = "",
+    spread: SpreadColumns | None = None,
 ) -> Sample:
     response = as_response(y)
     if isinstance(X, pd.Series):
@@ -92,27 +104,40 @@ def read_arrays(
         mask.require(column.name, column.missing)
     for j in np.flatnonzero(np.isnan(matrix).any(axis=0)):
         mask.require(columns[j], np.isnan(matrix[:, j]), fillable=True)
+    for name, values in spread.table.items() if spread else ():
+        mask.require(name, values.isna().to_numpy(), fillable=True)
     mask.check_any_left()
     check_finite([shift], mask.keep)
     _check_finite(matrix, columns, index, mask.keep)
 
     kept = np.asfortranarray(matrix[mask.keep])  # a formula's layout, so that sums round alike
+    design = _design(kept, columns, terms, named=names is not None, has_offset=offset is not None)
+    apart = kept[:, :0]
+    if spread:
+        _check_finite(spread.table.to_numpy(float), list(spread.table), index, mask.keep)
+        apart = spread.table.to_numpy(float)[mask.keep]
+        own = _design(apart, tuple(spread.table), spread.terms, named=True, has_offset=False)
+        design = replace(design, spread=own)
+    factors, read = dummy_factors(kept, design), spread.formula if spread else ""
+    return mask.sample(
+        response, kept, shift.numbers(), clusters, factors, design, formula, apart, read
+    )
+
+
+def _design(
+    X: Floats,
+    columns: tuple[str, ...],
+    terms: Mapping[str, Sequence[int]] | None,
+    *,
+    named: bool,
+    has_offset: bool,
+) -> MatrixDesign:
     groups = {name: [j] for j, name in enumerate(columns)} if terms is None else terms
     if sorted(j for group in groups.values() for j in group) != list(range(len(columns))):
         raise ValueError("terms must list each column's position, from 0, exactly once.")
-    binary = np.all((kept == 0) | (kept == 1) | np.isnan(kept), axis=0)
-    design = MatrixDesign(
-        columns,
-        tuple(
-            Term(k, tuple(map(int, at)), bool(binary[list(at)].all())) for k, at in groups.items()
-        ),
-        named=names is not None,
-        has_offset=offset is not None,
-        ranges=usual_range(kept).T,
-    )
-    return mask.sample(
-        response, kept, shift.numbers(), clusters, dummy_factors(kept, design), design, formula
-    )
+    binary = np.all((X == 0) | (X == 1) | np.isnan(X), axis=0)
+    made = (Term(k, tuple(map(int, at)), bool(binary[list(at)].all())) for k, at in groups.items())
+    return MatrixDesign(columns, tuple(made), named, has_offset, usual_range(X).T)
 
 
 def usual_range(values: Floats) -> Floats:

@@ -13,7 +13,7 @@ from svcr_stats.data.columns import Column
 from svcr_stats.data.responses import Interval
 from svcr_stats.data.sample import Design, Provenance, Sample
 
-TRANSFORMS = ("auto", "log", "identity")
+TRANSFORMS = ("auto", "log", "identity", "learned")
 
 
 class RowMask:
@@ -74,8 +74,10 @@ class RowMask:
         factors: Mapping[str, pd.Categorical],
         design: Design,
         formula: str,
+        spread: Floats,
+        spread_formula: str,
     ) -> Sample:
-        """`X` and `factors` hold the kept rows; the other arguments hold all."""
+        """`X`, `spread` and `factors` hold the kept rows; the other arguments hold all."""
         rows = np.flatnonzero(self.keep)
         groups = None if clusters is None else pd.factorize(clusters.data[rows])[0]
         if groups is not None and groups.max() == 0:
@@ -89,9 +91,11 @@ class RowMask:
             left_out=self.left_out,
             fills_missing=self.missing == "mean",
             rows_given=len(self.keep),
+            spread_formula=spread_formula,
         )
         return Sample(
             X=X,
+            spread=spread,
             offset=offset[rows],
             index=self.index[rows],
             y=response.bounds.take(rows),
@@ -117,7 +121,7 @@ def on_scale(sample: Sample, transform: str) -> Sample:
     """The sample as a model on this scale sees it, checked to bound the fit."""
     check_choice("transform", transform, TRANSFORMS)
     if not sample.log and (
-        transform == "log" or (transform == "auto" and sample.provenance.is_time)
+        transform == "log" or (transform != "identity" and sample.provenance.is_time)
     ):
         sample = _on_log_scale(sample)
     y, name = sample.target, sample.provenance.response
@@ -161,3 +165,11 @@ def _on_log_scale(sample: Sample) -> Sample:
     )
     sample = replace(sample, y=y, provenance=provenance, log=True)
     return sample.take(np.flatnonzero(~blank)) if blank.any() else sample
+
+
+def check_one_spread(sample: Sample, model: str) -> None:
+    if sample.design.spread is not None:
+        raise ValueError(
+            f"{model} has one spread for all rows, so it cannot take "
+            f"{sample.design.spread.terms[0].name}. Use svcr(), or a plain covariate."
+        )

@@ -19,6 +19,10 @@ class Term:
     columns: tuple[int, ...]
     categorical: bool
 
+    @property
+    def is_strata(self) -> bool:
+        return self.name.startswith("strata(")
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -32,11 +36,24 @@ class Variable:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Rows of a design matrix, without the intercept. NaN marks a missing cell."""
+    """Rows of a design matrix, without the intercept. NaN marks a missing cell.
+
+    `spread` holds the columns of ``strata()`` and of a formula for the spread, if there are any.
+    """
 
     X: Floats
     offset: Floats
     index: pd.Index
+    spread: Floats = field(default_factory=lambda: np.empty((0, 0)), kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not self.spread.shape[1]:
+            object.__setattr__(self, "spread", self.X[:, :0])
+
+    def covariates(self, columns: Ints, cut: slice = slice(None)) -> Floats:
+        """Columns by their number in `X`, counting on into `spread`."""
+        both = np.hstack([self.X[cut], self.spread[cut]]) if self.spread.size else self.X[cut]
+        return both[:, columns] if len(both) else np.empty((0, len(columns)))
 
 
 class Design(Protocol):
@@ -50,6 +67,10 @@ class Design(Protocol):
 
     @property
     def variables(self) -> Mapping[str, Variable]: ...
+
+    @property
+    def spread(self) -> "Design | None":
+        """The recipe for `Rows.spread`."""
 
     def rows(self, new: Any) -> Rows:
         """One row for each row of `new`, on its index."""
@@ -68,6 +89,7 @@ class Provenance:
     events_at_zero: int = 0
     fills_missing: bool = False  # missing="mean"
     rows_given: int = 0
+    spread_formula: str = ""  # that was read with the data
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +123,7 @@ class Sample(Rows):
             self,
             X=self.X[rows],
             offset=self.offset[rows],
+            spread=self.spread[rows],
             index=self.index[rows],
             y=self.y.take(rows),
             weights=self.weights[rows] if weights is None else weights,
@@ -116,8 +139,8 @@ def rows_of(new: Any, design: Design) -> Rows:
 
 def where_known(values: Floats, rows: Rows, provenance: Provenance) -> Floats:
     """NaN for a row with a missing covariate, unless the model fills those."""
-    return (
-        values
-        if provenance.fills_missing
-        else np.where(np.isnan(rows.X).any(axis=1), np.nan, values)
+    if provenance.fills_missing:
+        return values
+    return np.where(
+        np.isnan(rows.X).any(axis=1) | np.isnan(rows.spread).any(axis=1), np.nan, values
     )

@@ -1,89 +1,125 @@
-"""The law of the errors ``y - f``: a smooth distribution with median zero and logistic tails."""
+"""The error model: ``log odds of (Y <= y) = g((h(y) - f(x)) / scale(x))``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_expit, logit
 
-from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.data.sample import Rows
+from svcr_stats.errors.predictive import Distribution
+from svcr_stats.errors.spline import Bend, SplineDistribution
 
-_MAX_TILT = 4.0
+# No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.
+_MAX_LOG_SPREAD = 4.0
 
 
 def bounded(log_spread: Floats) -> tuple[Floats, Floats]:
-    """A row's log spread and its slope in `tilt`: the tilt itself, until it levels off at 4."""
-    squeeze = 1 + np.square(np.square(log_spread / _MAX_TILT))
+    """``v / (1 + (v / 4)^4)^(1/4)`` and its derivative: v itself, until it levels off."""
+    squeeze = 1 + np.square(np.square(log_spread / _MAX_LOG_SPREAD))
     root = np.sqrt(np.sqrt(squeeze))
     return log_spread / root, 1 / (squeeze * root)
 
 
 @dataclass(frozen=True, eq=False)
-class SplineDistribution:
-    """The log odds of ``error <= e`` rise with ``slopes[k]`` between knots ``k - 1`` and ``k``.
+class Spread:
+    """``exp(coef'(z - centre))``. Outside the fitted range of a column z, it stays as at the edge."""
 
-    Each change of slope is rounded over about `width`. Without knots this is the logistic law.
-    """
+    columns: Ints  # for `Rows.covariates`; none if all rows have one spread
+    centre: Floats
+    low: Floats
+    high: Floats
+    coef: Floats
 
-    knots: Floats
-    width: float
-    slopes: Floats
+    def centred(self, rows: Rows, cut: slice = slice(None)) -> Floats:
+        z = rows.covariates(self.columns, cut)
+        return np.nan_to_num(np.clip(z, self.low, self.high) - self.centre)
 
-    def basis(self, e: Floats) -> tuple[Floats, Floats, Floats]:
-        """The log odds of a vector `e`, and their first two derivatives, per unit of each slope."""
-        ramps = np.zeros((3, len(self.slopes) + 1, len(e)))
-        ramps[0, 0], ramps[1, 0] = e, 1
-        past = e - self.knots[:, None]
-        root = np.sqrt(past * past + self.width**2)
-        ramps[0, 1:-1] = (e + root - np.sqrt(self.knots**2 + self.width**2)[:, None]) / 2
-        ramps[1, 1:-1] = (1 + past / root) / 2
-        ramps[2, 1:-1] = self.width**2 / 2 / (root * root * root)
-        value, rate, bend = ramps[:, :-1] - ramps[:, 1:]
-        return value, rate, bend
-
-    def log_odds(self, e: Floats) -> tuple[Floats, Floats]:
-        """The log odds of ``error <= e``, and their derivative, for any shape."""
-        finite = np.clip(e, -1e12, 1e12)
-        value = finite * (self.slopes[0] + self.slopes[-1]) / 2
-        rate = np.full(np.shape(e), (self.slopes[0] + self.slopes[-1]) / 2)
-        for knot, change in zip(self.knots, np.diff(self.slopes) / 2, strict=True):
-            past = finite - knot
-            root = np.sqrt(past * past + self.width**2)
-            value += change * (root - np.sqrt(knot * knot + self.width**2))
-            rate += change * past / root
-        return np.where(np.isinf(e), e, value), rate
-
-    def logcdf(self, e: Floats) -> Floats:
-        return np.asarray(log_expit(self.log_odds(e)[0]))
-
-    def logsf(self, e: Floats) -> Floats:
-        return np.asarray(log_expit(-self.log_odds(e)[0]))
-
-    def logpdf(self, e: Floats) -> Floats:
-        odds, rate = self.log_odds(e)
-        return np.asarray(log_expit(odds) + log_expit(-odds) + np.log(rate))
-
-    def ppf(self, q: Floats) -> Floats:
-        wanted = logit(q)
-        table = np.sinh(np.arange(-500, 501) / 40) * min(self.width, 1 / self.slopes.max())
-        e = np.interp(wanted, self.log_odds(table)[0], table)
-        for _ in range(3):
-            odds, rate = self.log_odds(e)
-            e = e - (odds - wanted) / rate
-        return np.asarray(e)
+    def __call__(self, rows: Rows) -> Floats:
+        if not len(self.coef):
+            return np.ones(len(rows.X))
+        logs = (self.centred(rows, cut) @ self.coef for cut in row_blocks(len(rows.X)))
+        return np.exp(bounded(np.concatenate([[], *logs]))[0])
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorModel:
-    """``y - f(x) = unit * exp(tilt'(x - centre)) * error``, with errors from `law`."""
+    """g is `distribution`, ``scale = unit * spread``, and h is `bend` or else the identity."""
 
     distribution: SplineDistribution
     unit: float
-    centre: Floats
-    log_spread: Floats  # empty if all rows have one spread
+    spread: Spread
+    bend: Bend | None
 
-    def spread_columns(self, X: Floats) -> Floats:
-        return np.nan_to_num(X[:, : len(self.log_spread)] - self.centre)
+    def scale(self, rows: Rows) -> Floats:
+        return self.unit * self.spread(rows)
 
-    def scale(self, X: Floats) -> Floats:
-        logs = (self.spread_columns(X[cut]) @ self.log_spread for cut in row_blocks(len(X)))
-        return self.unit * np.exp(bounded(np.concatenate([[], *logs]))[0])
+    def predictive(self, f: Floats, rows: Rows, log: bool) -> Distribution:
+        """The response's distribution on each row, where `f` is without the offset."""
+        scale = self.scale(rows)
+        return Distribution(f + rows.offset, scale, self.distribution, log, self.bend, rows.offset)
+
+    @property
+    def parameters(self) -> Floats:
+        """Where g's knots lie; g's log slopes; the spread's coefficients; and h's log slopes."""
+        g, h = self.distribution, self.bend.spline.slopes if self.bend else np.empty(0)
+        place = g.knots[0] if len(g.knots) else 0.0
+        return np.concatenate([[place], np.log(g.slopes), self.spread.coef, np.log(h)])
+
+    def split(self, parameters: Floats) -> list[Floats]:
+        """The four parts of `parameters`."""
+        sizes = [1, len(self.distribution.slopes), len(self.spread.coef)]
+        return np.split(parameters, np.cumsum(sizes))
+
+    def moved(self, step: Floats) -> "ErrorModel":
+        """With `step` added to `parameters`."""
+        place, shape, spread, bending = self.split(step)
+        g, bend = self.distribution, self.bend
+        if bend:
+            spline = replace(bend.spline, slopes=bend.spline.slopes * np.exp(bending))
+            bend = replace(bend, spline=spline)
+        return ErrorModel(
+            replace(g, knots=g.knots + place, slopes=g.slopes * np.exp(shape)),
+            self.unit,
+            replace(self.spread, coef=self.spread.coef + spread),
+            bend,
+        )
+
+    def log_scales(self) -> tuple[Floats, Floats]:
+        """The log of a reference row's scale and then the spread's coefficients, with gradients.
+
+        The scale is the interquartile range over ``2 log 3``, which is the standard logistic's.
+        """
+        spread, size = self.spread, len(self.parameters)
+        quartiles = self.distribution.ppf(np.array([0.25, 0.75]))
+        reference = np.where((spread.low == 0) & (spread.high == 1), -spread.centre, 0)
+        scale = self.unit * np.ptp(quartiles) / (2 * np.log(3))
+        by_spread = self.split(np.eye(size))[2]
+        by_shape = np.diff(self._error_gradient(quartiles), axis=0)[0] / np.ptp(quartiles)
+        first = np.pad(by_shape, (0, size - len(by_shape))) + reference @ by_spread
+        logs = np.append(np.log(scale) + bounded(reference @ spread.coef)[0], spread.coef)
+        return logs, np.vstack([first, by_spread])
+
+    def _error_gradient(self, error: Floats) -> Floats:
+        """How g's quantile at each `error` moves with its knots' place and its log slopes.
+
+        The quantile keeps ``g(e)`` fixed, so it moves by ``-dg / g'(e)``.
+        """
+        g = self.distribution
+        value, rates, _ = g.basis(error)
+        rate = g.slopes @ rates
+        by_place = 1 - g(np.zeros(1))[1] / rate
+        return np.column_stack([by_place, -(value * g.slopes[:, None] / rate).T])
+
+    def quantile_gradient(self, f: Floats, rows: Rows, error: Floats) -> Floats:
+        """The derivative in `parameters` of ``f + scale * error - h(y)``, at the y where it is 0."""
+        scale = self.scale(rows)[:, None]
+        parts = [
+            scale * self._error_gradient(error),
+            scale * error[:, None] * self.spread.centred(rows),
+        ]
+        if self.bend:
+            y = self.bend.inverse(f + scale[:, 0] * error)
+            parts.append(
+                -self.bend.spline.basis(y - self.bend.origin)[0].T * self.bend.spline.slopes
+            )
+        return np.hstack(parts)

@@ -7,6 +7,7 @@ import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.errors.spline import Bend
 
 # Nodes for the restricted mean. They crowd towards both ends, where a quantile function is steep.
 _GRID = np.linspace(-3, 3, 97)
@@ -26,7 +27,8 @@ class ErrorDistribution(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """``y``, or ``log(y)``, is ``location + scale * error``.
+    """``y``, or ``log(y)``, is ``location + scale * error``; with a `bend` h, so is
+    ``offset + h(that - offset)``.
 
     `location` and `scale` have one value a subject. Arguments and results have a row per subject
     (or one row for all) and a column per time or probability.
@@ -36,15 +38,28 @@ class Distribution:
     scale: Floats
     errors: ErrorDistribution
     log: bool
+    bend: Bend | None = None
+    offset: Floats | float = 0.0
 
     def error(self, y: Floats) -> Floats:
         """The error at which a subject's response is `y`."""
+        return (self._transformed(y)[0] - self.location[:, None]) / self.scale[:, None]
+
+    def _transformed(self, y: Floats) -> tuple[Floats, Floats | float]:
+        """`y` on the model's scale, and the bend's slope there."""
         with np.errstate(divide="ignore"):
-            transformed = np.log(np.maximum(y, 0)) if self.log else y
-        return (transformed - self.location[:, None]) / self.scale[:, None]
+            straight = np.log(np.maximum(y, 0)) if self.log else y
+        if self.bend is None:
+            return straight, 1.0
+        offset = np.reshape(self.offset, (-1, 1))
+        bent, rate = self.bend(straight - offset)
+        return offset + bent, rate
 
     def response(self, error: Floats) -> Floats:
         transformed = self.location[:, None] + self.scale[:, None] * error
+        if self.bend:
+            offset = np.reshape(self.offset, (-1, 1))
+            transformed = offset + self.bend.inverse(transformed - offset)
         with np.errstate(over="ignore"):
             return np.exp(transformed) if self.log else transformed
 
@@ -66,11 +81,23 @@ class Distribution:
 
     def log_likelihood(self, y: Bounds) -> Floats:
         """Each subject's log density, in the response's units, or log probability if censored."""
-        lower, upper = self.error(np.column_stack([y.lower, y.upper])).T
+        error = Bounds(*self.error(np.column_stack([y.lower, y.upper])).T)
         with np.errstate(all="ignore"):
-            density = self.errors.logpdf(lower) - np.log(self.scale * (y.lower if self.log else 1))
-            # Subtract in the nearer tail, where the probabilities keep their digits.
-            high = np.where(lower > 0, self.errors.logsf(lower), self.errors.logcdf(upper))
-            low = np.where(lower > 0, self.errors.logsf(upper), self.errors.logcdf(lower))
-            mass = np.where(high == -np.inf, high, high + np.log(-np.expm1(low - high)))
-        return np.where(y.exact, density, mass)
+            slope = np.ravel(self._transformed(y.lower[:, None])[1]) / (y.lower if self.log else 1)
+            jacobian = np.where(y.exact, np.log(slope / self.scale), 0)
+        return error_log_likelihood(self.errors, error) + jacobian
+
+
+def error_log_likelihood(errors: ErrorDistribution, e: Bounds) -> Floats:
+    """The log density of an exact error, and the log probability of any other's interval."""
+    logs, kind = np.empty(len(e)), e.kind
+    with np.errstate(all="ignore"):
+        logs[kind == 0] = errors.logpdf(e.lower[kind == 0])
+        logs[kind == 1] = errors.logsf(e.lower[kind == 1])
+        logs[kind == 2] = errors.logcdf(e.upper[kind == 2])
+        lower, upper = e.lower[kind == 3], e.upper[kind == 3]
+        # Subtract in the nearer tail, where the probabilities keep their digits.
+        high = np.where(lower > 0, errors.logsf(lower), errors.logcdf(upper))
+        low = np.where(lower > 0, errors.logsf(upper), errors.logcdf(lower))
+        logs[kind == 3] = np.where(high == -np.inf, high, high + np.log(-np.expm1(low - high)))
+    return logs

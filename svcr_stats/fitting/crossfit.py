@@ -1,6 +1,6 @@
-"""Fits on folds, and the error law that their held-out scores reveal.
+"""Fits on folds, and the error model that their held-out predictions reveal.
 
-A flexible fit's own residuals are too small, so its law must come from rows that it has not seen.
+A flexible fit's own residuals are too small, so its errors must come from rows that it has not seen.
 """
 
 from dataclasses import dataclass, replace
@@ -11,35 +11,46 @@ import numpy as np
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.weights import as_counts
-from svcr_stats.errors.likelihood import ErrorFit, fit_errors
+from svcr_stats.errors.choice import Chosen, Menu, choose_errors
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.fitting.folds import Fold, can_fold, make_folds, merged
-from svcr_stats.fitting.loss import CorrectedLoss
+from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.newton import Trainer
 from svcr_stats.fitting.options import Options
 from svcr_stats.kernels.expansion import KernelExpansion
-from svcr_stats.kernels.functions import Kernel, Precomputed
+from svcr_stats.kernels.functions import Kernel
 from svcr_stats.progress import run_tasks
 from svcr_stats.qp.certificate import TOLERANCE
 
-_ENOUGH_EVENTS = 1000  # held out, to estimate the law from
+_ENOUGH_EVENTS = 1000  # held out; more would move the error model by under 3%
 _MAX_ROUNDS = 12
+_CHOOSING_ROUNDS = 2  # after which the error model keeps its form, so that the rounds cannot cycle
 
 
 @dataclass(frozen=True, eq=False)
 class FoldFit:
     expansion: KernelExpansion
-    scores: Floats  # on the fold's training rows
+    f: Floats  # on the fold's training rows
     psi: Floats
     held_out: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class WorkingModel:
-    """The law that shapes the corrected loss, and a guess at f on each of the sample's rows."""
+    """The error model that shapes the loss, and a guess at f on each of the sample's rows."""
 
-    errors: ErrorModel
+    menu: Menu
+    chosen: Chosen
     guess: Floats
+    settled: bool = True
+
+    @property
+    def errors(self) -> ErrorModel:
+        return self.chosen.fit.errors
+
+    @property
+    def converged(self) -> bool:
+        return self.settled and self.chosen.fit.converged
 
 
 def fit_path(
@@ -71,7 +82,7 @@ class Folding:
 
     @classmethod
     def of(cls, sample: Sample, options: Options) -> "Folding":
-        """As many folds as the law needs. If there are too few events, the sample tests itself."""
+        """As many folds as the error model needs. If there are too few events, the sample tests itself."""
         if not can_fold(sample, options.cv):
             rows = np.arange(len(sample))
             return cls(sample, [Fold(rows, sample.weights, rows, sample.weights)], options)
@@ -92,9 +103,6 @@ class Folding:
         """The folds' test rows, one fold after another."""
         return self.sample.take(self.rows, np.concatenate([f.test_weights for f in self.folds]))
 
-    def spread_columns(self, kernel: Kernel) -> Floats:
-        return self.held_out.X[:, :0] if isinstance(kernel, Precomputed) else self.held_out.X
-
     def tasks(
         self,
         kernel: Kernel,
@@ -106,57 +114,55 @@ class Folding:
         tasks = []
         for k, fold in enumerate(self.folds):
             guess = None if working is None else working.guess[fold.train]
-            start = (guess, None) if warm is None else (warm[k].scores, warm[k].psi)
+            start = (guess, None) if warm is None else (warm[k].f, warm[k].psi)
             train = self.sample.take(fold.train, fold.train_weights)
             errors = working and working.errors
-            kernel_specs = kernel, self.options, self.tolerance, costs
-            tasks.append((train, self.sample.X[fold.test], *kernel_specs, errors, *start))
+            settings = kernel, self.options, self.tolerance, costs
+            tasks.append((train, self.sample.X[fold.test], *settings, errors, *start))
         return tasks
 
-    def law(self, kernel: Kernel, scores: Floats) -> ErrorFit:
-        """The law about held-out `scores`. A free shift and scale on them undo their shrinkage."""
+    def as_column(self, f: Floats) -> Floats:
+        """Held-out `f` as the error model's one covariate. A slope of its own undoes f's shrinkage."""
+        size = self.held_out.target.centre_and_spread(self.held_out.weights)[1]
+        # Rounded, so that an f which is constant but for the solver's last digits is constant.
+        return np.round(f / size, 9)[:, None]
+
+    def update(self, working: WorkingModel, menu: Menu, f: Floats) -> tuple[WorkingModel, float]:
+        """The error model about held-out `f`, and how far it moves psi, as a share of psi's size."""
         held_out = self.held_out
-        counts = as_counts(held_out.weights)
-        # Rounded, so that scores which are constant but for the solver's last digits are constant.
-        column = np.round(scores / held_out.target.centre_and_spread(counts)[1], 9)[:, None]
-        return fit_errors(held_out.target, counts, self.spread_columns(kernel), location=column)
+        updated = replace(working, chosen=choose_errors(held_out, menu, location=self.as_column(f)))
+        before, after = (
+            AveragedLoss(held_out, model.errors, self.options.epsilon).derivatives(f)[0]
+            for model in (working, updated)
+        )
+        size = max(held_out.weights @ np.abs(after), 1e-9)
+        return updated, float(held_out.weights @ np.abs(after - before) / size)
 
     def settle(self, kernel: Kernel, C: float, working: WorkingModel | None) -> "CrossFit":
-        """Alternate between the folds' fits and their law until the law stops moving the loss."""
+        """Alternate between the folds' fits and their error model until it stops moving the loss."""
         events = self.held_out.y.events(as_counts(self.held_out.weights))
-        allowed = max(0.02, 0.5 / np.sqrt(events + 1))  # within the law's own sampling error
+        allowed = max(0.02, 0.5 / np.sqrt(events + 1))  # within the error model's sampling error
         fits: list[FoldFit] = []
-        for _ in range(_MAX_ROUNDS):
+        for round in range(_MAX_ROUNDS):
             tasks = self.tasks(kernel, [C], working, fits or None)
-            paths = run_tasks(fit_path, tasks, n_jobs=self.options.n_jobs, label="Error law")
+            paths = run_tasks(fit_path, tasks, n_jobs=self.options.n_jobs, label="Error model")
             fits = [path[0] for path in paths]
-            scores = np.concatenate([fit.held_out for fit in fits])
+            f = np.concatenate([fit.held_out for fit in fits])
             if working is None or not self.holds_out:
-                return CrossFit(self, fits, scores, working, settled=True)
-            errors = self.law(kernel, scores).errors
-            settled = self.disagreement(working.errors, errors, scores) < allowed
-            working = replace(working, errors=errors)
-            if settled:
-                break
-        return CrossFit(self, fits, scores, working, settled)
-
-    def disagreement(self, first: ErrorModel, second: ErrorModel, scores: Floats) -> float:
-        """How far apart two laws' pulls are, as a share of all the pull on held-out rows."""
-        held_out = self.held_out
-        one, other = (
-            CorrectedLoss(
-                held_out.target, self.options.epsilon, e.distribution, e.scale(held_out.X)
-            ).psi(scores)
-            for e in (first, second)
-        )
-        total = float(held_out.weights @ np.abs(other))
-        return float(held_out.weights @ np.abs(one - other) / max(total, 1e-9))
+                return CrossFit(self, fits, f, working)
+            reason = working.chosen.description
+            menu = working.menu if round < _CHOOSING_ROUNDS else working.chosen.form
+            working, moved = self.update(working, menu, f)
+            if round >= _CHOOSING_ROUNDS:
+                working = replace(working, chosen=replace(working.chosen, description=reason))
+            if moved < allowed:
+                return CrossFit(self, fits, f, working)
+        return CrossFit(self, fits, f, working and replace(working, settled=False))
 
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
     folding: Folding
     fits: list[FoldFit]
-    scores: Floats  # on `folding.held_out`
+    f: Floats  # on `folding.held_out`
     working: WorkingModel | None
-    settled: bool

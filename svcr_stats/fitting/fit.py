@@ -1,133 +1,175 @@
-"""A sample and options in, a fitted fit out: the choice of C, of the law and of the route.
-
-A *direct* fit is linear with few columns for its events. Its error law is fitted once, with slopes
-of its own, and it has standard errors. Any other fit takes its law from held-out scores.
-"""
+"""From a sample and options to a fit: read the ties, choose an error model and C, and solve."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
+from svcr_stats.arrays import Floats
+from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.weights import as_counts
-from svcr_stats.errors.likelihood import ErrorFit, fit_errors
+from svcr_stats.errors.choice import Chosen, Menu, choose_errors
+from svcr_stats.errors.estimation import rescaled
+from svcr_stats.errors.model import ErrorModel
 from svcr_stats.fitting.crossfit import CrossFit, Folding, WorkingModel
+from svcr_stats.fitting.menu import read_menu
 from svcr_stats.fitting.newton import Trained, Trainer
 from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.refusals import check_inspections, check_options
 from svcr_stats.fitting.solver_choice import check_size
 from svcr_stats.fitting.tuning import KernelSpec, kernel_specs, needs_tuning, tune
 from svcr_stats.kernels.functions import Linear
 
+# At this C the penalty has about a thousandth of one subject's weight: it only keeps slopes finite.
 LIGHT_C = 1000.0
+# Unpenalised slopes are sound from about five events a column, a common rule of thumb. A
+# model of up to ten columns is one that its user wants to read, so it is fitted from two.
+_EVENTS_A_COLUMN, _SMALL_MODEL, _EVENTS_A_COLUMN_IF_SMALL = 5, 10, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """The kernel and C that were used, and how they were come by."""
+
+    spec: KernelSpec
+    C: float
+    how_chosen: str
+    tuning: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    sample: Sample
+    observed: Sample  # on the model's scale
+    sample: Sample  # what the loss saw: for the default, with heavily tied values as intervals
+    rounding: str  # how those were read
     options: Options
-    spec: KernelSpec
-    C: float
-    how_chosen: str
-    tuning: pd.DataFrame | None
+    menu: Menu
+    penalty: Penalty
     trained: Trained
-    direct: bool
-    law: ErrorFit | None  # of a direct, corrected fit
-    crossfit: CrossFit | None  # of any other corrected fit
+    working: WorkingModel | None  # the error model in the loss; the paper's has none
+
+    @property
+    def biased(self) -> bool:
+        return not self.options.debias and not self.sample.y.exact.all()
 
     @property
     def trouble(self) -> str:
         """What did not converge, or nothing."""
         if not self.trained.certificate.holds():
             return f"the duality gap is still {self.trained.certificate.gap:.1e} of the objective"
-        if not self.trained.settled or (self.crossfit and not self.crossfit.settled):
-            return "the rounds of the correction for censoring did not settle"
-        return "the error law was not found" if self.law and not self.law.converged else ""
+        if not self.trained.settled:
+            return "Newton's rounds did not settle"
+        return (
+            "the error model did not settle" if self.working and not self.working.converged else ""
+        )
+
+    @property
+    def evidence(self) -> tuple[Sample, Floats]:
+        """The rows that show how far responses lie from f, and f on them."""
+        raise NotImplementedError
+
+    def _location(self, sample: Sample, f: Floats) -> Floats:
+        """The columns in which an error model of `evidence` finds its own median."""
+        raise NotImplementedError
+
+    @cached_property
+    def chosen(self) -> Chosen:
+        """The error model. The paper's estimator needs one only to predict, so it comes late."""
+        if self.working:
+            return self.working.chosen
+        sample, f = self.evidence
+        if self.biased:  # f is not the median, but curves must agree with `predict`
+            return choose_errors(sample, self.menu, f=f)
+        return choose_errors(
+            read_rounding(sample)[0], self.menu, location=self._location(sample, f)
+        )
+
+    @cached_property
+    def errors(self) -> ErrorModel:
+        """The error model for predictions."""
+        errors = self.chosen.fit.errors
+        return errors if self.biased else rescaled(errors, *self.evidence)
 
 
-def fit_sample(sample: Sample, options: Options) -> Fit:
-    _check(sample, options)
-    counts, p = as_counts(sample.weights), sample.X.shape[1]
-    events = sample.y.events(counts)
-    few_columns = p <= 2 or events >= 5 * p or (p <= 10 and events >= 2 * p)
-    linear = options.kernel == "linear" or p == 0
-    light = options.C is None and linear and few_columns
-    tuned = p > 0 and not light and (options.C is None or needs_tuning(options))
-    candidates = kernel_specs(sample, options, tuned=tuned)
-    check_size(candidates[0].build(sample, options), sample.X.shape, options)
+class LinearFit(Fit):
+    """Few columns for the events: the fitted rows show the errors, and slopes have tests."""
 
-    law = working = None
-    if options.debias and not sample.y.exact.all():
-        # A precomputed kernel's columns are no covariates, and many columns would overfit the law.
+    @property
+    def evidence(self) -> tuple[Sample, Floats]:
+        return self.sample, self.trained.f
+
+    def _location(self, sample: Sample, f: Floats) -> Floats:
+        return sample.X
+
+
+@dataclass(frozen=True, eq=False)
+class KernelFit(Fit):
+    """A kernel, or many columns: its own residuals are too small, so held-out rows show the errors."""
+
+    folds: CrossFit | None  # if the loss needed them
+
+    @cached_property
+    def crossfit(self) -> CrossFit:
+        kernel, C = self.trained.expansion.kernel, self.penalty.C
+        return self.folds or Folding.of(self.sample, self.options).settle(kernel, C, None)
+
+    @property
+    def evidence(self) -> tuple[Sample, Floats]:
+        return self.crossfit.folding.held_out, self.crossfit.f
+
+    def _location(self, sample: Sample, f: Floats) -> Floats:
+        return self.crossfit.folding.as_column(f)
+
+
+def fit_sample(observed: Sample, options: Options) -> LinearFit | KernelFit:
+    check_options(observed, options)
+    sample, rounding = read_rounding(observed) if options.debias else (observed, "")
+    if options.debias:
+        check_inspections(sample)
+    menu, few_columns = read_menu(sample, options), _has_few_columns(sample)
+    light = options.C is None and options.kernel == "linear" and few_columns
+    tuned = sample.X.shape[1] > 0 and not light and (options.C is None or needs_tuning(options))
+    spec = kernel_specs(sample, options, tuned=tuned)[0]
+    check_size(spec.build(sample, options), sample.X.shape, options)
+
+    linear = working = None
+    if options.debias:
+        # Many columns would overfit the error model, and a precomputed kernel's are no covariates.
         usable = few_columns and options.kernel != "precomputed"
-        law, working = direct_law(sample, p if usable else 0)
-    table = None
+        chosen = choose_errors(sample, menu, location=sample.X if usable else None)
+        linear = working = WorkingModel(menu, chosen, chosen.fit.median)
     if tuned:
         choice = tune(sample, options, working)
-        spec, C, table = choice.spec, choice.C, choice.table
         searched = isinstance(options.C, Sequence | None)
         how = f"by {choice.folds}-fold cross-validation" if searched else "given"
+        penalty, working = Penalty(choice.spec, choice.C, how, choice.table), choice.working
     elif isinstance(options.C, Sequence | None):
-        spec, how = candidates[0], "a light penalty"
-        C = LIGHT_C * counts.sum() / sample.weights.sum()
+        C = LIGHT_C * as_counts(sample.weights).sum() / sample.weights.sum()
+        penalty = Penalty(spec, C, "a light penalty")
     else:
-        spec, C, how = candidates[0], float(options.C), "given"
+        penalty = Penalty(spec, float(options.C), "given")
 
-    kernel = spec.build(sample, options)
-    direct = isinstance(kernel, Linear) and few_columns
-    crossfit = None
-    if working and not direct:
-        law, start = None, choice.working if tuned else working
-        crossfit = Folding.of(sample, options).settle(kernel, C, start)
-        working = crossfit.working
-    trainer = Trainer(sample, kernel, options)
-    trained = trainer.train(C, working.errors, working.guess) if working else trainer.train(C, None)
-    return Fit(sample, options, spec, C, how, table, trained, direct, law, crossfit)
+    kernel = penalty.spec.build(sample, options)
+    given = observed, sample, rounding, options, menu, penalty
 
-
-def direct_law(sample: Sample, columns: int) -> tuple[ErrorFit, WorkingModel]:
-    """The law of a linear model, on the first `columns` columns, with slopes of its own."""
-    X, counts = sample.X[:, :columns], as_counts(sample.weights)
-    law = fit_errors(sample.target, counts, X, location=X)
-    return law, WorkingModel(law.errors, law.median)
-
-
-def _check(sample: Sample, options: Options) -> None:
-    if options.kernel == "precomputed":
-        if sample.X.shape[1] != sample.provenance.rows_given:
-            raise ValueError(
-                'kernel="precomputed" needs a square X, with a column for each training row; got '
-                f"{sample.provenance.rows_given:,} rows and {sample.X.shape[1]:,} columns."
-            )
-        part = np.arange(min(len(sample), 500))
-        corner = sample.X[np.ix_(part, sample.positions[part])]
-        if not np.allclose(corner, corner.T, atol=1e-6 * np.abs(corner).max()):
-            raise ValueError(
-                "A precomputed kernel matrix must be symmetric, with no missing cells."
-            )
-    for name, kernels in (("gamma", ("poly", "rbf", "additive", "auto")), ("degree", ("poly",))):
-        if options.kernel not in kernels and isinstance(getattr(options, name), str | tuple):
-            raise ValueError(f"There is no {name} to tune: it belongs to {', '.join(kernels)}.")
-    y = sample.target
-    if options.debias and np.all(np.isinf(y.upper - y.lower)):
-        _check_inspections(sample)
-
-
-def _check_inspections(sample: Sample) -> None:
-    """With one look at each row, only looks that vary apart from the covariates give a scale."""
-    y = sample.target
-    design = np.column_stack([np.ones(len(y)), Scaling.of(sample.X, sample.weights)(sample.X)])
-    unexplained = y.middle - design @ np.linalg.lstsq(design, y.middle)[0]
-    confounded = len(y) > design.shape[1] and np.ptp(unexplained) < 1e-9 * np.ptp(y.middle)
-    if confounded or y.upper[np.isfinite(y.upper)].max() <= y.lower[np.isfinite(y.lower)].min():
-        why = (
-            "the covariates fix the time of inspection"
-            if confounded
-            else "no event is seen later than a survivor"
+    def train(model: WorkingModel | None) -> Trained:
+        trainer = Trainer(sample, kernel, options)
+        return (
+            trainer.train(penalty.C, model.errors, model.guess)
+            if model
+            else trainer.train(penalty.C, None)
         )
-        raise ValueError(
-            f"These data identify no time scale: each row is inspected once, and {why}. For class "
-            "labels or tolerance limits, which are not censoring, use debias=False."
-        )
+
+    if isinstance(kernel, Linear) and few_columns:
+        return LinearFit(*given, train(linear), linear)
+    folds = Folding.of(sample, options).settle(kernel, penalty.C, working) if working else None
+    working = folds.working if folds else None
+    return KernelFit(*given, train(working), working, folds)
+
+
+def _has_few_columns(sample: Sample) -> bool:
+    events, p = sample.y.events(as_counts(sample.weights)), sample.X.shape[1]
+    needed = _EVENTS_A_COLUMN_IF_SMALL if p <= _SMALL_MODEL else _EVENTS_A_COLUMN
+    return p <= 2 or events >= needed * p

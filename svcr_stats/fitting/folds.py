@@ -84,7 +84,9 @@ def merged(sample: Sample, folds: list[Fold]) -> list[Fold]:
 
 def _identity(sample: Sample) -> Ints:
     """The rank of each row's contents."""
-    return _rank(np.column_stack([sample.y.lower, sample.y.upper, sample.X, sample.offset]))
+    return _rank(
+        np.column_stack([sample.y.lower, sample.y.upper, sample.X, sample.offset, sample.spread])
+    )
 
 
 def _rank(contents: Floats) -> Ints:

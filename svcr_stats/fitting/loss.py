@@ -1,134 +1,128 @@
-"""From bounds to the kinks of the QP.
+"""The two losses, each as the kinks of the QP. docs/method.md derives them.
 
-The paper's loss is flat between a row's bounds. The corrected loss is a bowl there: the row pulls
-on f with the expected sign of its error, given its bounds. The QP takes each bowl as one rounded
-kink that matches its slope and curvature at the current f, so solving again is Newton's method.
+The paper's loss for a row is ``max(0, lower - epsilon - f) + max(0, f - upper - epsilon)``. The
+default is its mean when the error is added to f. Minus a loss's derivative in f is its *psi*, and
+minus psi's derivative is its *curvature*.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from svcr_stats.arrays import Bools, Floats, Ints, row_blocks
+from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.errors.model import SplineDistribution
+from svcr_stats.data.sample import Sample
+from svcr_stats.errors.model import ErrorModel
+from svcr_stats.errors.spline import on_bent_scale
 from svcr_stats.qp.problem import Problem
+
+# psi lies between -1 and 1. A box twice as wide leaves Newton's step alone unless it is wild.
+_BOX = 2.0
+_LEAST_CURVATURE = 1e-9  # per unit of scale, so that a row in a flat stretch is still a kink
+_TABLE_LOG_ODDS = 36.0  # beyond which a probability is 0 or 1 to all digits
 
 
 def paper_problem(y: Bounds, cost: Floats, epsilon: float) -> Problem:
     """Equation 10 of the paper, where `cost` is C times each row's weight."""
-    return _problem(len(y), _sharp_kinks(y, np.arange(len(y)), cost, epsilon))
-
-
-def _sharp_kinks(y: Bounds, rows: Ints, cost: Floats, epsilon: float) -> list[tuple[Floats, ...]]:
-    lower, upper, cost = y.lower[rows] - epsilon, y.upper[rows] + epsilon, cost[rows]
-    zero, exact = np.zeros(len(rows)), lower == upper
+    lower, upper = y.lower - epsilon, y.upper + epsilon
+    rows, zero, exact = np.arange(len(y)), np.zeros(len(y)), lower == upper
     kinds = [
         (np.isfinite(lower), lower, -cost * exact, cost),
         (np.isfinite(upper) & ~exact, upper, -cost, zero),
     ]
-    return [(rows[has], at[has], low[has], high[has], zero[has]) for has, at, low, high in kinds]
-
-
-def _problem(n: int, kinks: list[tuple[Floats, ...]]) -> Problem:
-    row, target, low, high, soft = (np.concatenate(part) for part in zip(*kinks, strict=True))
+    kinks = [(rows[has], at[has], low[has], high[has]) for has, at, low, high in kinds]
+    row, target, low, high = (np.concatenate(part) for part in zip(*kinks, strict=True))
     order = np.argsort(row, kind="stable")
-    return Problem(n, row[order], target[order], low[order], high[order], soft[order])
+    return Problem(len(y), row[order], target[order], low[order], high[order], np.zeros(len(row)))
 
 
-@dataclass(frozen=True, eq=False)
-class CorrectedLoss:
-    """The loss for errors that follow `law`, stretched by each row's `scale`.
+class AveragedLoss:
+    """The paper's loss averaged over the error. With F its distribution function,
 
-    The epsilon-insensitive sign is the mean of the signs about ``f - epsilon`` and ``f + epsilon``,
-    so a censored row has a bowl of half the weight for each.
+        psi(f) = F(lower - f) + F(upper - f) - 1
+
+    Each row's bounds and `epsilon` are in units of its spread, so its psi is divided by that.
     """
 
-    y: Bounds
-    epsilon: float
-    law: SplineDistribution
-    scale: Floats
+    def __init__(self, sample: Sample, errors: ErrorModel, epsilon: float) -> None:
+        self.y, self.g, self.unit = (
+            on_bent_scale(sample.target, errors.bend),
+            errors.distribution,
+            errors.unit,
+        )
+        self.spread, self.tube = errors.spread(sample), epsilon / errors.unit
 
-    @cached_property
-    def censored(self) -> Bools:
-        """The censored rows, less any whose interval is too narrow to have a shape."""
-        return self.y.upper - self.y.lower > 1e-7 * self.scale
+    def derivatives(self, f: Floats) -> tuple[Floats, Floats]:
+        """Each row's psi and curvature."""
+        psi, curvature = np.empty((2, len(f)))
+        for cut in row_blocks(len(f)):
+            scale = self.unit * self.spread[cut]
+            errors = (np.array([self.y.lower[cut], self.y.upper[cut]]) - f[cut]) / scale
+            psi[cut], curvature[cut] = self._in_tube(errors) if self.tube else self._plain(errors)
+        return psi / self.spread, curvature / (self.unit * self.spread**2)
 
-    @property
-    def _shifts(self) -> list[float]:
-        return [-self.epsilon, self.epsilon] if self.epsilon else [0.0]
+    def problem(self, cost: Floats, f: Floats, psi: Floats, curvature: Floats) -> Problem:
+        """Newton's QP: a rounded kink a row, with the loss's two `derivatives` at `f`."""
+        inverse_curvature = 1 / np.maximum(
+            curvature,
+            _LEAST_CURVATURE / self.unit
+            + 1e-3 * np.abs(psi) / (self.unit + np.abs(self.y.middle - f)),
+        )
+        face = _BOX * cost / self.spread
+        target = f + inverse_curvature * psi
+        return Problem(len(f), np.arange(len(f)), target, -face, face, inverse_curvature / cost)
 
-    def problem(self, cost: Floats, f: Floats, *, walled: bool = False) -> Problem:
-        """The QP whose kinks match the bowls at `scores`.
+    def _cdf(self, errors: Floats) -> tuple[Floats, Floats, Floats]:
+        """F, 1 - F and the density."""
+        odds, rate = self.g(errors)
+        below, above = expit(odds), expit(-odds)
+        return below, above, below * above * rate
 
-        From a bowl's flat floor its steep sides are out of sight. `walled` adds a sharp kink at
-        each bound with the pull that the rounded one lacks there, which makes the problem larger.
+    def _plain(self, errors: Floats) -> tuple[Floats, Floats]:
+        below, above, density = self._cdf(errors)
+        return below[0] - above[1], density[0] + density[1]
+
+    def _exact(self, error: Floats) -> tuple[Floats, Floats]:
+        """``phi(e) = F(e - epsilon) + F(e + epsilon) - 1``, an exact row's psi, and its slope."""
+        return self._plain(np.array([error - self.tube, error + self.tube]))
+
+    def _in_tube(self, errors: Floats) -> tuple[Floats, Floats]:
+        """A censored row's psi is the mean of phi given its bounds l and u. With density d,
+
+        curvature = (d(u) (phi(u) - psi) + d(l) (psi - phi(l))) / (F(u) - F(l))
         """
-        kinks = _sharp_kinks(self.y, np.flatnonzero(~self.censored), cost, self.epsilon)
-        rows = np.flatnonzero(self.censored)
-        y, share = self.y.take(rows), cost[rows] / len(self._shifts)
-        for shift in self._shifts:
-            at, psi, curvature, level = self._bowl(f, shift)
-            inverse_curvature = 1 / np.maximum(
-                curvature, (1e-7 + 1e-3 * np.abs(psi)) / self.scale[rows]
-            )
-            low = np.where(np.isfinite(y.upper), -1, np.minimum(level, 1 - 1e-7))
-            high = np.where(np.isfinite(y.lower), 1, np.maximum(level, 1e-7 - 1))
-            for sign, bound, face in ((1, y.lower, high), (-1, y.upper, low)) if walled else ():
-                reached = psi + (at + shift - bound) / inverse_curvature + sign * 1e-9
-                lacking = sign * (face - reached) > 1e-6
-                wall = (share * (face - reached))[lacking]
-                ends = np.minimum(wall, 0), np.maximum(wall, 0)
-                kinks.append((rows[lacking], bound[lacking] - shift, *ends, np.zeros(len(wall))))
-                face[lacking] = reached[lacking]
-            kinks.append(
-                (
-                    rows,
-                    at + inverse_curvature * psi,
-                    share * low,
-                    share * high,
-                    inverse_curvature / share,
-                )
-            )
-        return _problem(len(self.y), kinks)
-
-    def psi(self, f: Floats) -> Floats:
-        """Minus the derivative of each row's loss in f, between -1 and 1."""
-        psi = (self.y.lower - self.epsilon > f) * 1.0 - (self.y.upper + self.epsilon < f)
-        psi[self.censored] = np.mean([self._bowl(f, shift)[1] for shift in self._shifts], axis=0)
-        return np.asarray(psi)
+        odds, rate = self.g(errors)
+        phi, slope = self._exact(errors)
+        # Work in the nearer tail, where the probabilities keep their digits.
+        high = odds[0] > -odds[1]
+        limit, mean_below, mean_above = self._tail_means
+        near = np.clip(np.where(high, odds[::-1], odds), -limit, limit)  # inner bound last
+        means = np.where(high, mean_above(near), mean_below(near))
+        logs = -np.logaddexp(0, np.where(high, odds[::-1], -odds))
+        ratio = np.exp(logs[0] - logs[1])
+        narrow = ratio > 1 - 1e-3
+        inside = np.where(narrow, 1, 1 - ratio)
+        psi = np.clip((means[1] - ratio * means[0]) / inside, phi[0], phi[1])
+        density = rate * np.exp(-np.logaddexp(0, odds) - np.logaddexp(0, -odds) - logs[1])
+        curvature = (density[1] * (phi[1] - psi) + density[0] * (psi - phi[0])) / inside
+        return np.where(narrow, phi.mean(0), psi), np.where(narrow, slope.mean(0), curvature)
 
     @cached_property
-    def _centre(self) -> Floats:
-        """The error at which f sits: the median, or where the epsilon-insensitive sign balances."""
-        if not self.epsilon:
-            return np.zeros(len(self.y))
-        reach = self.epsilon / self.scale
-        low, high = -reach, reach
-        for _ in range(40):
-            middle = (low + high) / 2
-            over = self.law.log_odds(middle - reach)[0] + self.law.log_odds(middle + reach)[0] > 0
-            low, high = np.where(over, low, middle), np.where(over, middle, high)
-        return middle
+    def _tail_means(self) -> tuple[float, Any, Any]:
+        """The mean of phi below and above an error, as splines in its log odds, and their reach."""
+        from scipy.interpolate import CubicSpline
 
-    def _bowl(self, f: Floats, shift: float) -> tuple[Floats, Floats, Floats, Floats]:
-        """The nearest f inside the bowl, the pull and curvature there, and an open side's pull."""
-        rows = np.flatnonzero(self.censored)
-        blocks = (self._shape(rows[cut], f, shift) for cut in row_blocks(max(len(rows), 1)))
-        at, psi, curvature, level = map(np.concatenate, zip(*blocks, strict=True))
-        return at, psi, curvature, level
-
-    def _shape(self, rows: Ints, f: Floats, shift: float) -> tuple[Floats, ...]:
-        y, scale = self.y.take(rows), self.scale[rows]
-        at = np.clip(f[rows], y.lower - shift, y.upper - shift)
-        errors = np.array([y.lower - at, np.full(len(at), shift), y.upper - at]) / scale
-        odds, rate = self.law.log_odds(errors + self._centre[rows])
-        # Beyond these log odds a row's pull is at its limit to all digits.
-        odds = np.clip(odds - odds[1], -200, 200) + np.clip(odds[1], -100, 100)
-        under, over = expit(odds), expit(-odds)
-        b, a = under[1:] * over[:-1] * -np.expm1(odds[:-1] - odds[1:])
-        density = under * over * rate / scale
-        curvature = 2 * (a * density[0] + b * density[2]) / (a + b) ** 2
-        return at, (a - b) / (a + b), curvature, over[1] - under[1]
+        limit = min(_TABLE_LOG_ODDS + self.tube * self.g.slopes.max(), 600.0)
+        odds = np.linspace(-limit, limit, int(20 * limit))
+        phi = self._exact(self.g.inverse(odds))[0]
+        # Three-point Gauss-Legendre on each step of the table.
+        nodes, weights = np.polynomial.legendre.leggauss(3)
+        inner = (odds[:-1] + odds[1:]) / 2 + np.outer(nodes, np.diff(odds)) / 2
+        mass = weights[:, None] * np.diff(odds) / 2 * expit(inner) * expit(-inner)
+        parts = np.sum(mass * self._exact(self.g.inverse(inner))[0], axis=0)
+        end = expit(-limit)
+        below = np.cumsum(np.append(end * phi[0], parts)) / expit(odds)
+        above = np.cumsum(np.append(end * phi[-1], parts[::-1]))[::-1] / expit(-odds)
+        return limit, CubicSpline(odds, below), CubicSpline(odds, above)

@@ -1,28 +1,29 @@
-"""One fit at given settings: a QP for the paper's loss, or a few for the corrected one."""
+"""One fit at a given C: a QP for the paper's loss, or Newton's rounds of it for the default."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.model import ErrorModel
-from svcr_stats.fitting.loss import CorrectedLoss, paper_problem
+from svcr_stats.fitting.loss import AveragedLoss, paper_problem
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.solver_choice import Space
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel
 from svcr_stats.qp.certificate import Certificate
-from svcr_stats.qp.problem import Start
+from svcr_stats.qp.problem import Solution, Start
 
-MAX_ROUNDS = 50
-_WALLS_AFTER = 4  # rounds
+MAX_ROUNDS = 100
+_PRECISION = 1e-6  # how far the QP's psi may be from the loss's, as a share of their size
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
     expansion: KernelExpansion
-    f: Floats
+    f: Floats  # the linear predictor on each row
     dual: Floats  # one a row, in the response's units
     psi: Floats  # one a kink, per unit of C, to start another fit from
     certificate: Certificate
@@ -32,7 +33,7 @@ class Trained:
 
 
 class Trainer:
-    """Fits one sample under one kernel, for any C and error law.
+    """Fits one sample under one kernel, for any C and error model.
 
     A fold's trainer is given the `tolerance` that it needs, and will solve many related problems.
     """
@@ -44,7 +45,7 @@ class Trainer:
         self.space = Space(sample, kernel, options, tolerance)
         # Dividing the response by its spread is the same as multiplying C by it.
         self.unit = self.y.centre_and_spread(sample.weights)[1] if options.standardize else 1.0
-        self.precision = 20 * tolerance if tolerance else 1e-6
+        self.precision = 20 * tolerance if tolerance else _PRECISION
 
     def train(
         self,
@@ -53,66 +54,68 @@ class Trainer:
         f: Floats | None = None,
         psi: Floats | None = None,
     ) -> Trained:
-        """The paper's fit, or with `errors` the corrected one, from a guess at `scores`."""
+        """The paper's fit, or with `errors` the default, from a guess at `f` and `psi`."""
         unit_cost = C * self.unit
         cost = unit_cost * self.sample.weights
-        loss = None
+        start = None if f is None else Start(f, None if psi is None else psi * unit_cost)
         if errors is None:
             problem = paper_problem(self.y, cost, self.epsilon)
-        else:
-            assert f is not None
-            loss = CorrectedLoss(
-                self.y, self.epsilon, errors.distribution, errors.scale(self.sample.X)
-            )
-            problem = loss.problem(cost, f)
-        beta = None if psi is None else psi * unit_cost
-        dual, rounds = None, 0
-        while True:
-            rounds += 1
-            beta = beta if beta is not None and len(beta) == len(problem) else None
-            start = None if f is None else Start(f, beta)
             solution, certificate = self.space.solve(problem, start)
-            beta, reached = solution.beta, problem.by_row(solution.beta)
-            if loss is None or f is None:
-                settled = True
-                break
-            # The rounds have settled when the rounded kinks pull as the bowls would.
-            modelled = problem.by_row(problem.psi(solution.f))
-            error = np.abs(modelled - cost * loss.psi(solution.f))[loss.censored].sum()
-            settled = bool(error <= self.precision * np.abs(beta).sum() + 1e-10 * cost.sum())
-            if settled or rounds == MAX_ROUNDS:
-                break
-            if dual is None:
-                dual, f = reached, solution.f
-            else:
-                dual, f = _descend(loss, cost, (dual, f), (reached, solution.f))
-            problem = loss.problem(cost, f, walled=rounds >= _WALLS_AFTER)
+            dual, settled = problem.by_row(solution.beta), True
+        else:
+            assert start is not None
+            loss = AveragedLoss(self.sample, errors, self.epsilon)
+            solution, certificate, settled = self._rounds(loss, cost, start)
+            dual = solution.beta
         return Trained(
             expansion=self.space.expansion(solution),
             f=solution.f,
-            dual=reached,
-            psi=beta / unit_cost,
+            dual=dual,
+            psi=solution.beta / unit_cost,
             certificate=certificate,
             solver=self.space.method,
             settled=settled,
             cost=unit_cost,
         )
 
+    def _rounds(
+        self, loss: AveragedLoss, cost: Floats, start: Start
+    ) -> tuple[Solution, Certificate, bool]:
+        """Solve Newton's QP until its kinks have the loss's psi at their own solution."""
+        f, beta, dual = start.f, start.beta, None
+        derivatives = loss.derivatives(f)
+        for _ in range(MAX_ROUNDS):
+            problem = loss.problem(cost, f, *derivatives)
+            solution, certificate = self.space.solve(problem, Start(f, beta))
+            beta, derivatives = solution.beta, loss.derivatives(solution.f)
+            error = np.abs(problem.psi(solution.f) - cost * derivatives[0]).sum()
+            if error <= self.precision * np.abs(beta).sum() + 1e-10 * cost.sum():
+                return solution, certificate, True
+            # The guess need not be a function of this kernel, so the first step is taken whole.
+            length = (
+                1.0 if dual is None else _step_length(loss, cost, dual, f, solution, derivatives[0])
+            )
+            dual = beta if dual is None else dual + length * (beta - dual)
+            f = f + length * (solution.f - f)
+            if length < 1:
+                derivatives = loss.derivatives(f)
+        return solution, certificate, False
 
-def _descend(
-    loss: CorrectedLoss, cost: Floats, old: tuple[Floats, Floats], new: tuple[Floats, Floats]
-) -> tuple[Floats, Floats]:
-    """The best (dual, scores) on the way from `old` to `new`, in case Newton's step overshot."""
-    d_dual, d_f = new[0] - old[0], new[1] - old[1]
 
-    def rising(length: float) -> bool:
-        force = cost * loss.psi(old[1] + length * d_f)
-        return bool((old[0] + length * d_dual - force) @ d_f > 0)
+def _step_length(
+    loss: AveragedLoss, cost: Floats, dual: Floats, f: Floats, goal: Solution, psi: Floats
+) -> float:
+    """How far to go from (`dual`, `f`) to `goal`, where the loss has `psi`, if that overshoots.
 
-    if not rising(0.75):
-        return new
-    short, long = 0.0, 0.75
-    for _ in range(8):
-        length = (short + long) / 2
-        short, long = (short, length) if rising(length) else (length, long)
-    return old[0] + long * d_dual, old[1] + long * d_f
+    Along the way, the objective's slope is ``(dual - cost * psi)'(change in f)``.
+    """
+    d_dual, d_f = goal.beta - dual, goal.f - f
+
+    def slope(length: float) -> float:
+        force = cost * loss.derivatives(f + length * d_f)[0]
+        return float((dual + length * d_dual - force) @ d_f)
+
+    at_end = (goal.beta - cost * psi) @ d_f
+    if at_end <= 0 or (at_start := slope(0)) >= 0 or at_end < -0.1 * at_start:
+        return 1.0
+    return float(brentq(slope, 0, 1, xtol=1e-12, rtol=0.02, disp=False))

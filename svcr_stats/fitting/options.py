@@ -32,6 +32,7 @@ class Options:
     epsilon: float = 0.0
     debias: bool = True
     transform: str = "auto"
+    spread: str = "auto"
     standardize: bool = True
     solver: str = "auto"
     cv: Splits = 5
@@ -47,6 +48,13 @@ class Options:
         check_choice("solver", self.solver, SOLVERS)
         check_choice("criterion", self.criterion, CRITERIA)
         check_choice("transform", self.transform, TRANSFORMS)
+        spread = self.spread.strip() if isinstance(self.spread, str) else ""
+        if spread not in ("auto", "constant") and not spread.startswith("~"):
+            raise ValueError(
+                'spread must be "auto", "constant" or a formula such as "~ sex"; got '
+                f"{self.spread!r}."
+            )
+        object.__setattr__(self, "spread", spread)
         for name in ("debias", "standardize"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise TypeError(f"{name} must be True or False; got {getattr(self, name)!r}.")

@@ -1,6 +1,6 @@
 """The choice of C, the kernel's parameters and the kernel, by cross-validation.
 
-Every candidate is fitted under one error law, and so minimises the same loss. The grids start
+Every candidate is fitted under one error model, and so minimises the same loss. The grids start
 small, around values that suit the data's scale, and grow wherever the best lies on an edge.
 """
 
@@ -15,8 +15,7 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.weights import as_counts
-from svcr_stats.errors.likelihood import fit_errors
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.errors.estimation import Estimator
 from svcr_stats.fitting.crossfit import FoldFit, Folding, WorkingModel, fit_path
 from svcr_stats.fitting.folds import Fold, make_folds, merged
 from svcr_stats.fitting.options import Options
@@ -29,6 +28,7 @@ _AUTO = ("linear", "additive", "rbf")  # simplest first
 _GAMMA_STEP = 4.0
 _MAX_STAGES = 6
 _ROUGH = 1e-3  # a duality gap that is small enough to rank candidates by
+_SEARCH_AGAIN = 0.1  # if the winner's own error model moves psi by this share
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,8 @@ def tune(sample: Sample, options: Options, working: WorkingModel | None) -> Choi
         spec, C = search.choose()
         if working is None:
             break
-        scores = search.results[spec][C].scores
-        errors = folding.law(spec.build(sample, options), scores).errors
-        agreed = folding.disagreement(working.errors, errors, scores) < 0.1
-        working = replace(working, errors=errors)
-        if agreed:
+        working, moved = folding.update(working, working.menu, search.results[spec][C].f)
+        if moved < _SEARCH_AGAIN:
             break
     return Choice(spec, C, len(folds), search.table(spec, C), working)
 
@@ -167,7 +164,7 @@ def _half_decade(k: int) -> float:
 @dataclass(frozen=True, eq=False)
 class _Result:
     fits: list[FoldFit]
-    scores: Floats
+    f: Floats
     merit: Floats  # for each fold; higher is better
 
 
@@ -196,23 +193,20 @@ class _Search:
         for spec, costs in plan.items():
             by_fold = [next(paths) for _ in self.folding.folds]
             for C, fits in zip(costs, zip(*by_fold, strict=True), strict=True):
-                scores = np.concatenate([fit.held_out for fit in fits])
-                self.results[spec][C] = _Result(list(fits), scores, self._merit(scores))
+                f = np.concatenate([fit.held_out for fit in fits])
+                self.results[spec][C] = _Result(list(fits), f, self._merit(f))
 
-    def _merit(self, scores: Floats) -> Floats:
+    def _merit(self, f: Floats) -> Floats:
         sample, criterion = self.folding.held_out, self.options.criterion
         ends = np.cumsum([len(fold.test) for fold in self.folding.folds])
         parts = np.split(np.arange(len(sample)), ends[:-1])
-        location = scores + sample.offset
+        bend = self.working.errors.bend if self.working else None
         if criterion == "loglik":
-            # Pinned at the scores, so that neither a bias nor too much shrinkage goes unpunished.
-            counts, none = as_counts(sample.weights), sample.X[:, :0]
-            errors = fit_errors(sample.target.minus(scores), counts, none).errors
-            distribution = Distribution(
-                location, errors.scale(none), errors.distribution, sample.log
-            )
-            values = distribution.log_likelihood(sample.y)
-            return np.array([np.average(values[p], weights=counts[p]) for p in parts])
+            # About f itself, so that neither a bias nor too much shrinkage goes unpunished.
+            errors = replace(Estimator(sample, f=f, bend=bend).fit().errors, bend=bend)
+            values = errors.predictive(f, sample, sample.log).log_likelihood(sample.y)
+            return np.array([np.average(values[p], weights=sample.weights[p]) for p in parts])
+        location = (bend.inverse(f) if bend else f) + sample.offset
         predicted = np.exp(np.minimum(location, 700)) if sample.log else location
         score, sign = (metrics.aae, -1) if criterion == "aae" else (metrics.rank_score, 1)
         merit = [score(sample.y.take(p), predicted[p], weights=sample.weights[p]) for p in parts]

@@ -71,6 +71,7 @@ class FormulaDesign:
     variables: Mapping[str, Variable]
     fills_missing: bool
     functions: Functions
+    spread: "FormulaDesign | None" = None
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -134,7 +135,9 @@ class FormulaDesign:
         if not usable.all():
             complete, X = X, np.full((len(frame), X.shape[1]), np.nan)
             X[usable] = complete
-        return Rows(X, sum((o.numbers() for o in offsets), np.zeros(len(frame))), frame.index)
+        offset = sum((o.numbers() for o in offsets), np.zeros(len(frame)))
+        spread = self.spread.rows(frame.table).X if self.spread else X[:, :0]
+        return Rows(X, offset, frame.index, spread=spread)
 
 
 def columns_of(value: Value, label: str, frame: Frame) -> Iterator[Column]:

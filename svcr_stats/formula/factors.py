@@ -56,6 +56,21 @@ def ordered(context: Context, x: Any, levels: Any = None, labels: Any = None) ->
     return factor(context, x, levels, labels, ordered=True)
 
 
+def strata(context: Context, x: Any, *others: Any) -> Column:
+    """A level for each combination of values that occurs."""
+    parts = [context.column(part).categories() for part in (x, *others)]
+    if not others:
+        return context.make("category", parts[0])
+    seen, codes = np.unique([part.codes for part in parts], axis=1, return_inverse=True)
+    labels = [
+        ", ".join(level_key(part.categories[k]) for part, k in zip(parts, cell, strict=True))
+        if cell.min() >= 0
+        else ""
+        for cell in seen.T
+    ]
+    return relabel(context, np.where(np.any(seen < 0, axis=0)[codes], -1, codes), labels)
+
+
 def relevel(context: Context, x: Any, ref: Any) -> Column:
     """As in R, a number for `ref` is the level's position, from 1."""
     values = context.column(x).categories()

@@ -29,8 +29,6 @@ CONSTANTS: dict[str, Any] = {
 }
 
 UNSUPPORTED = {
-    "strata": "strata() gives each group its own baseline, but this model has one law of errors. "
-    "Add the variable as a covariate, on which the spread may then depend too, or fit each group.",
     "tt": "Effects that change with time are not supported.",
     **dict.fromkeys(("frailty", "frailty.gamma"), "Frailties are not supported: use cluster(id)."),
     **dict.fromkeys(
@@ -204,6 +202,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("ordered", "as.ordered"), factors.ordered),
     "relevel": factors.relevel,
     "cut": factors.cut,
+    "strata": factors.strata,
     "C": factors.with_contrasts,
     **dict.fromkeys(("Treatment", "contr.treatment"), factors.treatment),
 }

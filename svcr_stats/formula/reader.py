@@ -1,12 +1,12 @@
 """From a formula and a table to the sample that every model is fitted to."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Bools
+from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.columns import Column, plain_text
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.matrix import usual_range
@@ -17,7 +17,7 @@ from svcr_stats.data.weights import are_counts
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions, call_checked
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
-from svcr_stats.formula.terms import code_terms, expand
+from svcr_stats.formula.terms import RightSide, code_terms, expand, spread_side
 from svcr_stats.formula.values import Basis, Coded, Contrast
 
 
@@ -29,8 +29,12 @@ def read_formula(
     subset: Any = None,
     missing: str = "drop",
     functions: Functions | None = None,
+    spread: str = "",
 ) -> Sample:
-    """Read the data once. A `Sample` that was read before, such as a fold, passes through."""
+    """Read the data once. A `Sample` that was read before, such as a fold, passes through.
+
+    `spread` is the option of that name. If it is a formula, its columns are read too.
+    """
     if isinstance(formula, Sample):
         formula, data = formula.provenance.formula, formula
     if isinstance(data, Sample):
@@ -62,49 +66,81 @@ def read_formula(
     clusters = None
     if (cluster := expand(_only_calls(right, "cluster"), ()).cluster) is not None:
         clusters = outside.column(cluster, mask.keep)
-    side = expand(right, [name for name in frame.names if name not in outside.columns_used])
-    for node in side.variables:
-        if node.kind == "name":
-            frame.column(node.value)  # T or pi as a term can only be a column
-    for node in side.removed:
-        outside.value(node)  # so that a misspelt name after a minus sign is an error
-
-    evaluator = Evaluator(frame, functions, counts=counts)
-    values = [evaluator.variable(node, mask.keep) for node in side.variables]
-    offsets = [evaluator.column(node, mask.keep) for node in side.offsets]
-    covariates = [
-        column
-        for node, value in zip(side.variables, values, strict=True)
-        for column in columns_of(value, node.label, frame)
-    ]
-    for column in covariates:
-        if column.kind == "text":
-            column.check_text_is_categorical()
-        mask.require(column.name, column.missing, fillable=True)
-    for column in filter(None, (*offsets, clusters)):
-        mask.require(column.name, column.missing)
-    mask.check_any_left()
-    check_finite([*covariates, *offsets], mask.keep)
-
-    encodings = [_encoding(n, v, mask.keep) for n, v in zip(side.variables, values, strict=True)]
-    coded = code_terms(side.terms, [bool(encoding.levels) for encoding in encodings])
-    design = FormulaDesign(
-        encodings=tuple(encodings),
-        blocks=tuple(tuple(blocks) for blocks in coded if blocks),
-        offsets=tuple(node.text for node in side.offsets),
-        state=evaluator.context.state,
-        variables=_describe([frame.column(name) for name in evaluator.columns_used], mask.keep),
-        fills_missing=missing == "mean",
-        functions={name: functions[name] for name in evaluator.functions_used},
+    dot = [name for name in frame.names if name not in outside.columns_used]
+    side, spread = expand(right, dot), spread if spread.startswith("~") else ""
+    location = _Terms.read(side, Evaluator(frame, functions, counts=counts), mask)
+    apart = _Terms.read(
+        spread_side(spread, dot, side.strata), Evaluator(frame, functions, counts=counts), mask
     )
-    X = design.matrix(values, mask.keep)
-    offset = sum((column.numbers() for column in offsets), np.zeros(len(frame)))
+    if clusters is not None:
+        mask.require(clusters.name, clusters.missing)
+    mask.check_any_left()
+
+    design, X = location.build(mask)
+    spread_design, Z = apart.build(mask)
+    if spread_design.columns:
+        variables = {**design.variables, **spread_design.variables}
+        design = replace(design, spread=spread_design, variables=variables)
+    offset = sum((column.numbers() for column in location.offsets), np.zeros(len(frame)))
     factors = {
         column.name: column.categories()[mask.keep]
-        for column in covariates
+        for column in location.covariates
         if column.is_coded or column.kind == "logical" or _is_dummy(column, mask.keep)
     }
-    return mask.sample(response, X, offset, clusters, factors, design, " ".join(formula.split()))
+    text = " ".join(formula.split())
+    return mask.sample(response, X, offset, clusters, factors, design, text, Z, spread)
+
+
+@dataclass(frozen=True, eq=False)
+class _Terms:
+    """A right side's values on all rows. Its columns are built once the rows in use are known."""
+
+    side: RightSide
+    evaluator: Evaluator
+    values: list[Value]
+    covariates: list[Column]
+    offsets: list[Column]
+
+    @classmethod
+    def read(cls, side: RightSide, evaluator: Evaluator, mask: RowMask) -> "_Terms":
+        frame = evaluator.frame
+        for node in side.variables:
+            if node.kind == "name":
+                frame.column(node.value)  # T or pi as a term can only be a column
+        for node in side.removed:  # so that a misspelt name after a minus sign is an error
+            Evaluator(frame, evaluator.functions).value(node)
+        values = [evaluator.variable(node, mask.keep) for node in side.variables]
+        offsets = [evaluator.column(node, mask.keep) for node in side.offsets]
+        covariates = [
+            column
+            for node, value in zip(side.variables, values, strict=True)
+            for column in columns_of(value, node.label, frame)
+        ]
+        for column in covariates:
+            if column.kind == "text":
+                column.check_text_is_categorical()
+            mask.require(column.name, column.missing, fillable=True)
+        for column in offsets:
+            mask.require(column.name, column.missing)
+        return cls(side, evaluator, values, covariates, offsets)
+
+    def build(self, mask: RowMask) -> tuple[FormulaDesign, Floats]:
+        side, evaluator, rows = self.side, self.evaluator, mask.keep
+        check_finite([*self.covariates, *self.offsets], rows)
+        encodings = [
+            _encoding(n, v, rows) for n, v in zip(side.variables, self.values, strict=True)
+        ]
+        coded = code_terms(side.terms, [bool(encoding.levels) for encoding in encodings])
+        design = FormulaDesign(
+            encodings=tuple(encodings),
+            blocks=tuple(tuple(blocks) for blocks in coded if blocks),
+            offsets=tuple(node.text for node in side.offsets),
+            state=evaluator.context.state,
+            variables=_describe([evaluator.frame.column(c) for c in evaluator.columns_used], rows),
+            fills_missing=mask.missing == "mean",
+            functions={name: evaluator.functions[name] for name in evaluator.functions_used},
+        )
+        return design, design.matrix(self.values, rows)
 
 
 def split_reading(options: dict[str, Any]) -> dict[str, Any]:

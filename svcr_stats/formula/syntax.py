@@ -69,6 +69,11 @@ def parse_formula(text: Any) -> tuple[Node, Node]:
     return left, right
 
 
+def parse_one_sided(text: str) -> Node:
+    """The right side of a formula such as ``"~ sex + age"``."""
+    return parse_expression(text.strip().removeprefix("~"))
+
+
 def parse_expression(text: str) -> Node:
     parser = _Parser(text)
     node = parser.expression(0, 0)

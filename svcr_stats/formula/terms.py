@@ -11,14 +11,14 @@ import pandas as pd
 from formulaic import Formula
 from formulaic.parser import DefaultFormulaParser
 
-from svcr_stats.formula.syntax import Node
+from svcr_stats.formula.syntax import Node, parse_expression, parse_one_sided
 
 MAX_COLUMNS = 50_000
 MAX_INTERACTIONS = 5_000
 MAX_FACTORS_IN_A_TERM = 6
 
 _NO_INTERCEPT = (
-    "The intercept cannot be removed: the solver's constraint and the error law both rest on it. "
+    "The intercept cannot be removed: the solver's constraint and the error model both rest on it. "
     "Leave out the '- 1' or '0 +'."
 )
 
@@ -32,6 +32,7 @@ class RightSide:
     terms: list[tuple[int, ...]] = field(default_factory=list)  # numbers in `variables`
     offsets: list[Node] = field(default_factory=list)
     cluster: Node | None = None
+    strata: list[Node] = field(default_factory=list)
     removed: list[Node] = field(default_factory=list)  # named, but in no term
 
 
@@ -46,6 +47,21 @@ def expand(right: Node, dot: Sequence[str]) -> RightSide:
     side.terms = [tuple(used[v] for v in term) for term in sorted(terms, key=len)]
     side.removed = [node for v, node in enumerate(side.variables) if v not in used]
     side.variables = [side.variables[v] for v in used]
+    return side
+
+
+def spread_side(formula: str, dot: Sequence[str], strata: Sequence[Node] = ()) -> RightSide:
+    """The terms of a formula for the spread, if there is one, and one more that crosses `strata`."""
+    side = expand(parse_one_sided(formula), dot) if formula else RightSide()
+    if side.offsets or side.cluster or side.strata:
+        raise ValueError(
+            f"spread={formula!r} can hold only covariates. offset(), cluster() and strata() belong "
+            "in the model's own formula."
+        )
+    if strata:
+        crossed = {node.key: node.text for node in strata}.values()
+        side.terms.append((len(side.variables),))
+        side.variables.append(parse_expression(f"strata({', '.join(crossed)})"))
     return side
 
 
@@ -93,7 +109,7 @@ class _Skeleton:
                 f"{node.text} cannot be a term. Put arithmetic inside I(), as in I(age / 10), and "
                 "a column's name in `backticks`."
             )
-        if node.is_call("offset", "cluster"):
+        if node.is_call("offset", "cluster", "strata"):
             return self._special(node, top)
         if node.text == ".":
             names = [self._placeholder(Node("name", name, name)) for name in self.dot]
@@ -108,6 +124,13 @@ class _Skeleton:
         return f"v{number}"
 
     def _special(self, node: Node, top: bool) -> tuple[str, int]:
+        if node.value == "strata":
+            if not top or not node.args or node.keywords:
+                raise ValueError(
+                    "Add strata(x) or strata(x, z) as a term of its own, with no options."
+                )
+            self.side.strata += node.args
+            return "", 0
         if not top or len(node.args) != 1 or node.keywords:
             raise ValueError(f"Add {node.value}(x) as a term of its own, with one argument.")
         if node.value == "offset":

@@ -6,9 +6,9 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.model import ErrorModel
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.fitting.crossfit import CrossFit
+from svcr_stats.fitting.fit import KernelFit
 from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.kernels.functions import Linear, Precomputed
 from svcr_stats.progress import run_tasks
 
 MAX_TERMS = 100
@@ -16,16 +16,19 @@ _DONORS = 8
 _MAX_ROWS = 2000  # a fold
 
 
-def permutation_importance(crossfit: CrossFit, errors: ErrorModel) -> pd.DataFrame:
+def permutation_importance(fit: KernelFit) -> pd.DataFrame | None:
     """The fall in held-out log-likelihood per subject when a term takes other subjects' values.
 
     The mean over all permutations is found by quadrature, so there is no random error.
     """
-    folding, tasks = crossfit.folding, []
-    for fold, fit in zip(folding.folds, crossfit.fits, strict=True):
+    is_plain = isinstance(fit.trained.expansion.kernel, Linear | Precomputed)
+    if is_plain or len(fit.sample.design.terms) > MAX_TERMS or not fit.crossfit.folding.holds_out:
+        return None
+    folding, tasks = fit.crossfit.folding, []
+    for fold, own in zip(folding.folds, fit.crossfit.fits, strict=True):
         step = len(fold.test) // _MAX_ROWS + 1
         test = folding.sample.take(fold.test[::step], fold.test_weights[::step])
-        tasks.append((test, fit.expansion, errors))
+        tasks.append((test, own.expansion, fit.errors))
     falls = pd.DataFrame(
         run_tasks(_falls, tasks, n_jobs=folding.options.n_jobs, label="Importance")
     )
@@ -33,14 +36,12 @@ def permutation_importance(crossfit: CrossFit, errors: ErrorModel) -> pd.DataFra
     return table.set_axis([term.name for term in folding.sample.design.terms])
 
 
-def _falls(test: Sample, function: KernelExpansion, errors: ErrorModel) -> list[float]:
-    scale = errors.scale(test.X)
-
+def _falls(test: Sample, expansion: KernelExpansion, errors: ErrorModel) -> list[float]:
     def loglik(X: Floats) -> float:
-        distribution = Distribution(function(X) + test.offset, scale, errors.distribution, test.log)
+        distribution = errors.predictive(expansion(X), test, test.log)
         return float(np.average(distribution.log_likelihood(test.y), weights=test.weights))
 
-    X = np.where(np.isnan(test.X), function.scaling.mean, test.X)
+    X = np.where(np.isnan(test.X), expansion.scaling.mean, test.X)
     whole, falls = loglik(X), []
     for term in test.design.terms:
         shuffled, total = X.copy(), 0.0

@@ -55,7 +55,7 @@ class FitInfo:
     debias: bool
     standardize: bool
     solver: str
-    direct: bool
+    errors_held_out: bool  # whether the error model comes from held-out rows
     support_vectors: int
     objective: float
     duality_gap: float
@@ -71,6 +71,12 @@ class Covariance:
 
 
 @dataclass(frozen=True)
+class ErrorInfo:
+    description: str  # which error model was used, and why
+    rounding: str  # how heavily tied values were read; empty if they were taken as exact
+
+
+@dataclass(frozen=True)
 class Diagnostics:
     """In-sample figures."""
 
@@ -78,4 +84,4 @@ class Diagnostics:
     aae: float
     rank_score: float
     extrapolated: float
-    held_out: bool  # false if a flexible fit's law had to come from its own residuals
+    held_out: bool  # false if a kernel fit's error model had to come from its own residuals

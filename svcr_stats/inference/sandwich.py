@@ -1,86 +1,102 @@
-"""The joint covariance of a linear fit's coefficients and its error law.
+"""The joint covariance of the coefficients and the error model's parameters.
 
-Three estimating equations are stacked: the likelihood of the law that shapes the loss, the balance
-of the rows' pulls, and the likelihood of the law about the fitted median. Each row's influence on
-one is carried into the next, so the uncertainty in the law reaches the coefficients.
+Two estimating equations are stacked: the error model's score, and ``sum x psi = ridge * beta``.
+A subject's influence on the first is carried into the second. docs/method.md derives this.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.weights import are_counts, as_counts
-from svcr_stats.errors.likelihood import ErrorFit
-from svcr_stats.fitting.loss import CorrectedLoss
+from svcr_stats.errors.estimation import ErrorFit
+from svcr_stats.errors.model import ErrorModel
+from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.qp.features import weighted_gram
 
-_STEP = 1e-5
+_STEP = 1e-6  # of the difference quotients in the error model's parameters
+_FEW_ROWS = 5  # with a plain sandwich, a level this small is rejected three times too often
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """The rows' terms of ``sum x psi``, for either loss."""
+
+    psi: Floats
+    curvature: Floats  # minus psi's derivative in f or, for the paper's kinks, its expectation
+    sensitivity: Floats  # the sum's derivative in the error model's parameters
 
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    covariance: Floats  # of the coefficients, then the pinned law's parameters
+    covariance: Floats  # of the coefficients, and then the error model's parameters
     inverse_bread: Floats
     ridge: Floats  # the penalty's part of the bread's diagonal
 
 
+def averaged_equation(
+    sample: Sample, design: Floats, f: Floats, errors: ErrorModel, epsilon: float
+) -> Equation:
+    psi, curvature = AveragedLoss(sample, errors, epsilon).derivatives(f)
+    counts, columns = as_counts(sample.weights), []
+    for step in _STEP * np.eye(len(errors.parameters)):
+        moved = AveragedLoss(sample, errors.moved(step), epsilon).derivatives(f)[0]
+        columns.append(counts * (moved - psi) @ design / _STEP)
+    return Equation(psi, curvature, np.column_stack(columns))
+
+
+def paper_equation(
+    sample: Sample, design: Floats, f: Floats, errors: ErrorModel, epsilon: float
+) -> Equation:
+    """Median regression on exact values: psi is a sign, which falls at twice the errors' density.
+
+    Equal rows on one kink change sign together, so each has the variance of them all.
+    """
+    residual, scale = sample.target.lower - f, errors.scale(sample)
+    psi = np.sign(residual) * (np.abs(residual) > epsilon)
+    on_kink = np.abs(np.abs(residual) - epsilon) < 1e-6 * scale
+    which = np.unique(design[on_kink], axis=0, return_inverse=True)[1]
+    psi[on_kink] = np.sqrt(np.bincount(which, as_counts(sample.weights)[on_kink]))[which]
+    density = np.exp(errors.distribution.logpdf(np.outer([-epsilon, epsilon], 1 / scale))) / scale
+    return Equation(psi, density.sum(axis=0), np.zeros((design.shape[1], len(errors.parameters))))
+
+
 def stacked_sandwich(
-    sample: Sample,
-    design: Floats,
-    penalty: Floats,
-    scores: Floats,
-    epsilon: float,
-    working: ErrorFit,
-    pinned: ErrorFit,
+    sample: Sample, design: Floats, penalty: Floats, equation: Equation, error_fit: ErrorFit
 ) -> Sandwich:
-    """`design` includes the intercept, and `penalty` is each column's ridge per unit of weight."""
-    y, counts = sample.target, as_counts(sample.weights)
+    """`design` includes the intercept, and `penalty` is each column's ridge per unit of weight.
+
+    With the bread ``B = sum curvature x x' + ridge``, the sensitivity A, and a subject's influence
+    t on the error model, its influence on the coefficients is ``B^-1 (x psi + A t)``.
+    """
+    counts = as_counts(sample.weights)
     ridge = penalty * counts.sum() / sample.weights.sum()
-    loss = CorrectedLoss(y, epsilon, working.errors.distribution, working.errors.scale(sample.X))
-    psi = loss.psi(scores)
-    # A row on its kink pulls with some share of 1 that only the solver's rounding decides.
-    on_kink = ~loss.censored & (np.abs(np.abs(y.middle - scores) - epsilon) < 1e-6 * loss.scale)
-    psi[on_kink] = 0
-    location_score, law_scores = working.row_scores()
-
-    def invert(curvature: Floats) -> tuple[Floats, Floats]:
-        bread = weighted_gram(design, counts * curvature) + np.diag(ridge)
-        inverse = np.linalg.pinv(bread, rcond=1e-14, hermitian=True)
-        return inverse, np.einsum("ij,ij->i", design @ inverse, design) * curvature
-
-    # The information identity gives the slope of the expected pull with no bandwidth.
-    curvature = np.maximum(psi * location_score, 0)
-    plain = ~loss.censored & ~on_kink
-    if plain.any():
-        # One exact row is a noisy witness to it, so rows that stand almost alone take the average.
-        usual = np.average((curvature * loss.scale)[plain], weights=counts[plain]) / loss.scale
-        usual = np.minimum(usual, np.average(usual, weights=counts))
-        usual = np.where(loss.censored, curvature, usual)
-        curvature += np.minimum(1, 10 * invert(usual)[1]) * (usual - curvature)
-    inverse, leverage = invert(curvature)
-
-    sensitivity = _sensitivity(loss, psi, scores, design * counts[:, None], sample.X, working)
-    through_law = inverse @ sensitivity @ np.linalg.pinv(working.information, hermitian=True)
-    pinned_inverse = np.linalg.pinv(pinned.information, hermitian=True)
-    carry = np.vstack([np.eye(len(inverse)), -pinned_inverse @ pinned.cross_information(design)])
-
-    # A row draws the fit towards itself, which hides part of its own pull (as in HC3).
-    own = psi / (1 - np.minimum(leverage, 0.5) * loss.censored)
-    influence = (design * own[:, None] @ inverse + law_scores @ through_law.T) @ carry.T
-    influence[:, len(inverse) :] += pinned.row_scores()[1] @ pinned_inverse
-    # Two things leave no trace in the scatter: the pulls of rows on a kink, and the priors.
-    # Rows tied on one kink count as one heavy row, since rounded times snap the fit to their grid.
-    tied, which = np.unique(design[on_kink], axis=0, return_inverse=True)
-    hidden = inverse @ weighted_gram(tied, np.bincount(which, counts[on_kink]) ** 2) @ inverse
-    hidden += through_law @ working.model.precision @ through_law.T
-    covariance = meat(influence, sample) + carry @ hidden @ carry.T
-    law = slice(len(inverse), None)
-    covariance[law, law] += pinned_inverse @ pinned.model.precision @ pinned_inverse
-    # The fit narrows both the scatter and the law, each by a degree of freedom a column.
-    covariance /= max(1 - design.shape[1] / counts.sum(), 0.25) ** 2
+    bread = weighted_gram(design, counts * equation.curvature) + np.diag(ridge)
+    inverse = np.linalg.pinv(bread, rcond=1e-14, hermitian=True)
+    on_errors, prior = error_fit.influence()
+    carry = np.vstack([inverse @ equation.sensitivity, np.eye(len(prior))])
+    reach = design @ inverse
+    influence = on_errors @ carry.T
+    influence[:, : len(inverse)] += reach * equation.psi[:, None]
+    covariance = meat(influence, sample) + carry @ prior @ carry.T
+    leverage = np.einsum("ij,ij->i", reach, design) * equation.curvature
+    hidden = counts * _hidden_variance(equation, counts, leverage)
+    covariance[: len(inverse), : len(inverse)] += weighted_gram(reach, hidden)
+    covariance /= max(1 - design.shape[1] / counts.sum(), 0.25)
     return Sandwich(covariance, inverse, ridge)
+
+
+def _hidden_variance(equation: Equation, counts: Floats, leverage: Floats) -> Floats:
+    """What psi^2 lacks of its expected value, in rows that carry a coefficient almost alone.
+
+    Such rows draw f to themselves, and two or three residuals are no estimate of a variance. The
+    expected value is ``dispersion * curvature``, and it counts by ``min(1, (5 leverage)^2)``.
+    """
+    dispersion = (counts @ equation.psi**2) / max(counts @ equation.curvature, 1e-300)
+    lack = np.maximum(dispersion * equation.curvature - equation.psi**2, 0)
+    return np.asarray(lack * np.minimum(1, (_FEW_ROWS * leverage) ** 2))
 
 
 def meat(influence: Floats, sample: Sample) -> Floats:
@@ -92,23 +108,3 @@ def meat(influence: Floats, sample: Sample) -> Floats:
     totals = np.zeros((member.max() + 1, influence.shape[1]))
     np.add.at(totals, member, influence * counts[:, None])
     return np.asarray(totals.T @ totals * len(totals) / max(len(totals) - 1, 1))
-
-
-def _sensitivity(
-    loss: CorrectedLoss, psi: Floats, scores: Floats, weighted: Floats, X: Floats, working: ErrorFit
-) -> Floats:
-    """The derivative of the summed pulls in the law's parameters."""
-
-    def change(nudged: CorrectedLoss) -> Floats:
-        return np.asarray((nudged.psi(scores) - psi) * loss.censored / _STEP)
-
-    derivative = np.zeros((weighted.shape[1], len(working.params)))
-    shift, _, shape, log_spread = working.model.split(np.arange(len(working.params)))
-    for k in (*shift, *shape):
-        law = working.model.law(working.params + _STEP * (np.arange(len(working.params)) == k))
-        derivative[:, k] = change(replace(loss, law=law)) @ weighted
-    widening = change(replace(loss, scale=loss.scale * np.exp(_STEP)))
-    derivative[:, log_spread] = (weighted.T * widening) @ working.spread_scaling(
-        X[:, : len(log_spread)]
-    )
-    return derivative

@@ -16,9 +16,17 @@ class DenseSolver:
         self.size = len(gram) + 1
 
     def solve(self, problem: Problem) -> Solution:
-        beta, coef, iterations = interior_point(problem, self)
+        if problem.is_smooth and problem.in_box((found := self._ridge(problem))[0]):
+            beta, coef, iterations = found
+        else:
+            beta, coef, iterations = interior_point(problem, self)
         products = self.gram @ problem.by_row(beta)
         return Solution.from_dual(problem, beta, products, coef[-1], iterations)
+
+    def _ridge(self, problem: Problem) -> tuple[Floats, Floats, int]:
+        """The solution if no face binds."""
+        coef = self.factor(1 / problem.soft)(np.zeros(self.size), problem.target / problem.soft)[0]
+        return coef[:-1], coef, 1
 
     def factor(self, weight: Floats) -> Step:
         matrix = self.gram.copy()

@@ -54,7 +54,9 @@ class FeatureSolver:
         self.ridge = np.diag(np.append(np.ones(len(self.mean)), 0))
 
     def solve(self, problem: Problem, start: Start | None) -> Solution:
-        if len(problem) > max(_SCREEN_ABOVE, 100 * len(self.ridge)):
+        if problem.is_smooth and problem.in_box((found := self._ridge(problem))[0]):
+            beta, coef, iterations = found
+        elif len(problem) > max(_SCREEN_ABOVE, 100 * len(self.ridge)):
             beta, coef, iterations = self._screened(problem, start)
         else:
             beta, coef, iterations = self._whole(problem, np.arange(problem.n))
@@ -77,6 +79,18 @@ class FeatureSolver:
 
     def _project(self, force: Floats) -> Floats:
         return np.append(force @ self.features - force.sum() * self.mean, force.sum())
+
+    def _ridge(self, problem: Problem) -> tuple[Floats, Floats, int]:
+        """The solution if no face binds, from the normal equations and one step of refinement."""
+        weight, rows, matrix = 1 / problem.soft, np.arange(problem.n), self.ridge.copy()
+        for cut in row_blocks(problem.n):
+            matrix += weighted_gram(self._design(rows[cut]), weight[cut])
+        solve, coef = cholesky_solver(matrix), np.zeros(len(matrix))
+        beta = weight * problem.target
+        for _ in range(2):
+            coef += solve(self._project(beta) - self.ridge @ coef)
+            beta = weight * (problem.target - self._f(coef))
+        return beta, coef, 1
 
     def _whole(self, problem: Problem, rows: Ints) -> tuple[Floats, Floats, int]:
         system = _NormalEquations(self._design(rows), self.ridge, np.zeros(len(self.ridge)))

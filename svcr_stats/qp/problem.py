@@ -45,6 +45,14 @@ class Problem:
         spread = np.average(np.abs(self.target - self.centre), weights=self.width)
         return float(max(spread, 1e-3 * abs(self.centre))) or 1.0
 
+    @property
+    def is_smooth(self) -> bool:
+        """With one rounded kink a row and no face in the way, the QP is a ridge regression."""
+        return len(self) == self.n and bool(np.all(self.soft > 0))
+
+    def in_box(self, beta: Floats) -> bool:
+        return bool(np.all((self.low < beta) & (beta < self.high)))
+
     def by_row(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.row, values, self.n), dtype=float)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Design
 from svcr_stats.inference.records import DataInfo
 from svcr_stats.prediction import critical_value
@@ -80,19 +80,29 @@ class Coefficients(ABC):
         DataFrame
             A row per term: the chi-squared ``statistic``, its ``pvalue`` and ``df_constraint``.
         """
-        params, covariance, rows = self.params.to_numpy(), self._covariance(), []
-        for term in self.design.terms:
-            at, df = np.add(term.columns, 1), len(term.columns)
-            statistic = pvalue = np.nan
-            if covariance is not None and np.isfinite(covariance[at, at]).all() and df <= self._df:
-                statistic = params[at] @ np.linalg.solve(covariance[np.ix_(at, at)], params[at])
-                pvalue = special.chdtrc(df, statistic)
-                if self.data.clusters:  # Hotelling's T-squared
-                    left = self._df - df + 1
-                    pvalue = special.fdtrc(df, left, statistic * left / (df * self._df))
-            rows.append((statistic, pvalue, df))
+        rows = [self._wald(np.add(term.columns, 1)) for term in self.design.terms]
         names = [term.name for term in self.design.terms]
         return WaldTests(rows, names, ["statistic", "pvalue", "df_constraint"])
+
+    def _wald(self, at: Ints) -> tuple[float, float, int]:
+        """The statistic, p-value and degrees of freedom for these coefficients all being zero."""
+        covariance, df = self._covariance(), len(at)
+        if covariance is None or not np.all(covariance[at, at] > 0) or df > self._df:
+            return np.nan, np.nan, df
+        se = np.sqrt(covariance[at, at])
+        z = self.params.to_numpy()[at] / se
+        statistic = z @ np.linalg.lstsq(covariance[np.ix_(at, at)] / np.outer(se, se), z)[0]
+        if not self.data.clusters:
+            return statistic, special.chdtrc(df, statistic), df
+        left = self._df - df + 1  # Hotelling's T-squared
+        return statistic, special.fdtrc(df, left, statistic * left / (df * self._df)), df
+
+    def _test_of_slopes(self) -> tuple[float, float, int] | None:
+        """`_wald` for every slope that has a test, if any has."""
+        covariance = self._covariance()
+        if covariance is None or not np.any(tested := covariance.diagonal()[1:] > 0):
+            return None
+        return self._wald(np.flatnonzero(tested) + 1)
 
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The summary's coefficients as numbers, with time ratios on the log scale."""

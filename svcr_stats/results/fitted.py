@@ -12,12 +12,14 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.errors.predictive import Distribution
+from svcr_stats.errors.spline import on_bent_scale
 from svcr_stats.exceptions import ConvergenceWarning
 from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.evaluate import Functions
 from svcr_stats.inference.inference import Inference
 from svcr_stats.kernels.functions import Linear
+from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients
 from svcr_stats.results.predictor import Predictor
 from svcr_stats.storage import archive
@@ -33,11 +35,11 @@ class SVCRResults(Predictor, Coefficients):
     Attributes
     ----------
     converged : bool
-        Whether the duality gap is under 1e-6 and the correction for censoring has settled.
+        Whether the duality gap is under 1e-6 and Newton's rounds and the error model have settled.
     duality_gap : float
         How far the objective can be from its optimum, as a share of it.
     objective : float
-        The QP's primal objective, on the scaled data if they were standardised.
+        The last QP's primal objective, on the scaled data if they were standardised.
     data : DataInfo
         Counts of the rows by kind of censoring, and of those left out.
     kernel : str
@@ -54,7 +56,7 @@ class SVCRResults(Predictor, Coefficients):
         self._fit, self._given = fit, given
         info = fit.info
         self.design, self.data = fit.design, info.data
-        self._errors_are_held_out = not info.direct
+        self._errors_are_held_out = info.errors_held_out
         self.converged, self.duality_gap = not info.trouble, info.duality_gap
         self.objective, self.solver = info.objective, info.solver
         self.kernel, self.C, self.gamma = info.kernel, info.C, info.gamma
@@ -83,7 +85,7 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def sample(self) -> Sample:
         """The fitted rows, as bounds ``y``, design matrix ``X``, ``weights`` and ``index``."""
-        return self._live.sample
+        return self._live.fit.observed
 
     @property
     def params(self) -> pd.Series:
@@ -124,8 +126,8 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def resid(self) -> pd.Series:
         """On the model's scale, the signed distance from f to a row's interval; 0 inside it."""
-        y, scores = self.sample.target, self._live.fit.trained.f
-        return pd.Series(np.clip(scores, y.lower, y.upper) - scores, self.sample.index)
+        y, f = on_bent_scale(self.sample.target, self._fit.bend), self._live.fit.trained.f
+        return pd.Series(np.clip(f, y.lower, y.upper) - f, self.sample.index)
 
     @property
     def support(self) -> Ints:
@@ -134,29 +136,55 @@ class SVCRResults(Predictor, Coefficients):
 
     @property
     def dual_coef(self) -> pd.Series:
-        """The support vectors' multipliers. Each is at most C times its weight; they sum to 0."""
+        """The support vectors' multipliers. Each is C times its weight and psi; they sum to 0."""
         trained, rows = self._live.fit.trained, self._live.support
         return pd.Series(trained.dual[rows] * self.C / trained.cost, self.sample.index[rows])
 
     def predict(self, new: Any = None) -> pd.Series:
         """The median, in the response's units: larger means longer."""
-        scores = self.decision_function(new).rename("median")
+        rows = self._rows(new)
+        median = self._location(rows)
+        if bend := self._fit.bend:
+            median = rows.offset + bend.inverse(median - rows.offset)
         with np.errstate(over="ignore"):
-            return np.exp(scores) if self.data.log else scores
+            return pd.Series(np.exp(median) if self.data.log else median, rows.index, name="median")
 
     def _function(self, X: Floats) -> Floats:
         return self._fit.expansion(X)
 
     def _distribution(self, rows: Rows) -> Distribution:
-        errors = self._fit.errors
-        return Distribution(
-            self._location(rows), errors.scale(rows.X), errors.distribution, self.data.log
-        )
+        return self._fit.errors.predictive(self._location(rows) - rows.offset, rows, self.data.log)
 
     def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
-        if self._fit.uncertainty is None:
+        fit = self._fit
+        if fit.uncertainty is None:
             return np.full(error.shape, np.nan)
-        return self._fit.uncertainty.quantile_se(rows.X, self._fit.errors, error)
+        f = fit.expansion(rows.X) if fit.bend else rows.offset  # only a bend's gradient needs f
+        return fit.uncertainty.quantile_se(rows, f, fit.errors, error)
+
+    def scale_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The errors' scale, and the factor by which each column of the spread multiplies it.
+
+        The scale is that of the logistic distribution with the same quartiles, so it compares with
+        a log-logistic `aft`. It is for the reference levels, and the means of numeric columns.
+
+        Returns
+        -------
+        DataFrame
+            The row ``scale`` and a row per column, with the ``estimate`` and its confidence limits.
+        """
+        errors, design = self._fit.errors, self.design
+        logs, gradient = errors.log_scales()
+        se = self._fit.uncertainty.errors_se(gradient) if self._fit.uncertainty else np.nan
+        margin = critical_value(alpha, self._df) * np.broadcast_to(se, len(logs))
+        names = [*design.columns, *(design.spread.columns if design.spread else ())]
+        with np.errstate(over="ignore"):
+            values = np.exp(np.column_stack([logs, logs - margin, logs + margin]))
+        return pd.DataFrame(
+            values,
+            ["scale", *(names[column] for column in errors.spread.columns)],
+            ["estimate", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"],
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -178,7 +206,7 @@ class SVCRResults(Predictor, Coefficients):
 
         fit = self._fit
         table = self.coef_table(alpha) if self.kernel == "linear" else None
-        return summarise(fit.info, fit.diagnostics, table, fit.importance, self.notes)
+        return summarise(fit, table, self.scale_table(alpha), self._test_of_slopes(), self.notes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically, for `load`."""

@@ -4,15 +4,17 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.data.bounds import KINDS
+from svcr_stats.inference.inference import Inference
 from svcr_stats.inference.records import DataInfo, Diagnostics, FitInfo
 from svcr_stats.results.display import Grid, TextSummary, number
+from svcr_stats.storage.schema import Stored
 
 MAX_COEFFICIENTS = 200
 _SOLVERS = {
-    "features": "interior point on explicit features (exact)",
-    "dense": "interior point on the kernel matrix (exact)",
-    "smo": "SMO (exact)",
-    "lowrank": "interior point on low-rank features (approximate)",
+    "features": "explicit features",
+    "dense": "kernel matrix",
+    "smo": "SMO",
+    "lowrank": "low-rank features (approximate)",
 }
 _CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"}
 
@@ -60,42 +62,44 @@ def coefficient_grid(table: pd.DataFrame) -> Grid:
 
 
 def summarise(
-    info: FitInfo,
-    diagnostics: Diagnostics,
+    fit: Inference | Stored,
     coefficients: pd.DataFrame | None,
-    importance: pd.DataFrame | None,
+    scales: pd.DataFrame,
+    test: tuple[float, float, int] | None,
     notes: list[str],
 ) -> TextSummary:
-    estimator = "corrected for censoring" if info.debias else "the paper's, with no correction"
-    penalty = info.how_chosen
-    if penalty.endswith("validation"):
-        penalty += f" of {_CRITERIA[info.criterion]}"
-    converged = (
-        f"NO: {info.trouble}" if info.trouble else f"yes (duality gap {info.duality_gap:.0e})"
-    )
+    """The data and the model; the estimates; how well they do; and last, the solver."""
+    info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
     lines = [
         *data_lines(info.data),
         [
             "Events:",
             f"{info.data.events:,.6g} observed, {diagnostics.expected_events:,.1f} expected",
         ],
-        ["Estimator:", estimator + (f", epsilon = {info.epsilon:g}" if info.epsilon else "")],
-        ["Kernel:", _kernel(info)],
-        ["C:", f"{info.C:.4g} ({penalty})"],
-        ["Solver:", _SOLVERS[info.solver]],
-        ["Support vectors:", f"{info.support_vectors:,}"],
-        ["Converged:", converged],
-        ["In-sample:", f"AAE {diagnostics.aae:.4g}, RankScore {diagnostics.rank_score:.3f}"],
+        *([["Ties:", errors.rounding]] if errors.rounding else []),
+        ["Error model:", errors.description],
     ]
     grids = [Grid(lines)]
     if coefficients is not None:
         grids.append(coefficient_grid(coefficients))
-    if importance is not None:
-        ranked = importance.sort_values("importance", ascending=False).rename(
-            columns={"se": "std err"}
-        )
+    if fit.importance is not None:
+        ranked = fit.importance.sort_values("importance", ascending=False)
+        ranked = ranked.rename(columns={"se": "std err"})
         grids.append(Grid.of(ranked, lambda _, value: "" if np.isnan(value) else f"{value:.4f}"))
-    return TextSummary("Support Vector Censored Regression", grids, notes)
+    if len(scales) > 1:
+        ratios = scales[1:].rename(columns={"estimate": "spread ratio"}).dropna(axis=1, how="all")
+        grids.append(Grid.of(ratios, lambda _, value: number(value, 3)))
+    closing = [
+        ["Concordance:", f"{diagnostics.rank_score:.3f} in-sample (AAE {diagnostics.aae:.4g})"],
+        ["Estimator:", _estimator(info)],
+        ["Solver:", _solver(info)],
+    ]
+    if test and not np.isnan(test[0]):
+        statistic, p, df = test
+        label = "All terms:" if df == len(fit.design.columns) else "Tested terms:"
+        shown = "< 0.001" if p < 0.001 else f"= {p:.3f}"
+        closing.insert(0, [label, f"Wald chi-squared {statistic:.2f} on {df} df, p {shown}"])
+    return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
 
 
 def fit_notes(
@@ -122,10 +126,22 @@ def fit_notes(
     return notes
 
 
-def _kernel(info: FitInfo) -> str:
-    parts = [info.kernel]
+def _estimator(info: FitInfo) -> str:
+    parts = [f"{info.kernel} kernel"]
     if info.kernel == "poly":
         parts += [f"degree = {info.degree}", f"coef0 = {info.coef0:g}"]
     if not np.isnan(info.gamma):
         parts.append(f"gamma = {info.gamma:.4g}")
-    return ", ".join(parts + ["on unscaled columns"] * (not info.standardize))
+    how = info.how_chosen
+    how += f" of {_CRITERIA[info.criterion]}" if how.endswith("validation") else ""
+    parts.append(f"C = {info.C:.4g} ({how})")
+    parts += [f"epsilon = {info.epsilon:g}"] if info.epsilon else []
+    parts += [] if info.standardize else ["on unscaled columns"]
+    parts += [] if info.debias else ["the paper's loss, not corrected for censoring"]
+    return ", ".join(parts)
+
+
+def _solver(info: FitInfo) -> str:
+    state = f"converged (gap {info.duality_gap:.0e})"
+    state = f"NOT CONVERGED: {info.trouble}" if info.trouble else state
+    return f"{_SOLVERS[info.solver]}, {info.support_vectors:,} support vectors, {state}"

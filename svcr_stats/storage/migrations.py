@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from svcr_stats.storage.tree import Record, map_leaves
 
 # A record's name in version 1: its name in version 2, and those of its fields that changed.
@@ -24,8 +26,8 @@ _NAMES_OF_1: dict[str, tuple[str, dict[str, str]]] = {
     "Additive": ("additive_kernel", {}),
     "Clinical": ("clinical_kernel", {}),
     "Precomputed": ("precomputed_kernel", {}),
-    "Errors": ("error_model", {"law": "distribution", "tilt": "log_spread"}),
-    "SplineLaw": ("spline", {}),
+    "Errors": ("error_model", {"law": "distribution"}),
+    "SplineLaw": ("error_distribution", {}),
     "Uncertainty": ("uncertainty", {}),
     "Identification": ("identification", {"blind": "null_space"}),
     "Posterior": ("posterior", {}),
@@ -41,6 +43,25 @@ def migrate(model: Any, version: int) -> Any:
 def _from_1(parts: dict[str, Any]) -> Record:
     model = _renamed(Record("Model", parts))
     model.fields["design"] = _design_of_1(parts["design"])
+    info, errors = model.fields["info"].fields, model.fields["errors"].fields
+    info["errors_held_out"] = not info.pop("direct")
+    info["trouble"] = info["trouble"].replace("error law", "error model")
+    info["data"].fields["provenance"].fields["spread_formula"] = ""
+    model.fields["design"].fields["spread"] = None
+
+    # Version 1 never bends, and its spread depends on every column or none, without limits.
+    coef, centre = errors.pop("tilt"), errors.pop("centre")
+    endless = np.full(len(coef), np.inf)
+    spread = {"columns": np.arange(len(coef)), "low": -endless, "high": endless}
+    errors |= {"spread": Record("spread", spread | {"centre": centre, "coef": coef}), "bend": None}
+    how = "spread by every term" if len(coef) else "one spread"
+    description = f"one flexible shape; {how}, as fitted by version 0.1"
+    model.fields["error_info"] = Record("error_info", {"description": description, "rounding": ""})
+    if uncertainty := model.fields["uncertainty"]:
+        # Its knots have a fixed place, which is a parameter with no variance.
+        matrix = uncertainty.fields["covariance"]
+        at = len(matrix) - len(coef) - len(errors["distribution"].fields["slopes"])
+        uncertainty.fields["covariance"] = np.insert(np.insert(matrix, at, 0, 0), at, 0, 1)
     return model
 
 

@@ -12,11 +12,12 @@ import pandas as pd
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.data.sample import Design, Provenance, Term, Variable
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.errors.model import ErrorModel, SplineDistribution
+from svcr_stats.errors.model import ErrorModel, Spread
+from svcr_stats.errors.spline import Bend, Spline, SplineDistribution
 from svcr_stats.formula.design import Encoding, FormulaDesign
 from svcr_stats.formula.values import Contrast
 from svcr_stats.inference.identification import Identification
-from svcr_stats.inference.records import Covariance, DataInfo, Diagnostics, FitInfo
+from svcr_stats.inference.records import Covariance, DataInfo, Diagnostics, ErrorInfo, FitInfo
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
@@ -32,11 +33,16 @@ class Stored:
     info: FitInfo
     expansion: KernelExpansion
     errors: ErrorModel
+    error_info: ErrorInfo
     uncertainty: Uncertainty | None
     covariance: Covariance
     diagnostics: Diagnostics
     tuning: pd.DataFrame | None
     importance: pd.DataFrame | None
+
+    @property
+    def bend(self) -> Bend | None:
+        return self.errors.bend
 
 
 class Layout:
@@ -49,13 +55,15 @@ class Layout:
 
 RECORDS = {
     "model": Layout(
-        Stored, "design info expansion errors uncertainty covariance diagnostics tuning importance"
+        Stored,
+        "design info expansion errors error_info uncertainty covariance diagnostics tuning "
+        "importance",
     ),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
     "formula_design": Layout(
-        FormulaDesign, "encodings blocks offsets state variables fills_missing functions"
+        FormulaDesign, "encodings blocks offsets state variables fills_missing functions spread"
     ),
-    "matrix_design": Layout(MatrixDesign, "columns terms named has_offset ranges"),
+    "matrix_design": Layout(MatrixDesign, "columns terms named has_offset ranges spread"),
     "encoding": Layout(Encoding, "text is_column width levels contrast"),
     "contrast": Layout(Contrast, "name reference"),
     "variable": Layout(Variable, "typical levels low high"),
@@ -64,7 +72,7 @@ RECORDS = {
     "fit_info": Layout(
         FitInfo,
         "data kernel gamma degree coef0 C how_chosen criterion epsilon debias standardize solver "
-        "direct support_vectors objective duality_gap trouble",
+        "errors_held_out support_vectors objective duality_gap trouble",
     ),
     "data_info": Layout(
         DataInfo,
@@ -73,8 +81,10 @@ RECORDS = {
     ),
     "provenance": Layout(
         Provenance,
-        "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given",
+        "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
+        "spread_formula",
     ),
+    "error_info": Layout(ErrorInfo, "description rounding"),
     "diagnostics": Layout(Diagnostics, "expected_events aae rank_score extrapolated held_out"),
     "covariance": Layout(Covariance, "matrix notes"),
     # The fitted function.
@@ -87,8 +97,11 @@ RECORDS = {
     "clinical_kernel": Layout(kernels.Clinical, "terms"),
     "precomputed_kernel": Layout(kernels.Precomputed),
     # The errors about it, and the confidence limits.
-    "error_model": Layout(ErrorModel, "distribution unit centre log_spread"),
-    "spline": Layout(SplineDistribution, "knots width slopes"),
+    "error_model": Layout(ErrorModel, "distribution unit spread bend"),
+    "error_distribution": Layout(SplineDistribution, "knots width slopes"),
+    "spread": Layout(Spread, "columns centre low high coef"),
+    "bend": Layout(Bend, "spline origin"),
+    "spline": Layout(Spline, "knots width slopes"),
     "uncertainty": Layout(Uncertainty, "covariance scaling identification posterior"),
     "identification": Layout(Identification, "scaling null_space notes"),
     "posterior": Layout(Posterior, "scaling kernel landmarks whitening mean root prior"),

@@ -95,7 +95,7 @@ def test_own_functions(lung):
 @pytest.mark.parametrize(
     ("right", "words"),
     [
-        ("age + strata(sex)", "one law of errors"),
+        ("age + age:strata(sex)", "a term of its own"),
         ("age - 1", "intercept cannot be removed"),
         ("0 + age", "intercept cannot be removed"),
         ("agee", "no column 'agee'. Did you mean age"),

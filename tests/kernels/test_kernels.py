@@ -70,7 +70,7 @@ def test_solver_follows_the_shape(monkeypatch):
 
     assert solver(600, 3, "poly").solver == "features"
     assert solver(30, 50, "linear").solver == "dense"
-    assert "SMO (exact)" in str(solver(600, 3, "rbf").summary())
+    assert "SMO, " in str(solver(600, 3, "rbf").summary())
     monkeypatch.setattr(solver_choice, "MAX_EXACT_ROWS", 550)
     assert "low-rank features (approximate)" in str(solver(600, 3, "rbf").summary())
 

@@ -135,7 +135,7 @@ def test_a_fit_that_stops_early_says_so(monkeypatch):
     with pytest.warns(ConvergenceWarning, match="duality gap"):
         fit = SVCR(Interval(lower, upper), X).fit(debias=False)
     assert not fit.converged
-    assert "NO: the duality gap" in str(fit.summary())
+    assert "NOT CONVERGED: the duality gap" in " ".join(str(fit.summary()).split())
 
 
 def test_a_problem_on_which_mehrotras_steps_cycle():

@@ -7,24 +7,25 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.iolib.summary import Summary
 
-from svcr_stats import aft, compare, svcr
+from svcr_stats import aft, compare, metrics, svcr
 from tests.truths import LUNG
 
 
 def test_summary_states_the_fit(lung):
     fit = svcr("Surv(time, status) ~ age + sex + ph.ecog", lung)
     assert isinstance(fit.summary(), Summary)
+    slopes, covariance = fit.params[1:], fit.cov_params().iloc[1:, 1:]
     text = " ".join(str(fit.summary(alpha=0.1)).split())
     for words in (
         "227 (164 exact, 63 right-censored)",
         "1 for missing values",
         f"164 observed, {fit.expected_events:.1f} expected",
-        "corrected for censoring",
+        "Error model: one flexible shape and one spread",
         "log(time)",
         "1000 (a light penalty)",
-        f"Support vectors: {len(fit.support)}",
-        "Converged: yes",
-        "In-sample: AAE",
+        f"{len(fit.support)} support vectors, converged",
+        f"Concordance: {metrics.concordance(fit.sample.y, fit.predict()):.3f}",
+        f"All terms: Wald chi-squared {slopes @ np.linalg.solve(covariance, slopes):.2f} on 3 df",
         f"sex {fit.params['sex']:.4f} {fit.bse['sex']:.4f} {fit.tvalues['sex']:.2f}",
         f"{fit.conf_int(0.1).loc['sex', 1]:.4f} {np.exp(fit.params['sex']):.3f}",
     ):

@@ -3,7 +3,9 @@
 import json
 import os
 import pickle
+import re
 import sys
+from collections import Counter
 
 import pytest
 from numpy.testing import assert_allclose
@@ -26,6 +28,10 @@ length(fits)
 """
 
 
+def figures(text):
+    return Counter(re.findall(r"-?\d+(?:[,.]\d+)*(?:e[-+]\d+)?", text))
+
+
 def test_no_fixture_is_lost():
     assert len(NAMES) == 48
 
@@ -42,7 +48,10 @@ def test_stored_answers(name, saved_again, tmp_path):
     assert found.keys() == stored["answers"].keys()
     for question, expected in stored["answers"].items():
         assert_allclose(found[question], expected, rtol=1e-8, atol=1e-14, err_msg=question)
-    assert str(fit.summary()) == stored["summary"]
+    # The layout is today's, with every figure and table row of the stored summary.
+    assert not figures(stored["summary"]) - figures(str(fit.summary()))
+    for row in "".join(re.findall(r"^-+$(.*?)^=", stored["summary"], re.S | re.M)).splitlines():
+        assert " ".join(row.split()) in " ".join(str(fit.summary()).split())
 
 
 @pytest.mark.parametrize("name", ["linear", "rbf", "arrays"])

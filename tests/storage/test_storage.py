@@ -53,7 +53,7 @@ def test_in_a_new_process(gbsg, tmp_path):
 
 def test_a_linear_model_keeps_no_rows(tmp_path):
     sizes = []
-    for n in (300, 30_000):
+    for n in (1000, 30_000):  # both have the most knots
         svcr("Surv(time, status) ~ x1 + x2", datasets.simulate(n)).save(tmp_path / "model")
         sizes.append((tmp_path / "model").stat().st_size)
     assert abs(sizes[1] - sizes[0]) < 300

@@ -22,7 +22,7 @@ summary.svcr <- function(object, ...) {
     table <- cbind(Value = coef(object), `Std. Error` = se, z = z, p = 2 * pt(-abs(z), object$df))
   }
   structure(
-    list(coefficients = table, importance = object$importance, text = object$text),
+    list(coefficients = table, importance = object$importance, scale = object[["scale"]], text = object$text),
     class = "summary.svcr"
   )
 }

@@ -29,25 +29,32 @@ predict.svcr <- function(object, newdata = NULL,
 }
 
 new_rows <- function(object, newdata) {
-  arrays <- function(x, offset, rows) {
-    list(sent = list(x = x, offset = if (is.null(offset)) numeric(nrow(x)) else offset), rows = rows)
+  arrays <- function(x, offset, spread, rows) {
+    offset <- if (is.null(offset)) numeric(nrow(x)) else offset
+    list(sent = list(x = x, offset = offset, spread = if (is.null(spread)) x[, 0, drop = FALSE] else spread), rows = rows)
   }
-  if (is.null(newdata)) return(arrays(object$x, object$offset, with_rows(object)$rows))
+  spread <- object[["spread"]]
+  if (is.null(newdata)) return(arrays(object$x, object$offset, spread$x, with_rows(object)$rows))
   newdata <- as.data.frame(newdata, check.names = FALSE)
   if (!is.null(object$from_python)) {
     return(list(sent = list(frame = pack(newdata)), rows = rownames(newdata)))
   }
-  terms <- delete.response(object$terms)
-  frame <- model.frame(terms, newdata, na.action = na.pass, xlev = object$xlevels)
+  own <- new_columns(object, newdata)
+  arrays(own$x, own$offset, if (!is.null(spread)) new_columns(spread, newdata)$x, own$rows)
+}
+
+new_columns <- function(recipe, newdata) {
+  terms <- delete.response(recipe$terms)
+  frame <- model.frame(terms, newdata, na.action = na.pass, xlev = recipe$xlevels)
   for (name in names(frame)) {
     if (is.logical(frame[[name]]) && all(is.na(frame[[name]])) && attr(terms, "dataClasses")[name] == "numeric") {
       frame[[name]] <- NA_real_
     }
   }
   .checkMFClasses(attr(terms, "dataClasses"), frame)
-  x <- model.matrix(terms, frame, object$contrasts)[, -1, drop = FALSE]
+  x <- model.matrix(terms, frame, recipe$contrasts)[, -1, drop = FALSE]
   if (any(is.infinite(x))) stop("newdata gives an infinite covariate. Correct those rows.", call. = FALSE)
-  arrays(x, model.offset(frame), rownames(frame))
+  list(x = x, offset = model.offset(frame), rows = rownames(frame))
 }
 
 plot.svcr <- function(x, newdata = NULL, ...) {

@@ -4,20 +4,23 @@
 \alias{Interval}
 \title{Support vector regression on a censored response}
 \description{
-  \code{svcr} fits the model. For a \code{Surv} response its coefficients are log time ratios at
-  the median. \code{svcr_compare} scores it against accelerated failure time models and Cox's on
+  \code{svcr} fits the model. For a \code{Surv} response its coefficients are log time
+  ratios. \code{svcr_compare} scores it against accelerated failure time models and Cox's on
   the same held-out folds. \code{Interval} makes a response from bounds on any scale.
 }
 \usage{
 svcr(formula, data, weights, subset, na.action, contrasts = NULL,
-     missing = "drop", ...)
+     missing = "drop", ..., spread = "auto")
 svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
              missing = "drop", models = NULL, ...)
 Interval(lower, upper = lower)
 }
 \arguments{
   \item{formula}{The response is \code{Surv(...)} of type right, left, interval or interval2,
-    \code{Interval(...)}, or a number. \code{offset} and \code{cluster} terms are allowed.}
+    \code{Interval(...)}, or a number. \code{offset}, \code{cluster} and \code{strata} terms are
+    allowed. As in \code{survreg}, \code{strata} gives each level a spread of its own.}
+  \item{spread}{What the errors' spread depends on: \code{"constant"}, a formula such as
+    \code{~ sex + age}, or \code{"auto"} for those terms that the data decisively demand.}
   \item{data, weights, subset, na.action, contrasts}{As for \code{\link[stats]{lm}}. Whole-number
     weights count subjects, and any others are sampling weights.}
   \item{missing}{\code{"mean"} fills missing cells of the model matrix with training means, and
@@ -35,7 +38,8 @@ Interval(lower, upper = lower)
   \code{vcov}, \code{confint}, \code{nobs}, \code{fitted}, \code{residuals}, \code{update},
   \code{plot} and \code{\link[=predict.svcr]{predict}}, and for broom's \code{tidy}, \code{glance}
   and \code{augment}. Its components \code{tuning} and \code{importance} are data frames or
-  \code{NULL}. It holds no reference to Python, so \code{saveRDS} keeps it whole.
+  \code{NULL}, and \code{scale} holds the errors' scale and the ratios of the spread, with limits.
+  It holds no reference to Python, so \code{saveRDS} keeps it whole.
 
   \code{svcr_compare} returns the data frames \code{table}, \code{differences} and
   \code{coefficients}. \code{Interval} returns a two-column matrix.

@@ -9,8 +9,8 @@ fails <- function(expression, words) {
   if (!grepl(words, message, fixed = TRUE)) stop("expected '", words, "', got: ", message)
 }
 
-# With no censoring and no covariates, the fit is the sample median.
-same(coef(svcr(y ~ 1, data.frame(y = c(1, 2, 7, 9, 30)))), 7)
+# With no censoring and no covariates, the paper's fit is the sample median.
+same(coef(svcr(y ~ 1, data.frame(y = c(1, 2, 7, 9, 30)), debias = FALSE)), 7)
 
 fit <- svcr(Surv(time, status) ~ age + sex, data = lung)
 new <- data.frame(age = c(60, NA, 70), sex = c(1, 2, 2))
@@ -39,6 +39,15 @@ stopifnot(curved$df == 17, length(coef(curved)) == 4)
 bounded <- data.frame(a = c(NA, -2, 0, 1, 3), b = c(-3, -1, 0, 2, NA))
 same(coef(svcr(Interval(a, b) ~ 1, bounded, debias = FALSE)), 0)
 
+# A spread for each stratum, or by a formula whose variables need not be in the model.
+layered <- svcr(Surv(time, status) ~ age + strata(sex), lung)
+stopifnot(identical(rownames(layered$scale), c("scale", "strata(sex)2")), length(coef(layered)) == 2)
+same(layered$scale$estimate, svcr(Surv(time, status) ~ age, lung, spread = ~ factor(sex))$scale$estimate)
+same(predict(layered, lung[7, ], "quantile"), predict(layered, type = "quantile")[7, , drop = FALSE])
+crossed <- update(layered, . ~ . + strata(age > 60))
+same(predict(crossed, lung[7, ], "quantile"), predict(crossed, type = "quantile")[7, , drop = FALSE])
+stopifnot(nrow(crossed$scale) == 4, nobs(update(fit, spread = "~ ns(wt.loss, 2)")) == 214)
+
 kernel <- update(fit, kernel = "rbf", C = c(0.3, 1))
 stopifnot(nrow(kernel$tuning) > 1, identical(rownames(kernel$importance), c("age", "sex")))
 fails(coef(kernel), "no coefficients")
@@ -47,7 +56,9 @@ fails(update(fit, C = -1), "C must be a positive number")
 fails(update(fit, kernal = "rbf"), "kernel")
 fails(svcr(Surv(time, status) ~ age, pbc), "status == 2")
 fails(svcr(Surv(start, stop, event) ~ age, heart), "delayed entry")
-fails(update(fit, . ~ . + strata(inst)), "strata(inst) is not supported")
+fails(update(fit, . ~ . + pspline(age)), "pspline(age) is not supported")
+fails(update(fit, . ~ . + age:strata(sex)), "terms of their own")
+fails(update(fit, spread = time ~ sex), "no left side")
 fails(update(fit, . ~ . - 1), "intercept")
 fails(predict(summed, data.frame(celltype = "other")), "new level")
 

@@ -1,0 +1,124 @@
+# R reads the formula, and Python is handed plain arrays.
+
+read_model <- function(call, caller, contrasts, missing, spread = NULL) {
+  scope <- list2env(list(.data = eval(call$data, caller)), parent = caller)
+  whole <- terms(as.formula(eval(call$formula, caller), env = caller), data = scope$.data)
+  if (!attr(whole, "response")) stop("The formula needs a response.", call. = FALSE)
+  if (!attr(whole, "intercept")) stop("The intercept cannot be removed. Leave out the '- 1'.", call. = FALSE)
+  special <- special_terms(whole)
+  apart <- c(spread_labels(spread), special$crossed)
+
+  framing <- call[c(1, match(c("weights", "subset", "na.action"), names(call), 0))]
+  framing[[1]] <- quote(stats::model.frame)
+  everything <- formula(whole)
+  for (label in apart) everything[[3]] <- call("+", everything[[3]], str2lang(label))
+  framing$formula <- everything
+  framing$data <- quote(.data)
+  framing$drop.unused.levels <- TRUE
+  if (missing != "drop" && is.null(framing$na.action)) framing$na.action <- quote(stats::na.pass)
+  frame <- withCallingHandlers(eval(framing, scope), warning = refuse_lost_rows)
+  penalised <- vapply(frame, inherits, NA, "coxph.penalty")
+  if (any(penalised)) {
+    stop(
+      names(frame)[penalised][1], " is not supported: this model has one penalty. Use a plain ",
+      "covariate, ns() or cluster().",
+      call. = FALSE
+    )
+  }
+
+  offsets <- spelt(whole)[attr(whole, "offset")]
+  own <- some_columns(frame, c(setdiff(labels(whole), special$labels), offsets), contrasts, whole[[2]])
+  wider <- if (length(apart)) some_columns(frame, apart, NULL, NULL)
+  kept <- c(own, list(
+    formula = formula(whole), na.action = attr(frame, "na.action"), rows = rownames(frame),
+    offset = model.offset(frame), spread = wider
+  ))
+
+  # Rows that R left out go back in as missing, so that the summary counts them.
+  used <- setdiff(seq_len(nrow(frame) + length(kept$na.action)), kept$na.action)
+  at <- match(seq_len(nrow(frame) + length(kept$na.action)), used)
+  sent <- function(part, rename = identity) {
+    terms <- split(seq_along(part$assign), factor(part$assign, unique(part$assign)))
+    names(terms) <- rename(labels(part$terms)[unique(part$assign)])
+    list(x = part$x[at, , drop = FALSE], columns = rename(as.character(colnames(part$x))), terms = terms)
+  }
+  as_strata <- function(x) if (is.null(special$strata)) x else sub(special$crossed, special$strata, x, fixed = TRUE)
+  y <- response(model.response(frame))
+  left <- whole[[2]]
+  data <- c(sent(own), list(
+    y = y$values[at, , drop = FALSE], kind = y$censoring,
+    response = deparse1(if (called(left) %in% c("Surv", "Interval")) left[[2]] else left),
+    rows = replace(kept$rows[at], is.na(at), as.character(names(kept$na.action))),
+    weights = model.weights(frame)[at], offset = kept$offset[at],
+    cluster = if (length(special$cluster)) as.integer(factor(frame[[special$cluster]]))[at],
+    missing = missing, formula = deparse1(kept$formula),
+    spread = if (length(apart)) c(sent(wider, as_strata), list(formula = if (is.null(spread)) "" else deparse1(spread)))
+  ))
+  list(data = data, kept = kept, used = used)
+}
+
+called <- function(expression) if (is.call(expression)) sub(".*::", "", deparse1(expression[[1]])) else ""
+
+variables <- function(terms) as.list(attr(terms, "variables"))[-1]
+
+spelt <- function(terms) vapply(variables(terms), deparse1, "", backtick = TRUE)
+
+# The labels of cluster() and strata(), the cluster's place in the frame, and one factor that crosses
+# the strata. survival's own pads its levels differently from one batch of rows to another.
+special_terms <- function(terms) {
+  calls <- vapply(variables(terms), called, "")
+  at <- which(calls %in% c("cluster", "strata"))
+  if (!length(at)) return(list())
+  within <- colSums(attr(terms, "factors")[at, , drop = FALSE]) > 0
+  by <- unlist(lapply(variables(terms)[calls == "strata"], function(call) as.list(call)[-1]))
+  if (sum(calls == "cluster") > 1 || any(attr(terms, "order")[within] > 1) || any(nzchar(names(by)))) {
+    stop("Add one cluster(x), and any strata(x), as terms of their own with no options.", call. = FALSE)
+  }
+  list(
+    labels = labels(terms)[within], cluster = which(calls == "cluster"),
+    strata = if (length(by)) deparse1(as.call(c(quote(strata), by))),
+    crossed = if (length(by)) deparse1(as.call(c(quote(interaction), by, drop = TRUE, sep = ", ", lex.order = TRUE)))
+  )
+}
+
+spread_labels <- function(spread) {
+  if (is.null(spread)) return(NULL)
+  terms <- terms(spread)
+  if (any(vapply(variables(terms), called, "") %in% c("offset", "cluster", "strata"))) {
+    stop("spread can hold only covariates. offset(), cluster() and strata() belong in the formula.", call. = FALSE)
+  }
+  labels(terms)
+}
+
+# The columns of some of a frame's terms, and the recipe for them. drop.terms() would lose the
+# offsets, and the state of a spline.
+some_columns <- function(frame, labels, contrasts, response) {
+  all <- attr(frame, "terms")
+  terms <- terms(reformulate(c("1", labels), response, env = environment(all)))
+  at <- match(spelt(terms), spelt(all))
+  terms <- structure(terms, predvars = attr(all, "predvars")[c(1, 1 + at)], dataClasses = attr(all, "dataClasses")[at])
+  x <- model.matrix(terms, frame, contrasts)
+  list(
+    terms = terms, xlevels = .getXlevels(terms, frame), contrasts = attr(x, "contrasts"),
+    x = x[, -1, drop = FALSE], assign = attr(x, "assign")[-1]
+  )
+}
+
+# Surv() turns a status of 0/1/2 into missing values with only a warning, and the rows would vanish.
+refuse_lost_rows <- function(w) {
+  if (called(conditionCall(w)) == "Surv") {
+    stop(
+      deparse1(conditionCall(w)), ": ", conditionMessage(w), ". Correct those rows, or say which ",
+      "status is the event, as in Surv(time, status == 2).",
+      call. = FALSE
+    )
+  }
+}
+
+response <- function(y) {
+  if (inherits(y, "Surv")) return(pack_surv(y))
+  if (!is.numeric(y) || !(NCOL(y) == 1 || identical(colnames(y), c("lower", "upper")))) {
+    stop("The response must be Surv(...), Interval(lower, upper) or a number.", call. = FALSE)
+  }
+  list(values = matrix(as.double(y), NROW(y)), censoring = "bounds")
+}

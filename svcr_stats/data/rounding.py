@@ -1,0 +1,72 @@
+"""Values that tie on a coarse grid, read as the intervals that they were rounded from.
+
+A density is the wrong likelihood for them: it can rise without limit on the ties.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.sample import Sample
+from svcr_stats.data.weights import are_counts
+
+# Ties are heavy when two events share a value this often, as on a grid of 50 even steps. On a finer
+# grid a step is under a tenth of the errors' spread, and moves no slope that matters.
+_TIED_PAIRS = 0.02
+_LEAST_REPEATS = 10  # events that repeat another's value; fewer may be chance
+_FEW_VALUES = 12  # so few distinct values are a grid, however they are spaced
+_FULL_CELL = 5  # beside this many tied events, an empty step is no accident
+_ROUNDED_DOWN = 0.05  # the share of events at time 0 that shows times to count completed steps
+
+
+def read_rounding(sample: Sample) -> tuple[Sample, str]:
+    """The sample with heavily tied values as intervals, and that reading in words, if any."""
+    y = sample.y
+    exact = y.exact
+    counts = sample.weights if are_counts(sample.weights) else np.ones(len(sample))
+    # Rounded, so that arithmetic on the values does not split their ties.
+    size = np.abs(y.lower[exact]).max(initial=0) or 1.0
+    _, first, which = np.unique(
+        np.round(y.lower[exact] / size, 12), return_index=True, return_inverse=True
+    )
+    values, tied = y.lower[exact][first], np.bincount(which, counts[exact])
+    events = tied.sum()
+    heavy = tied @ (tied - 1) >= _TIED_PAIRS * events * (events - 1)
+    if len(values) < 2 or events - len(values) < _LEAST_REPEATS or not heavy:
+        return sample, ""
+    gaps = np.diff(values)
+    step = float(
+        np.quantile(gaps, 0.5, weights=np.minimum(tied[1:], tied[:-1]), method="inverted_cdf")
+    )
+    regular = np.abs(gaps - step) < 0.1 * step
+    # Repeated rows, as in a resample, tie too. But their values are unevenly spaced, and their own.
+    if len(values) > _FEW_VALUES and regular.mean() < 0.5:
+        rows = np.nan_to_num(np.column_stack([which, sample.X[exact]]))
+        if len(np.unique(rows, axis=0)) - len(values) < _LEAST_REPEATS:
+            return sample, ""
+
+    def reach(gap: Floats) -> Floats:
+        return np.where(tied >= _FULL_CELL, gap, np.minimum(gap, step))
+
+    wide = (
+        f"{step:.4g} wide"
+        if np.all(regular | (np.minimum(tied[1:], tied[:-1]) < _FULL_CELL))
+        else "between recorded values"
+    )
+    at_zero = (y.upper == 0) | ((y.kind == 2) & (sample.provenance.events_at_zero > 0))
+    is_measured = np.any(y.kind == 2) and not np.any(y.kind % 2) and not at_zero.any()
+    if not sample.provenance.is_time or is_measured:
+        half = np.minimum(reach(np.append(gaps[0], gaps)), reach(np.append(gaps, gaps[-1]))) / 2
+        lower, upper, how = values - half, values + half, "to the nearest"
+    elif counts @ at_zero >= _ROUNDED_DOWN * (counts @ np.isfinite(y.upper)):
+        lower, upper, how = values, values + reach(np.append(gaps, gaps[-1])), "down"
+    else:
+        lower, upper, how = values - reach(np.diff(values, prepend=0)), values, "up"
+    if sample.log:
+        lower = np.where(lower > 1e-9 * step, lower, -np.inf)
+    ends = np.array([y.lower, y.upper])
+    ends[:, exact] = lower[which], upper[which]
+    words = f"heavily tied, so read as rounded {how}: intervals {wide}"
+    return replace(sample, y=Bounds(*ends)), words

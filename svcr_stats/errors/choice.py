@@ -1,0 +1,129 @@
+"""The choice among error models: the simplest, unless the data decisively demand another."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.sample import Sample, Term
+from svcr_stats.errors.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
+
+# The gain in log-likelihood that bends the scale. Errors of one shape reach it in few samples.
+BEND_GAIN = 4.0
+# Curves have levelled off where the bent scale ends at under this share of its mean slope. No shift
+# of log time changes a plateau's height, so there it is the straight scale that must gain.
+PLATEAU_SLOPE = 0.35
+# A term enters the spread for this gain on top of Schwarz's penalty, half the log of the events for
+# each column. The bar is high, since a wrong spread makes slopes speak of unobserved medians.
+# It is doubled where events are too few to learn a shape, since a wrong shape can pass for a spread.
+SPREAD_GAIN = 3.0
+
+
+@dataclass(frozen=True)
+class Menu:
+    """The error models that may be chosen. A term's columns are among `Rows.covariates`."""
+
+    bend: bool | None = False  # None if the data decide
+    spread: tuple[Term, ...] = ()
+    candidates: tuple[Term, ...] = ()  # terms that the data may add to the spread
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    fit: ErrorFit
+    form: Menu  # which leaves nothing to choose
+    description: str  # what was used and why, for the summary
+
+
+def choose_errors(
+    sample: Sample, menu: Menu, *, location: Floats | None = None, f: Floats | None = None
+) -> Chosen:
+    """The best of `menu` by penalised likelihood. `location` and `f` are as for `Estimator`."""
+    columns = [c for term in (*menu.spread, *menu.candidates) for c in term.columns]
+    estimator = Estimator(sample, location=location, f=f, spread=np.array(columns, np.intp))
+    bends = [False, True] if menu.bend is None else [menu.bend]
+    rivals = [_with_spread(estimator, menu, bent) for bent in bends]
+    best, why = rivals[0], "as asked" if menu.bend else ""
+    if len(rivals) == 2:
+        gain, level = rivals[1].merit - best.merit, _levels_off(rivals[1].fit)
+        if gain > (-BEND_GAIN if level else BEND_GAIN):
+            best = rivals[1]
+            why = (
+                "as the curves level off" if level else f"which gains {gain:.1f} in log-likelihood"
+            )
+    form = Menu(best.fit.model.bent, menu.spread + best.added)
+    return Chosen(best.fit, form, _describe(menu, best, why))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rival:
+    fit: ErrorFit
+    added: tuple[Term, ...] = ()  # to the spread
+    gain: float = 0.0  # from those
+    merit: float = 0.0  # the penalised log-likelihood, less their price
+
+
+def _with_spread(estimator: Estimator, menu: Menu, bent: bool) -> _Rival:
+    given = sum(len(term.columns) for term in menu.spread)
+    fit = estimator.fit(bent=bent, spread=np.arange(given))
+    plain = _Rival(fit, merit=fit.point.value)
+    sizes = [len(term.columns) for term in menu.candidates]
+    if not sizes:
+        return plain
+    places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)
+    prices = bar + np.array(sizes) * np.log(estimator.events) / 2
+    picked = _by_score_tests(fit, given, places, prices)
+    if not picked:
+        return plain
+    wider = fit.refit(given + np.concatenate([places[k] for k in picked]))
+    gain, price = wider.point.value - fit.point.value, prices[picked].sum()
+    if gain < price or not wider.converged:
+        return plain
+    added = tuple(menu.candidates[k] for k in picked)
+    return replace(plain, fit=wider, added=added, gain=gain, merit=wider.point.value - price)
+
+
+def _by_score_tests(fit: ErrorFit, given: int, places: list[Ints], prices: Floats) -> list[int]:
+    """Forward selection on the likelihood's quadratic approximation, which needs no refit.
+
+    A term promises ``U' I^-1 U / 2``, with its score U and information I given all that is in.
+    """
+    model, params = fit.with_spread(given + np.concatenate(places))
+    point, known = model.evaluate(params), len(fit.point.params)
+    score, information, entering = point.gradient, point.information, np.arange(known)
+    picked: list[int] = []
+    while len(picked) < len(places):
+        block = information[np.ix_(entering, entering)]
+        carried = information[:, entering] @ np.linalg.pinv(block, hermitian=True)
+        score = score - carried @ score[entering]
+        information = information - carried @ information[entering]
+        surplus = np.full(len(places), -np.inf)
+        for k in set(range(len(places))) - set(picked):
+            at = known + places[k]
+            promise = score[at] @ np.linalg.solve(information[np.ix_(at, at)], score[at]) / 2
+            surplus[k] = promise - prices[k]
+        if surplus.max() <= 0:
+            break
+        picked.append(int(surplus.argmax()))
+        entering = known + places[picked[-1]]
+    return sorted(picked)
+
+
+def _levels_off(fit: ErrorFit) -> bool:
+    bend = fit.errors.bend
+    assert bend is not None
+    last = fit.estimator.y.middle.max(keepdims=True)
+    return bool(bend.spline(last)[1] < PLATEAU_SLOPE)
+
+
+def _describe(menu: Menu, best: _Rival, why: str) -> str:
+    shape = f"logistic on a bent scale, {why}" if best.fit.model.bent else "one flexible shape"
+    names = ", ".join(term.name for term in menu.spread + best.added)
+    if best.added:
+        return f"{shape}; spread by {names}, which gains {best.gain:.1f} in log-likelihood"
+    if names:
+        return f"{shape}; spread by {names}, as asked"
+    if not best.fit.model.bent and (menu.candidates or menu.bend is None):
+        return f"{shape} and one spread; no other is clearly better"
+    return f"{shape}; one spread"

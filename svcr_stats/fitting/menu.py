@@ -1,0 +1,57 @@
+"""From the options `transform` and `spread`, and any strata, to the error models on offer."""
+
+from dataclasses import replace
+
+from svcr_stats.data.sample import Sample, Term
+from svcr_stats.errors.choice import Menu
+from svcr_stats.fitting.options import Options
+from svcr_stats.formula.terms import spread_side
+
+MAX_SPREAD_COLUMNS = 50  # the likelihood's cost grows with their square, and its power falls
+
+
+def read_menu(sample: Sample, options: Options) -> Menu:
+    bend = options.transform == "learned"
+    may_bend = options.transform == "auto" and sample.log and options.debias
+    width, apart = sample.X.shape[1], sample.design.spread
+    own = [
+        replace(term, columns=tuple(width + c for c in term.columns))
+        for term in (apart.terms if apart else ())
+    ]
+    spread = [term for term in own if term.is_strata]
+    if spread and options.spread == "constant":
+        raise ValueError(
+            f'{spread[0].name} gives each level a spread, but spread="constant". Leave one out.'
+        )
+    if options.spread == sample.provenance.spread_formula:
+        spread = own
+    elif options.spread.startswith("~"):
+        spread += _find_terms(options.spread, [*own, *sample.design.terms])
+    if (columns := sum(len(term.columns) for term in spread)) > MAX_SPREAD_COLUMNS:
+        raise ValueError(
+            f"The spread has {columns:,} columns, over the limit of {MAX_SPREAD_COLUMNS}. Merge "
+            "levels or leave terms out; for many small groups, use cluster()."
+        )
+    # A precomputed kernel's columns are no covariates.
+    searches = options.spread == "auto" and not spread and options.kernel != "precomputed"
+    candidates = sample.design.terms if searches and width <= MAX_SPREAD_COLUMNS else ()
+    return Menu(None if may_bend else bend, tuple(spread), candidates)
+
+
+def _find_terms(formula: str, known: list[Term]) -> list[Term]:
+    """The rows have been read, so the spread can use only the columns that they have."""
+
+    def key(name: str) -> frozenset[str]:
+        return frozenset("".join(name.split()).split(":"))
+
+    by_key = {key(term.name): term for term in reversed(known)}
+    side = spread_side(formula, [term.name for term in known])
+    names = [":".join(side.variables[v].label for v in term) for term in side.terms]
+    for name in names:
+        if key(name) not in by_key:
+            raise ValueError(
+                f"spread names {name}, which is not a term of the rows as they were read: "
+                f"{', '.join(term.name for term in known[:12]) or 'they have none'}. Use one of "
+                "those, or give spread to svcr() together with the data."
+            )
+    return [by_key[key(name)] for name in names]

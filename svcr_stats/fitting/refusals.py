@@ -1,0 +1,50 @@
+"""Requests that no fit could answer, refused before any work."""
+
+import numpy as np
+
+from svcr_stats.data.sample import Sample
+from svcr_stats.data.scaling import Scaling
+from svcr_stats.fitting.options import Options
+
+
+def check_options(sample: Sample, options: Options) -> None:
+    if options.transform == "learned" and not options.debias:
+        raise ValueError(
+            'transform="learned" is part of the error model, which debias=False does without. Use '
+            'transform="log" or "identity".'
+        )
+    if options.kernel == "precomputed":
+        if sample.X.shape[1] != sample.provenance.rows_given:
+            raise ValueError(
+                'kernel="precomputed" needs a square X, with a column for each training row; got '
+                f"{sample.provenance.rows_given:,} rows and {sample.X.shape[1]:,} columns."
+            )
+        part = np.arange(min(len(sample), 500))
+        corner = sample.X[np.ix_(part, sample.positions[part])]
+        if not np.allclose(corner, corner.T, atol=1e-6 * np.abs(corner).max()):
+            raise ValueError(
+                "A precomputed kernel matrix must be symmetric, with no missing cells."
+            )
+    for name, kernels in (("gamma", ("poly", "rbf", "additive", "auto")), ("degree", ("poly",))):
+        if options.kernel not in kernels and isinstance(getattr(options, name), str | tuple):
+            raise ValueError(f"There is no {name} to tune: it belongs to {', '.join(kernels)}.")
+
+
+def check_inspections(sample: Sample) -> None:
+    """With one look at each row, only looks that vary apart from the covariates give a scale."""
+    y = sample.target
+    if np.isfinite(y.upper - y.lower).any():
+        return
+    design = np.column_stack([np.ones(len(y)), Scaling.of(sample.X, sample.weights)(sample.X)])
+    unexplained = y.middle - design @ np.linalg.lstsq(design, y.middle)[0]
+    confounded = len(y) > design.shape[1] and np.ptp(unexplained) < 1e-9 * np.ptp(y.middle)
+    if confounded or y.upper[np.isfinite(y.upper)].max() <= y.lower[np.isfinite(y.lower)].min():
+        why = (
+            "the covariates fix the time of inspection"
+            if confounded
+            else "no event is seen later than a survivor"
+        )
+        raise ValueError(
+            f"These data identify no time scale: each row is inspected once, and {why}. For class "
+            "labels or tolerance limits, which are not censoring, use debias=False."
+        )

@@ -1,0 +1,104 @@
+"""The covariance of a linear fit's coefficients, and which of them can be tested."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svcr_stats.arrays import Bools, Floats
+from svcr_stats.data.sample import Sample
+from svcr_stats.data.weights import as_counts
+from svcr_stats.fitting.fit import Fit
+from svcr_stats.inference.identification import Identification, identify, listing
+from svcr_stats.inference.records import Covariance
+from svcr_stats.inference.sandwich import (
+    Equation,
+    Sandwich,
+    averaged_equation,
+    paper_equation,
+    stacked_sandwich,
+)
+from svcr_stats.kernels.functions import Linear
+
+MIN_EVENTS_FOR_TESTS = 10  # with fewer, simulated 95% limits are not near 95%
+# A penalty that supplies more of a coefficient's precision than this, or moves it by more standard
+# errors than that, would cost its limits over a point of coverage.
+_MAX_PENALTY_SHARE, _MAX_BIAS = 0.05, 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Slopes:
+    """A linear fit's inference, on the standardised columns of `identification`."""
+
+    identification: Identification
+    sandwich: Sandwich | None  # None where no limit would hold
+    shrunk: Bools  # the identified coefficients that the penalty moves too far for a test
+
+
+def why_no_limits(fit: Fit) -> str:
+    if fit.biased:
+        return (
+            "on censored data the paper's estimator is biased, and a covariate with no effect can "
+            "look significant. Use debias=True for tests"
+        )
+    if fit.observed.y.events(as_counts(fit.observed.weights)) < MIN_EVENTS_FOR_TESTS:
+        return f"they need {MIN_EVENTS_FOR_TESTS} events"
+    return ""
+
+
+def estimating_equation(fit: Fit, sample: Sample, design: Floats, f: Floats) -> Equation:
+    of_loss = averaged_equation if fit.options.debias else paper_equation
+    return of_loss(sample, design, f, fit.chosen.fit.errors, fit.options.epsilon)
+
+
+def infer_slopes(fit: Fit) -> Slopes:
+    sample, trained, identification = fit.sample, fit.trained, identify(fit.sample)
+    if why_no_limits(fit):
+        return Slopes(identification, None, np.zeros(sample.X.shape[1] + 1, bool))
+    scaling, own = identification.scaling, trained.expansion.scaling.scale
+    design = np.column_stack([np.ones(len(sample)), scaling(sample.X)])
+    varies = np.isfinite(scaling.scale)
+    stretch = np.divide(own, scaling.scale, np.ones(len(varies)), where=varies)
+    equation = estimating_equation(fit, sample, design, trained.f)
+    penalty = np.append(0, stretch**2) / trained.cost
+    sandwich = stacked_sandwich(sample, design, penalty, equation, fit.chosen.fit)
+    standardised = trained.expansion.coef / own * np.where(varies, scaling.scale, 0)
+    return Slopes(identification, sandwich, _shrunk(sandwich, identification, standardised))
+
+
+def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) -> Bools:
+    """The penalty's bias is ``B^-1 ridge beta``, and its share of the variance ``B^-1 ridge B^-1``."""
+    unscale, size = identification.scaling.to_coefficients(), len(sandwich.ridge)
+    reach, unknown = unscale @ sandwich.inverse_bread, identification.unknown_coefficients
+    share = reach**2 @ sandwich.ridge / np.maximum(np.sum(reach * unscale, axis=1), 1e-300)
+    bias = reach @ (sandwich.ridge * np.append(0, slopes) * ~unknown)
+    variance = np.sum(unscale @ sandwich.covariance[:size, :size] * unscale, axis=1)
+    return np.asarray(
+        ((share > _MAX_PENALTY_SHARE) | (bias**2 > _MAX_BIAS**2 * variance)) & ~unknown
+    )
+
+
+def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
+    """`slopes` is None for a fit with a kernel, or with many columns."""
+    names, expansion = np.array(fit.sample.design.columns, object), fit.trained.expansion
+    if slopes is None:
+        constant = names[np.isinf(expansion.scaling.scale)]
+        notes = [f"Constant, so not identified: {listing(constant)}."] if len(constant) else []
+        if isinstance(expansion.kernel, Linear):
+            notes.append(
+                "No standard errors or p-values: there are too many columns for the events."
+            )
+        return Covariance(None, tuple(notes))
+    notes = list(slopes.identification.notes)
+    if slopes.sandwich is None:
+        return Covariance(None, (*notes, f"No standard errors or p-values: {why_no_limits(fit)}."))
+    unscale = slopes.identification.scaling.to_coefficients()
+    matrix = unscale @ slopes.sandwich.covariance[: len(unscale), : len(unscale)] @ unscale.T
+    if slopes.shrunk.any():
+        shrunk = listing(np.append("Intercept", names)[slopes.shrunk])
+        notes.append(
+            f"No standard error or p-value for {shrunk}: the penalty shrinks the estimate too much "
+            "for a valid test. Use a larger C."
+        )
+    withheld = slopes.shrunk | slopes.identification.unknown_coefficients
+    matrix[withheld] = matrix[:, withheld] = np.nan
+    return Covariance(matrix, tuple(notes))

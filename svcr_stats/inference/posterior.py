@@ -1,0 +1,75 @@
+"""The variance of a penalised f."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.sample import Sample
+from svcr_stats.data.scaling import Scaling
+from svcr_stats.fitting.solver_choice import MAX_FEATURES
+from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.kernels.functions import Kernel, Linear, Precomputed
+from svcr_stats.kernels.lowrank import low_rank
+from svcr_stats.qp.features import weighted_gram
+
+_RANK = 300  # landmarks; what they miss keeps its prior variance
+_MAX_ROWS = 20_000  # enough to estimate a curvature matrix of that rank
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """The variance of a flexible f about its mean, with the penalty read as a Gaussian prior.
+
+    As for a smoothing spline, this takes in the bias that the penalty causes, so limits hold on
+    average over subjects and not at each point.
+    """
+
+    scaling: Scaling
+    kernel: Kernel
+    landmarks: Floats | None  # None for explicit features
+    whitening: Floats | None
+    mean: Floats
+    root: Floats  # of the features' covariance
+    prior: float  # variance per unit of kernel that the landmarks leave unexplained
+
+    def variance(self, X: Floats) -> Floats:
+        parts = np.array_split(self.scaling(X), len(X) // 5000 + 1)
+        return np.concatenate([self._variance(rows) for rows in parts])
+
+    def _variance(self, rows: Floats) -> Floats:
+        if self.landmarks is None or self.whitening is None:
+            return np.sum(((self.kernel.features(rows) - self.mean) @ self.root) ** 2, axis=1)
+        features = self.kernel.matvec(rows, self.landmarks, self.whitening)
+        variance = np.sum(((features - self.mean) @ self.root) ** 2, axis=1)
+        if isinstance(self.kernel, Precomputed):  # a new row's value with itself is not given
+            return np.asarray(variance)
+        unexplained = self.kernel.own_values(rows, rows) - np.sum(features**2, axis=1)
+        return np.asarray(variance + self.prior * np.maximum(unexplained, 0))
+
+
+def posterior(
+    sample: Sample, expansion: KernelExpansion, cost: float, curvature: Floats, dispersion: float
+) -> Posterior:
+    """``dispersion * (sum weight curvature phi phi' + I / cost)^-1`` on centred features phi.
+
+    `dispersion` is psi's variance over its curvature, as in quasi-likelihood.
+    """
+    kernel, curvature = expansion.kernel, sample.weights * curvature
+    if len(sample) > _MAX_ROWS:
+        chance = np.minimum(1, _MAX_ROWS * curvature / curvature.sum())
+        chosen = np.flatnonzero(np.random.default_rng(0).random(len(sample)) < chance)
+        sample, curvature = sample.take(chosen), curvature[chosen] / chance[chosen]
+    rows = expansion.scaling(sample.X)
+    landmarks = whitening = None
+    size = kernel.feature_count(rows.shape[1])
+    if size <= MAX_FEATURES or (isinstance(kernel, Linear) and size <= len(rows)):
+        features = kernel.features(rows)
+    else:
+        mapped = low_rank(kernel, rows, kernel.as_points(rows, sample.positions), _RANK, 0)
+        landmarks, whitening, features = mapped.landmarks, mapped.whitening, mapped.features
+    curvature = curvature + 1e-300
+    mean = np.average(features, axis=0, weights=curvature)
+    values, vectors = np.linalg.eigh(weighted_gram(features - mean, curvature))
+    root = vectors * np.sqrt(dispersion / (np.maximum(values, 0) + 1 / cost))
+    return Posterior(expansion.scaling, kernel, landmarks, whitening, mean, root, dispersion * cost)
