@@ -161,7 +161,7 @@ def power(runs: int) -> Iterator[Row]:
 
 
 def _excess(fit: Any, data: pd.DataFrame) -> float:
-    """How far one group's curve strays outside Kaplan-Meier's 99% limits, over the central events."""
+    """How far a curve strays from Kaplan-Meier's 99% limits, over the central events."""
     from lifelines import KaplanMeierFitter
 
     events = data["time"][data["status"] == 1]

@@ -14,7 +14,7 @@ from svcr_stats.results.fitted import SVCRResults, load
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "SVCR",
     "AFTResults",

@@ -15,7 +15,7 @@ BEND_GAIN = 4.0
 PLATEAU_SLOPE = 0.35
 # A term enters the spread for this gain on top of Schwarz's penalty, half the log of the events for
 # each column. The bar is high, since a wrong spread makes slopes speak of unobserved medians.
-# It is doubled where events are too few to learn a shape, since a wrong shape can pass for a spread.
+# It is doubled where events are too few to learn a shape, as a wrong shape can pass for one.
 SPREAD_GAIN = 3.0
 
 

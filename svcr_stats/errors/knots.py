@@ -29,7 +29,7 @@ def event_weights(residuals: Bounds, counts: Floats) -> Floats:
 def at_quantiles(y: Bounds, weights: Floats, events: float) -> tuple[Floats, float]:
     """Knots at quantiles of the events, and their width.
 
-    The levels are Chebyshev's, which crowd at both ends, so a curve can level off at the last event.
+    The levels are Chebyshev's, which crowd at the ends, so a curve can level off at the last event.
     """
     values, weights = _weighted_points(y, weights)
     order = np.argsort(values)

@@ -22,7 +22,7 @@ def bounded(log_spread: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """``exp(coef'(z - centre))``. Outside the fitted range of a column z, it stays as at the edge."""
+    """``exp(coef'(z - centre))``. Outside a column's fitted range, it stays as at the edge."""
 
     columns: Ints  # for `Rows.covariates`; none if all rows have one spread
     centre: Floats
@@ -111,7 +111,7 @@ class ErrorModel:
         return np.column_stack([by_place, -(value * g.slopes[:, None] / rate).T])
 
     def quantile_gradient(self, f: Floats, rows: Rows, error: Floats) -> Floats:
-        """The derivative in `parameters` of ``f + scale * error - h(y)``, at the y where it is 0."""
+        """The derivative in `parameters` of ``f + scale * error - h(y)``, where that is 0."""
         scale = self.scale(rows)[:, None]
         parts = [
             scale * self._error_gradient(error),

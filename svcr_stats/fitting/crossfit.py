@@ -1,6 +1,6 @@
 """Fits on folds, and the error model that their held-out predictions reveal.
 
-A flexible fit's own residuals are too small, so its errors must come from rows that it has not seen.
+A flexible fit's own residuals are too small, so its errors must come from rows it has not seen.
 """
 
 from dataclasses import dataclass, replace
@@ -82,7 +82,7 @@ class Folding:
 
     @classmethod
     def of(cls, sample: Sample, options: Options) -> "Folding":
-        """As many folds as the error model needs. If there are too few events, the sample tests itself."""
+        """As many folds as the error model needs. With too few events, the rows test themselves."""
         if not can_fold(sample, options.cv):
             rows = np.arange(len(sample))
             return cls(sample, [Fold(rows, sample.weights, rows, sample.weights)], options)
@@ -122,13 +122,13 @@ class Folding:
         return tasks
 
     def as_column(self, f: Floats) -> Floats:
-        """Held-out `f` as the error model's one covariate. A slope of its own undoes f's shrinkage."""
+        """Held-out `f` as the error model's covariate, whose own slope undoes f's shrinkage."""
         size = self.held_out.target.centre_and_spread(self.held_out.weights)[1]
         # Rounded, so that an f which is constant but for the solver's last digits is constant.
         return np.round(f / size, 9)[:, None]
 
     def update(self, working: WorkingModel, menu: Menu, f: Floats) -> tuple[WorkingModel, float]:
-        """The error model about held-out `f`, and how far it moves psi, as a share of psi's size."""
+        """The error model about held-out `f`, and how far it moves psi, relative to its size."""
         held_out = self.held_out
         updated = replace(working, chosen=choose_errors(held_out, menu, location=self.as_column(f)))
         before, after = (
@@ -139,7 +139,7 @@ class Folding:
         return updated, float(held_out.weights @ np.abs(after - before) / size)
 
     def settle(self, kernel: Kernel, C: float, working: WorkingModel | None) -> "CrossFit":
-        """Alternate between the folds' fits and their error model until it stops moving the loss."""
+        """Alternate between the folds' fits and their error model until the loss stops moving."""
         events = self.held_out.y.events(as_counts(self.held_out.weights))
         allowed = max(0.02, 0.5 / np.sqrt(events + 1))  # within the error model's sampling error
         fits: list[FoldFit] = []

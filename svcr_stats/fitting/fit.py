@@ -106,7 +106,7 @@ class LinearFit(Fit):
 
 @dataclass(frozen=True, eq=False)
 class KernelFit(Fit):
-    """A kernel, or many columns: its own residuals are too small, so held-out rows show the errors."""
+    """A kernel, or many columns: the residuals are too small, so held-out rows show the errors."""
 
     folds: CrossFit | None  # if the loss needed them
 

@@ -51,7 +51,7 @@ def expand(right: Node, dot: Sequence[str]) -> RightSide:
 
 
 def spread_side(formula: str, dot: Sequence[str], strata: Sequence[Node] = ()) -> RightSide:
-    """The terms of a formula for the spread, if there is one, and one more that crosses `strata`."""
+    """The terms of any formula for the spread, and one more that crosses `strata`."""
     side = expand(parse_one_sided(formula), dot) if formula else RightSide()
     if side.offsets or side.cluster or side.strata:
         raise ValueError(

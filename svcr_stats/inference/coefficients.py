@@ -66,7 +66,7 @@ def infer_slopes(fit: Fit) -> Slopes:
 
 
 def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) -> Bools:
-    """The penalty's bias is ``B^-1 ridge beta``, and its share of the variance ``B^-1 ridge B^-1``."""
+    """The penalty's bias is ``B^-1 ridge beta``, and its part of B^-1 is ``B^-1 ridge B^-1``."""
     unscale, size = identification.scaling.to_coefficients(), len(sandwich.ridge)
     reach, unknown = unscale @ sandwich.inverse_bread, identification.unknown_coefficients
     share = reach**2 @ sandwich.ridge / np.maximum(np.sum(reach * unscale, axis=1), 1e-300)
