@@ -18,7 +18,9 @@ _TIED_PAIRS = 0.02
 _LEAST_REPEATS = 10  # events that repeat another's value; fewer may be chance
 _FEW_VALUES = 12  # so few distinct values are a grid, however they are spaced
 _FULL_CELL = 5  # beside this many tied events, an empty step is no accident
-_ROUNDED_DOWN = 0.05  # the share of events at time 0 that shows times to count completed steps
+# Times count completed steps if this share of the events is at 0, which is more than strays. That
+# moves every time by a step, so it is assumed only on a grid of about 20 steps or fewer.
+_ROUNDED_DOWN, _COARSE_PAIRS = 0.02, 0.05
 
 
 def read_rounding(sample: Sample) -> tuple[Sample, str]:
@@ -33,8 +35,8 @@ def read_rounding(sample: Sample) -> tuple[Sample, str]:
     )
     values, tied = y.lower[exact][first], np.bincount(which, counts[exact])
     events = tied.sum()
-    heavy = tied @ (tied - 1) >= _TIED_PAIRS * events * (events - 1)
-    if len(values) < 2 or events - len(values) < _LEAST_REPEATS or not heavy:
+    tied_pairs = tied @ (tied - 1) / max(events * (events - 1), 1)
+    if len(values) < 2 or events - len(values) < _LEAST_REPEATS or tied_pairs < _TIED_PAIRS:
         return sample, ""
     gaps = np.diff(values)
     step = float(
@@ -56,11 +58,12 @@ def read_rounding(sample: Sample) -> tuple[Sample, str]:
         else "between recorded values"
     )
     at_zero = (y.upper == 0) | ((y.kind == 2) & (sample.provenance.events_at_zero > 0))
+    share_at_zero = counts @ at_zero / (counts @ np.isfinite(y.upper))
     is_measured = np.any(y.kind == 2) and not np.any(y.kind % 2) and not at_zero.any()
     if not sample.provenance.is_time or is_measured:
         half = np.minimum(reach(np.append(gaps[0], gaps)), reach(np.append(gaps, gaps[-1]))) / 2
         lower, upper, how = values - half, values + half, "to the nearest"
-    elif counts @ at_zero >= _ROUNDED_DOWN * (counts @ np.isfinite(y.upper)):
+    elif share_at_zero >= _ROUNDED_DOWN and tied_pairs >= _COARSE_PAIRS:
         lower, upper, how = values, values + reach(np.append(gaps, gaps[-1])), "down"
     else:
         lower, upper, how = values - reach(np.diff(values, prepend=0)), values, "up"

@@ -124,6 +124,6 @@ def _describe(menu: Menu, best: _Rival, why: str) -> str:
         return f"{shape}; spread by {names}, which gains {best.gain:.1f} in log-likelihood"
     if names:
         return f"{shape}; spread by {names}, as asked"
-    if not best.fit.model.bent and (menu.candidates or menu.bend is None):
+    if not best.fit.model.bent and menu.bend is None:
         return f"{shape} and one spread; no other is clearly better"
     return f"{shape}; one spread"

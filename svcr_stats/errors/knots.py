@@ -31,7 +31,7 @@ def at_quantiles(y: Bounds, weights: Floats, events: float) -> tuple[Floats, flo
 
     The levels are Chebyshev's, which crowd at the ends, so a curve can level off at the last event.
     """
-    values, weights = _weighted_points(y, weights)
+    values, weights = np.concatenate([y.lower, y.upper])[weights > 0], weights[weights > 0]
     order = np.argsort(values)
     shares = np.append(0, np.cumsum(weights[order])) / weights.sum()
     integral = np.append(0, np.cumsum((weights * values)[order])) / weights.sum()
@@ -43,9 +43,22 @@ def at_quantiles(y: Bounds, weights: Floats, events: float) -> tuple[Floats, flo
 
 
 def mean_rates(spline: Spline, y: Bounds, weights: Floats) -> Floats:
-    """The spline's mean derivative over the events, per unit of each slope."""
-    values, weights = _weighted_points(y, weights)
-    return np.asarray(spline.basis(values)[1] @ weights / weights.sum())
+    """The spline's mean slope over the events, per unit of each of its own slopes.
+
+    Visits show the curve only at their times. So a censored event has the slope across its
+    interval or, if that is open, from its bound to the next that any row has.
+    """
+    ends = np.concatenate([y.lower, y.upper])
+    seen, used = np.unique(ends[np.isfinite(ends)].round(9)), weights > 0
+    lower, upper, weights = np.tile(y.lower, 2)[used], np.tile(y.upper, 2)[used], weights[used]
+    after = seen[np.minimum(np.searchsorted(seen, upper + 1e-8), len(seen) - 1)]
+    before = seen[np.maximum(np.searchsorted(seen, lower - 1e-8) - 1, 0)]
+    start = np.where(lower == -np.inf, upper, np.where(upper == np.inf, before, lower))
+    end = np.where(lower == -np.inf, after, np.where(upper == np.inf, lower, upper))
+    first, rates, _ = spline.basis(start)
+    wide = end - start > 1e-6
+    rates[:, wide] = (spline.basis(end[wide])[0] - first[:, wide]) / (end - start)[wide]
+    return np.asarray(rates @ weights / weights.sum())
 
 
 def evenly_spaced(residuals: Bounds, counts: Floats) -> tuple[Floats, float]:
@@ -61,8 +74,3 @@ def evenly_spaced(residuals: Bounds, counts: Floats) -> tuple[Floats, float]:
     deviation = np.sqrt(np.average((values - middle) ** 2, weights=weights) + 0.25)
     knots = middle + deviation * np.linspace(-1.3, 1.3, 4)
     return knots, _ROUNDING * float(knots[1] - knots[0])
-
-
-def _weighted_points(y: Bounds, weights: Floats) -> tuple[Floats, Floats]:
-    used = weights > 0
-    return np.concatenate([y.lower, y.upper])[used], weights[used]

@@ -30,6 +30,11 @@ class Spread:
     high: Floats
     coef: Floats
 
+    @property
+    def reference(self) -> Floats:
+        """The centred row with each dummy at 0 and every other column at its mean."""
+        return np.where((self.low == 0) & (self.high == 1), -self.centre, 0)
+
     def centred(self, rows: Rows, cut: slice = slice(None)) -> Floats:
         z = rows.covariates(self.columns, cut)
         return np.nan_to_num(np.clip(z, self.low, self.high) - self.centre)
@@ -91,12 +96,11 @@ class ErrorModel:
         """
         spread, size = self.spread, len(self.parameters)
         quartiles = self.distribution.ppf(np.array([0.25, 0.75]))
-        reference = np.where((spread.low == 0) & (spread.high == 1), -spread.centre, 0)
         scale = self.unit * np.ptp(quartiles) / (2 * np.log(3))
         by_spread = self.split(np.eye(size))[2]
         by_shape = np.diff(self._error_gradient(quartiles), axis=0)[0] / np.ptp(quartiles)
-        first = np.pad(by_shape, (0, size - len(by_shape))) + reference @ by_spread
-        logs = np.append(np.log(scale) + bounded(reference @ spread.coef)[0], spread.coef)
+        first = np.pad(by_shape, (0, size - len(by_shape))) + spread.reference @ by_spread
+        logs = np.append(np.log(scale) + bounded(spread.reference @ spread.coef)[0], spread.coef)
         return logs, np.vstack([first, by_spread])
 
     def _error_gradient(self, error: Floats) -> Floats:

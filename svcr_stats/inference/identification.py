@@ -10,6 +10,7 @@ from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.weights import as_counts
+from svcr_stats.errors.model import Spread
 from svcr_stats.qp.features import weighted_gram
 
 
@@ -49,6 +50,17 @@ def identify(sample: Sample) -> Identification:
     if separated.any():
         notes.append(_separation_note(sample, separated))
     return Identification(scaling, unknown, tuple(notes))
+
+
+def unknown_scales(sample: Sample, spread: Spread) -> tuple[int, ...]:
+    """Of the reference row's scale and the spread's coefficients, those that rest on no event."""
+    above, below = np.isfinite(sample.y.upper), np.isfinite(sample.y.lower)
+    reach = np.where(spread.high > spread.low, spread.high - spread.low, 1)
+    design = np.column_stack([np.ones(len(sample)), spread.centred(sample) / reach])
+    wanted = np.eye(design.shape[1])
+    wanted[0, 1:] = spread.reference / reach
+    free = np.hstack([null_space(design, above), null_space(design, below)])
+    return tuple(np.flatnonzero(np.linalg.norm(wanted @ free, axis=1) > 1e-4).tolist())
 
 
 def check_not_wide(sample: Sample) -> None:

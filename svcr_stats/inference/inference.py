@@ -13,6 +13,7 @@ from svcr_stats.exceptions import ConvergenceWarning
 from svcr_stats.fitting.fit import KernelFit, LinearFit
 from svcr_stats.inference.coefficients import Slopes, coefficient_covariance, infer_slopes
 from svcr_stats.inference.diagnostics import diagnose
+from svcr_stats.inference.identification import unknown_scales
 from svcr_stats.inference.importance import permutation_importance
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, data_info
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
@@ -70,9 +71,10 @@ class Inference:
         """As in `errors`, which the paper's estimator would have to fit first."""
         return self.fit.working.errors.bend if self.fit.working else None
 
-    @property
+    @cached_property
     def error_info(self) -> ErrorInfo:
-        return ErrorInfo(self.fit.chosen.description, self.fit.rounding)
+        unknown = unknown_scales(self.fit.sample, self.errors.spread)
+        return ErrorInfo(self.fit.chosen.description, self.fit.rounding, unknown)
 
     @cached_property
     def _slopes(self) -> Slopes | None:

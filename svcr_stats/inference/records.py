@@ -74,6 +74,7 @@ class Covariance:
 class ErrorInfo:
     description: str  # which error model was used, and why
     rounding: str  # how heavily tied values were read; empty if they were taken as exact
+    unknown: tuple[int, ...]  # rows of the scale table that no event bears on
 
 
 @dataclass(frozen=True)

@@ -62,10 +62,13 @@ def survival_curves(
 def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     """The fitted rows' observed values or intervals against their predicted medians.
 
-    A triangle points the way that a censored value lies. At most 1,000 rows are drawn.
+    A triangle points the way that a censored value lies. At most 1,000 rows are drawn. On log
+    time, medians beyond a hundred times the follow-up are drawn there.
     """
     sample = _thinned(fit.sample, _MAX_POINTS)
     y, predicted = sample.y, fit.predict(sample).to_numpy()
+    capped = sample.log and predicted.max() > 100 * fit.follow_up
+    predicted = np.minimum(predicted, 100 * fit.follow_up) if capped else predicted
     ax = plain_axes(ax)
     for kind, (label, marker) in enumerate([("exact", "o"), ("at least", "^"), ("at most", "v")]):
         if (rows := y.kind == kind).any():
@@ -87,7 +90,11 @@ def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     if sample.log:
         log_axis(ax, "x")
         log_axis(ax, "y")
-    ax.set(xlabel="Predicted median", ylabel=f"Observed {response_label(fit)}")
+    if predicted.max() > fit.follow_up:
+        ax.axvline(fit.follow_up, label="end of follow-up", **GUIDE)
+    ax.set(
+        xlabel="Predicted median" + " (capped)" * capped, ylabel=f"Observed {response_label(fit)}"
+    )
     ax.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
@@ -98,11 +105,12 @@ def calibration(fit: Any, *, groups: int = 3, ax: "Axes | None" = None) -> "Axes
     The groups are quantiles of the fitted rows' predicted medians, so this is in-sample.
     """
     check_whole("groups", groups, 1)
-    sample = _thinned(fit.sample, 20_000)
+    sample = _thinned(fit._as_fitted, 20_000)
     score = fit.decision_function(sample).to_numpy().round(9)
     shares = np.arange(1, groups) / groups
     edges = np.quantile(score, shares, weights=sample.weights, method="inverted_cdf")
-    group = np.unique(np.searchsorted(edges, score), return_inverse=True)[1]
+    few = len(np.unique(score)) <= groups  # then each is a group, however unequal their sizes
+    group = np.unique(score if few else np.searchsorted(edges, score), return_inverse=True)[1]
     ax, stepped = plain_axes(ax), np.all(sample.y.kind <= 1)
     grid = np.linspace(0 if sample.log else sample.y.middle.min(), fit.follow_up, 200)
     for k in range(group.max() + 1):
@@ -129,7 +137,7 @@ def probability(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
 
     Both axes are on the logit scale. If it fits, the points lie along the line.
     """
-    sample = _thinned(fit.sample, 5000)
+    sample = _thinned(fit._as_fitted, 5000)
     distribution = fit.distribution(sample)
     errors = Bounds(*distribution.error(np.column_stack([sample.y.lower, sample.y.upper])).T)
     observed = turnbull(errors, sample.weights)

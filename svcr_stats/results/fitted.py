@@ -88,6 +88,10 @@ class SVCRResults(Predictor, Coefficients):
         return self._live.fit.observed
 
     @property
+    def _as_fitted(self) -> Sample:
+        return self._live.fit.sample
+
+    @property
     def params(self) -> pd.Series:
         """The coefficients of a linear fit, "Intercept" first. On log time, log time ratios."""
         function = self._fit.expansion
@@ -177,6 +181,7 @@ class SVCRResults(Predictor, Coefficients):
         logs, gradient = errors.log_scales()
         se = self._fit.uncertainty.errors_se(gradient) if self._fit.uncertainty else np.nan
         margin = critical_value(alpha, self._df) * np.broadcast_to(se, len(logs))
+        margin[list(self._fit.error_info.unknown)] = np.nan
         names = [*design.columns, *(design.spread.columns if design.spread else ())]
         with np.errstate(over="ignore"):
             values = np.exp(np.column_stack([logs, logs - margin, logs + margin]))
@@ -191,14 +196,7 @@ class SVCRResults(Predictor, Coefficients):
         """The summary's footnotes on what is not identified, what is withheld, and why."""
         from svcr_stats.results.summary import fit_notes
 
-        fit, linear = self._fit, self.kernel == "linear"
-        more = fit_notes(
-            fit.info,
-            fit.diagnostics,
-            coefficients=linear * (len(self.design.columns) + 1),
-            has_importance=fit.importance is not None,
-        )
-        return [*fit.covariance.notes, *more]
+        return [*self._fit.covariance.notes, *fit_notes(self._fit, self.scale_table().index)]
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""

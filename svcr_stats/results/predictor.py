@@ -39,6 +39,11 @@ class Predictor(ABC):
     def sample(self) -> Sample:
         """The rows that were fitted."""
 
+    @property
+    def _as_fitted(self) -> Sample:
+        """`sample`, with any values that the model read as intervals."""
+        return self.sample
+
     @abstractmethod
     def _function(self, X: Floats) -> Floats: ...
 

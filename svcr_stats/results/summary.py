@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.data.bounds import KINDS
+from svcr_stats.inference.identification import listing
 from svcr_stats.inference.inference import Inference
-from svcr_stats.inference.records import DataInfo, Diagnostics, FitInfo
+from svcr_stats.inference.records import DataInfo, FitInfo
 from svcr_stats.results.display import Grid, TextSummary, number
 from svcr_stats.storage.schema import Stored
 
 MAX_COEFFICIENTS = 200
+_PLATEAU = 0.1  # of an earlier slope, at which the errors' log odds have stopped rising
 _SOLVERS = {
     "features": "explicit features",
     "dense": "kernel matrix",
@@ -102,10 +104,36 @@ def summarise(
     return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
 
 
-def fit_notes(
-    info: FitInfo, diagnostics: Diagnostics, *, coefficients: int, has_importance: bool
-) -> list[str]:
+def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
+    """`scales` names the rows of the scale table."""
+    info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
+    coefficients = (len(fit.design.columns) + 1) * (info.kernel == "linear")
     notes = data_notes(info.data)
+    if errors.rounding:
+        notes.append(
+            "The direction of rounding is a guess. To give your own, write the bounds: "
+            'Surv(lower, upper, type="interval2").'
+        )
+    if fit.bend and coefficients > 1:
+        notes.append(
+            "On a bent scale a ratio is an average over the values at which events occur, not a "
+            "ratio of medians."
+        )
+    slopes = fit.errors.distribution.slopes
+    if (
+        info.debias
+        and coefficients > 1
+        and np.any(slopes < _PLATEAU * np.maximum.accumulate(slopes))
+    ):
+        notes.append(
+            "The curves level off, which no shift describes, so the slopes and their tests are "
+            'unreliable. Use transform="learned".'
+        )
+    if errors.unknown:
+        notes.append(
+            f"A group in the spread has no events, so there are no limits for: "
+            f"{listing(scales[list(errors.unknown)])}."
+        )
     if diagnostics.extrapolated:
         notes.append(
             f"The median is extrapolated for {diagnostics.extrapolated:.1%} of subjects: it lies "
@@ -119,7 +147,7 @@ def fit_notes(
         notes.append(
             f"The first {MAX_COEFFICIENTS} of {coefficients:,} coefficients; params has all."
         )
-    if has_importance:
+    if fit.importance is not None:
         notes.append(
             "Importance is the fall in held-out log-likelihood per subject when a term is permuted."
         )

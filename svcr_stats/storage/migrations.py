@@ -56,7 +56,9 @@ def _from_1(parts: dict[str, Any]) -> Record:
     errors |= {"spread": Record("spread", spread | {"centre": centre, "coef": coef}), "bend": None}
     how = "spread by every term" if len(coef) else "one spread"
     description = f"one flexible shape; {how}, as fitted by version 0.1"
-    model.fields["error_info"] = Record("error_info", {"description": description, "rounding": ""})
+    model.fields["error_info"] = Record(
+        "error_info", {"description": description, "rounding": "", "unknown": ()}
+    )
     if uncertainty := model.fields["uncertainty"]:
         # Its knots have a fixed place, which is a parameter with no variance.
         matrix = uncertainty.fields["covariance"]

@@ -84,7 +84,7 @@ RECORDS = {
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
         "spread_formula",
     ),
-    "error_info": Layout(ErrorInfo, "description rounding"),
+    "error_info": Layout(ErrorInfo, "description rounding unknown"),
     "diagnostics": Layout(Diagnostics, "expected_events aae rank_score extrapolated held_out"),
     "covariance": Layout(Covariance, "matrix notes"),
     # The fitted function.

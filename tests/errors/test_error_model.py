@@ -176,3 +176,24 @@ def test_refusals(lung):
     ]:
         with pytest.raises(ValueError, match=why):
             call()
+
+
+def test_a_stratum_with_no_events_has_no_limits():
+    motors = r_bridge.load_dataset("imotor")
+    fit = svcr('Surv(time, status) ~ temp + strata(relevel(factor(temp), "170"))', motors)
+    assert fit.scale_table().iloc[:, 1].isna().tolist() == [False, True, False, False]
+    assert "A group in the spread has no events" in words(fit)
+
+
+def test_yearly_times_on_a_plateau_keep_their_power():
+    colon = r_bridge.load_dataset("colon").query("etype == 1")
+    daily, yearly = (
+        svcr(f"Surv({t}, status) ~ rx", colon) for t in ("time", "ceiling(time / 365)")
+    )
+    assert "bent scale" in words(yearly)
+    assert yearly.tvalues.iloc[2] > 0.85 * daily.tvalues.iloc[2]
+
+
+def test_a_plateau_on_a_straight_scale_is_called_out(nwtco):
+    assert "The curves level off" in words(svcr(RELAPSE, nwtco, transform="log"))
+    assert "unreliable" not in words(svcr(RELAPSE, nwtco))
