@@ -5,7 +5,7 @@ WITH_R := PATH="$(BIN):$$PATH" bash .ci/with-r
 # Two workers with one BLAS thread each are quicker than one with two.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(WITH_R) pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-pandas3 lint docs lock
+.PHONY: demo test test-pandas3 test-floors lint docs lock
 
 demo: .venv/package
 	$(BIN)/python vignettes/demo.py build/demo
@@ -13,10 +13,20 @@ demo: .venv/package
 test: .venv/tools
 	$(PYTEST)
 
-# pandas 3 and the last lifelines that allows it, laid over the same environment.
+# pandas 3 and the last lifelines that allows it, laid over the same environment. The tests that are
+# left out exercise only numpy.
 test-pandas3: .venv/tools
 	$(PIP) --upgrade --no-deps --target .venv/pandas3 "pandas==3.*" lifelines==0.30.0
-	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST)
+	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST) --ignore tests/test_simulation.py \
+		--ignore tests/inference --ignore tests/qp --ignore tests/kernels -k "not r_cmd_check"
+
+test-floors: .venv/package
+	rm -rf build/floors
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/floors .
+	$(BIN)/python .ci/floors.py > build/floors/constraints.txt
+	$(PYTHON) -m venv build/floors/venv
+	cd build/floors && venv/bin/pip install --quiet --no-compile -c constraints.txt *.whl polars
+	cd build/floors && MPLBACKEND=Agg venv/bin/python $(CURDIR)/tests/installed.py $(CURDIR)/README.md
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -74,7 +74,7 @@ def slopes(runs: int) -> Iterator[Row]:
         for censoring in CENSORING:
             for errors in datasets.ERRORS:
                 yield slopes_cell(n, censoring, errors, "auto", runs)
-            if n * (1 - CENSORING[censoring][1]) < 500:
+            if n * (1 - CENSORING[censoring][1]) < 500:  # too few events to be sure of finding it
                 yield slopes_cell(n, censoring, "unequal", "~ x3", runs)
 
 

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from r_bridge.tables import Packed
-from svcr_stats import SVCRResults, svcr
+from r_bridge.tables import Packed, row_names
+from svcr_stats import SVCRResults
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.matrix import dummy_factors
 from svcr_stats.data.sample import Sample
+from svcr_stats.fitting.options import Options
+from svcr_stats.results.fitted import fit_results
 from svcr_stats.storage import archive
 
 
 def pack_inputs(fit: SVCRResults) -> Packed:
     sample, options = fit._inputs
-    return _packed(sample, list(map(str, sample.index)), asdict(options))
+    return _packed(sample, row_names(sample.index), asdict(options))
 
 
 def refit(saved: bytes, inputs: Packed, changes: dict[str, Any]) -> SVCRResults:
@@ -39,7 +41,8 @@ def refit(saved: bytes, inputs: Packed, changes: dict[str, Any]) -> SVCRResults:
         design=stored.design,
         provenance=stored.info.data.provenance,
     )
-    return svcr(sample, **json.loads(inputs["options"][0]) | changes)
+    options = Options(**json.loads(inputs["options"][0])).updated(**changes)
+    return fit_results(sample, options, changes)
 
 
 def inputs_of_format_1(pickled: bytes, rows: list[str]) -> Packed:

@@ -1,6 +1,5 @@
 """What the R code asks of Python. Nothing is kept here: a fit travels as its saved file."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,22 +10,23 @@ import pandas as pd
 
 from r_bridge import wire
 from r_bridge.refit import inputs_of_format_1, pack_inputs, refit
-from r_bridge.tables import Packed, pack, unpack
+from r_bridge.tables import Packed, pack, row_names, unpack
 from svcr_stats import Interval, Rows, Surv, SVCRResults, compare, svcr
 from svcr_stats.data.matrix import SpreadColumns, read_arrays
 from svcr_stats.data.sample import Sample
+from svcr_stats.exceptions import collect_warnings
 from svcr_stats.storage import archive
 
 
 def respond(request: bytes) -> bytearray:
     """The reply holds a value or an error's message, and any warnings, for R to raise."""
-    with warnings.catch_warnings(record=True, action="default") as caught:
+    with collect_warnings() as caught:
         try:
             arguments = wire.decode(bytes(request))
             reply = {"value": _REQUESTS[arguments.pop("request")[0]](**arguments)}
         except (Exception, KeyboardInterrupt) as error:
             reply = {"error": str(error) or type(error).__name__}
-    return bytearray(wire.encode(reply | {"warnings": [str(w.message) for w in caught or ()]}))
+    return bytearray(wire.encode(reply | {"warnings": list(dict.fromkeys(caught))}))
 
 
 def describe(fit: SVCRResults) -> Packed:
@@ -45,6 +45,7 @@ def describe(fit: SVCRResults) -> Packed:
         "var": fit.cov_params().to_numpy() if linear and fit.bse.notna().any() else None,
         "df": fit.data.clusters - 1 if fit.data.clusters else np.inf,
         "log": fit.data.log,
+        "origin": fit.data.origin,
         "follow_up": fit.follow_up,
         "tuning": pack(fit.tuning),
         "scale": pack(fit.scale_table()),
@@ -73,7 +74,8 @@ def describe_own(fit: SVCRResults) -> Packed:
         "x": sample.X,
         "spread": {"x": sample.spread},
         "offset": sample.offset,
-        "rows": list(map(str, sample.index)),
+        "weights": sample.weights if fit.data.provenance.weight_type else None,
+        "rows": row_names(sample.index),
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
         "residuals": fit.resid.to_numpy(),
     }
@@ -82,6 +84,10 @@ def describe_own(fit: SVCRResults) -> Packed:
 def _plain(value: Any) -> Any:
     """An option as Python would write it: R has no scalars, and few integers."""
     if isinstance(value, dict):
+        if "columns" in value:  # rows that R has read, for a model with a formula of its own
+            return _sample(value)
+        if "splits" in value:
+            return [tuple(split.values()) for split in value["splits"].values()]
         return {key: _plain(item) for key, item in value.items()}
     if value is None:
         return None
@@ -98,7 +104,7 @@ def _sample(data: Packed) -> Sample:
     named = dict(zip(("time", "time2", "event"), ends, strict=False))
     if kind in ("right", "left"):
         status = pd.array(others[0], dtype="boolean")
-        named["time2"] = pd.Series(status, name="as R's Surv() reads it")
+        named["time2"] = pd.Series(status, data["rows"], name="as R's Surv() reads it")
     response = Interval(*ends) if kind == "bounds" else Surv(**named, type=kind)
     spread = data["spread"] and SpreadColumns(
         _table(data["spread"], data["rows"]), _terms(data["spread"]), data["spread"]["formula"][0]
@@ -107,6 +113,7 @@ def _sample(data: Packed) -> Sample:
         response,
         _table(data, data["rows"]),
         weights=data["weights"],
+        weight_type=data["weight_type"][0],
         offset=data["offset"],
         cluster=data["cluster"],
         terms=_terms(data),

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats import Interval, Surv, SurvCell
+from svcr_stats.data.dtypes import read_column
 
 Packed = dict[str, Any]
-_EPOCH, _DAY, _SECOND = pd.Timestamp(0), pd.Timedelta(days=1), pd.Timedelta(seconds=1)
 
 
 def unpack(packed: Packed) -> Any:
@@ -46,9 +46,12 @@ def _frame(packed: Packed, items: list[Packed]) -> pd.DataFrame:
         if notes := {key: np.asarray(value).tolist() for key, value in item["extras"].items()}:
             extras[name] = notes
     frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(rows))).set_axis(names, axis=1)
-    counted = rows.astype(str).tolist() == [str(k + 1) for k in range(len(rows))]
-    frame.attrs["r"] = {"columns": extras, "text_rows": counted and rows.dtype.kind != "i"}
-    return frame if counted else frame.set_axis(rows)
+    # R numbers rows from 1, as integers or as their text, and pandas from 0.
+    is_text = rows.dtype.kind != "i"
+    numbered = not is_text or bool(rows.str.fullmatch(r"[1-9]\d{0,8}").all())
+    frame.attrs["r"] = {"columns": extras, "text_rows": numbered and is_text}
+    index = pd.Index(rows.astype(int) - 1 if numbered else rows)
+    return frame if index.equals(frame.index) else frame.set_axis(index)
 
 
 def _column(packed: Packed) -> pd.Series:
@@ -101,15 +104,20 @@ def pack(value: Any) -> Packed:
     return _pack_column(pd.Series(value if np.ndim(value) else [value]))
 
 
+def row_names(index: pd.Index) -> list[str]:
+    """R's names for rows with these labels."""
+    return list(map(str, index + 1 if index.dtype.kind == "i" else index))
+
+
 def _pack_frame(frame: pd.DataFrame) -> Packed:
     notes, index = frame.attrs.get("r", {}), frame.index
     if index.nlevels > 1 or index.name is not None:
         frame = frame.reset_index(allow_duplicates=True)
     rows: Any = None
-    if frame.index.equals(pd.RangeIndex(len(frame))):
-        rows = [str(k + 1) for k in range(len(frame))] if notes.get("text_rows") else None
-    elif index.is_unique:
-        rows = index if index.dtype.kind == "i" else index.astype(str)
+    if frame.index.is_unique:
+        rows = row_names(frame.index)
+        if frame.index.dtype.kind == "i" and not notes.get("text_rows"):
+            rows = None if frame.index.equals(pd.RangeIndex(len(frame))) else frame.index + 1
     items = {}
     for k, (name, column) in enumerate(frame.items()):
         extras = notes.get("columns", {}).get(name, {})
@@ -139,18 +147,16 @@ def _pack_column(column: pd.Series) -> Packed:
         return {"type": "Surv", "values": np.array(rows, dtype=float), "censoring": first.type}
     kind = pd.api.types.infer_dtype(present)
     if kind.startswith("date"):
-        column = pd.to_datetime(column)
-        zone, naive = column.dt.tz, pd.to_datetime(column, utc=True).dt.tz_localize(None)
-        if zone is None and naive.dropna().dt.normalize().equals(naive.dropna()):
-            return {"type": "Date", "values": ((naive - _EPOCH) / _DAY).to_numpy(float)}
-        seconds = ((naive - _EPOCH) / _SECOND).to_numpy(float)
-        return {
-            "type": "POSIXct",
-            "values": seconds,
-            "zone": str(getattr(zone, "key", getattr(zone, "zone", "UTC"))),
-        }
+        days, zone = (
+            read_column(column, "").data,
+            getattr(present.iloc[0], "tzinfo", None) if len(present) else None,
+        )
+        if zone is None and np.all(np.nan_to_num(days) % 1 == 0):
+            return {"type": "Date", "values": days}
+        name = getattr(zone, "key", getattr(zone, "zone", "UTC"))
+        return {"type": "POSIXct", "values": np.round(days * 86_400, 6), "zone": str(name)}
     if kind.startswith("timedelta"):
-        return {"type": "difftime", "values": (pd.to_timedelta(column) / _DAY).to_numpy(float)}
+        return {"type": "difftime", "values": read_column(column, "").data}
     if kind not in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
         return {"type": "character", "values": [None if pd.isna(v) else str(v) for v in column]}
     values = column.astype(object).where(column.notna(), np.nan).to_numpy(float)

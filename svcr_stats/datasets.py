@@ -78,7 +78,7 @@ def simulate(
     n: int = 1000,
     *,
     censoring: str = "random",
-    censored: float = 0.35,
+    censored: float | None = None,
     errors: str = "normal",
     nonlinear: bool = False,
     seed: int = 0,
@@ -91,7 +91,7 @@ def simulate(
         ``"none"``; ``"random"``; ``"study_end"``, one closing time for all; ``"dependent"``, with
         follow-up that lengthens with ``x3``; ``"visits"``, four irregular inspections; or
         ``"one_visit"``, one inspection, later where ``x3`` is larger.
-    censored : float
+    censored : float, default 0.35
         The expected share of right-censored rows. ``"one_visit"`` always leaves half.
     errors : str
         All with median 0: ``"normal"``; ``"extreme"``, which makes T Weibull; ``"heavy"``,
@@ -108,6 +108,10 @@ def simulate(
     """
     if censoring not in CENSORING or errors not in ERRORS:
         raise ValueError(f"censoring must be one of {CENSORING}, and errors one of {ERRORS}.")
+    fixed = {"none": None, "one_visit": 0.5}
+    if censored is not None and censored != fixed.get(censoring, censored):
+        raise ValueError(f'censored has no use with censoring="{censoring}". Leave it out.')
+    censored = 0.35 if censored is None else censored
     if not 0 < censored < 1:
         raise ValueError(f"censored is a share strictly between 0 and 1; got {censored}.")
     x, centre, log_time, looks = _draw(np.random.default_rng(seed), n, censoring, errors, nonlinear)

@@ -15,7 +15,9 @@ from sklearn.utils.validation import (
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
-from svcr_stats.data.responses import Interval
+from svcr_stats.data.frames import per_row
+from svcr_stats.data.pairing import labels_of, match_rows
+from svcr_stats.data.responses import Interval, paired_response
 from svcr_stats.model import SVCR
 
 
@@ -24,6 +26,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
 
     `y` is a `Surv`, an `Interval`, numbers, n x 2 bounds, or scikit-survival's structured array.
     As elsewhere in scikit-learn, a missing value is an error; ``missing="mean"`` fills those in X.
+    And so that one grid can span several kernels, an option that the kernel lacks is passed over.
 
     Attributes
     ----------
@@ -47,6 +50,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         spread: str = "auto",
         standardize: bool = True,
         missing: str = "raise",
+        weight_type: str = "auto",
         solver: str = "auto",
         cv: Any = 5,
         criterion: str = "loglik",
@@ -57,7 +61,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         self.C, self.epsilon, self.debias, self.spread = C, epsilon, debias, spread
         self.transform, self.standardize, self.missing = transform, standardize, missing
         self.solver, self.cv, self.criterion = solver, cv, criterion
-        self.seed, self.n_jobs = seed, n_jobs
+        self.seed, self.n_jobs, self.weight_type = seed, n_jobs, weight_type
 
     @property
     def transform(self) -> str:
@@ -76,13 +80,20 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if y is None:
             raise ValueError("SVCRegressor requires y to be passed, but the target y is None.")
-        X = self._read(X, reset=True)
+        labels, X = labels_of(X), self._read(X, reset=True)
         if not isinstance(y, Interval) and not np.asarray(y).dtype.names:
-            y = np.asarray(y)
+            own, y = labels_of(y), np.asarray(y)
             if y.ndim != 2 or y.shape[1] != 2:
                 y = check_array(column_or_1d(y, warn=True), ensure_2d=False, input_name="y")
-        weights = _check_sample_weight(sample_weight, X)
-        self.results_ = SVCR(y, X, weights=weights, **self.get_params()).fit()
+            y = y[match_rows(labels, own, "y and X")]
+        y = paired_response(y, len(X), labels)
+        y.labels = None  # X has lost its own
+        if isinstance(sample_weight, pd.Series):
+            sample_weight = per_row(sample_weight, len(X), labels, "sample_weight", "X").numbers()
+        weights = None if sample_weight is None else _check_sample_weight(sample_weight, X)
+        # With its terms listed, a constant column keeps its place in `coef_`.
+        terms = {name if isinstance(name, str) else f"x{j + 1}": [j] for j, name in enumerate(X)}
+        self.results_ = SVCR(y, X, weights=weights, terms=terms, **self.get_params()).fit()
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -92,7 +103,9 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """`metrics.concordance`, since R squared has no meaning for a censored response."""
-        return metrics.concordance(y, self.predict(X), weights=sample_weight)
+        predicted, labels = self.predict(X), labels_of(X)
+        scores = predicted if labels is None else pd.Series(predicted, labels)
+        return metrics.concordance(y, scores, weights=sample_weight)
 
     @property
     def coef_(self) -> Floats:

@@ -16,6 +16,7 @@ def svcr(
     data: Any = None,
     *,
     weights: Any = None,
+    weight_type: str = "auto",
     subset: Any = None,
     missing: str = "drop",
     functions: Functions | None = None,
@@ -31,8 +32,10 @@ def svcr(
     data : DataFrame
         pandas or Polars, an Arrow table or a dict of columns. It is never changed.
     weights : str or array_like, optional
-        A column, an expression or a value a row. Whole numbers are counts, the same as repeated
-        rows; any others are sampling weights.
+        A column, an expression or a value a row.
+    weight_type : {"auto", "frequency", "sampling"}
+        Frequency weights count subjects, the same as repeated rows. The scale of sampling weights
+        does not matter. ``"auto"`` takes whole numbers for frequencies, and the summary says so.
     subset : str or array_like, optional
         A condition, True or False for each row, or labels of the index.
     missing : {"drop", "raise", "mean"}
@@ -68,8 +71,9 @@ def svcr(
     standardize : bool, default True
         Scale the columns and the response inside, so that C and gamma have no units.
     solver : {"auto", "features", "dense", "smo", "lowrank"}, default "auto"
-    cv : int or list, default 5
-        The number of folds, or your own as (train, test) pairs of row positions.
+    cv : int, splitter or list, default 5
+        The number of folds; a splitter such as ``KFold(3)``; or one or more (train, test) pairs,
+        as row positions or masks.
     criterion : {"loglik", "aae", "rank_score"}, default "loglik"
         What tuning optimises on held-out rows.
     seed : int, default 0
@@ -86,12 +90,13 @@ def svcr(
         formula,
         data,
         weights=weights,
+        weight_type=weight_type,
         subset=subset,
         missing=missing,
         functions=functions,
         spread=checked.spread,
     )
-    return fit_results(sample, checked)
+    return fit_results(sample, checked, options)
 
 
 class SVCR:
@@ -104,13 +109,14 @@ class SVCR:
     X : DataFrame or array_like of shape (n, p)
         Numeric columns. The intercept is added.
     weights, offset, cluster : array_like of shape (n,), optional
+    weight_type : {"auto", "frequency", "sampling"}
     terms : dict, optional
         The positions of the columns that make up each term, such as a factor's dummies.
     missing : {"drop", "raise", "mean"}
     formula : str, optional
         A description, for the summary to show.
     **options
-        Defaults for `fit`.
+        Defaults for `fit`, each of which applies where it has a use.
 
     Attributes
     ----------
@@ -125,6 +131,7 @@ class SVCR:
         X: Any,
         *,
         weights: Any = None,
+        weight_type: str = "auto",
         offset: Any = None,
         cluster: Any = None,
         terms: Mapping[str, Sequence[int]] | None = None,
@@ -137,6 +144,7 @@ class SVCR:
             y,
             X,
             weights=weights,
+            weight_type=weight_type,
             offset=offset,
             cluster=cluster,
             terms=terms,
@@ -151,6 +159,7 @@ class SVCR:
         data: Any,
         *,
         weights: Any = None,
+        weight_type: str = "auto",
         subset: Any = None,
         missing: str = "drop",
         functions: Functions | None = None,
@@ -163,6 +172,7 @@ class SVCR:
             formula,
             data,
             weights=weights,
+            weight_type=weight_type,
             subset=subset,
             missing=missing,
             functions=functions,
@@ -172,4 +182,4 @@ class SVCR:
 
     def fit(self, **options: Any) -> SVCRResults:
         """Fit with the options of `svcr`, from `kernel` on."""
-        return fit_results(self.sample, self._options.updated(**options))
+        return fit_results(self.sample, self._options.updated(**options), options)

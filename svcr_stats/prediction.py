@@ -11,6 +11,7 @@ from scipy.special import expit, stdtrit
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.errors.predictive import Distribution
+from svcr_stats.inference.records import DataInfo
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,7 +22,8 @@ class Prediction:
     distribution: Distribution
     quantile_se: Callable[[Floats], Floats]
     errors_are_held_out: bool
-    follow_up: float
+    data: DataInfo
+    df: float
     q: Floats | None
     times: Floats | None
 
@@ -33,10 +35,11 @@ class Prediction:
         DataFrame
             The estimate (``median``; or ``q`` and ``quantile``; or ``time`` and ``survival``), its
             ``1 - alpha`` confidence limits ``ci_lower`` and ``ci_upper``, and ``extrapolated``,
-            true where it lies beyond the longest follow-up. With the median come ``pi_lower`` and
-            ``pi_upper``, which hold a new subject's response with probability ``1 - alpha``.
+            true where it lies above or below every bound in the data. With the median come
+            ``pi_lower`` and ``pi_upper``, which hold a new subject's response with probability
+            ``1 - alpha``.
         """
-        z = critical_value(alpha)
+        z = critical_value(alpha, self.df)
         if self.times is not None:
             return self._frame(self._survival(self.times[None], z))
         if self.q is not None:
@@ -61,7 +64,7 @@ class Prediction:
             name: estimate,
             "ci_lower": self.distribution.response(error - margin),
             "ci_upper": self.distribution.response(error + margin),
-            "extrapolated": estimate > self.follow_up,
+            "extrapolated": self.data.is_outside(estimate),
         }
 
     def _survival(self, times: Floats, z: float) -> dict[str, Any]:
@@ -77,7 +80,7 @@ class Prediction:
             "survival": np.exp(survived),
             "ci_lower": expit(survived - failed - margin),
             "ci_upper": expit(survived - failed + margin),
-            "extrapolated": times > self.follow_up,
+            "extrapolated": self.data.is_outside(times),
         }
 
     def _frame(self, columns: dict[str, Any]) -> pd.DataFrame:

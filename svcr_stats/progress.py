@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -12,9 +11,7 @@ T = TypeVar("T")
 
 @cache
 def _bar_class() -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "IProgress not found")
-        from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     # tqdm's own lock spans processes, and cannot be made inside one of joblib's workers.
     return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
@@ -32,8 +29,10 @@ def run_tasks(
 ) -> list[T]:
     """``[function(*task) for task in tasks]`` on joblib's current backend."""
     from joblib import Parallel, delayed
+    from joblib.parallel import get_active_backend
 
     jobs = (delayed(function)(*task) for task in tasks)
-    results = Parallel(n_jobs=n_jobs, return_as="generator")(jobs)
+    streams = get_active_backend()[0].supports_return_generator
+    results = Parallel(n_jobs=n_jobs, return_as="generator" if streams else "list")(jobs)
     with progress_bar(label, len(tasks), iterable=results) as bar:
         return list(bar)

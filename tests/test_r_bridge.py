@@ -190,3 +190,18 @@ def test_r_cmd_check(tmp_path):
     report = run("R", "CMD", "check", "--no-manual", archive, cwd=tmp_path, **variables)
     assert "checking tests" in report
     assert "WARNING" not in report, report
+
+
+def test_a_row_has_one_label(r):
+    whole, complete, reordered = r("list(lung, na.omit(lung), lung[as.character(9:1), ])").values()
+    assert complete.index.equals(whole.dropna().index)
+    assert reordered.time.tolist() == whole.time[reordered.index].tolist()
+    assert r("identical(rownames(d), rownames(na.omit(lung)))", d=whole.dropna()).item()
+    fit = svcr(LUNG + " + wt.loss", whole)
+    same = "a <- generics::augment(made, data = lung); a$.fitted - predict(made, a)"
+    assert_allclose(r(same, made=fit), 0, atol=1e-9)
+
+
+def test_a_fit_in_r_holds_no_pickle(r, lung):
+    code = "names(which(rapply(unclass(made), is.raw, how = 'unlist')))"
+    assert r(code, made=svcr(LUNG, lung)).tolist() == ["saved"]

@@ -5,10 +5,10 @@ import pytest
 from benchmarks import figures, simulation, trials
 
 CELLS = [
-    (simulation.slopes_cell, 1000, "study ends, 85%", "unequal", "~ x3", 200),
+    (simulation.slopes_cell, 1000, "study ends, 85%", "unequal", "~ x3", 500),
     (simulation.slopes_cell, 1000, "one visit, by x3", "extreme", "auto", 200),
     (simulation.slopes_cell, 200, "follow-up by x3", "heavy", "auto", 300),
-    (simulation.slopes_cell, 200, "four visits", "normal", "auto", 300),
+    (simulation.slopes_cell, 200, "four visits", "normal", "auto", 500),
     (simulation.precision_cell, 0.35, "normal", 60),
     (simulation.rare_cell, 0.99, "extreme", 20),
     (simulation.arms_cell, 400, 0.7, 80),

@@ -1,8 +1,8 @@
 """What the two ranking baselines share: features, the choice of C, and their results."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -12,9 +12,10 @@ from svcr_stats import metrics
 from svcr_stats.arrays import Floats
 from svcr_stats.data.row_filter import check_one_spread
 from svcr_stats.data.sample import Sample, rows_of, where_known
-from svcr_stats.exceptions import ConvergenceWarning
+from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.folds import make_folds
 from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.refusals import check_used
 from svcr_stats.fitting.solver_choice import has_small_map, scaling_for
 from svcr_stats.fitting.tuning import kernel_specs
 from svcr_stats.inference.records import data_info
@@ -119,6 +120,12 @@ def fit_ranker(
         raise TypeError(f"{name} has no option {option!r}: it works on the order alone.")
     check_one_spread(sample, name)
     options = Options().updated(**keywords)
+    check_used(
+        keywords,
+        options,
+        tuned=not isinstance(options.C, Real),
+        folded=not isinstance(options.C, Real),
+    )
     candidates = kernel_specs(sample, options, tuned=False)
     if len(candidates) > 1 or sample.offset.any() or not sample.X.shape[1]:
         raise ValueError(f"{name} needs covariates, no offset, and one kernel, gamma and degree.")
@@ -142,9 +149,7 @@ def fit_ranker(
         C = costs[table["score"].idxmax()]
     function, converged = next(_path(solver, sample, kernel, options, [float(C)], 1e-6))
     if not converged:
-        warnings.warn(
-            f"{name} did not converge. Try a smaller C.", ConvergenceWarning, stacklevel=3
-        )
+        warn_of_convergence(f"{name} did not converge. Try a smaller C.")
     return RankerResults(name, sample, candidates[0].name, function, float(C), converged, table)
 
 

@@ -10,7 +10,6 @@ from svcr_stats import metrics
 from svcr_stats.classical.aft import FAMILIES, AFTResults, aft
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.folds import make_folds
-from svcr_stats.fitting.options import read_splits
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.model import svcr
 from svcr_stats.progress import run_tasks
@@ -46,7 +45,7 @@ def best_aft(
     Its ``tuning`` lists each family's AAE, or why it could not be fitted.
     """
     sample = read_formula(formula, data, **reading)
-    splits = [fold.split(sample) for fold in make_folds(sample, read_splits(cv), seed)]
+    splits = [fold.split(sample) for fold in make_folds(sample, cv, seed, for_tuning=False)]
     rows = run_tasks(_mean_aae, [(d, splits) for d in FAMILIES], n_jobs=n_jobs, label="AFT models")
     table = pd.DataFrame(rows, list(FAMILIES), ["aae", "error"])
     if table["aae"].isna().all():

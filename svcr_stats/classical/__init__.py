@@ -1,1 +1,1 @@
-"""The classical models that SVCR is compared with, fitted by lifelines."""
+"""The classical models that SVCR is compared with: the AFT families and Cox's."""

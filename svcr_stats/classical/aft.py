@@ -1,7 +1,5 @@
 """Accelerated failure time models, with `svcr`'s formulas and prediction methods."""
 
-import warnings
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,12 +8,17 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.row_filter import check_one_spread, on_scale
-from svcr_stats.data.sample import Rows, Sample
-from svcr_stats.data.weights import are_counts, as_counts
+from svcr_stats.data.sample import Rows, Sample, coefficient_names
 from svcr_stats.errors.predictive import Distribution
-from svcr_stats.exceptions import ConvergenceWarning
+from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.inference.identification import check_not_wide, identify, independent_columns
+from svcr_stats.inference.coefficients import too_few_events
+from svcr_stats.inference.identification import (
+    check_not_wide,
+    fits_exactly,
+    identify,
+    independent_columns,
+)
 from svcr_stats.inference.records import data_info
 from svcr_stats.inference.sandwich import meat
 from svcr_stats.prediction import critical_value
@@ -46,7 +49,7 @@ def aft(formula: Any, data: Any = None, dist: str = "weibull", **reading: Any) -
     dist : {"weibull", "lognormal", "loglogistic", "exponential", "normal", "logistic"}
         The first four model the log of the response, and the last two the response itself.
     **reading
-        `weights`, `subset`, `missing` and `functions`, as for `svcr`.
+        `weights`, `weight_type`, `subset`, `missing` and `functions`, as for `svcr`.
     """
     name = str(dist).lower().replace("-", "").replace("_", "").replace("gaussian", "normal")
     check_choice("dist", name, list(FAMILIES))
@@ -64,6 +67,9 @@ class AFTResults(Predictor, Coefficients):
     llf, aic : float
         The log-likelihood, of the response in its own units, and Akaike's criterion.
     converged : bool
+        False too if the likelihood has no maximum.
+    notes : list of str
+        What is not identified or is withheld, and why.
     tuning : DataFrame or None
         Each family's cross-validated AAE, if `baselines.best_aft` chose this one.
     """
@@ -71,47 +77,42 @@ class AFTResults(Predictor, Coefficients):
     tuning: pd.DataFrame | None = None
 
     def __init__(self, sample: Sample, dist: str) -> None:
-        from svcr_stats.classical.fitter import maximise
+        from svcr_stats.classical.likelihood import fit_family
 
         check_one_spread(sample, "The AFT model")
         check_not_wide(sample)
-        self._sample, self.dist = sample, dist
+        self._sample, self.dist, fixed = sample, dist, dist == "exponential"
         self.design, self.data = sample.design, data_info(sample)
-        self._identification = identify(sample)
+        self._identification = identify(sample, free_scale=not fixed)
         scaled = self._identification.scaling(sample.X)
-        used, fixed = independent_columns(scaled), 1.0 if dist == "exponential" else None
-        counts = as_counts(sample.weights)
-        found, covariance = maximise(
-            sample.target, scaled[:, used], counts, FAMILIES[dist][0], fixed
-        )
-        # Aliased columns, and the exponential's log scale, stay at zero with no variance.
-        place = np.eye(scaled.shape[1] + 2)[:, [0, *(used + 1), -1][: len(found)]]
-        self._estimates, self._joint = place @ found, place @ covariance @ place.T
+        used = independent_columns(scaled)
+        found = fit_family(sample.target, scaled[:, used], sample.counts, FAMILIES[dist][0], fixed)
+        robust = sample.clusters is not None or not sample.weights_are_counts
+        covariance = meat(found.influence, sample) if robust else found.covariance
+        # Aliased columns stay at zero with no variance.
+        place = np.eye(scaled.shape[1] + 2)[:, [0, *(used + 1), -1]]
+        self._estimates, self._joint = place @ found.params, place @ covariance @ place.T
         self.scale = float(np.exp(self._estimates[-1]))
         self.llf = float(sample.weights @ self.distribution().log_likelihood(sample.y))
-        self.aic = 2 * len(found) - 2 * self.llf
+        self.aic = 2 * (len(used) + 2 - fixed) - 2 * self.llf
 
-        scores = self._scores(scaled)
-        self.converged = bool(abs(counts @ scores @ self._joint @ (counts @ scores)) < 1e-4)
-        if not self.converged:
-            message = (
+        unbounded = not fixed and fits_exactly(sample)
+        self.converged = found.converged and not unbounded
+        if not (found.converged or unbounded):
+            warn_of_convergence(
                 f"The {dist} model did not converge. Use fewer terms, or another distribution."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        if sample.clusters is not None or not are_counts(sample.weights):
-            self._joint = meat(scores @ self._joint, sample)
+        from svcr_stats.results.summary import data_notes
 
-    def _scores(self, scaled: Floats) -> Floats:
-        """Each row's derivative of its log-likelihood in the estimates."""
-        fitted, step = self.distribution(), 1e-5
+        self.notes = [*self._identification.notes, *data_notes(self.data)]
+        if why := too_few_events(sample):
+            self.notes.insert(0, f"No standard errors or p-values: {why}.")
+        if why or unbounded:
+            self._joint[:] = np.nan
 
-        def moved(shift: float, widen: float) -> Floats:
-            location, scale = fitted.location + shift * self.scale, fitted.scale * np.exp(widen)
-            return replace(fitted, location=location, scale=scale).log_likelihood(self.sample.y)
-
-        by_location = (moved(step, 0) - moved(-step, 0)) / (2 * step * self.scale)
-        by_scale = (moved(0, step) - moved(0, -step)) / (2 * step)
-        return np.column_stack([by_location, scaled * by_location[:, None], by_scale])
+    @property
+    def _limits_df(self) -> float:
+        return self._df
 
     @property
     def sample(self) -> Sample:
@@ -121,7 +122,7 @@ class AFTResults(Predictor, Coefficients):
     def params(self) -> pd.Series:
         """The coefficients, "Intercept" first. On log time, log time ratios."""
         values = self._identification.scaling.to_coefficients() @ self._estimates[:-1]
-        return pd.Series(values, ["Intercept", *self.design.columns])
+        return pd.Series(values, coefficient_names(self.design))
 
     def _covariance(self) -> Floats:
         unscale = self._identification.scaling.to_coefficients()
@@ -144,9 +145,9 @@ class AFTResults(Predictor, Coefficients):
         )
 
     def _distribution(self, rows: Rows) -> Distribution:
-        from scipy.stats import gumbel_l, logistic, norm
+        from svcr_stats.classical.likelihood import ERRORS
 
-        errors = {"extreme": gumbel_l, "normal": norm, "logistic": logistic}[FAMILIES[self.dist][0]]
+        errors = ERRORS[FAMILIES[self.dist][0]][0]
         return Distribution(
             self._location(rows), np.full(len(rows.X), self.scale), errors, self.data.log
         )
@@ -163,7 +164,7 @@ class AFTResults(Predictor, Coefficients):
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.results.display import Grid, TextSummary, number
-        from svcr_stats.results.summary import coefficient_grid, data_lines, data_notes
+        from svcr_stats.results.summary import coefficient_grid, data_lines
 
         chosen = "" if self.tuning is None else " (lowest cross-validated AAE)"
         lines = [
@@ -176,8 +177,7 @@ class AFTResults(Predictor, Coefficients):
         grids = [Grid(lines), coefficient_grid(self.coef_table(alpha))]
         if self.dist != "exponential":
             grids.append(Grid.of(self.scale_table(alpha), lambda _, value: number(value)))
-        notes = [*self._identification.notes, *data_notes(self.data)]
-        return TextSummary("Accelerated Failure Time Regression", grids, notes)
+        return TextSummary("Accelerated Failure Time Regression", grids, self.notes)
 
     def __repr__(self) -> str:
         return f"<AFTResults: {self.data.provenance.formula}; {self.dist}, {self.nobs:,} subjects>"

@@ -1,18 +1,23 @@
 """Cox's model, with just what a comparison asks of it."""
 
-import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.classical.newton import Evaluation, maximise
 from svcr_stats.data.row_filter import check_one_spread
 from svcr_stats.data.sample import Sample, rows_of, where_known
 from svcr_stats.data.scaling import Scaling
+from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.identification import check_not_wide, independent_columns
 from svcr_stats.metrics.nonparametric import Steps
+
+# A trace of a ridge, a thousandth of one event's information, keeps a level with no events finite.
+_RIDGE = 1e-3
 
 
 def cox(formula: Any, data: Any = None) -> "CoxResults":
@@ -23,8 +28,6 @@ class CoxResults:
     """Efron's handling of ties and Breslow's baseline. `params` are log hazard ratios."""
 
     def __init__(self, sample: Sample) -> None:
-        from lifelines import CoxPHFitter
-
         if np.any(sample.y.kind > 1) or sample.offset.any():
             raise ValueError("Cox's model here needs right-censored data and no offset.")
         check_one_spread(sample, "Cox's model here")
@@ -33,14 +36,11 @@ class CoxResults:
         scaled, y = self._scaling(sample.X), sample.y
         used, self._slopes = independent_columns(scaled), np.zeros(scaled.shape[1])
         times, at = np.unique(y.lower, return_inverse=True)
+        evaluate = partial(_partial_likelihood, scaled[:, used], at, y.exact, sample.counts)
         if len(used):
-            frame = pd.DataFrame(scaled[:, used]).assign(t=at + 1, d=y.exact, w=sample.weights)
-            # A trace of a ridge keeps a level with no events finite, and lifelines' full steps
-            # overshoot on skewed covariates.
-            fitted, steps = CoxPHFitter(penalizer=1e-4), {"step_size": 0.5}
-            with warnings.catch_warnings(action="ignore"):
-                fitted.fit(frame.rename(columns=str), "t", "d", weights_col="w", fit_options=steps)
-            self._slopes[used] = fitted.params_
+            self._slopes[used], _, converged = maximise(evaluate, np.zeros(len(used)))
+            if not converged:
+                warn_of_convergence("Cox's model did not converge. Use fewer terms.")
         at_risk = np.cumsum(np.bincount(at, sample.weights * np.exp(scaled @ self._slopes))[::-1])[
             ::-1
         ]
@@ -68,3 +68,29 @@ class CoxResults:
             np.searchsorted(-self._baseline.values, -level)
         ]
         return pd.Series(median, level.index).where(level.notna())
+
+
+def _partial_likelihood(
+    X: Floats, at: Ints, died: Bools, weights: Floats, slopes: Floats
+) -> Evaluation:
+    """Efron's: the k-th of d rows that die at one time has k / d of their risk taken off.
+
+    `at` is the rank of each row's time. As in R's ``coxph``, tied rows share their mean weight.
+    """
+    eta = X @ slopes
+    eta -= eta.max()
+    risk, times = weights * np.exp(eta), at.max() + 1
+    moments = np.column_stack([np.ones(len(X)), X]) * risk[:, None]
+    leaving, dying = np.zeros((2, times, moments.shape[1]))
+    np.add.at(leaving, at, moments)
+    np.add.at(dying, at[died], moments[died])
+    when, deaths = np.sort(at[died]), np.bincount(at[died], minlength=times)
+    gone = (np.arange(len(when)) - np.searchsorted(when, when)) / deaths[when]
+    share = np.bincount(at, weights * died)[when] / deaths[when]
+    sums = np.cumsum(leaving[::-1], axis=0)[::-1][when] - gone[:, None] * dying[when]
+    hazard, means = share / sums[:, 0], sums[:, 1:] / sums[:, :1]
+    exposure = np.cumsum(np.bincount(when, hazard, times))[at]
+    expected = risk * (exposure - died * np.bincount(when, gone * hazard, times)[at])
+    value = (weights * died) @ eta - share @ np.log(sums[:, 0]) - _RIDGE * slopes @ slopes / 2
+    information = X.T * expected @ X - means.T * share @ means + _RIDGE * np.eye(len(slopes))
+    return float(value), (weights * died - expected) @ X - _RIDGE * slopes, information

@@ -1,7 +1,7 @@
 """Several models, scored on the same held-out folds."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,10 @@ from svcr_stats.comparing.registry import Entry, read_models
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.rounding import read_rounding
-from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.row_filter import limited_at_zero, on_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.folds import Fold, make_folds
-from svcr_stats.fitting.options import read_splits
+from svcr_stats.fitting.options import Options
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.records import DataInfo, data_info
 from svcr_stats.prediction import critical_value
@@ -60,20 +60,26 @@ def compare(
 
         - a name: ``"svcr"``, ``"svcr_paper"``, a kernel such as ``"rbf"``, an AFT family such as
           ``"weibull"``, ``"cox"``, ``"baseline"``, or one of the `baselines`;
+        - a formula, for `svcr`;
         - a dict of options, for `svcr` unless it has a ``"model"``, and perhaps with a
           ``"formula"`` of its own;
         - a function of ``(formula, data)``, such as ``baselines.ccsvm``.
     cv : int or list
-        The number of folds, which are stratified by kind of censoring; or (train, test) positions.
+        The number of folds, which are stratified by kind of censoring; or splits, as for `svcr`.
     seed, n_jobs
         For the folds, and for joblib.
     **reading
-        `weights`, `subset`, `missing` and `functions`, as for `svcr`.
+        `weights`, `weight_type`, `subset`, `missing` and `functions`, as for `svcr`.
     """
     check_whole("seed", seed, 0)
+    for name in reading.keys() & {field.name for field in fields(Options)}:
+        raise TypeError(
+            f"{name} is an option of one model. Give it in models, as in "
+            f"models=[{{{name!r}: {reading[name]!r}}}, 'cox']."
+        )
     sample = read_formula(formula, data, **reading)
     entries = read_models(models, sample)
-    scored = on_scale(sample, "auto")
+    scored = on_scale(sample, "identity" if limited_at_zero(sample).any() else "auto")
     samples = {
         name: model.view(
             read_formula(model.formula or formula, data, spread=model.spread, **reading)
@@ -91,10 +97,10 @@ def compare(
         return each.take(np.searchsorted(each.positions, shared))
 
     sample, scored = aligned(sample), aligned(scored)
-    folds = make_folds(sample, read_splits(cv), seed)
+    folds = make_folds(sample, cv, seed, for_tuning=False)
     judge = _Judge(
         read_rounding(scored)[0].y,
-        data_info(sample).follow_up,
+        data_info(sample),
         _horizons(sample.y, sample.weights, folds),
     )
     tasks = []
@@ -134,7 +140,7 @@ def _horizons(y: Bounds, weights: Floats, folds: list[Fold]) -> Floats | None:
 @dataclass(frozen=True, eq=False)
 class _Judge:
     y: Bounds  # as a likelihood must read it: on log time, and with heavy ties as intervals
-    follow_up: float
+    data: DataInfo
     times: Floats | None
 
     def score(self, fit: Any, test: Sample, fold: Fold) -> dict[str, float]:
@@ -150,7 +156,7 @@ class _Judge:
                 y, order, horizon=self.times[-1], weights=weights
             )
         with suppress(NoTimeError):
-            capped = np.minimum(np.asarray(fit.predict(test)), self.follow_up)
+            capped = np.clip(np.asarray(fit.predict(test)), self.data.earliest, self.data.follow_up)
             scores["aae"] = metrics.aae(y, capped, weights=weights)
             if self.times is not None and hasattr(fit, "predict_survival"):
                 curves = np.asarray(fit.predict_survival(test, self.times))
@@ -217,10 +223,10 @@ class Comparison:
             "model", sort=False
         )
         k = len(self.folds.loc[reference])
-        se = groups.std().unstack() * np.sqrt(1 / k + 1 / (k - 1))
+        se = groups.std().unstack() * np.sqrt(1 / k + 1 / max(k - 1, 1))
         frame = pd.DataFrame({"difference": groups.mean().unstack(), "se": se})
         frame = frame.drop(reference, level="model")
-        margin = critical_value(alpha, k - 1) * frame["se"]
+        margin = critical_value(alpha, max(k - 1, 1)) * frame["se"]
         frame = frame.assign(lower=frame["difference"] - margin, upper=frame["difference"] + margin)
         return frame.dropna(subset="difference").rename_axis(["metric", "model"])
 
@@ -243,13 +249,22 @@ class Comparison:
 
         table = self.table.drop(columns="error").dropna(axis=1, how="all")
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
-        lines.append(["Held out:", f"{len(self.folds) // len(table)} folds"])
+        lines.append(
+            [
+                "Held out:",
+                f"{count} folds" if (count := len(self.folds) // len(table)) > 1 else "one split",
+            ]
+        )
         scores = table.rename(columns=METRICS | {"aic": "AIC"})
         grids = [Grid(lines), Grid.of(scores, lambda _, value: number(value, 3))]
+        if all(self._errors.values()):
+            failures = self._notes()[: len(self._errors)]
+            return TextSummary("Comparison on Held-Out Rows", grids[:1], failures)
 
         differences = self.differences()
         cells = {
-            key: f"{row.difference:+.3f} ({row.se:.3f})" for key, row in differences.iterrows()
+            key: f"{row.difference:+.3f}" + f" ({row.se:.3f})" * bool(pd.notna(row.se))
+            for key, row in differences.iterrows()
         }
         shown = [m for m in ("loglik", "aae", "rank_score", "ibs") if m in table]
         others = [name for name in table.index if name != self.reference and not self._errors[name]]
@@ -263,7 +278,7 @@ class Comparison:
         notes = [f"{name} failed. {error}" for name, error in self._errors.items() if error]
         notes += [
             "Higher is better for log-lik (per subject), RankScore and C; lower for the others.",
-            f"AAE caps predictions at the longest follow-up, {self.data.follow_up:,.6g}. "
+            f"AAE keeps predictions inside the data's range, up to {self.data.follow_up:,.6g}. "
             "AAE is the training loss of the paper's SVCR, and rewards its bias.",
         ]
         if self._times is not None:

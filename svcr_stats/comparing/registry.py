@@ -31,7 +31,7 @@ NAMED: dict[str, Callable[..., Any]] = {
 @dataclass(frozen=True)
 class Entry:
     fit: Callable[..., Any]  # of (formula, data)
-    formula: str | None = None  # if not the comparison's own
+    formula: str | Sample | None = None  # if not the comparison's own
     intercept_only: bool = False
     spread: str = ""  # a formula for it needs its columns read
 
@@ -84,6 +84,8 @@ def _label(model: Any) -> str:
 
 
 def _entry(model: Any) -> Entry:
+    if isinstance(model, str) and "~" in model:
+        model = {"formula": model}
     options = dict(model) if isinstance(model, Mapping) else {"model": model}
     fit, formula = options.pop("model", "svcr"), options.pop("formula", None)
     if callable(fit):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.columns import Column, read_column
+from svcr_stats.data.columns import Column
+from svcr_stats.data.dtypes import read_column
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:

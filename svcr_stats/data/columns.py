@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,9 @@ Kind = Literal["number", "logical", "date", "duration", "text", "category"]
 
 _NUMBER_LIKE = re.compile(r"[<>≤≥=~$€£(\s]*[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%)\s]*")  # noqa: RUF001
 _PLACEHOLDERS = {".", "..", "-", "--", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
-_DAY = pd.Timedelta(days=1)
+_BAND = re.compile(r"[<>≤≥]=?\s*\d[\d.,]*|\d[\d.,]*\s*(\+|([-–]|to)\s*[<]?\s*\d[\d.,]*)")  # noqa: RUF001
+_MOST_BANDS = 12
+LARGEST_EXACT = 2.0**53  # from here on, a float skips whole numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,9 @@ class Column:
     data: Any
     name: str
     index: pd.Index
+    labels: pd.Index | None = None  # the index, if it is the user's
+    blank: Bools | None = None  # cells of text that are empty, and so missing in `data`
+    exact: pd.Categorical | None = None  # whole numbers that `data` cannot tell apart
 
     @property
     def is_coded(self) -> bool:
@@ -58,20 +64,39 @@ class Column:
         """The values as a Categorical, with sorted levels unless they had an order of their own."""
         if self.is_coded:
             return self.data
+        if self.exact is not None:
+            return self.exact
+        if np.any(rounded := np.isfinite(self.data) & (np.abs(self.data) >= LARGEST_EXACT)):
+            raise ValueError(
+                f"{self.name!r} has numbers too long to be held exactly, so different ones may "
+                f"have merged: {self.cells(rounded)}. Read the column as text, with dtype=str."
+            )
         coded = pd.Categorical(self.data)
         levels: list[Any] = [int(v) if v.is_integer() else v for v in coded.categories.tolist()]
         if self.kind == "logical":
             levels = [bool(v) for v in levels]
         elif self.kind == "date":
-            levels = [str(pd.Timestamp(0) + v * _DAY).removesuffix(" 00:00:00") for v in levels]
+            levels = [_date_text(days) for days in levels]
         return categorical(coded.codes, levels)
+
+    def with_blanks(self) -> "Column":
+        """With an empty cell as the value "", which is how a comparison sees it."""
+        if self.blank is None or not self.blank.any():
+            return self
+        codes = np.where(self.blank, len(self.data.categories), self.data.codes)
+        data = categorical(codes, [*self.data.categories, ""]).set_ordered(self.data.ordered)
+        return replace(self, data=data, blank=None)
 
     def check_text_is_categorical(self) -> None:
         """Refuse text that would become a factor only by accident."""
         levels = [v for v in self.data.categories if v.lower() not in _PLACEHOLDERS]
         numeric = sum(bool(_NUMBER_LIKE.fullmatch(level)) for level in levels)
         name = quoted(self.name)
-        if numeric and numeric >= max(len(levels) / 2, min(2, len(levels))):
+        if (
+            numeric
+            and numeric >= max(len(levels) / 2, min(2, len(levels)))
+            and not _are_bands(levels)
+        ):
             self.numbers()
             if numeric > 2:
                 raise ValueError(
@@ -108,62 +133,29 @@ class Column:
         """With every other row missing."""
         if self.is_coded:
             codes = np.where(rows, self.data.codes, -1)
-            return replace(self, data=pd.Categorical.from_codes(codes, dtype=self.data.dtype))
-        return replace(self, data=np.where(rows, self.data, np.nan))
+            data = pd.Categorical.from_codes(codes, dtype=self.data.dtype)
+            return replace(self, data=data, blank=None if self.blank is None else self.blank & rows)
+        exact = self.exact
+        if exact is not None:
+            exact = pd.Categorical.from_codes(np.where(rows, exact.codes, -1), dtype=exact.dtype)
+        return replace(self, data=np.where(rows, self.data, np.nan), exact=exact)
 
 
-def read_column(values: Any, name: str) -> Column:
-    """Read a Series, array or list. A named Series keeps its own name."""
-    if isinstance(values, Column):
-        return values
-    if np.ndim(values) != 1:
-        raise ValueError(f"{name} must be one column of values; got shape {np.shape(values)}.")
-    series = values if isinstance(values, pd.Series) else pd.Series(values)
-    name = name if series.name is None else str(series.name)
-    return Column(*_convert(series, name), name, series.index)
+def _are_bands(levels: list[str]) -> bool:
+    """Such as "<=20", "20-50" and ">50", or "0", "1" and "2+"; but not readings beside "<5"."""
+    bands = [level for level in levels if not level.isdecimal()]
+    under_a_limit = len(bands) < len(levels) and all(band[0] in "<≤" for band in bands)
+    return len(levels) <= _MOST_BANDS and all(map(_BAND.fullmatch, bands)) and not under_a_limit
 
 
-def _convert(series: pd.Series, name: str) -> tuple[Kind, Any]:
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        levels = [v if isinstance(v, str | int | float) else str(v) for v in series.cat.categories]
-        levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
-        return "category", _tidy(series.cat.codes.to_numpy(), levels, sort=False).set_ordered(
-            bool(series.cat.ordered)
-        )
-    code = series.dtype.kind
-    if code not in "biufmM":
-        series = series.astype(object).where(series.notna(), None)
-        inferred = pd.api.types.infer_dtype(series, skipna=True)
-        if inferred in ("complex", "period", "time"):
-            raise TypeError(f"{name!r} holds {inferred} values. Convert it to numbers or to text.")
-        numeric = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-        known = dict.fromkeys(numeric, "f") | {"boolean": "b", "timedelta": "m"}
-        code = (known | dict.fromkeys(("date", "datetime", "datetime64"), "M")).get(inferred, "O")
-    if code == "M":
-        stamps = pd.to_datetime(series.astype(object), utc=True).dt.tz_localize(None)
-        return "date", ((stamps - pd.Timestamp(0)) / _DAY).to_numpy(float)
-    if code == "m":
-        return "duration", (pd.to_timedelta(series) / _DAY).to_numpy(float, na_value=np.nan)
-    if code == "O":
-        codes, uniques = pd.factorize(series.map(_as_text, na_action="ignore"))
-        return "text", _tidy(codes, list(uniques), sort=True)
-    return "logical" if code == "b" else "number", series.to_numpy(float, na_value=np.nan)
+def _date_text(days: float) -> str:
+    moment = datetime(1970, 1, 1) + timedelta(days=days)
+    return str(moment).removesuffix(" 00:00:00")
 
 
 def plain_text(text: str) -> str:
     """Without what cannot be seen: spaces at the ends, and the way that accents are encoded."""
     return unicodedata.normalize("NFC", text.strip())
-
-
-def _as_text(cell: Any) -> str:
-    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-
-
-def _tidy(codes: Any, levels: list[Any], *, sort: bool) -> pd.Categorical:
-    """A blank label is missing."""
-    levels = [plain_text(v) if isinstance(v, str) else v for v in levels]
-    kept = list(dict.fromkeys(v for v in levels if v != ""))
-    return recode(categorical(codes, range(len(levels))), levels, sorted(kept) if sort else kept)
 
 
 def categorical(codes: Any, levels: Iterable[Any]) -> pd.Categorical:

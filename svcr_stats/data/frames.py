@@ -1,13 +1,16 @@
 """Any kind of table, as columns read on demand; and per-row arguments matched to its rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from svcr_stats.data.columns import Column, plain_text, quoted, read_column
+from svcr_stats.data.columns import Column, plain_text, quoted
+from svcr_stats.data.dtypes import as_series, read_column
+from svcr_stats.data.pairing import labels_of, match_rows
 
 
 class Frame:
@@ -15,7 +18,9 @@ class Frame:
 
     def __init__(self, data: Any) -> None:
         self.table = as_dataframe(data)
-        self.index = self.table.index
+        self.index, self.labels = self.table.index, labels_of(data)
+        if isinstance(data, Mapping) and any(isinstance(v, pd.Series) for v in data.values()):
+            self.labels = self.index
         self.names = [plain_text(str(name)) for name in self.table.columns]
         self._positions = {name: at for at, name in enumerate(self.names)}
         self._repeated = set(pd.Index(self.names)[pd.Index(self.names).duplicated()])
@@ -55,7 +60,16 @@ def as_dataframe(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.Series):
         return data.to_frame().T.infer_objects()
     if isinstance(data, Mapping):
-        return pd.DataFrame(dict(data) if any(map(np.ndim, data.values())) else [dict(data)])
+        if not any(map(np.ndim, data.values())):
+            return pd.DataFrame([dict(data)])
+        labels = next((v.index for v in data.values() if isinstance(v, pd.Series)), None)
+        columns = {}
+        for name, values in data.items():
+            at = match_rows(
+                labels, labels_of(values), f"{name!r} and the other columns", is_column=True
+            )
+            columns[name] = as_series(values, name).array[at] if np.ndim(values) else values
+        return pd.DataFrame(columns, labels)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return pd.DataFrame(data)
     if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
@@ -68,23 +82,21 @@ def as_dataframe(data: Any) -> pd.DataFrame:
             "The data must be a pandas or Polars DataFrame, an Arrow table or a dict of columns; "
             f"got {type(data).__name__}."
         )
-    if table.implementation.is_polars():
-        # A Polars Categorical, unlike an Enum, lists its levels in no meaningful order.
-        loose = [name for name, dtype in table.schema.items() if dtype == nw.Categorical]
-        table = table.with_columns(nw.col(name).cast(nw.String) for name in loose)
-    return table.to_pandas()
+    if not table.implementation.is_polars():
+        return table.to_pandas()
+    return pd.DataFrame({name: as_series(data[name], name) for name in table.columns})
 
 
-def per_row(values: Any, index: pd.Index, name: str) -> Column:
-    """A value for each row: a Series by its labels, and anything else by position."""
-    if isinstance(values, pd.Series) and not values.index.equals(index):
-        if not (values.index.is_unique and index.isin(values.index).all()):
-            raise ValueError(
-                f"{name} is a Series whose index does not match the data's. Pass its .to_numpy() "
-                "to match rows by position."
-            )
-        values = values.loc[index]
+def per_row(
+    values: Any, n: int, labels: pd.Index | None, name: str, other: str = "the data"
+) -> Column:
+    """A value for each of `n` rows, paired with them by `match_rows`."""
+    if isinstance(values, pd.Series):
+        at = match_rows(
+            labels, values.index, f"{name} and {other}", is_column=values.name is not None
+        )
+        values = values.iloc[at]
     column = read_column(values, name)
-    if len(column.index) != len(index):
-        raise ValueError(f"{name} has {len(column.index):,} values for {len(index):,} rows.")
-    return Column(column.kind, column.data, column.name, index)
+    if len(column.index) != n:
+        raise ValueError(f"{name} has {len(column.index):,} values for {n:,} rows.")
+    return column if labels is None else replace(column, index=labels)

@@ -11,7 +11,8 @@ import pandas as pd
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.columns import Column
 from svcr_stats.data.frames import Frame, per_row
-from svcr_stats.data.responses import as_response, check_same_order
+from svcr_stats.data.pairing import labels_of
+from svcr_stats.data.responses import paired_response
 from svcr_stats.data.row_filter import RowMask, check_finite
 from svcr_stats.data.sample import Design, Rows, Sample, Term, Variable
 
@@ -66,6 +67,7 @@ def read_arrays(
     X: Any,
     *,
     weights: Any = None,
+    weight_type: str = "auto",
     offset: Any = None,
     cluster: Any = None,
     terms: Mapping[str, Sequence[int]] | None = None,
@@ -73,16 +75,14 @@ def read_arrays(
     formula: str = "",
     spread: SpreadColumns | None = None,
 ) -> Sample:
-    response = as_response(y)
     if isinstance(X, pd.Series):
         X = X.to_frame("x1" if X.name is None else X.name)
     matrix, names, index = _read_matrix(X, None, 1)
-    if len(matrix) != len(response):
-        raise ValueError(f"y has {len(response):,} rows but X has {len(matrix):,}.")
-    check_same_order(response.index, index, "y and X")
-    if names is None:
-        index = response.index
-    else:
+    labels = Frame(X).labels if isinstance(X, Mapping) else labels_of(X)
+    response, n = paired_response(y, len(matrix), labels), len(matrix)
+    if labels is None:
+        index, labels = response.index, response.labels
+    if names is not None:
         # statsmodels' add_constant: the intercept is always there already.
         wanted = [
             j
@@ -93,11 +93,11 @@ def read_arrays(
             matrix, names = matrix[:, wanted], tuple(names[j] for j in wanted)
     columns = names or tuple(f"x{j + 1}" for j in range(matrix.shape[1]))
 
-    mask = RowMask(index, missing)
+    mask = RowMask(index, missing, weight_type)
     if weights is not None:
-        mask.weigh(per_row(weights, index, "weights"))
-    shift = per_row(np.zeros(len(index)) if offset is None else offset, index, "offset")
-    clusters = None if cluster is None else per_row(cluster, index, "cluster")
+        mask.weigh(per_row(weights, n, labels, "weights"))
+    shift = per_row(np.zeros(len(index)) if offset is None else offset, n, labels, "offset")
+    clusters = None if cluster is None else per_row(cluster, n, labels, "cluster")
     mask.require("weights", np.isnan(mask.weights))
     mask.require(response.name, np.isnan(response.lower))
     for column in filter(None, (shift, clusters)):
@@ -141,8 +141,7 @@ def _design(
 
 
 def usual_range(values: Floats) -> Floats:
-    """The 2nd, 50th and 98th percentiles down the rows, from an even sample of them."""
-    values = values[:: len(values) // 20_000 + 1]
+    """The 2nd, 50th and 98th percentiles down the rows."""
     ordered = np.sort(values, axis=0)
     ranks = np.multiply.outer([0.02, 0.5, 0.98], np.sum(~np.isnan(values), axis=0) - 1)
     return np.take_along_axis(ordered, ranks.round().astype(np.intp), axis=0)

@@ -10,7 +10,10 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.bounds import KINDS, Bounds
-from svcr_stats.data.columns import Column, quoted, read_column, show
+from svcr_stats.data.columns import Column, quoted, show
+from svcr_stats.data.dtypes import read_column
+from svcr_stats.data.frames import per_row
+from svcr_stats.data.pairing import labels_of, match_rows
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Interval:
     def _set(self, first: Column, lower: Floats, upper: Floats) -> None:
         missing = np.isnan(lower) | np.isnan(upper) | (np.isinf(lower) & np.isinf(upper))
         self.lower, self.upper = np.where(missing, np.nan, lower), np.where(missing, np.nan, upper)
-        self.name, self.index = first.name, first.index
+        self.name, self.index, self.labels = first.name, first.index, first.labels
         if first.kind == "duration":
             self.unit = "days"
 
@@ -99,6 +102,7 @@ class Interval:
         part = copy.copy(self)
         part.lower, part.upper = self.lower[chosen], self.upper[chosen]
         part.index = self.index[chosen]
+        part.labels = None if self.labels is None else part.index
         return part
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
@@ -216,30 +220,27 @@ def as_response(y: Any) -> Interval:
                     "Two columns of y are read as bounds, but one looks like a status. Pass "
                     "Surv(time, status), or Interval(lower, upper) if they are bounds."
                 )
-        return Interval(*ends)
+        response = Interval(*ends)
+        response.labels = labels_of(y)
+        return response
     return Interval(read_column(y, "y"))
 
 
+def paired_response(y: Any, n: int, labels: pd.Index | None) -> Interval:
+    """`y` in the order of the `n` rows of X, which have `labels`."""
+    response = as_response(y)
+    if len(response) != n:
+        raise ValueError(f"y has {len(response):,} rows but X has {n:,}.")
+    return response[match_rows(labels, response.labels, "y and X")]
+
+
 def _partner(first: Column, values: Any, name: str) -> Column:
-    column = read_column(values, name)
-    if len(column.index) != len(first.index):
+    if np.ndim(values) == 1 and len(values) != len(first.index):
         raise ValueError(
-            f"{first.name!r} has {len(first.index)} values but {column.name!r} has "
-            f"{len(column.index)}. Give one of each for every row."
+            f"{first.name!r} has {len(first.index)} values but {name} has {len(values)}. Give one "
+            "of each for every row."
         )
-    check_same_order(first.index, column.index, f"{first.name!r} and {column.name!r}")
-    return column
-
-
-def check_same_order(first: pd.Index, second: pd.Index, what: str) -> None:
-    """Refuse to pair by position two labelled things whose labels are in different orders."""
-    if first.equals(second) or any(isinstance(index, pd.RangeIndex) for index in (first, second)):
-        return
-    if first.isin(second).all():
-        raise ValueError(
-            f"{what} have the same row labels in different orders. Align them with .loc, or pass "
-            "arrays to pair them by position."
-        )
+    return per_row(values, len(first.index), first.labels, name, repr(first.name))
 
 
 def _quantities(column: Column) -> Floats:

@@ -10,7 +10,6 @@ import numpy as np
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.weights import are_counts
 
 # Ties are heavy when two events share a value this often, as on a grid of 50 even steps. On a finer
 # grid a step is under a tenth of the errors' spread, and moves no slope that matters.
@@ -27,7 +26,7 @@ def read_rounding(sample: Sample) -> tuple[Sample, str]:
     """The sample with heavily tied values as intervals, and that reading in words, if any."""
     y = sample.y
     exact = y.exact
-    counts = sample.weights if are_counts(sample.weights) else np.ones(len(sample))
+    counts = sample.subjects
     # Rounded, so that arithmetic on the values does not split their ties.
     size = np.abs(y.lower[exact]).max(initial=0) or 1.0
     _, first, which = np.unique(

@@ -14,12 +14,15 @@ from svcr_stats.data.responses import Interval
 from svcr_stats.data.sample import Design, Provenance, Sample
 
 TRANSFORMS = ("auto", "log", "identity", "learned")
+_ROUNDING_ERROR = 1e-8  # a weight this near a whole number is one, as 0.07 * 100 is
 
 
 class RowMask:
     """The rows still in use, and a count of the others by reason."""
 
-    def __init__(self, index: pd.Index, missing: str) -> None:
+    def __init__(self, index: pd.Index, missing: str, weight_type: str) -> None:
+        check_choice("weight_type", weight_type, ("auto", "frequency", "sampling"))
+        self.asked_type, self.weight_type = weight_type, ""
         check_choice("missing", missing, ("drop", "raise", "mean"))
         self.index, self.missing = index, missing
         self.keep = np.ones(len(index), bool)
@@ -55,6 +58,12 @@ class RowMask:
                 f"{column.cells(wrong)}. Correct those rows, or give them weight 0."
             )
         self.exclude(self.weights == 0, "zero weight")
+        given = self.weights[self.weights > 0]
+        whole = np.allclose(given, given.round(), rtol=_ROUNDING_ERROR, atol=0)
+        guess = "frequency" if whole else "sampling"
+        self.weight_type = guess if self.asked_type == "auto" else self.asked_type
+        if whole:
+            self.weights = self.weights.round()
 
     def check_any_left(self) -> None:
         if not self.keep.any():
@@ -79,7 +88,9 @@ class RowMask:
     ) -> Sample:
         """`X`, `spread` and `factors` hold the kept rows; the other arguments hold all."""
         rows = np.flatnonzero(self.keep)
-        groups = None if clusters is None else pd.factorize(clusters.data[rows])[0]
+        if self.asked_type != "auto" and not self.weight_type:
+            raise ValueError(f'weight_type="{self.asked_type}" needs weights. Give them too.')
+        groups = None if clusters is None else pd.factorize(clusters.categories().codes[rows])[0]
         if groups is not None and groups.max() == 0:
             raise ValueError("There is only one cluster. Leave out the cluster term.")
         provenance = Provenance(
@@ -92,6 +103,8 @@ class RowMask:
             fills_missing=self.missing == "mean",
             rows_given=len(self.keep),
             spread_formula=spread_formula,
+            weight_type=self.weight_type,
+            weight_type_is_guessed=self.asked_type == "auto",
         )
         return Sample(
             X=X,
@@ -120,9 +133,8 @@ def check_finite(columns: Iterable[Column], rows: Bools) -> None:
 def on_scale(sample: Sample, transform: str) -> Sample:
     """The sample as a model on this scale sees it, checked to bound the fit."""
     check_choice("transform", transform, TRANSFORMS)
-    if not sample.log and (
-        transform == "log" or (transform != "identity" and sample.provenance.is_time)
-    ):
+    sample = sample.as_read
+    if transform == "log" or (transform != "identity" and sample.provenance.is_time):
         sample = _on_log_scale(sample)
     y, name = sample.target, sample.provenance.response
     if not np.isfinite(y.upper).any():
@@ -143,6 +155,10 @@ def on_scale(sample: Sample, transform: str) -> Sample:
     return sample
 
 
+def limited_at_zero(sample: Sample) -> Bools:
+    return (sample.y.upper == 0) & (sample.y.lower == -np.inf)
+
+
 def _on_log_scale(sample: Sample) -> Sample:
     lower, upper, provenance = sample.y.lower, sample.y.upper, sample.provenance
     negative = (upper < 0) | ((lower < 0) & (lower > -np.inf))
@@ -155,6 +171,12 @@ def _on_log_scale(sample: Sample) -> Sample:
             f"A model on the log scale needs positive values of {provenance.response!r}; got "
             f'{column.cells(negative if negative.any() else ~negative)}. Use transform="identity".'
         )
+    if (limited := limited_at_zero(sample)).any():
+        raise ValueError(
+            f"{provenance.response!r} is left-censored at 0 in {limited.sum():,} rows, the first "
+            f"being {sample.index[limited][:4].tolist()}, and no value on the log scale lies below "
+            'that. Use transform="identity" or, for aft, dist="normal".'
+        )
     at_zero, blank = upper == 0, (lower <= 0) & (upper == np.inf)
     y = Bounds(np.where(lower > 0, lower, -np.inf), np.where(at_zero, positive.min(), upper))
     left_out = {**provenance.left_out, "censoring at time 0": int(blank.sum())}
@@ -163,8 +185,9 @@ def _on_log_scale(sample: Sample) -> Sample:
         left_out=left_out if blank.any() else provenance.left_out,
         events_at_zero=int(at_zero.sum()),
     )
-    sample = replace(sample, y=y, provenance=provenance, log=True)
-    return sample.take(np.flatnonzero(~blank)) if blank.any() else sample
+    logged = replace(sample, y=y, provenance=provenance, log=True)
+    logged = logged.take(np.flatnonzero(~blank)) if blank.any() else logged
+    return replace(logged, before_logs=sample)
 
 
 def check_one_spread(sample: Sample, model: str) -> None:

@@ -90,6 +90,8 @@ class Provenance:
     fills_missing: bool = False  # missing="mean"
     rows_given: int = 0
     spread_formula: str = ""  # that was read with the data
+    weight_type: str = ""  # "frequency" or "sampling", if there are weights
+    weight_type_is_guessed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +106,30 @@ class Sample(Rows):
     design: Design
     provenance: Provenance
     log: bool = False  # whether models work on log(y); then every finite bound is positive
+    before_logs: "Sample | None" = None  # the same rows as they were read
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def weights_are_counts(self) -> bool:
+        return self.provenance.weight_type != "sampling"
+
+    @property
+    def subjects(self) -> Floats:
+        """How many subjects each row stands for."""
+        return self.weights if self.weights_are_counts else np.ones(len(self))
+
+    @property
+    def counts(self) -> Floats:
+        """Weights that sum to the number of subjects they are worth: Kish's, if for sampling."""
+        w = self.weights
+        return w if self.weights_are_counts else w * (w.sum() / (w @ w))
+
+    @property
+    def as_read(self) -> "Sample":
+        """Without the scale that some model has put on it."""
+        return replace(self, log=False) if self.before_logs is None else self.before_logs
 
     @property
     def target(self) -> Bounds:
@@ -121,6 +144,7 @@ class Sample(Rows):
         """These rows, with new weights if given."""
         return replace(
             self,
+            before_logs=None,
             X=self.X[rows],
             offset=self.offset[rows],
             spread=self.spread[rows],
@@ -131,6 +155,10 @@ class Sample(Rows):
             positions=self.positions[rows],
             factors={name: values[rows] for name, values in self.factors.items()},
         )
+
+
+def coefficient_names(design: Design) -> list[str]:
+    return ["Intercept", *(f'Q("{c}")' if c == "Intercept" else c for c in design.columns)]
 
 
 def rows_of(new: Any, design: Design) -> Rows:

@@ -10,7 +10,6 @@ from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.data.weights import as_counts
 from svcr_stats.errors import knots as placing
 from svcr_stats.errors.likelihood import SMOOTHNESS, Block, Likelihood, Point
 from svcr_stats.errors.model import ErrorModel, Spread
@@ -48,7 +47,7 @@ class Estimator:
     ) -> None:
         self.free = f is None
         self.y = sample.target if f is None else on_bent_scale(sample.target, bend).minus(f)
-        self.counts, self.columns = as_counts(sample.weights), spread
+        self.counts, self.columns = sample.counts, spread
         X = sample.X[:, :0] if location is None else location
         shared = X is sample.X and np.array_equal(spread, np.arange(X.shape[1]))
         Z = X if shared else sample.covariates(spread)
@@ -191,7 +190,7 @@ def _design_effect(sample: Sample, logistic: Likelihood, params: Floats) -> floa
     """
     if sample.clusters is None:
         return 1.0
-    counts = as_counts(sample.weights)
+    counts = sample.counts
     scores = logistic.row_scores(params, np.eye(len(params))[:1])[:, 0]
     totals = np.bincount(sample.clusters, counts * scores)
     return max(float(totals @ totals / max(counts @ scores**2, 1e-300)), 1.0)

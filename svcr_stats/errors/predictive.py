@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
@@ -40,6 +41,7 @@ class Distribution:
     log: bool
     bend: Bend | None = None
     offset: Floats | float = 0.0
+    labels: pd.Index | None = None  # of the subjects, to pair them with their responses
 
     def error(self, y: Floats) -> Floats:
         """The error at which a subject's response is `y`."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.weights import as_counts
 from svcr_stats.errors.choice import Chosen, Menu, choose_errors
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.fitting.folds import Fold, can_fold, make_folds, merged
@@ -86,7 +85,9 @@ class Folding:
         if not can_fold(sample, options.cv):
             rows = np.arange(len(sample))
             return cls(sample, [Fold(rows, sample.weights, rows, sample.weights)], options)
-        events = sample.y.events(as_counts(sample.weights))
+        events = sample.y.events(sample.counts)
+        if sample.clusters is not None:
+            events = min(events, len(np.unique(sample.clusters)))
         folds = merged(sample, make_folds(sample, options.cv, options.seed))
         return cls(sample, folds[: int(np.ceil(len(folds) * _ENOUGH_EVENTS / events))], options)
 
@@ -140,7 +141,7 @@ class Folding:
 
     def settle(self, kernel: Kernel, C: float, working: WorkingModel | None) -> "CrossFit":
         """Alternate between the folds' fits and their error model until the loss stops moving."""
-        events = self.held_out.y.events(as_counts(self.held_out.weights))
+        events = self.held_out.y.events(self.held_out.counts)
         allowed = max(0.02, 0.5 / np.sqrt(events + 1))  # within the error model's sampling error
         fits: list[FoldFit] = []
         for round in range(_MAX_ROUNDS):

@@ -1,7 +1,7 @@
 """From a sample and options to a fit: read the ties, choose an error model and C, and solve."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -9,7 +9,6 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.weights import as_counts
 from svcr_stats.errors.choice import Chosen, Menu, choose_errors
 from svcr_stats.errors.estimation import rescaled
 from svcr_stats.errors.model import ErrorModel
@@ -17,10 +16,10 @@ from svcr_stats.fitting.crossfit import CrossFit, Folding, WorkingModel
 from svcr_stats.fitting.menu import read_menu
 from svcr_stats.fitting.newton import Trained, Trainer
 from svcr_stats.fitting.options import Options
-from svcr_stats.fitting.refusals import check_inspections, check_options
+from svcr_stats.fitting.refusals import check_inspections, check_options, check_used
 from svcr_stats.fitting.solver_choice import check_size
+from svcr_stats.fitting.splits import resolve_splits
 from svcr_stats.fitting.tuning import KernelSpec, kernel_specs, needs_tuning, tune
-from svcr_stats.kernels.functions import Linear
 
 # At this C the penalty has about a thousandth of one subject's weight: it only keeps slopes finite.
 LIGHT_C = 1000.0
@@ -123,7 +122,8 @@ class KernelFit(Fit):
         return self.crossfit.folding.as_column(f)
 
 
-def fit_sample(observed: Sample, options: Options) -> LinearFit | KernelFit:
+def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> LinearFit | KernelFit:
+    options = replace(options, cv=resolve_splits(options.cv, observed))
     check_options(observed, options)
     sample, rounding = read_rounding(observed) if options.debias else (observed, "")
     if options.debias:
@@ -131,6 +131,8 @@ def fit_sample(observed: Sample, options: Options) -> LinearFit | KernelFit:
     menu, few_columns = read_menu(sample, options), _has_few_columns(sample)
     light = options.C is None and options.kernel == "linear" and few_columns
     tuned = sample.X.shape[1] > 0 and not light and (options.C is None or needs_tuning(options))
+    is_linear = few_columns and (options.kernel == "linear" or not sample.X.shape[1])
+    check_used(named, options, tuned=tuned, folded=tuned or not is_linear)
     spec = kernel_specs(sample, options, tuned=tuned)[0]
     check_size(spec.build(sample, options), sample.X.shape, options)
 
@@ -143,10 +145,11 @@ def fit_sample(observed: Sample, options: Options) -> LinearFit | KernelFit:
     if tuned:
         choice = tune(sample, options, working)
         searched = isinstance(options.C, Sequence | None)
-        how = f"by {choice.folds}-fold cross-validation" if searched else "given"
+        way = f"{choice.folds}-fold cross-validation" if choice.folds > 1 else "held-out validation"
+        how = f"by {way}" if searched else "given"
         penalty, working = Penalty(choice.spec, choice.C, how, choice.table), choice.working
     elif isinstance(options.C, Sequence | None):
-        C = LIGHT_C * as_counts(sample.weights).sum() / sample.weights.sum()
+        C = LIGHT_C * sample.counts.sum() / sample.weights.sum()
         penalty = Penalty(spec, C, "a light penalty")
     else:
         penalty = Penalty(spec, float(options.C), "given")
@@ -162,7 +165,7 @@ def fit_sample(observed: Sample, options: Options) -> LinearFit | KernelFit:
             else trainer.train(penalty.C, None)
         )
 
-    if isinstance(kernel, Linear) and few_columns:
+    if is_linear:
         return LinearFit(*given, train(linear), linear)
     folds = Folding.of(sample, options).settle(kernel, penalty.C, working) if working else None
     working = folds.working if folds else None
@@ -170,6 +173,6 @@ def fit_sample(observed: Sample, options: Options) -> LinearFit | KernelFit:
 
 
 def _has_few_columns(sample: Sample) -> bool:
-    events, p = sample.y.events(as_counts(sample.weights)), sample.X.shape[1]
+    events, p = sample.y.events(sample.counts), sample.X.shape[1]
     needed = _EVENTS_A_COLUMN_IF_SMALL if p <= _SMALL_MODEL else _EVENTS_A_COLUMN
     return p <= 2 or events >= needed * p

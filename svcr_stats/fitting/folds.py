@@ -1,13 +1,13 @@
 """Cross-validation folds, stratified by kind of censoring."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.weights import are_counts
-from svcr_stats.fitting.options import Splits
+from svcr_stats.fitting.splits import resolve_splits
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +25,22 @@ class Fold:
         )
 
 
-def can_fold(sample: Sample, cv: Splits) -> bool:
+def can_fold(sample: Sample, cv: Any) -> bool:
     """Whether each fold can have a unit of its own that bounds the response from each side."""
     return not isinstance(cv, int) or _scarcer_side(sample) >= cv
 
 
-def make_folds(sample: Sample, cv: Splits, seed: int) -> list[Fold]:
+def make_folds(sample: Sample, cv: Any, seed: int, *, for_tuning: bool = True) -> list[Fold]:
+    cv = resolve_splits(cv, sample)
+    if not can_fold(sample, cv):
+        units = "events" if sample.clusters is None else "clusters with events"
+        way = (
+            "Give C (and gamma, if the kernel has one) as a number, or ask" if for_tuning else "Ask"
+        )
+        raise ValueError(
+            f"Too few {units} for {cv}-fold cross-validation: {_scarcer_side(sample):g}. {way} for "
+            "fewer folds with cv."
+        )
     if isinstance(cv, int):
         return _dealt_folds(sample, cv, seed)
     folds = []
@@ -39,6 +49,9 @@ def make_folds(sample: Sample, cv: Splits, seed: int) -> list[Fold]:
         if not (len(test) and sample.y.take(train).events(sample.weights[train])):
             raise ValueError("Each of cv's splits needs rows to test, and events to train on.")
         folds.append(Fold(train, sample.weights[train], test, sample.weights[test]))
+    tested = np.concatenate([fold.test for fold in folds])
+    if not sample.y.take(tested).events(sample.weights[tested]):
+        raise ValueError("cv's splits test on no events, so they can tell no models apart.")
     return folds
 
 
@@ -48,12 +61,6 @@ def _dealt_folds(sample: Sample, k: int, seed: int) -> list[Fold]:
     The deal depends on the rows' contents and not on their order, so a row with a whole-number
     weight is dealt exactly as that many repeated rows would be.
     """
-    if not can_fold(sample, k):
-        units = "events" if sample.clusters is None else "clusters with events"
-        raise ValueError(
-            f"Too few {units} for {k}-fold cross-validation: {_scarcer_side(sample):g}. Give C "
-            "(and gamma, if the kernel has one) as a number, or ask for fewer folds with cv."
-        )
     rng = np.random.default_rng(seed)
     identity = _identity(sample)
     shuffled = rng.permutation(identity.max() + 1)[identity]
@@ -111,7 +118,8 @@ def _deal_subjects(sample: Sample, pile: Ints, k: int) -> Floats:
     A copy on the other side of a fold would reward a fit for memorising. So a pile stays whole,
     unless it is a cell of grouped data: large, at covariates that have other outcomes too.
     """
-    counts = sample.weights if are_counts(sample.weights) else np.ones(len(sample))
+    whole = np.all(sample.subjects % 1 == 0)  # a fraction of a subject cannot be dealt
+    counts = sample.subjects if whole else np.ones(len(sample))
     first, size = np.unique(pile, return_index=True)[1], np.bincount(pile, counts)
     split = size >= k
     if split.any():
@@ -140,7 +148,6 @@ def _deal_clusters(sample: Sample, clusters: Ints, shuffled: Ints, k: int) -> Fl
 
 def _scarcer_side(sample: Sample) -> float:
     if sample.clusters is None:
-        counted = are_counts(sample.weights)
-        return sample.y.events(sample.weights if counted else np.ones(len(sample)))
+        return sample.y.events(sample.subjects)
     sides = np.isfinite(sample.y.lower), np.isfinite(sample.y.upper)
     return min(len(np.unique(sample.clusters[side])) for side in sides)

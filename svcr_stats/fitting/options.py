@@ -1,6 +1,6 @@
 """The options of a fit, checked once."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from numbers import Real
@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice, check_whole, is_whole
 from svcr_stats.data.row_filter import TRANSFORMS
+from svcr_stats.fitting.splits import read_splits
 
 KERNELS = ("linear", "poly", "rbf", "additive", "clinical", "precomputed", "auto")
 SOLVERS = ("auto", "features", "dense", "smo", "lowrank")
 CRITERIA = ("loglik", "aae", "rank_score")
 
 Tunable = float | Sequence[float] | str | None
-Splits = int | tuple[tuple[Ints, Ints], ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Options:
     spread: str = "auto"
     standardize: bool = True
     solver: str = "auto"
-    cv: Splits = 5
+    cv: Any = 5
     criterion: str = "loglik"
     seed: int = 0
     n_jobs: int | None = None
@@ -86,20 +86,8 @@ class Options:
     def updated(self, **changes: Any) -> "Options":
         current = {field.name: getattr(self, field.name) for field in fields(self)}
         for name in changes.keys() - current.keys():
-            if name in ("weights", "subset", "missing", "functions"):
+            if name in ("weights", "weight_type", "subset", "missing", "functions"):
                 raise TypeError(f"{name} belongs with the data: give it to svcr() or to SVCR.")
             near = get_close_matches(name, current) or current
             raise TypeError(f"{name!r} is not an option of the fit. Options: {', '.join(near)}.")
         return Options(**current | changes)
-
-
-def read_splits(cv: Any) -> Splits:
-    """A number of folds, or (train, test) pairs of positions in the user's data."""
-    if is_whole(cv, 2):
-        return int(cv)
-    splits = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else []
-    if len(splits) < 2 or not all(isinstance(s, tuple | list) and len(s) == 2 for s in splits):
-        raise ValueError(
-            "cv must be a number of folds, 2 or more, or a list of (train, test) row positions."
-        )
-    return tuple((np.asarray(train), np.asarray(test)) for train, test in splits)

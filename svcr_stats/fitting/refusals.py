@@ -1,10 +1,18 @@
 """Requests that no fit could answer, refused before any work."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.fitting.options import Options
+
+_KERNELS_OF = {
+    "gamma": ("poly", "rbf", "additive", "auto"),
+    "degree": ("poly",),
+    "coef0": ("poly",),
+}
 
 
 def check_options(sample: Sample, options: Options) -> None:
@@ -19,15 +27,44 @@ def check_options(sample: Sample, options: Options) -> None:
                 'kernel="precomputed" needs a square X, with a column for each training row; got '
                 f"{sample.provenance.rows_given:,} rows and {sample.X.shape[1]:,} columns."
             )
-        part = np.arange(min(len(sample), 500))
+        part = np.arange(0, len(sample), len(sample) // 500 + 1)
         corner = sample.X[np.ix_(part, sample.positions[part])]
         if not np.allclose(corner, corner.T, atol=1e-6 * np.abs(corner).max()):
             raise ValueError(
                 "A precomputed kernel matrix must be symmetric, with no missing cells."
             )
-    for name, kernels in (("gamma", ("poly", "rbf", "additive", "auto")), ("degree", ("poly",))):
-        if options.kernel not in kernels and isinstance(getattr(options, name), str | tuple):
-            raise ValueError(f"There is no {name} to tune: it belongs to {', '.join(kernels)}.")
+    for name in ("gamma", "degree"):
+        if options.kernel not in _KERNELS_OF[name] and isinstance(
+            getattr(options, name), str | tuple
+        ):
+            raise ValueError(_belongs(name, options))
+
+
+def check_used(named: Iterable[str], options: Options, *, tuned: bool, folded: bool) -> None:
+    """Refuse an option that the caller has just given, if this fit would pass over it."""
+    for name in named:
+        if getattr(options, name) is None or _is_default(options, name):
+            continue
+        if name in _KERNELS_OF and options.kernel not in _KERNELS_OF[name]:
+            raise ValueError(_belongs(name, options))
+        if (name == "criterion" and not tuned) or (name == "cv" and not folded):
+            raise ValueError(
+                f'{name} has no use here, since nothing is cross-validated. Give C="cv" too, or '
+                "leave it out."
+            )
+
+
+def _is_default(options: Options, name: str) -> bool:
+    value = getattr(options, name)
+    return np.isscalar(value) and bool(value == getattr(Options(), name))
+
+
+def _belongs(name: str, options: Options) -> str:
+    kernel = options.kernel if isinstance(options.kernel, str) else "given"
+    return (
+        f"The {kernel} kernel has no {name}: it belongs to {', '.join(_KERNELS_OF[name])}. Choose "
+        "one of those with kernel, or leave it out."
+    )
 
 
 def check_inspections(sample: Sample) -> None:

@@ -43,8 +43,8 @@ def _choose(kernel: Kernel, shape: tuple[int, ...], options: Options, *, repeate
         return options.solver
     if has_small_map(kernel, shape):
         return "features"
-    # A fold solves many related problems, where SMO's warm starts win.
-    if n <= MAX_DENSE_ROWS and not repeated:
+    # A fold solves many related problems. For the paper's sharp kinks, SMO's warm starts then win.
+    if n <= MAX_DENSE_ROWS and (options.debias or not repeated):
         return "dense"
     return "smo" if n <= MAX_EXACT_ROWS else "lowrank"
 

@@ -14,7 +14,6 @@ from svcr_stats import metrics
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.data.weights import as_counts
 from svcr_stats.errors.estimation import Estimator
 from svcr_stats.fitting.crossfit import FoldFit, Folding, WorkingModel, fit_path
 from svcr_stats.fitting.folds import Fold, make_folds, merged
@@ -28,6 +27,7 @@ _AUTO = ("linear", "additive", "rbf")  # simplest first
 _GAMMA_STEP = 4.0
 _MAX_STAGES = 6
 _ROUGH = 1e-3  # a duality gap that is small enough to rank candidates by
+_PERFECT = 0.01  # a mean log-likelihood this near 0 gives each interval a chance of 99%
 _SEARCH_AGAIN = 0.1  # if the winner's own error model moves psi by this share
 
 
@@ -149,10 +149,7 @@ def _first_costs(folding: Folding, spec: KernelSpec) -> list[float]:
     variance = share @ (kernel.own_values(rows, points) - kernel.matvec(rows, points, share))
     unit = 1.0 if options.standardize else sample.target.centre_and_spread(share)[1]
     usual = (
-        unit
-        * as_counts(sample.weights).sum()
-        / sample.weights.sum()
-        / (variance if variance > 1e-12 else 1)
+        unit * sample.counts.sum() / sample.weights.sum() / (variance if variance > 1e-12 else 1)
     )
     return [_half_decade(round(2 * np.log10(usual)) + k) for k in range(-4, 1)]
 
@@ -214,7 +211,10 @@ class _Search:
 
     def _value(self, candidate: tuple[KernelSpec, float]) -> float:
         # Rounded, so that the order of the rows cannot break a tie.
-        return float(f"{self.results[candidate[0]][candidate[1]].merit.mean():.7g}")
+        value = float(f"{self.results[candidate[0]][candidate[1]].merit.mean():.7g}")
+        # Fits that make every interval all but certain differ by noise alone, and tie.
+        is_perfect = self.working and self.options.criterion == "loglik" and -_PERFECT < value <= 0
+        return 0.0 if is_perfect and not self.folding.held_out.y.exact.any() else value
 
     def _best_of_each_kernel(self) -> list[tuple[KernelSpec, float]]:
         tried = [(spec, C) for spec, done in self.results.items() for C in sorted(done)]
@@ -242,7 +242,7 @@ class _Search:
         chosen, *rivals = self._best_of_each_kernel()
         for rival in rivals:
             gain = self.results[rival[0]][rival[1]].merit - self.results[chosen[0]][chosen[1]].merit
-            if gain.mean() > gain.std(ddof=1) / np.sqrt(len(gain)):
+            if gain.mean() > np.nan_to_num(pd.Series(gain).sem()):
                 chosen = rival
         return chosen
 
@@ -255,7 +255,7 @@ class _Search:
                 "gamma": spec.gamma,
                 "C": C,
                 "score": sign * result.merit.mean(),
-                "se": result.merit.std(ddof=1) / np.sqrt(len(result.merit)),
+                "se": pd.Series(result.merit).sem(),
                 "chosen": spec is chosen and chosen_C == C,
             }
             for spec, done in self.results.items()

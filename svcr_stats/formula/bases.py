@@ -13,7 +13,7 @@ MAX_DF = 200
 def poly(context: Context, x: Any, degree: Any = 1.0, *, raw: Any = False) -> Basis:
     values = context.column(x).numbers()
     degree = whole_number(degree, f"The degree in {context.label}", 1, 20)
-    if raw is True:
+    if context.flag(raw, "raw"):
         return Basis(values[:, None] ** np.arange(1, degree + 1))
 
     def learn() -> list[list[float]]:
@@ -54,7 +54,11 @@ def bs(
 ) -> Basis:
     values = context.column(x).numbers()
     degree = whole_number(degree, f"The degree in {context.label}", 1, 10)
-    full = intercept is True or include_intercept is True
+    full = context.flag(intercept, "intercept") | context.flag(
+        include_intercept, "include_intercept"
+    )
+    if Boundary_knots is not None and (lower_bound, upper_bound) != (None, None):
+        raise ValueError(f"In {context.label}, give Boundary.knots or the two bounds, not both.")
     ends = [lower_bound, upper_bound] if Boundary_knots is None else Boundary_knots
     breaks = context.remember(lambda: _breaks(context, values, df, degree + full, knots, ends))
     return Basis(_b_splines(breaks, degree)(values)[:, 1 - full :])
@@ -68,7 +72,7 @@ def ns(
     intercept: Any = False,
     Boundary_knots: Any = None,
 ) -> Basis:
-    values, full = context.column(x).numbers(), intercept is True
+    values, full = context.column(x).numbers(), context.flag(intercept, "intercept")
     ends = [None, None] if Boundary_knots is None else Boundary_knots
     breaks = context.remember(lambda: _breaks(context, values, df, 1 + full, knots, ends))
     splines = _b_splines(breaks, 3)

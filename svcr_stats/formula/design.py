@@ -1,7 +1,7 @@
 """The recipe that builds a formula's design matrix, for the training data and for new data."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from math import prod
@@ -92,6 +92,20 @@ class FormulaDesign:
             terms.append(Term(name, tuple(range(start, end)), all(m.levels for m in members)))
             start = end
         return tuple(terms)
+
+    def without_free_text(self) -> "FormulaDesign":
+        """For saving: text that is no factor's level may be one person's, such as a remark."""
+        designs = (self, self.spread) if self.spread else (self,)
+        public = {level for design in designs for e in design.encodings for level in e.levels}
+
+        def stripped(variable: Variable) -> Variable:
+            texts = {v for v in (variable.typical, *variable.levels) if isinstance(v, str)}
+            return variable if texts <= public else Variable(np.nan)
+
+        variables = {name: stripped(variable) for name, variable in self.variables.items()}
+        return replace(
+            self, variables=variables, spread=self.spread and self.spread.without_free_text()
+        )
 
     def _size(self, block: Block) -> int:
         return prod(self.encodings[v].size(reduced) for v, reduced in block)

@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.columns import Column, plain_text, read_column
+from svcr_stats.data.columns import Column, plain_text
+from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.frames import Frame
+from svcr_stats.data.pairing import match_rows
 from svcr_stats.formula.factors import CONTRASTS
 from svcr_stats.formula.functions import CONSTANTS, FUNCTIONS, UNSUPPORTED
 from svcr_stats.formula.syntax import Node
@@ -44,6 +46,7 @@ class Evaluator:
     def variable(self, node: Node, rows: Bools) -> Column | Basis | Coded:
         """A term's variable, which must be defined on those of `rows` where its inputs are."""
         self.context.undefined.clear()
+        self.context.undecided.clear()
         value = self.value(node)
         if isinstance(value, Coded):
             return value
@@ -136,15 +139,29 @@ class Evaluator:
             raise ValueError(
                 f"{node.label} must return a value, or a row of numbers, for each row."
             )
+        if isinstance(result, pd.Series | pd.DataFrame):  # its arguments were numbered from 0
+            result = result.iloc[
+                match_rows(
+                    pd.RangeIndex(len(missing)),
+                    result.index,
+                    f"{node.label} and its arguments",
+                    is_column=True,
+                )
+            ]
         if np.ndim(result) == 2:
             return Basis(np.where(missing[:, None], np.nan, np.asarray(result, dtype=float)))
         column = read_column(result, node.label).only(~missing)
-        return replace(column, name=node.label, index=self.frame.index)
+        return replace(column, name=node.label, index=self.frame.index, labels=None)
 
 
 def call_checked(function: Callable[..., Any], node: Node, /, *args: Any, **keywords: Any) -> Any:
     """Call `function`, turning a mismatch of arguments into a message about the formula."""
     signature = inspect.signature(function)
+    # As in R, arguments without names fill the places that the named ones leave.
+    places = [n for n, p in signature.parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    free = [name for name in places if name not in keywords]
+    if keywords and len(args) <= len(free):
+        args, keywords = (), dict(zip(free, args, strict=False)) | keywords
     try:
         signature.bind(*args, **keywords)
     except TypeError as error:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,26 +34,42 @@ CONTRASTS = {
 }
 
 
-def factor(
-    context: Context, x: Any, levels: Any = None, labels: Any = None, *, ordered: Any = False
-) -> Column:
+def as_factor(context: Context, x: Any) -> Column:
+    """Unlike `factor`, this keeps a category's unused levels, which count in its positions."""
     column = context.column(x)
-    values = column.categories()
+    return replace(context.make("category", column.categories()), blank=column.blank)
+
+
+def factor(
+    context: Context, x: Any, levels: Any = None, labels: Any = None, *, ordered: Any = None
+) -> Column:
+    column = as_factor(context, x)
+    values, is_ordered = column.data.remove_unused_categories(), column.data.ordered
     if levels is not None:
         listed = relabel(context, [], as_list(levels)).data.categories
-        values = recode(values, values.categories, list(listed))
+        values = column.with_blanks().data
+        values, column = (
+            recode(values, values.categories, list(listed)),
+            replace(column, blank=None),
+        )
     if labels is not None:
-        present = values if levels is not None else values.remove_unused_categories()
-        known = context.remember(lambda: list(present.categories))
+        known = context.remember(lambda: list(values.categories))
         if len(as_list(labels)) != len(known):
             raise ValueError(f"{context.label} needs one label for each of {len(known)} levels.")
-        codes = known_codes(replace(column, kind="category", data=values), known)
-        values = relabel(context, codes, as_list(labels)).data
-    return context.make("category", values.as_ordered() if ordered is True else values)
+        values = relabel(
+            context, known_codes(replace(column, data=values), known), as_list(labels)
+        ).data
+    is_ordered = is_ordered if ordered is None else context.flag(ordered, "ordered")
+    return replace(column, data=values.set_ordered(is_ordered))
 
 
 def ordered(context: Context, x: Any, levels: Any = None, labels: Any = None) -> Column:
     return factor(context, x, levels, labels, ordered=True)
+
+
+def as_ordered(context: Context, x: Any) -> Column:
+    column = as_factor(context, x)
+    return column if column.data.ordered else ordered(context, x)
 
 
 def strata(context: Context, x: Any, *others: Any) -> Column:
@@ -89,21 +105,48 @@ def relevel(context: Context, x: Any, ref: Any) -> Column:
 def with_contrasts(
     context: Context, x: Any, contrast: Any = None, *, levels: Any = None, base: Any = None
 ) -> Coded:
-    column = factor(context, x, levels)
-    contrast = Contrast() if contrast is None else contrast
+    column = as_factor(context, x) if levels is None else factor(context, x, levels)
+    if not context.training:  # the design has kept the contrasts
+        return Coded(column, Contrast())
+    known, contrast = list(column.data.categories), Contrast() if contrast is None else contrast
+    if isinstance(contrast, _ByPosition):
+        if contrast.levels != len(known) or base is not None:
+            raise ValueError(
+                f"In {context.label}, contr.treatment takes the number of levels, {len(known)}, "
+                "and then the position of the base."
+            )
+        contrast, base = Contrast(), contrast.base
     if not isinstance(contrast, Contrast):
         raise ValueError(f"{context.label} needs contrasts such as Treatment, Sum or Helmert.")
-    known = list(column.data.categories)
-    if context.training and base is not None:
+    if base is not None:
+        if contrast != Contrast():
+            raise ValueError(f"base in {context.label} goes only with plain treatment contrasts.")
         position = whole_number(base, f"base in {context.label}", 1, len(known))
         contrast = Contrast(reference=known[position - 1])
-    elif context.training and contrast.reference is not None:
+    elif contrast.reference is not None:
         contrast = Contrast(reference=_find_level(context, known, contrast.reference))
     return Coded(column, contrast)
 
 
 def treatment(context: Context, reference: Any = None, *, base: Any = None) -> Contrast:
+    """As in statsmodels, the reference is a level's name."""
+    if context.training and reference is not None and base is not None:
+        raise ValueError(f"{context.label} takes reference or base, not both.")
     return Contrast(reference=base if reference is None else reference)
+
+
+class _ByPosition(NamedTuple):
+    levels: Any
+    base: Any
+
+
+def contr_treatment(
+    context: Context, n: Any = None, base: Any = None, *, reference: Any = None
+) -> Contrast | _ByPosition:
+    """R's takes the number of levels and a position. Without that number, it is `treatment`."""
+    if isinstance(n, float) and reference is None:
+        return _ByPosition(n, 1.0 if base is None else base)
+    return treatment(context, n if reference is None else reference, base=base)
 
 
 def cut(
@@ -127,14 +170,22 @@ def cut(
     edges = context.remember(learn)
     if len(edges) < 2 or len(set(edges)) < len(edges):
         raise ValueError(f"{context.label} needs two or more breaks, all different.")
-    codes = np.searchsorted(edges, values, "left" if right is True else "right") - 1
-    if include_lowest is True:
+    right = context.flag(right, "right")
+    codes = np.searchsorted(edges, values, "left" if right else "right") - 1
+    if context.flag(include_lowest, "include.lowest"):
         codes[values == edges[0]], codes[values == edges[-1]] = 0, len(edges) - 2
-    shape = "({:g},{:g}]" if right is True else "[{:g},{:g})"
-    names = [shape.format(*pair) for pair in pairwise(edges)] if labels is None else as_list(labels)
+    codes = np.where(codes < len(edges) - 1, codes, -1)
+    if labels is False:
+        return context.make("number", np.where(codes < 0, np.nan, codes + 1.0))
+    if context.training:  # with as many digits as keep the breaks apart
+        apart = (d for d in range(6, 18) if len({f"{e:.{d}g}" for e in edges}) == len(edges))
+        context.state[context.key + "digits"] = next(apart)
+    ends = [f"{edge:.{context.state.get(context.key + 'digits', 6)}g}" for edge in edges]
+    shape = "({},{}]" if right else "[{},{})"
+    names = [shape.format(*pair) for pair in pairwise(ends)] if labels is None else as_list(labels)
     if len(names) != len(edges) - 1:
         raise ValueError(f"{context.label} needs one label for each of {len(edges) - 1} intervals.")
-    return relabel(context, np.where(codes < len(names), codes, -1), names)
+    return relabel(context, codes, names)
 
 
 def known_codes(column: Column, levels: list[Any]) -> Any:

@@ -1,6 +1,7 @@
 """The functions that a formula may call. Each takes the `Context` and then its own arguments."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from svcr_stats.data.columns import Column, read_column
+from svcr_stats.arrays import Floats
+from svcr_stats.data.columns import Column
+from svcr_stats.data.dtypes import read_column
 from svcr_stats.formula import bases, factors
 from svcr_stats.formula.values import (
     Context,
@@ -51,12 +54,32 @@ def _parallel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _log(context: Context, x: Any, base: Any = np.e) -> Any:
+    """As in R, a power of 2 or of 10 has an exact log to that base."""
+    if isinstance(base, float) and base in (2, 10):
+        return context.compute(np.log2 if base == 2 else np.log10, x)
     return context.compute(lambda value, of: np.log(value) / np.log(of), x, base)
 
 
-def _round(context: Context, x: Any, digits: Any = 0.0) -> Any:
-    places = whole_number(digits, f"digits in {context.label}", -15, 15)
-    return context.compute(lambda value: np.round(value, places), x)
+def _rounding(rule: Callable[[Floats, int], Floats]) -> Callable[..., Any]:
+    def rounded(context: Context, x: Any, digits: Any = 0.0) -> Any:
+        places = whole_number(digits, f"digits in {context.label}", -15, 15)
+        return context.compute(lambda value: rule(value, places), x)
+
+    return rounded
+
+
+def _round_as_r(value: Floats, places: int) -> Floats:
+    """The nearer of the two candidates as they are stored, and the even one at a true tie."""
+    size, power = np.abs(value), 10.0**places
+    steps = np.floor(size * power)
+    down, up = steps / power, np.ceil(size * power) / power
+    lower = (size - down < up - size) | ((size - down == up - size) & (steps % 2 == 0))
+    return np.where(size * power < 1e15, np.sign(value) * np.where(lower, down, up), value)
+
+
+def _as_day(context: Context, x: Any) -> Column:
+    column = as_date(context, x)
+    return replace(column, data=np.floor(column.data))
 
 
 def _as_numeric(context: Context, x: Any) -> Any:
@@ -72,7 +95,9 @@ def _as_numeric(context: Context, x: Any) -> Any:
 
 def _text(change: Callable[[str], str]) -> Callable[..., Any]:
     def convert(context: Context, x: Any) -> Column:
-        values = pd.Series(context.column(x).categories().astype(object), context.index)
+        values = pd.Series(
+            context.column(x).with_blanks().categories().astype(object), context.index
+        )
         return read_column(values.map(lambda v: change(str(v)), na_action="ignore"), context.label)
 
     return convert
@@ -80,7 +105,8 @@ def _text(change: Callable[[str], str]) -> Callable[..., Any]:
 
 def _ifelse(context: Context, test: Any, yes: Any, no: Any) -> Any:
     chosen = context.column(test).numbers()
-    first, second = context.column(yes), context.column(no)
+    context.undecided.append(np.isnan(chosen))
+    first, second = context.column(yes).with_blanks(), context.column(no).with_blanks()
     if first.is_coded or second.is_coded:
         a, b = first.categories(), second.categories()
         codes = np.where(
@@ -123,8 +149,18 @@ def _scaled(ddof: int) -> Callable[..., Any]:
 
 
 def _summary(compute: Callable[[Context, Any], Any]) -> Callable[..., Any]:
-    """One number from the training data. Missing values are always passed over."""
-    return lambda context, x, *, na_rm=True: context.remember(lambda: compute(context, x))
+    """One number from the training data. By default, missing values are passed over."""
+
+    def summarise(context: Context, x: Any, *, na_rm: Any = True) -> Any:
+        _check_na_rm(context, x, na_rm)
+        return context.remember(lambda: compute(context, x))
+
+    return summarise
+
+
+def _check_na_rm(context: Context, x: Any, na_rm: Any) -> None:
+    if context.training and not context.flag(na_rm, "na.rm") and context.column(x).missing.any():
+        raise ValueError(f"{context.label} is missing, since some values are. Use na.rm = TRUE.")
 
 
 def _percentile(share: float) -> Callable[..., Any]:
@@ -132,6 +168,7 @@ def _percentile(share: float) -> Callable[..., Any]:
 
 
 def _quantile(context: Context, x: Any, probs: Any = None, *, na_rm: Any = True) -> Any:
+    _check_na_rm(context, x, na_rm)
     shares = as_floats([0.0, 0.25, 0.5, 0.75, 1.0] if probs is None else probs, "probs")
     if not all(0 <= share <= 1 for share in shares):
         raise ValueError(f"probs in {context.label} must lie between 0 and 1.")
@@ -159,11 +196,12 @@ _MATHS = {
         "tan",
         "tanh",
     ]
-} | {"log": _log, "round": _round}
+} | {"log": _log, "round": _rounding(_round_as_r)}
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **_MATHS,
     **{f"np.{name}": function for name, function in _MATHS.items()},
+    "np.round": _rounding(np.round),
     "ceiling": _MATHS["ceil"],
     "plogis": _elementwise(special.expit),
     "qlogis": _elementwise(special.logit),
@@ -182,7 +220,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "as.integer": lambda context, x: context.compute(np.trunc, _as_numeric(context, x)),
     "as.logical": lambda context, x: context.compute(lambda v: v != 0, x, kind="logical"),
     "as.character": _text(str),
-    "as.Date": as_date,
+    "as.Date": _as_day,
     "tolower": _text(str.lower),
     "toupper": _text(str.upper),
     **dict.fromkeys(("mean", "np.mean"), _summary(lambda context, x: _moments(context, x, 1)[0])),
@@ -198,11 +236,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "poly": bases.poly,
     "bs": bases.bs,
     "ns": bases.ns,
-    **dict.fromkeys(("factor", "as.factor", "droplevels"), factors.factor),
-    **dict.fromkeys(("ordered", "as.ordered"), factors.ordered),
+    **dict.fromkeys(("factor", "droplevels"), factors.factor),
+    "as.factor": factors.as_factor,
+    "ordered": factors.ordered,
+    "as.ordered": factors.as_ordered,
     "relevel": factors.relevel,
     "cut": factors.cut,
     "strata": factors.strata,
     "C": factors.with_contrasts,
-    **dict.fromkeys(("Treatment", "contr.treatment"), factors.treatment),
+    "Treatment": factors.treatment,
+    "contr.treatment": factors.contr_treatment,
 }

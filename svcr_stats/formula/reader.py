@@ -8,14 +8,14 @@ import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.columns import Column, plain_text
+from svcr_stats.data.dtypes import as_series
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.matrix import usual_range
-from svcr_stats.data.responses import Interval, Surv, holds_cells
 from svcr_stats.data.row_filter import RowMask, check_finite
 from svcr_stats.data.sample import Sample, Variable
-from svcr_stats.data.weights import are_counts
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, columns_of
-from svcr_stats.formula.evaluate import Evaluator, Functions, call_checked
+from svcr_stats.formula.evaluate import Evaluator, Functions
+from svcr_stats.formula.response import read_response
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
 from svcr_stats.formula.terms import RightSide, code_terms, expand, spread_side
 from svcr_stats.formula.values import Basis, Coded, Contrast
@@ -26,6 +26,7 @@ def read_formula(
     data: Any,
     *,
     weights: Any = None,
+    weight_type: str = "auto",
     subset: Any = None,
     missing: str = "drop",
     functions: Functions | None = None,
@@ -36,18 +37,22 @@ def read_formula(
     `spread` is the option of that name. If it is a formula, its columns are read too.
     """
     if isinstance(formula, Sample):
+        if data is not None:
+            raise TypeError(
+                "data has no use beside rows that have been read already. Leave it out."
+            )
         formula, data = formula.provenance.formula, formula
     if isinstance(data, Sample):
         changed = weights is not None or subset is not None or functions or missing != "drop"
-        if changed or " ".join(formula.split()) != data.provenance.formula:
+        if changed or weight_type != "auto" or " ".join(formula.split()) != data.provenance.formula:
             raise ValueError(
                 "These rows have been read already. Give weights, subset, missing and functions to "
                 'compare() itself, and a formula for one model as {"formula": ...}.'
             )
-        return data
+        return data.as_read
     left, right = parse_formula(formula)
     frame, functions = Frame(data), dict(functions or {})
-    mask = RowMask(frame.index, missing)
+    mask = RowMask(frame.index, missing, weight_type)
     mask.check_any_left()
     if subset is not None:
         mask.exclude(~_subset(subset, Evaluator(frame, functions)), "the subset")
@@ -57,10 +62,10 @@ def read_formula(
         column = _weights(weights, outside, mask.keep)
         mask.weigh(column)
         given = np.nan_to_num(mask.weights, nan=1)
-        counts = given if are_counts(given) else np.sign(given)
+        counts = given if mask.weight_type == "frequency" else np.sign(given)
         mask.require(column.name, np.isnan(mask.weights))
     mask.check_any_left()
-    response = _response(left, outside, mask.keep)
+    response = read_response(left, outside, mask.keep)
     mask.require(left.label, np.isnan(response.lower))
 
     clusters = None
@@ -145,7 +150,7 @@ class _Terms:
 
 def split_reading(options: dict[str, Any]) -> dict[str, Any]:
     """Take `read_formula`'s keywords out of `options`."""
-    names = ("weights", "subset", "missing", "functions")
+    names = ("weights", "weight_type", "subset", "missing", "functions")
     return {name: options.pop(name) for name in names if name in options}
 
 
@@ -157,45 +162,11 @@ def _only_calls(right: Node, function: str) -> Node:
     return Node("sum", "+" * len(parts), right.text, parts)
 
 
-def _response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
-    """Rows outside `rows` are blanked, so that what they hold cannot raise an error."""
-    frame = evaluator.frame
-    if (
-        left.kind == "name"
-        and left.value in frame
-        and holds_cells(cells := frame.series(left.value))
-    ):
-        evaluator.columns_used[plain_text(left.value)] = None
-        return Surv.from_cells(cells.where(rows, None))
-    if not left.is_call("Surv", "Interval"):
-        if left.kind == "sum" and len(left.args) > 1 and set(left.value) == {"+"}:
-            raise ValueError(
-                f"The left side {left.label} is ambiguous. Write Surv(time, status) for a censored "
-                f"time, or I({left.label}) for the sum."
-            )
-        return Interval(evaluator.column(left, rows).only(rows))
-    names = ["time", "time2", "event", "type"] if left.value == "Surv" else ["lower", "upper"]
-    given = dict(left.keywords)
-    given |= dict(zip((name for name in names if name not in given), left.args, strict=False))
-    if len(given) < len(left.children):
-        raise ValueError(f"{left.label} has too many arguments. It takes {', '.join(names)}.")
-    arguments: dict[str, Any] = {}
-    kind = evaluator.value(given["type"]) if "type" in given else None
-    for name, node in given.items():
-        if name == "type":
-            arguments[name] = kind if isinstance(kind, str) else node.label
-            continue
-        column = evaluator.column(node, rows)
-        is_status = name == "event" or (name == "time2" and kind in (None, "right", "left"))
-        arguments[name] = column if is_status and kind != "interval" else column.only(rows)
-    return call_checked(Surv if left.value == "Surv" else Interval, left, **arguments)
-
-
 def _weights(weights: Any, evaluator: Evaluator, rows: Bools) -> Column:
     frame = evaluator.frame
     if isinstance(weights, str):
         return evaluator.column(_name_or_expression(weights, frame), rows)
-    column = per_row(weights, frame.index, "weights")
+    column = per_row(weights, len(frame), frame.labels, "weights")
     if column.name in frame and frame.series(column.name).equals(weights):
         evaluator.columns_used[plain_text(column.name)] = None
     return column
@@ -209,9 +180,11 @@ def _subset(subset: Any, evaluator: Evaluator) -> Bools:
         if column.kind != "logical":
             raise ValueError(f'subset must be true or false in each row, as in "{subset} == 1".')
         return np.asarray(column.data == 1)
-    if np.ndim(subset) == 1 and pd.api.types.infer_dtype(subset, skipna=True) == "boolean":
-        return np.asarray(per_row(subset, frame.index, "subset").data == 1)
-    labels = pd.Index(subset if np.ndim(subset) else [subset])
+    values = as_series(subset if np.ndim(subset) else [subset], "subset")
+    if pd.api.types.infer_dtype(values, skipna=True) == "boolean":
+        column = per_row(subset, len(frame), frame.labels, "subset")
+        return np.asarray(column.data == 1)
+    labels = subset if isinstance(subset, pd.Index) else pd.Index(values.tolist())
     if labels.has_duplicates or not labels.isin(frame.index).all():
         raise ValueError(
             'subset must be a condition such as "age > 50", True or False for each row, or labels '
@@ -252,12 +225,16 @@ def _describe(columns: list[Column], rows: Bools) -> dict[str, Variable]:
         values = column.data[rows & ~column.missing]
         if len(values) == 0:
             described[column.name] = Variable(np.nan)
-        elif column.is_coded or len(np.unique(values[:1000])) <= 6:
-            counts = replace(column, data=values).categories().value_counts()
+        elif column.is_coded or (
+            len(np.unique(values[:1000])) <= 6 and len(np.unique(values)) <= 6
+        ):
+            counts = column.only(rows).categories().value_counts()
             counts = counts[counts > 0]
             levels = tuple(counts.index) if len(counts) <= 50 else ()
             described[column.name] = Variable(counts.index[counts.argmax()], levels)
         else:
             low, typical, high = usual_range(values).tolist()
+            if low == high:  # nearly all rows have one value
+                low, _, high = usual_range(np.unique(values)).tolist()
             described[column.name] = Variable(typical, low=low, high=high)
     return described

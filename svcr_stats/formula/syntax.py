@@ -40,6 +40,12 @@ class Node:
         return [*self.args, *(node for _, node in self.keywords)]
 
     @property
+    def names(self) -> list[str]:
+        """Every column or constant that it mentions."""
+        own = [self.value] if self.kind == "name" else []
+        return own + [name for child in self.children for name in child.names]
+
+    @property
     def key(self) -> str:
         """The same for two spellings that differ only in spaces or backticks."""
         parts = [arg.key for arg in self.args] + [f"{k}={v.key}" for k, v in self.keywords]
@@ -126,7 +132,7 @@ class _Parser:
 
     def expression(self, binding: int, depth: int) -> Node:
         _check_depth(depth)
-        start, left = self.at, self.operand(depth)
+        start, left, compared = self.at, self.operand(depth), None
         while _BINDING.get(self.next, 0) > binding:
             symbol = self.next
             if symbol in ("+", "-"):
@@ -138,7 +144,13 @@ class _Parser:
                 continue
             self.take()
             right = self.expression(_BINDING[symbol] - (symbol == "^"), depth + 1)
-            left = self.node(start, "operator", symbol, left, right)
+            if _BINDING[symbol] == _BINDING["<"] and compared is not None:
+                # As in Python and in mathematics, a < b < c means a < b and b < c.
+                link = self.node(start, "operator", symbol, compared, right)
+                left = self.node(start, "operator", "&", left, link)
+            else:
+                left = self.node(start, "operator", symbol, left, right)
+            compared = right if _BINDING[symbol] == _BINDING["<"] else None
         return left
 
     def operand(self, depth: int) -> Node:

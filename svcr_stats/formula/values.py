@@ -3,13 +3,15 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.columns import Column, Kind, categorical, level_key, read_column, recode, show
+from svcr_stats.data.columns import Column, Kind, categorical, level_key, quoted, recode, show
+from svcr_stats.data.dtypes import read_column
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 _ARITHMETIC |= {"%%": np.mod, "%": np.mod, "%/%": np.floor_divide, "//": np.floor_divide}
@@ -53,6 +55,15 @@ class Context:
     key: str = ""
     label: str = ""
     undefined: list[Bools] = field(default_factory=list)
+    undecided: list[Bools] = field(default_factory=list)  # rows in which a condition was missing
+
+    def flag(self, value: Any, name: str) -> bool:
+        """TRUE or FALSE, or as in R a number. A model keeps the reading that it was fitted with."""
+        if not isinstance(value, bool | float) or np.isnan(value):
+            raise ValueError(f"{name} in {self.label} must be TRUE or FALSE.")
+        if self.training and value is not True and value:
+            self.state[self.key + name] = True
+        return bool(self.state.get(self.key + name, value is True))
 
     def remember(self, learn: Callable[[], Any], part: str = "") -> Any:
         """Compute something from the training data, or recall it."""
@@ -110,6 +121,8 @@ def apply_operator(context: Context, symbol: str, *values: Any) -> Any:
     if symbol == "!":
         return context.compute(np.logical_not, *values, kind="logical")
     left, right = values
+    if symbol in ("%%", "%", "%/%", "//", "==", "!=", "%in%"):
+        _check_exact(context, left, right)
     if symbol in _ARITHMETIC:
         return _arithmetic(context, symbol, left, right)
     if symbol in _COMPARISONS:
@@ -119,7 +132,7 @@ def apply_operator(context: Context, symbol: str, *values: Any) -> Any:
         found = np.zeros(len(context.index))
         for option in as_list(right):
             found += context.numbers(_compare(context, "==", column, option)) == 1
-        return context.make("logical", np.where(column.missing, np.nan, found > 0))
+        return context.make("logical", np.where(column.with_blanks().missing, np.nan, found > 0))
     if symbol == ":":
         first = whole_number(left, context.label, -1000, 1000)
         last = whole_number(right, context.label, -1000, 1000)
@@ -130,6 +143,15 @@ def apply_operator(context: Context, symbol: str, *values: Any) -> Any:
     settled = (np.sign(np.abs(a)) == decisive) | (np.sign(np.abs(b)) == decisive)
     open_result = np.where(np.isnan(a) | np.isnan(b), np.nan, 1 - decisive)
     return context.make("logical", np.where(settled, decisive, open_result))
+
+
+def _check_exact(context: Context, *sides: Any) -> None:
+    for side in sides:
+        if isinstance(side, Column) and side.exact is not None:
+            raise ValueError(
+                f"{side.name!r} has whole numbers too long for {context.label} to be exact. Write "
+                f'as.character({quoted(side.name)}) == "...", or compute the term as a column.'
+            )
 
 
 def _arithmetic(context: Context, symbol: str, left: Any, right: Any) -> Any:
@@ -149,6 +171,9 @@ def _arithmetic(context: Context, symbol: str, left: Any, right: Any) -> Any:
 def _compare(context: Context, symbol: str, left: Any, right: Any) -> Any:
     compare = _COMPARISONS[symbol]
     a, b = context.column(left), context.column(right)
+    # An empty cell is a value beside other text, but it is no number or date, and has no rank.
+    if a.is_coded and b.is_coded and symbol in ("==", "!="):
+        a, b = a.with_blanks(), b.with_blanks()
     missing = a.missing | b.missing
     if missing.all():
         return context.make("logical", np.full(len(missing), np.nan))
@@ -196,7 +221,7 @@ def as_date(context: Context, value: Any) -> Column:
     column = context.column(value)
     if not column.is_coded:
         return column
-    dates = pd.to_datetime(column.data.categories, format="ISO8601", errors="coerce", utc=True)
+    dates = pd.Series([_read_date(str(text)) for text in column.data.categories], dtype=object)
     days = np.append(read_column(dates, "").data, np.nan)[column.data.codes]
     if np.any(unread := np.isnan(days) & ~column.missing):
         raise ValueError(
@@ -204,6 +229,15 @@ def as_date(context: Context, value: Any) -> Column:
             f"{column.cells(unread)}. Convert it with pd.to_datetime and its format."
         )
     return Column("date", days, column.name, column.index)
+
+
+def _read_date(text: str) -> datetime | None:
+    """pandas reads more spellings, and Python more years."""
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        moment = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+        return None if pd.isna(moment) else moment
 
 
 def relabel(context: Context, codes: Any, labels: list[Any]) -> Column:

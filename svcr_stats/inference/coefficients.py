@@ -6,7 +6,6 @@ import numpy as np
 
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.weights import as_counts
 from svcr_stats.fitting.fit import Fit
 from svcr_stats.inference.identification import Identification, identify, listing
 from svcr_stats.inference.records import Covariance
@@ -40,9 +39,12 @@ def why_no_limits(fit: Fit) -> str:
             "on censored data the paper's estimator is biased, and a covariate with no effect can "
             "look significant. Use debias=True for tests"
         )
-    if fit.observed.y.events(as_counts(fit.observed.weights)) < MIN_EVENTS_FOR_TESTS:
-        return f"they need {MIN_EVENTS_FOR_TESTS} events"
-    return ""
+    return too_few_events(fit.observed)
+
+
+def too_few_events(sample: Sample) -> str:
+    enough = sample.y.events(sample.counts) >= MIN_EVENTS_FOR_TESTS
+    return "" if enough else f"they need {MIN_EVENTS_FOR_TESTS} events"
 
 
 def estimating_equation(fit: Fit, sample: Sample, design: Floats, f: Floats) -> Equation:
@@ -51,7 +53,11 @@ def estimating_equation(fit: Fit, sample: Sample, design: Floats, f: Floats) -> 
 
 
 def infer_slopes(fit: Fit) -> Slopes:
-    sample, trained, identification = fit.sample, fit.trained, identify(fit.sample)
+    sample, trained, identification = (
+        fit.sample,
+        fit.trained,
+        identify(fit.sample, free_scale=not fit.biased),
+    )
     if why_no_limits(fit):
         return Slopes(identification, None, np.zeros(sample.X.shape[1] + 1, bool))
     scaling, own = identification.scaling, trained.expansion.scaling.scale

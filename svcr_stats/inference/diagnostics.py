@@ -8,10 +8,10 @@ from svcr_stats.data.bounds import Bounds
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.fitting.fit import Fit, KernelFit
-from svcr_stats.inference.records import Diagnostics
+from svcr_stats.inference.records import DataInfo, Diagnostics
 
 
-def diagnose(fit: Fit, errors: ErrorModel, follow_up: float) -> Diagnostics:
+def diagnose(fit: Fit, errors: ErrorModel, data: DataInfo) -> Diagnostics:
     observed, weights = fit.observed, fit.observed.weights
     distribution = errors.predictive(fit.trained.f, observed, observed.log)
     median = distribution.quantile(np.array([[0.5]]))[:, 0]
@@ -19,9 +19,12 @@ def diagnose(fit: Fit, errors: ErrorModel, follow_up: float) -> Diagnostics:
     order = np.round(distribution.location / errors.unit, 9)
     return Diagnostics(
         expected_events=float(weights @ _exposure(distribution, fit.sample.y)),
-        aae=metrics.aae(observed.y, np.minimum(median, follow_up), weights=weights),
+        aae=metrics.aae(
+            observed.y, np.clip(median, data.earliest, data.follow_up), weights=weights
+        ),
         rank_score=metrics.rank_score(observed.y, order, weights=weights),
-        extrapolated=float(np.average(median > follow_up, weights=weights)),
+        extrapolated=float(np.average(median > data.follow_up, weights=weights)),
+        extrapolated_below=float(np.average(median < data.earliest, weights=weights)),
         held_out=not isinstance(fit, KernelFit) or fit.crossfit.folding.holds_out,
     )
 

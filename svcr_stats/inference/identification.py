@@ -9,7 +9,6 @@ from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.data.weights import as_counts
 from svcr_stats.errors.model import Spread
 from svcr_stats.qp.features import weighted_gram
 
@@ -34,7 +33,7 @@ class Identification:
         return np.append(self.unknown(np.zeros((1, len(slopes)))), slopes)
 
 
-def identify(sample: Sample) -> Identification:
+def identify(sample: Sample, *, free_scale: bool) -> Identification:
     scaling = Scaling.of(sample.X, sample.weights)
     design = np.column_stack([np.ones(len(sample)), scaling(sample.X)])
     names, constant = np.array(sample.design.columns, dtype=object), np.isinf(scaling.scale)
@@ -49,7 +48,33 @@ def identify(sample: Sample) -> Identification:
     unknown = null_space(design, ~separated) if separated.any() else aliased
     if separated.any():
         notes.append(_separation_note(sample, separated))
+    if free_scale and fits_exactly(sample):
+        unknown = np.eye(design.shape[1])
+        notes.append(
+            "Not identified: a line satisfies every row's bounds, so the data show no error and "
+            "the likelihood has no maximum. No coefficient has a p-value."
+        )
     return Identification(scaling, unknown, tuple(notes))
+
+
+def fits_exactly(sample: Sample) -> bool:
+    """Whether some linear f lies within every row's bounds. A few rows usually rule that out."""
+    from scipy.optimize import linprog
+
+    y, p = sample.target, sample.X.shape[1]
+    centre, spread = y.centre_and_spread(sample.weights)
+    scaling, order = Scaling.of(sample.X, sample.weights), np.argsort(~y.exact, kind="stable")
+    for rows in (order[: 2 * p + 5], order[:: len(y) // (20 * p + 200) + 1], order):
+        design = np.column_stack([np.ones(len(rows)), scaling(sample.X[rows])])
+        lower, upper = (np.array([y.lower[rows], y.upper[rows]]) - centre) / spread
+        exact = lower == upper
+        fitted = design[exact] @ np.linalg.lstsq(design[exact], lower[exact])[0]
+        if np.any(np.abs(fitted - lower[exact]) > 1e-7):
+            return False
+        A, b = np.vstack([design, -design]), np.concatenate([upper, -lower])
+        if linprog(0 * A[0], A[np.isfinite(b)], b[np.isfinite(b)], bounds=(None, None)).status:
+            return False
+    return True
 
 
 def unknown_scales(sample: Sample, spread: Spread) -> tuple[int, ...]:
@@ -65,7 +90,7 @@ def unknown_scales(sample: Sample, spread: Spread) -> tuple[int, ...]:
 
 def check_not_wide(sample: Sample) -> None:
     """For a model without a penalty."""
-    columns, subjects = sample.X.shape[1], as_counts(sample.weights).sum()
+    columns, subjects = sample.X.shape[1], sample.counts.sum()
     if columns + 2 > subjects:
         raise ValueError(
             f"Without a penalty, {columns:,} columns cannot be fitted to {subjects:,.0f} subjects. "

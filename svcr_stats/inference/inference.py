@@ -1,6 +1,5 @@
 """The records that follow from a fit. Each is computed when it is first asked for."""
 
-import warnings
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from svcr_stats.arrays import Ints
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.spline import Bend
-from svcr_stats.exceptions import ConvergenceWarning
+from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import KernelFit, LinearFit
 from svcr_stats.inference.coefficients import Slopes, coefficient_covariance, infer_slopes
 from svcr_stats.inference.diagnostics import diagnose
@@ -63,7 +62,7 @@ class Inference:
     def errors(self) -> ErrorModel:
         if not (self.fit.working or self.fit.chosen.fit.converged):  # else the fit has said so
             message = "The error model did not converge, so curves and intervals may be wrong."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn_of_convergence(message)
         return self.fit.errors
 
     @property
@@ -90,7 +89,7 @@ class Inference:
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        return diagnose(self.fit, self.errors, self.info.data.follow_up)
+        return diagnose(self.fit, self.errors, self.info.data)
 
     @cached_property
     def importance(self) -> pd.DataFrame | None:

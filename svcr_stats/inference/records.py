@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.sample import Provenance, Sample
-from svcr_stats.data.weights import are_counts
 
 
 @dataclass(frozen=True)
@@ -17,15 +16,25 @@ class DataInfo:
     subjects: float  # the sum of the weights if they are counts, and otherwise the rows
     by_kind: tuple[float, ...]  # subjects, in the order of `bounds.KINDS`
     events: float  # weighted
-    sampling_weights: bool
     clusters: int  # 0 for none
-    follow_up: float
+    earliest: float  # the least finite bound
+    follow_up: float  # the greatest
     filled_cells: int
+
+    def is_outside(self, values: Floats) -> Bools:
+        """Whether each value of the response lies beyond every bound in the data."""
+        before = (values < self.earliest) & ((values > 0) | (not self.log))
+        return np.asarray(before | (values > self.follow_up))
+
+    @property
+    def origin(self) -> float:
+        """Where curves begin: at 0 for a time, and otherwise at the least bound."""
+        starts_at_zero = self.log or self.provenance.is_time or np.isinf(self.earliest)
+        return 0.0 if starts_at_zero else self.earliest
 
 
 def data_info(sample: Sample) -> DataInfo:
-    counted = are_counts(sample.weights)
-    counts = sample.weights if counted else np.ones(len(sample))
+    counts = sample.subjects
     ends = np.concatenate([sample.y.lower, sample.y.upper])
     return DataInfo(
         provenance=sample.provenance,
@@ -34,8 +43,8 @@ def data_info(sample: Sample) -> DataInfo:
         subjects=float(counts.sum()),
         by_kind=tuple(np.bincount(sample.y.kind, counts, 4).tolist()),
         events=float(sample.weights @ np.isfinite(sample.y.upper)),
-        sampling_weights=not counted,
         clusters=0 if sample.clusters is None else len(np.unique(sample.clusters)),
+        earliest=float(ends[np.isfinite(ends)].min()),
         follow_up=float(ends[np.isfinite(ends)].max()),
         filled_cells=int(np.isnan(sample.X).sum()),
     )
@@ -84,5 +93,6 @@ class Diagnostics:
     expected_events: float
     aae: float
     rank_score: float
-    extrapolated: float
+    extrapolated: float  # the share of medians beyond the follow-up
+    extrapolated_below: float  # and below the least bound
     held_out: bool  # false if a kernel fit's error model had to come from its own residuals

@@ -10,7 +10,6 @@ import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.weights import are_counts, as_counts
 from svcr_stats.errors.estimation import ErrorFit
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.fitting.loss import AveragedLoss
@@ -40,7 +39,7 @@ def averaged_equation(
     sample: Sample, design: Floats, f: Floats, errors: ErrorModel, epsilon: float
 ) -> Equation:
     psi, curvature = AveragedLoss(sample, errors, epsilon).derivatives(f)
-    counts, columns = as_counts(sample.weights), []
+    counts, columns = sample.counts, []
     for step in _STEP * np.eye(len(errors.parameters)):
         moved = AveragedLoss(sample, errors.moved(step), epsilon).derivatives(f)[0]
         columns.append(counts * (moved - psi) @ design / _STEP)
@@ -58,7 +57,7 @@ def paper_equation(
     psi = np.sign(residual) * (np.abs(residual) > epsilon)
     on_kink = np.abs(np.abs(residual) - epsilon) < 1e-6 * scale
     which = np.unique(design[on_kink], axis=0, return_inverse=True)[1]
-    psi[on_kink] = np.sqrt(np.bincount(which, as_counts(sample.weights)[on_kink]))[which]
+    psi[on_kink] = np.sqrt(np.bincount(which, sample.counts[on_kink]))[which]
     density = np.exp(errors.distribution.logpdf(np.outer([-epsilon, epsilon], 1 / scale))) / scale
     return Equation(psi, density.sum(axis=0), np.zeros((design.shape[1], len(errors.parameters))))
 
@@ -71,7 +70,7 @@ def stacked_sandwich(
     With the bread ``B = sum curvature x x' + ridge``, the sensitivity A, and a subject's influence
     t on the error model, its influence on the coefficients is ``B^-1 (x psi + A t)``.
     """
-    counts = as_counts(sample.weights)
+    counts = sample.counts
     ridge = penalty * counts.sum() / sample.weights.sum()
     bread = weighted_gram(design, counts * equation.curvature) + np.diag(ridge)
     inverse = np.linalg.pinv(bread, rcond=1e-14, hermitian=True)
@@ -101,9 +100,9 @@ def _hidden_variance(equation: Equation, counts: Floats, leverage: Floats) -> Fl
 
 def meat(influence: Floats, sample: Sample) -> Floats:
     """The covariance of the subjects' summed influence, given their weights and clusters."""
-    counts = as_counts(sample.weights)
+    counts = sample.counts
     if sample.clusters is None:
-        return weighted_gram(influence, counts if are_counts(sample.weights) else counts**2)
+        return weighted_gram(influence, counts if sample.weights_are_counts else counts**2)
     member = np.unique(sample.clusters, return_inverse=True)[1]
     totals = np.zeros((member.max() + 1, influence.shape[1]))
     np.add.at(totals, member, influence * counts[:, None])

@@ -7,7 +7,6 @@ import numpy as np
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Rows
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.data.weights import as_counts
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.fitting.fit import Fit
 from svcr_stats.inference.coefficients import Slopes, estimating_equation, why_no_limits
@@ -27,6 +26,7 @@ class Uncertainty:
     scaling: Scaling | None
     identification: Identification | None
     posterior: Posterior | None
+    df: float  # of Student's t: one less than the clusters, or infinite
 
     def quantile_se(self, rows: Rows, f: Floats, errors: ErrorModel, error: Floats) -> Floats:
         """On the scale of f, for the quantile ``f + scale * error`` in each column of `error`."""
@@ -53,12 +53,13 @@ def uncertainty_of(fit: Fit, slopes: Slopes | None) -> Uncertainty | None:
     """None where no confidence limit would hold."""
     if why_no_limits(fit):
         return None
+    df = np.inf if fit.sample.clusters is None else len(np.unique(fit.sample.clusters)) - 1.0
     if slopes and slopes.sandwich and not slopes.shrunk.any():
         known = slopes.identification
-        return Uncertainty(slopes.sandwich.covariance, known.scaling, known, None)
+        return Uncertainty(slopes.sandwich.covariance, known.scaling, known, None, df)
     # The level of f and the error model are estimated together, and the shape of f apart from them.
     sample, f = fit.evidence
-    level, counts = np.ones((len(sample), 1)), as_counts(sample.weights)
+    level, counts = np.ones((len(sample), 1)), sample.counts
     equation = estimating_equation(fit, sample, level, f)
     sandwich = stacked_sandwich(sample, level, np.zeros(1), equation, fit.chosen.fit)
     dispersion = meat(equation.psi[:, None], sample).item() * sandwich.inverse_bread.item()
@@ -66,4 +67,4 @@ def uncertainty_of(fit: Fit, slopes: Slopes | None) -> Uncertainty | None:
     trained, all_rows = fit.trained, np.ones((len(fit.sample), 1))
     curvature = estimating_equation(fit, fit.sample, all_rows, trained.f).curvature
     shape = posterior(fit.sample, trained.expansion, trained.cost, curvature, dispersion)
-    return Uncertainty(sandwich.covariance, None, None, shape)
+    return Uncertainty(sandwich.covariance, None, None, shape, df)

@@ -1,8 +1,8 @@
 """Scores for predictions of censored responses.
 
-`y` is a `Surv` or an `Interval`. Predictions are matched to it by position, and **larger always
-means longer**: negate a risk score. Rows where `y` is missing are passed over; a missing
-prediction is an error. `weights` count subjects.
+`y` is a `Surv` or an `Interval`. Predictions and `weights` pair with it by label if both are from
+pandas, and otherwise by position. **Larger always means longer**: negate a risk score. Rows where
+`y` is missing are passed over; a missing prediction is an error. `weights` count subjects.
 """
 
 from svcr_stats.metrics.scores import (

@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.responses import as_response, check_same_order
+from svcr_stats.data.frames import per_row
+from svcr_stats.data.pairing import labels_of, match_rows
+from svcr_stats.data.responses import as_response
 from svcr_stats.metrics.nonparametric import kaplan_meier
 from svcr_stats.metrics.pairs import concordant_share
 
@@ -105,6 +107,13 @@ def log_likelihood(y: Any, distribution: Any, *, weights: ArrayLike | None = Non
     one the log probability of its interval.
     """
     response = as_response(y)
+    if len(response) != len(distribution.location):
+        raise ValueError(
+            f"y has {len(response):,} rows, and the distribution {len(distribution.location):,}."
+        )
+    response = response[
+        match_rows(labels_of(distribution), response.labels, "y and the distribution")
+    ]
     _read(response, distribution.location, weights)
     _, values, counts = _read(response, distribution.log_likelihood(response.bounds), weights)
     return float(np.average(values, weights=counts))
@@ -115,16 +124,18 @@ def _read(
 ) -> tuple[Bounds, Floats, Floats]:
     response, values = as_response(y), np.asarray(predicted, dtype=float)
     n = len(response)
-    counts = np.ones(n) if weights is None else np.asarray(weights, dtype=float)
+    if values.ndim and len(values) >= n:
+        values = values[match_rows(response.labels, labels_of(predicted), "y and the predictions")]
+    counts = np.ones(n)
+    if weights is not None:
+        counts = per_row(weights, n, response.labels, "weights", "y").numbers()
     if values.shape not in {(n, columns or 1), (n,) if (columns or 1) == 1 else None}:
         raise ValueError(
             f"y has {n:,} rows, so the predictions need the shape "
             f"{(n, columns) if columns else (n,)}; got {values.shape}."
         )
-    if counts.shape != (n,) or not np.all((counts >= 0) & (counts < np.inf)):
+    if not np.all((counts >= 0) & (counts < np.inf)):
         raise ValueError(f"weights must be {n:,} finite numbers, none negative.")
-    if hasattr(predicted, "iloc"):
-        check_same_order(response.index, predicted.index, "y and the predictions")
     used = ~np.isnan(response.lower) & (counts > 0)
     if not used.any():
         raise ValueError("There are no rows to score.")

@@ -67,7 +67,7 @@ def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     """
     sample = _thinned(fit.sample, _MAX_POINTS)
     y, predicted = sample.y, fit.predict(sample).to_numpy()
-    capped = sample.log and predicted.max() > 100 * fit.follow_up
+    capped = bool(sample.log and predicted.max() > 100 * fit.follow_up)
     predicted = np.minimum(predicted, 100 * fit.follow_up) if capped else predicted
     ax = plain_axes(ax)
     for kind, (label, marker) in enumerate([("exact", "o"), ("at least", "^"), ("at most", "v")]):

@@ -81,10 +81,17 @@ def partial_effects(
     variables = fit.design.variables
     for name in (variable, *(at or ())):
         check_choice("The variable", name, list(variables))
+    if variable in (at or ()):
+        raise ValueError(f"at cannot hold {variable}, which is the variable that is drawn.")
     chosen = variables[variable]
+    if not chosen.levels and np.isnan(chosen.low):
+        raise ValueError(f"The model keeps no range or short list of levels for {variable}.")
     values = list(chosen.levels) or np.linspace(chosen.low, chosen.high, 100)
     typical = {name: each.typical for name, each in variables.items()} | dict(at or {})
     frame = fit.get_prediction(pd.DataFrame(typical | {variable: values})).summary_frame(alpha)
+    if frame["median"].isna().all():
+        unknown = [name for name, value in typical.items() if pd.isna(value)]
+        raise ValueError(f"The model keeps no typical value of {', '.join(unknown)}. Give at.")
     ax = plain_axes(ax)
     if chosen.levels:
         place = np.arange(len(values))

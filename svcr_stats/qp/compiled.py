@@ -1,15 +1,27 @@
 """SMO's inner loops, in numba. They are written so that the compiler can vectorise them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from svcr_stats.arrays import Floats
 
 # Everything in fast-math except its assumptions that there are no infinities or NaNs.
-vectorised = njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"}
-)
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "arcp", "nsz"},
+}
 _INDEX_BITS = 4095  # a block has at most 4,096 kinks
+
+
+def vectorised(function: Callable[..., Any]) -> Any:
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # there is no folder to cache in, as in a read-only install with no home
+        return njit(**_OPTIONS)(function)
 
 
 @vectorised

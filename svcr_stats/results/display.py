@@ -27,8 +27,12 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
 
 
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())
+
+
 def latex_text(text: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in text)
+    return "".join(_LATEX.get(char, char) for char in _one_line(text))
 
 
 def csv_text(text: str) -> str:
@@ -82,7 +86,9 @@ class Grid:
             ]
         gap = " " * min(max((width - sum(sizes)) // (len(sizes) - 1), 2), 4)
         head, *body = (
-            gap.join([line[0].ljust(sizes[0]), *map(str.rjust, line[1:], sizes[1:])]).rstrip()
+            gap.join(
+                [_one_line(line[0]).ljust(sizes[0]), *map(str.rjust, line[1:], sizes[1:])]
+            ).rstrip()
             for line in self.lines
         )
         return [head, "-" * max(width, len(head)), *body]
@@ -121,23 +127,41 @@ class _Table(SimpleTable):
         super().__init__([r[1:] for r in grid.rows], header, [r[0] for r in grid.rows])
         self.grid = grid
 
-    def as_html(self, **options: object) -> str:
+    def as_html(self) -> str:
         return self.grid.html("")
 
-    def as_latex_tabular(self, center: bool = True, **options: object) -> str:
-        return self.grid.latex()
+    def as_latex_tabular(self, center: bool = True) -> str:
+        table = self.grid.latex()
+        return f"\\begin{{center}}\n{table}\n\\end{{center}}" if center else table
 
-    def as_csv(self, **options: object) -> str:
+    def as_csv(self) -> str:
         return _csv(self.grid.lines)
 
 
 class TextSummary(Summary):
+    """It shows `tables` and `extra_txt`, with whatever the caller has added to them."""
+
     def __init__(self, title: str, grids: Sequence[Grid], notes: Sequence[str]) -> None:
         super().__init__()
-        self.title, self.notes = title, list(notes)
-        self.grids = [grid for grid in grids if grid.rows]
-        self.tables = [_Table(grid) for grid in self.grids]
-        self.extra_txt = "\n".join(notes) or None
+        self.title = title
+        self.tables = [_Table(grid) for grid in grids if grid.rows]
+        self.extra_txt = "\n".join(map(_one_line, notes)) or None
+
+    def add_extra_txt(self, etext: Sequence[str]) -> None:
+        """Add lines below the notes."""
+        self.extra_txt = "\n".join([*self.notes, *([etext] if isinstance(etext, str) else etext)])
+
+    @property
+    def notes(self) -> list[str]:
+        return self.extra_txt.split("\n") if self.extra_txt else []
+
+    @property
+    def grids(self) -> list[Grid]:
+        def plain(table: SimpleTable) -> Grid:
+            header, *rows = ([str(cell).strip() for cell in row] for row in table.data)
+            return Grid(rows, header)
+
+        return [t.grid if isinstance(t, _Table) else plain(t) for t in self.tables]
 
     def as_text(self) -> str:
         width = max(78, *(len(line) for grid in self.grids for line in grid.text(78)))
@@ -164,6 +188,9 @@ class TextSummary(Summary):
 
 
 def _csv(lines: list[list[str]]) -> str:
-    buffer = io.StringIO()
-    csv.writer(buffer, lineterminator="\n").writerows(map(csv_text, line) for line in lines)
-    return buffer.getvalue()
+    """The writer quotes a cell that holds any character of its line ending, so that has both."""
+    rows = []
+    for line in lines:
+        csv.writer(buffer := io.StringIO(), lineterminator="\r\n").writerow(map(csv_text, line))
+        rows.append(buffer.getvalue()[:-2] + "\n")
+    return "".join(rows)

@@ -1,7 +1,7 @@
 """The fitted model that users hold."""
 
 import os
-import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +10,10 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.row_filter import on_scale
-from svcr_stats.data.sample import Rows, Sample
+from svcr_stats.data.sample import Rows, Sample, coefficient_names
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.errors.spline import on_bent_scale
-from svcr_stats.exceptions import ConvergenceWarning
+from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.evaluate import Functions
@@ -52,8 +52,8 @@ class SVCRResults(Predictor, Coefficients):
         Which ran. All but the last are exact.
     """
 
-    def __init__(self, fit: Inference | Stored, given: Sample | None = None) -> None:
-        self._fit, self._given = fit, given
+    def __init__(self, fit: Inference | Stored) -> None:
+        self._fit = fit
         info = fit.info
         self.design, self.data = fit.design, info.data
         self._errors_are_held_out = info.errors_held_out
@@ -67,14 +67,12 @@ class SVCRResults(Predictor, Coefficients):
         if not options:
             return self
         sample, current = self._inputs
-        return fit_results(sample, current.updated(**options))
+        return fit_results(sample, current.updated(**options), options)
 
     @property
     def _inputs(self) -> tuple[Sample, Options]:
         """The rows as they were read, before any change of scale, and the options."""
-        if self._given is None:
-            raise _NoData(_NO_DATA)
-        return self._given, self._live.fit.options
+        return self.sample.as_read, self._live.fit.options
 
     @property
     def _live(self) -> Inference:
@@ -102,7 +100,7 @@ class SVCRResults(Predictor, Coefficients):
             )
         slopes = function.coef / function.scaling.scale + 0.0
         intercept = function.intercept - slopes @ function.scaling.centre
-        return pd.Series([intercept, *slopes], ["Intercept", *self.design.columns])
+        return pd.Series([intercept, *slopes], coefficient_names(self.design))
 
     def _covariance(self) -> Floats | None:
         return self._fit.covariance.matrix
@@ -166,6 +164,10 @@ class SVCRResults(Predictor, Coefficients):
         f = fit.expansion(rows.X) if fit.bend else rows.offset  # only a bend's gradient needs f
         return fit.uncertainty.quantile_se(rows, f, fit.errors, error)
 
+    @property
+    def _limits_df(self) -> float:
+        return self._fit.uncertainty.df if self._fit.uncertainty else np.inf
+
     def scale_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The errors' scale, and the factor by which each column of the spread multiplies it.
 
@@ -227,12 +229,13 @@ class _NoData(ValueError, AttributeError):
     """Also an AttributeError, so that tools that list an object's attributes pass over it."""
 
 
-def fit_results(sample: Sample, options: Options) -> SVCRResults:
-    fit = fit_sample(on_scale(sample, options.transform), options)
+def fit_results(sample: Sample, options: Options, named: Iterable[str]) -> SVCRResults:
+    """`named` are the options that the caller has just given, each of which must have a use."""
+    fit = fit_sample(on_scale(sample, options.transform), options, named)
     if fit.trouble:
         message = f"The fit did not converge: {fit.trouble}. Try a smaller C, or fewer terms."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return SVCRResults(Inference(fit), sample)
+        warn_of_convergence(message)
+    return SVCRResults(Inference(fit))
 
 
 def load(path: str | os.PathLike[str], *, functions: Functions | None = None) -> SVCRResults:

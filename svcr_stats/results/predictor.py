@@ -1,6 +1,7 @@
 """The prediction methods that SVCR and the AFT models share."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,11 @@ class Predictor(ABC):
         """`sample`, with any values that the model read as intervals."""
         return self.sample
 
+    @property
+    @abstractmethod
+    def _limits_df(self) -> float:
+        """The degrees of freedom of Student's t in confidence limits."""
+
     @abstractmethod
     def _function(self, X: Floats) -> Floats: ...
 
@@ -67,7 +73,8 @@ class Predictor(ABC):
 
     def distribution(self, new: Any = None) -> Distribution:
         """Each subject's location and scale, and the error distribution."""
-        return self._distribution(self._rows(new))
+        rows = self._rows(new)
+        return replace(self._distribution(rows), labels=rows.index)
 
     def predict(self, new: Any = None) -> pd.Series:
         """The median, in the response's units: larger means longer."""
@@ -89,13 +96,14 @@ class Predictor(ABC):
         ----------
         times : array_like, optional
             In the response's units, counted from the origin even with `given`. By default, 100
-            times up to the longest follow-up.
+            times up to the longest follow-up: from 0 or, for a response that is no time, from
+            its least bound.
         given : float or array_like, optional
             The time already survived, one for all or one a row. Up to it the probability is 1.
         """
         rows = self._rows(new)
         grid = (
-            np.linspace(0, self.follow_up, 101)[1:]
+            np.linspace(self.data.origin, self.follow_up, 101)[1:]
             if times is None
             else read_vector(times, "times")
         )
@@ -133,7 +141,8 @@ class Predictor(ABC):
             distribution=self._distribution(rows),
             quantile_se=lambda error: self._quantile_se(rows, error),
             errors_are_held_out=self._errors_are_held_out,
-            follow_up=self.follow_up,
+            data=self.data,
+            df=self._limits_df,
             q=None if q is None else read_probabilities(q, "q"),
             times=None if times is None else read_vector(times, "times"),
         )
@@ -151,5 +160,5 @@ def _check_size(rows: Rows, columns: Any) -> None:
 def _per_row(values: Any, rows: Rows, name: str) -> Floats:
     """One value, or one a row, as a column."""
     if np.size(values) > 1:
-        values = per_row(values, rows.index, name)
+        values = per_row(values, len(rows.index), rows.index, name)
     return read_numbers(values, name)[:, None]

@@ -35,6 +35,7 @@ def data_lines(data: DataInfo) -> list[list[str]]:
         ["Observations:", f"{size} ({', '.join(kinds)})"],
         ["Rows left out:", left_out or "none"],
         ["Scale:", scale + (f", in {provenance.unit}" if provenance.unit else "")],
+        *([["Weights:", provenance.weight_type]] if provenance.weight_type else []),
         *([["Event:", provenance.event_code]] if provenance.event_code else []),
     ]
 
@@ -45,8 +46,12 @@ def data_notes(data: DataInfo) -> list[str]:
         notes.append(f"Events at time 0: {count:,}, left-censored at the smallest positive time.")
     if data.filled_cells:
         notes.append(f"Missing cells filled with their column's mean: {data.filled_cells:,}.")
-    if data.sampling_weights:
-        notes.append("The weights are not whole numbers, so they are read as sampling weights.")
+    if (kind := data.provenance.weight_type) and data.provenance.weight_type_is_guessed:
+        why, other = ("all", "sampling") if kind == "frequency" else ("not all", "frequency")
+        notes.append(
+            f"The weights are {why} whole numbers, so they are read as {kind} weights. If they are "
+            f'not, give weight_type="{other}".'
+        )
     if data.clusters:
         notes.append(f"Standard errors allow for clusters; tests use t on {data.clusters - 1} df.")
     return notes
@@ -138,6 +143,11 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
         notes.append(
             f"The median is extrapolated for {diagnostics.extrapolated:.1%} of subjects: it lies "
             f"beyond the longest follow-up, {info.data.follow_up:,.6g}."
+        )
+    if diagnostics.extrapolated_below:
+        notes.append(
+            f"The median is extrapolated for {diagnostics.extrapolated_below:.1%} of subjects: it "
+            f"lies below the least value or limit, {info.data.earliest:,.6g}."
         )
     if not diagnostics.held_out:
         notes.append(

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from svcr_stats.formula.design import FormulaDesign
 from svcr_stats.inference.inference import Inference
 from svcr_stats.kernels.functions import Custom
 from svcr_stats.storage.migrations import migrate
@@ -31,7 +33,11 @@ def write(fit: Inference | Stored, path: str | os.PathLike[str]) -> None:
     model = to_json(_record("model", fit), arrays)
     text = json.dumps({"format": _FORMAT, "version": VERSION, "model": model}, allow_nan=False)
     target = Path(path).resolve()
-    with TemporaryDirectory(dir=target.parent) as folder:
+    try:
+        scratch = TemporaryDirectory(dir=target.parent)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    with scratch as folder:
         with open(Path(folder, "model"), "wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
                 archive.writestr("model.json", text)
@@ -40,6 +46,8 @@ def write(fit: Inference | Stored, path: str | os.PathLike[str]) -> None:
                         np.save(entry, array, allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, file.name)
         os.replace(file.name, target)
 
 
@@ -80,6 +88,8 @@ class _Refusal(Exception):
 
 
 def _record(name: str, value: Any) -> Record:
+    if isinstance(value, FormulaDesign):
+        value = value.without_free_text()
     fields = {field: getattr(value, held) for field, held in RECORDS[name].attributes.items()}
     if "functions" in fields:  # code is never saved, only its names
         fields["functions"] = dict.fromkeys(fields["functions"])

@@ -46,7 +46,16 @@ def _from_1(parts: dict[str, Any]) -> Record:
     info, errors = model.fields["info"].fields, model.fields["errors"].fields
     info["errors_held_out"] = not info.pop("direct")
     info["trouble"] = info["trouble"].replace("error law", "error model")
-    info["data"].fields["provenance"].fields["spread_formula"] = ""
+    data = info["data"].fields
+    weight_type = "sampling" if data.pop("sampling_weights") else ""
+    data["provenance"].fields |= {
+        "spread_formula": "",
+        "weight_type": weight_type,
+        "weight_type_is_guessed": True,
+    }
+    # It marks extrapolation on the upper side alone, and its limits are normal even with clusters.
+    data["earliest"] = -np.inf
+    model.fields["diagnostics"].fields["extrapolated_below"] = 0.0
     model.fields["design"].fields["spread"] = None
 
     # Version 1 never bends, and its spread depends on every column or none, without limits.
@@ -60,6 +69,7 @@ def _from_1(parts: dict[str, Any]) -> Record:
         "error_info", {"description": description, "rounding": "", "unknown": ()}
     )
     if uncertainty := model.fields["uncertainty"]:
+        uncertainty.fields["df"] = np.inf
         # Its knots have a fixed place, which is a parameter with no variance.
         matrix = uncertainty.fields["covariance"]
         at = len(matrix) - len(coef) - len(errors["distribution"].fields["slopes"])

@@ -76,16 +76,17 @@ RECORDS = {
     ),
     "data_info": Layout(
         DataInfo,
-        "provenance log rows subjects by_kind events sampling_weights clusters follow_up "
-        "filled_cells",
+        "provenance log rows subjects by_kind events clusters earliest follow_up filled_cells",
     ),
     "provenance": Layout(
         Provenance,
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
-        "spread_formula",
+        "spread_formula weight_type weight_type_is_guessed",
     ),
     "error_info": Layout(ErrorInfo, "description rounding unknown"),
-    "diagnostics": Layout(Diagnostics, "expected_events aae rank_score extrapolated held_out"),
+    "diagnostics": Layout(
+        Diagnostics, "expected_events aae rank_score extrapolated extrapolated_below held_out"
+    ),
     "covariance": Layout(Covariance, "matrix notes"),
     # The fitted function.
     "kernel_expansion": Layout(KernelExpansion, "scaling kernel points coef intercept"),
@@ -102,7 +103,7 @@ RECORDS = {
     "spread": Layout(Spread, "columns centre low high coef"),
     "bend": Layout(Bend, "spline origin"),
     "spline": Layout(Spline, "knots width slopes"),
-    "uncertainty": Layout(Uncertainty, "covariance scaling identification posterior"),
+    "uncertainty": Layout(Uncertainty, "covariance scaling identification posterior df"),
     "identification": Layout(Identification, "scaling null_space notes"),
     "posterior": Layout(Posterior, "scaling kernel landmarks whitening mean root prior"),
 }

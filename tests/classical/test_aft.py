@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from svcr_stats import aft
+from svcr_stats import SVCR, aft, datasets, svcr
 from svcr_stats.classical.cox import cox
 from tests.truths import LUNG, mixed_frame
 
@@ -79,3 +79,42 @@ def test_summary_and_refusals(lung):
         aft(LUNG, lung[:3])
     with pytest.raises(ValueError, match="needs positive values"):
         aft("wt.loss ~ age", lung)
+
+
+@pytest.mark.filterwarnings("ignore")  # lifelines warns of pandas 3
+@pytest.mark.parametrize("dist", ["Weibull", "LogNormal", "LogLogistic"])
+def test_matches_lifelines(lung, dist):
+    import lifelines
+
+    data = lung[["time", "status", "sex"]]
+    peer = getattr(lifelines, f"{dist}AFTFitter")().fit(data, "time", "status")
+    fit = aft("Surv(time, status) ~ sex", data, dist)
+    assert fit.llf == pytest.approx(peer.log_likelihood_, abs=1e-3)
+    assert_allclose(fit.predict(data), peer.predict_median(data), rtol=2e-3)
+
+
+@pytest.mark.parametrize("case", ["shares", "rare events", "ties and weights"])
+def test_cox_has_no_ridge_that_matters(r, lung, case):
+    data = lung.assign(w=(1 + np.arange(228) % 3) / (456 if case == "shares" else 1))
+    if case == "rare events":
+        data = datasets.simulate(50_000, censoring="study_end", censored=0.9989)
+        data = data.assign(age=data.x1, sex=data.x2, w=1)
+    elif case == "ties and weights":
+        data["time"] = data.time // 100 + 1
+    expected = r(f"coef(coxph({LUNG}, d, weights = w))", d=data)
+    assert_allclose(cox(SVCR.from_formula(LUNG, data, weights="w").sample).params, expected, 1e-4)
+
+
+@pytest.mark.parametrize("model", [aft, svcr])
+def test_no_maximum_and_few_events(lung, model):
+    x = np.linspace(-2, 2, 80)
+    look = np.exp(x + np.tile([-1, 0.5, -0.3, 2], 20))
+    data = {"x": x, "lower": np.where(look < np.exp(x), look, 0)}
+    data["upper"] = np.where(data["lower"], np.inf, look)
+    separated = model('Surv(lower, upper, type="interval2") ~ x', data)
+    few = model(LUNG, lung.assign(status=np.arange(228) < 5))
+    for fit, why in ((separated, "no maximum"), (few, "they need 10 events")):
+        assert why in " ".join(fit.notes)
+        assert fit.pvalues.isna().all()
+        assert fit.get_prediction().summary_frame()["ci_lower"].isna().all()
+    assert separated.converged == (model is svcr)

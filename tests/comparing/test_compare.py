@@ -122,3 +122,23 @@ def test_plots_take_any_censoring_and_any_name(model, ax):
         own = plot(fit)
         own.figure.canvas.draw()
         assert own.has_data()
+
+
+def test_when_every_model_fails(lung):
+    text = " ".join(str(compare(LUNG, lung, [{"C": -1}, {"kernel": "none"}])).split())
+    assert "C must be a positive number" in text
+    assert "kernel must be one of" in text
+
+
+def test_its_advice_works(lung):
+    few = lung.assign(status=lung.index < 4)
+    with pytest.raises(ValueError, match=r"4\. Ask for fewer folds with cv"):
+        compare(LUNG, few)
+    assert "Give C" in compare(LUNG, few, ["rbf"], cv=2).table["error"].item()
+    with pytest.raises(TypeError, match=r"models=\[\{'C': 1\}"):
+        compare(LUNG, few, ["rbf"], cv=2, C=1)
+    assert compare(LUNG, few, [{"kernel": "rbf", "C": 1}], cv=2).table["error"].item() == ""
+
+
+def test_a_formula_as_a_model(lung):
+    assert "age" not in compare(LUNG, lung, {"a": "Surv(time, status) ~ sex"}).coefficients.index

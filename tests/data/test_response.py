@@ -154,4 +154,4 @@ def test_arrays_in_every_form(lung):
     with pytest.raises(ValueError, match="looks like a status"):
         SVCR(lung[["status", "time"]], X)
     with pytest.raises(ValueError, match="different orders"):
-        SVCR(Surv(lung.time[1:][::-1].iloc[np.r_[3:227, :3]], None), X.iloc[np.r_[2:228, 1]])
+        SVCR(y, X.sort_values("age"))

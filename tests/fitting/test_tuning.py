@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -150,3 +151,31 @@ def test_pipeline_and_grid_search(lung):
     ]
     assert_allclose(scores, scores[0])
     assert scores[0] > 0.55
+
+
+def test_joblibs_multiprocessing_backend():
+    code = """
+import joblib, svcr_stats
+with joblib.parallel_config("multiprocessing"):
+    lung = svcr_stats.datasets.load_lung()
+    print(svcr_stats.svcr("Surv(time, status) ~ sex", lung, C="cv", n_jobs=2).C)
+"""
+    found = float(subprocess.check_output([sys.executable, "-c", code]))
+    assert found == svcr("Surv(time, status) ~ sex", datasets.load_lung(), C="cv").C
+
+
+def test_select_from_a_frame_with_a_constant(lung):
+    X = lung[["age", "sex"]].assign(const=1.0)
+    selector = SelectFromModel(SVCRegressor()).fit(X, Surv(lung.time, lung.status))
+    assert list(selector.get_feature_names_out()) == ["sex"]
+
+
+def test_a_kernel_fit_with_nowhere_to_cache():
+    code = """
+from numba.core import caching
+caching.CacheImpl._locator_classes = []  # as where no folder can be written
+from svcr_stats import datasets, svcr
+lung = datasets.load_lung()
+print(svcr("Surv(time, status) ~ age", lung, kernel="rbf", C=1, solver="smo").converged)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"

@@ -83,7 +83,8 @@ def test_reproduces_svr_and_svc(kernel):
     rng = np.random.default_rng(3)
     X, new = rng.standard_normal((80, 2)), rng.standard_normal((20, 2))
     y = X[:, 0] * X[:, 1] + X[:, 0] + rng.standard_normal(80)
-    options = {"kernel": kernel, "C": 2.0, "gamma": 0.7, "degree": 2, "coef0": 1.0}
+    options = {"kernel": kernel, "C": 2.0, "degree": 2, "coef0": 1.0}
+    options |= {} if kernel == "linear" else {"gamma": 0.7}
     svr, peer = (
         SVCR(y, X).fit(epsilon=0.2, **options, **PAPER),
         SVR(epsilon=0.2, tol=1e-8, **options),

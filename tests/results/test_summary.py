@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.table import SimpleTable
 
 from svcr_stats import aft, compare, metrics, svcr
 from tests.truths import LUNG
@@ -71,3 +72,21 @@ def test_names_stay_text(lung, model):
     cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
     assert "'" + name in cells
     assert not any(cell.startswith("=") for cell in cells)
+
+
+@pytest.mark.parametrize("gap", ["\r", "\n", "\r\n\r\n"])
+def test_a_line_break_in_a_label_stays_text(lung, gap):
+    summary = svcr("Surv(time, status) ~ g", lung.assign(g=["a", f"b{gap}=1+1"] * 114)).summary()
+    rows = list(csv.reader(io.StringIO(summary.as_csv(), newline="")))
+    assert f"g[T.b{gap}=1+1]" in [row[0] for row in rows]
+    assert not any(cell.startswith("=") for row in rows for cell in row)
+    assert "\r" not in summary.as_latex() + summary.as_text()
+
+
+def test_what_is_added_to_a_summary_is_shown(lung):
+    summary = svcr(LUNG, lung, debias=False).summary()
+    summary.add_extra_txt(["Data of <May>"])
+    summary.tables.append(SimpleTable([["kept"]], ["heading"], ["stub"]))
+    for page in (summary.as_text(), summary.as_html(), summary.as_latex(), summary.as_csv()):
+        assert all(word in page for word in ("Data of", "kept", "biased"))
+    assert "<May>" not in summary.as_html()

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from svcr_stats import SVCR, Surv, aft, datasets, load, svcr
+from svcr_stats import SVCR, Surv, aft, datasets, load, plots, svcr
 from svcr_stats.storage.schema import RECORDS
 from tests.truths import LUNG
 
@@ -29,7 +30,10 @@ def limits(fit, new):
 
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "additive", "clinical"])
 def test_a_saved_model_opens_whole(gbsg, kernel, tmp_path):
-    fit = svcr(FORMULA, gbsg, kernel=kernel, C=None if kernel == "linear" else [0.3, 1], gamma=0.1)
+    gamma = None if kernel in ("linear", "clinical") else 0.1
+    fit = svcr(
+        FORMULA, gbsg, kernel=kernel, C=None if kernel == "linear" else [0.3, 1], gamma=gamma
+    )
     fit.save(tmp_path / "model")
     loaded = load(tmp_path / "model")
     loaded.save(tmp_path / "model")
@@ -123,3 +127,42 @@ def test_model_json_is_valid_json(lung, tmp_path):
     svcr(LUNG, lung, C="cv").save(tmp_path / "model")
     with zipfile.ZipFile(tmp_path / "model") as archive:
         assert json.loads(archive.read("model.json"), parse_constant=pytest.fail)["version"] == 2
+
+
+def test_saving_keeps_the_mode_and_names_the_users_path(lung, tmp_path):
+    fit, path = svcr(LUNG, lung), tmp_path / "model"
+    path.touch(0o600)
+    fit.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(FileNotFoundError, match=r"absent/model'$"):
+        fit.save(tmp_path / "absent" / "model")
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_file_holds_no_text_of_the_data_but_factor_levels(lung, kernel, tmp_path):
+    def marked(name, kinds=228):
+        return [f"MARKER{name}{k % kinds}" for k in range(228)]
+
+    born = pd.date_range("1931-01-01", periods=228).strftime("%Y-%m-%d")
+    data = lung.assign(
+        **{name: marked(name) for name in ("unused", "id")},
+        **{name: marked(name, 3) for name in ("arm", "site", "ward", "layer")},
+        note=pd.Series(marked("note")).mask(lung.index % 2 == 0),
+        outcome=np.where(lung.status, "dead", marked("outcome")),
+        dob=born,
+    ).set_axis(marked("index"))
+    formula = (
+        'Surv(time, outcome == "dead") ~ age + arm + is.na(note) + as.Date(dob) + I(site != "x")'
+        " + cluster(id) + strata(sex)"
+    )
+    fit = svcr(formula, data, kernel=kernel, subset='ward != "y"', spread='~ I(layer == "z")')
+    fit.save(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "model") as archive:
+        content = b"".join(map(archive.read, archive.namelist())).replace(b"\0", b"")
+    assert set(re.findall(rb"MARKER\w+", content)) == {b"MARKERarm%d" % k for k in range(3)}
+    assert b"1931-" not in content
+    loaded = load(tmp_path / "model")
+    assert loaded.predict(data).equals(fit.predict(data))
+    assert plots.partial_effects(fit, "age").lines
+    with pytest.raises(ValueError, match=r"no typical value of .*dob.*Give at"):
+        plots.partial_effects(loaded, "age")

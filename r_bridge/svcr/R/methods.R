@@ -1,12 +1,13 @@
 # The usual accessors of a fitted model, and broom's.
 
-print.svcr <- function(x, ...) {
+print.svcr <- function(x, digits = getOption("digits"), ...) {
+  refuse_dots(...)
   cat("Support vector censored regression\n")
   cat(if (is.character(x$formula)) x$formula else deparse1(x$formula), "\n\n")
   if (is.null(x$coefficients)) {
-    if (!is.null(x$importance)) print(x$importance, ...)
+    if (!is.null(x$importance)) print(x$importance, digits = digits)
   } else {
-    print(coef(x), ...)
+    print(coef(x), digits = digits)
   }
   g <- x$glance
   cat(sprintf("\nn = %g, events = %g, %s kernel, C = %.4g\n", g$nobs, g$events, g$kernel, g$C))
@@ -15,6 +16,7 @@ print.svcr <- function(x, ...) {
 }
 
 summary.svcr <- function(object, ...) {
+  refuse_dots(...)
   table <- NULL
   if (!is.null(object$coefficients)) {
     se <- standard_errors(object)
@@ -28,13 +30,16 @@ summary.svcr <- function(object, ...) {
 }
 
 print.summary.svcr <- function(x, ...) {
+  refuse_dots(...)
   writeLines(x$text)
   invisible(x)
 }
 
 print.svcr_comparison <- print.summary.svcr
 
-coef.svcr <- function(object, ...) {
+# No coefficient is ever NA, so the set is the same whether or not it is to be complete.
+coef.svcr <- function(object, complete = TRUE, ...) {
+  refuse_dots(...)
   if (is.null(object$coefficients)) {
     stop(
       "A fit with the ", object$glance$kernel, " kernel has no coefficients. See its importance.",
@@ -44,7 +49,8 @@ coef.svcr <- function(object, ...) {
   object$coefficients
 }
 
-vcov.svcr <- function(object, ...) {
+vcov.svcr <- function(object, complete = TRUE, ...) {
+  refuse_dots(...)
   if (is.null(object$var)) outer(coef(object), coef(object)) * NA else object$var
 }
 
@@ -53,17 +59,37 @@ standard_errors <- function(object) {
 }
 
 confint.svcr <- function(object, parm, level = 0.95, ...) {
+  refuse_dots(...)
+  if (!(length(level) == 1 && level > 0 && level < 1)) stop("level must lie between 0 and 1.", call. = FALSE)
   tails <- c(1 - level, 1 + level) / 2
   limits <- coef(object) + outer(standard_errors(object), qt(tails, object$df))
   colnames(limits) <- paste(format(100 * tails, trim = TRUE, digits = 3), "%")
   if (missing(parm)) limits else limits[parm, , drop = FALSE]
 }
 
-nobs.svcr <- function(object, ...) object$glance$nobs
+nobs.svcr <- function(object, use.fallback = FALSE, ...) {
+  refuse_dots(...)
+  object$glance$nobs
+}
 
-fitted.svcr <- function(object, ...) predict(object)
+fitted.svcr <- function(object, ...) {
+  refuse_dots(...)
+  predict(object)
+}
 
-residuals.svcr <- function(object, ...) naresid(object$na.action, with_rows(object)$residuals)
+residuals.svcr <- function(object, type = "response", ...) {
+  refuse_dots(...)
+  if (!identical(type, "response")) stop("The only type of residual is \"response\".", call. = FALSE)
+  naresid(object$na.action, with_rows(object)$residuals)
+}
+
+weights.svcr <- function(object, ...) {
+  refuse_dots(...)
+  if (is.null(with_rows(object)[["origin"]]) && (!is.null(object$from_python) || !is.null(object$call$weights))) {
+    stop("A fit from version 0.1 does not keep its weights. Call update() on it first.", call. = FALSE)
+  }
+  naresid(object$na.action, object[["weights"]])
+}
 
 with_rows <- function(object) {
   if (is.null(object$rows)) stop("A loaded model holds no training rows. Pass it new data.", call. = FALSE)
@@ -80,14 +106,19 @@ update.svcr <- function(object, formula., ...) {
   if (!missing(formula.) || is.null(object$refit)) {
     stop("This fit was made in Python. For a new formula or data, call svcr().", call. = FALSE)
   }
+  if (is.list(list(...)[["cv"]])) stop("A fit made in Python takes cv only as a number here.", call. = FALSE)
   from_python(ask_python(
     "refit",
     saved = object$saved, inputs = object$refit, rows = object$rows, options = named_options(...)
   ))
 }
 
-tidy.svcr <- function(x, conf.int = FALSE, conf.level = 0.95, exponentiate = FALSE, ...) {
+tidy.svcr <- function(x, conf.int = !missing(conf.level), conf.level = 0.95, exponentiate = FALSE, ...) {
+  refuse_dots(...)
   if (is.null(x$coefficients) && !is.null(x$importance)) {
+    if (conf.int || exponentiate) {
+      stop("conf.int and exponentiate are for coefficients, which a kernel fit lacks.", call. = FALSE)
+    }
     return(data.frame(
       term = rownames(x$importance), importance = x$importance$importance, std.error = x$importance$se
     ))
@@ -98,24 +129,43 @@ tidy.svcr <- function(x, conf.int = FALSE, conf.level = 0.95, exponentiate = FAL
   if (conf.int) table else table[1:5]
 }
 
-glance.svcr <- function(x, ...) as.data.frame(x$glance)
+glance.svcr <- function(x, ...) {
+  refuse_dots(...)
+  as.data.frame(x$glance)
+}
 
-augment.svcr <- function(x, data = NULL, newdata = NULL, ...) {
+augment.svcr <- function(x, data = NULL, newdata = NULL, type.predict = "response", type.residuals = "response", ...) {
+  refuse_dots(...)
+  if (!type.predict %in% c("time", "response", "link", "lp", "rmst")) {
+    stop("type.predict must give one value a row: response, lp or rmst.", call. = FALSE)
+  }
+  if (!identical(type.residuals, "response")) stop("The only type.residuals is \"response\".", call. = FALSE)
   if (!is.null(newdata)) {
-    newdata$.fitted <- unname(predict(x, newdata))
+    if (!is.null(data)) stop("Give data or newdata, not both.", call. = FALSE)
+    newdata$.fitted <- unname(predict(x, newdata, type.predict))
     return(newdata)
   }
   rows <- with_rows(x)$rows
-  if (is.null(data) && is.null(x$from_python)) data <- eval(x$call$data, environment(x$terms))
+  pads <- !is.null(data) && inherits(x$na.action, "exclude")
   if (is.null(data)) {
-    data <- as.data.frame(x$x)
-  } else if (is.null(x$from_python) && all(rows %in% rownames(data))) {
-    data <- data[match(rows, rownames(data)), , drop = FALSE]
-  } else if (nrow(data) != length(rows)) {
-    stop("data must hold the rows that were fitted.", call. = FALSE)
+    data <- if (is.null(x[["model"]])) data.frame(x$x, row.names = make.unique(rows), check.names = FALSE) else x$model
+    at <- seq_along(rows)
+  } else {
+    at <- paired_rows(rows, data)
+    kept <- pads | !is.na(at)
+    data <- data[kept, , drop = FALSE]
+    at <- at[kept]
   }
   x$na.action <- NULL
-  data$.fitted <- unname(fitted(x))
-  data$.resid <- unname(x$residuals)
+  data$.fitted <- unname(predict(x, type = type.predict))[at]
+  data$.resid <- unname(x$residuals)[at]
   data
+}
+
+# For each row of data, its place among the fitted rows, by name.
+paired_rows <- function(rows, data) {
+  if (anyDuplicated(rows) || !all(rows %in% rownames(data))) {
+    stop("data must hold the rows that were fitted, under the same row names. For others, use newdata.", call. = FALSE)
+  }
+  match(rownames(data), rows)
 }

@@ -2,12 +2,15 @@ predict.svcr <- function(object, newdata = NULL,
                          type = c("time", "link", "quantile", "survival", "rmst", "response", "lp"),
                          p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
                          level = NULL, ...) {
-  chkDots(...)
+  refuse_dots(...)
   type <- match.arg(type)
   type <- switch(type, response = "time", lp = "link", type)
-  if (type == "survival" && is.null(times)) times <- seq(0, object$follow_up, length.out = 101)[-1]
+  needs <- c(p = "quantile", times = "survival", given = "survival", horizon = "rmst")
+  unused <- needs[c(!missing(p), !is.null(times), !is.null(given), !is.null(horizon)) & needs != type]
+  if (length(unused)) stop(names(unused)[1], " needs type = \"", unused[1], "\".", call. = FALSE)
+  if (type == "survival" && is.null(times)) times <- time_grid(object)[-1]
   if (!is.null(level) && (type %in% c("link", "rmst") || !is.null(given))) {
-    stop("Limits are for time, quantile and survival, without given.", call. = FALSE)
+    stop("level is for the types time, quantile and survival, without given.", call. = FALSE)
   }
   options <- switch(type,
     quantile = list(q = p),
@@ -15,6 +18,11 @@ predict.svcr <- function(object, newdata = NULL,
     rmst = list(horizon = horizon)
   )
   new <- new_rows(object, newdata)
+  # A value for each row of a padded result has one for the rows that were left out, too.
+  for (name in intersect(names(options), c("given", "horizon"))) {
+    gone <- if (is.null(newdata)) object$na.action
+    if (length(gone) && length(options[[name]]) == length(new$rows) + length(gone)) options[[name]] <- options[[name]][-gone]
+  }
   value <- ask_python(
     "predict",
     saved = object$saved, new = new$sent,
@@ -22,11 +30,18 @@ predict.svcr <- function(object, newdata = NULL,
   )
   if (!is.null(level)) {
     limits <- unpack(value)
-    return(data.frame(row = rep(new$rows, each = nrow(limits) / length(new$rows)), limits))
+    each <- nrow(limits) / length(new$rows)
+    at <- stats::setNames(seq_along(new$rows), new$rows)
+    if (is.null(newdata)) at <- napredict(object$na.action, at)
+    limits <- limits[rep(at - 1, each = each) * each + seq_len(each), , drop = FALSE]
+    for (name in intersect(names(limits), c("q", "time"))) limits[[name]] <- options[[1]]
+    return(data.frame(row = rep(names(at), each = each), limits, row.names = NULL))
   }
   if (is.matrix(value)) dimnames(value) <- list(new$rows, options[[1]]) else names(value) <- new$rows
   if (is.null(newdata)) napredict(object$na.action, value) else value
 }
+
+time_grid <- function(object) seq(c(object[["origin"]], 0)[1], object$follow_up, length.out = 101)
 
 new_rows <- function(object, newdata) {
   arrays <- function(x, offset, spread, rows) {
@@ -51,6 +66,7 @@ new_columns <- function(recipe, newdata) {
       frame[[name]] <- NA_real_
     }
   }
+  refuse_inexact(frame, NULL)
   .checkMFClasses(attr(terms, "dataClasses"), frame)
   x <- model.matrix(terms, frame, recipe$contrasts)[, -1, drop = FALSE]
   if (any(is.infinite(x))) stop("newdata gives an infinite covariate. Correct those rows.", call. = FALSE)
@@ -60,7 +76,7 @@ new_columns <- function(recipe, newdata) {
 plot.svcr <- function(x, newdata = NULL, ...) {
   draw <- function(plotter, defaults) do.call(plotter, utils::modifyList(defaults, list(...)))
   if (!is.null(newdata)) {
-    times <- seq(0, x$follow_up, length.out = 101)
+    times <- time_grid(x)
     curves <- predict(x, newdata, "survival", times = times)
     style <- list(col = seq_len(nrow(curves)), lty = 1)
     draw(graphics::matplot, c(style, list(

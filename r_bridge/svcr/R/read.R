@@ -1,6 +1,7 @@
 # R reads the formula, and Python is handed plain arrays.
 
-read_model <- function(call, caller, contrasts, missing, spread = NULL) {
+read_model <- function(call, caller, contrasts, missing, weight_type, spread = NULL) {
+  if (!is.language(spread)) spread <- NULL
   scope <- list2env(list(.data = eval(call$data, caller)), parent = caller)
   whole <- terms(as.formula(eval(call$formula, caller), env = caller), data = scope$.data)
   if (!attr(whole, "response")) stop("The formula needs a response.", call. = FALSE)
@@ -16,7 +17,13 @@ read_model <- function(call, caller, contrasts, missing, spread = NULL) {
   framing$data <- quote(.data)
   framing$drop.unused.levels <- TRUE
   if (missing != "drop" && is.null(framing$na.action)) framing$na.action <- quote(stats::na.pass)
+  for (name in intersect(c(all.vars(everything), all.vars(call$weights)), names(scope$.data))) {
+    if (inherits(scope$.data[[name]], "integer64")) {
+      stop(name, " is an integer64, which a model frame misreads. Convert it with as.character or as.numeric.", call. = FALSE)
+    }
+  }
   frame <- withCallingHandlers(eval(framing, scope), warning = refuse_lost_rows)
+  refuse_inexact(frame, special$cluster)
   penalised <- vapply(frame, inherits, NA, "coxph.penalty")
   if (any(penalised)) {
     stop(
@@ -31,7 +38,7 @@ read_model <- function(call, caller, contrasts, missing, spread = NULL) {
   wider <- if (length(apart)) some_columns(frame, apart, NULL, NULL)
   kept <- c(own, list(
     formula = formula(whole), na.action = attr(frame, "na.action"), rows = rownames(frame),
-    offset = model.offset(frame), spread = wider
+    offset = model.offset(frame), weights = model.weights(frame), spread = wider, model = frame
   ))
 
   # Rows that R left out go back in as missing, so that the summary counts them.
@@ -50,11 +57,23 @@ read_model <- function(call, caller, contrasts, missing, spread = NULL) {
     response = deparse1(if (called(left) %in% c("Surv", "Interval")) left[[2]] else left),
     rows = replace(kept$rows[at], is.na(at), as.character(names(kept$na.action))),
     weights = model.weights(frame)[at], offset = kept$offset[at],
-    cluster = if (length(special$cluster)) as.integer(factor(frame[[special$cluster]]))[at],
-    missing = missing, formula = deparse1(kept$formula),
+    cluster = if (length(special$cluster)) match(frame[[special$cluster]], na.omit(unique(frame[[special$cluster]])))[at],
+    missing = missing, weight_type = weight_type, formula = deparse1(kept$formula),
     spread = if (length(apart)) c(sent(wider, as_strata), list(formula = if (is.null(spread)) "" else deparse1(spread)))
   ))
-  list(data = data, kept = kept, used = used)
+  given <- if (is.data.frame(scope$.data)) rownames(scope$.data) else as.character(seq_len(NROW(eval(left, scope$.data, environment(whole)))))
+  list(data = data, kept = kept, used = used, all_rows = given)
+}
+
+# A double cannot tell long identifiers apart.
+refuse_inexact <- function(frame, cluster) {
+  for (name in names(frame)) {
+    x <- frame[[name]]
+    numbers <- if (is.factor(x)) suppressWarnings(as.numeric(grep("^[0-9.]+e[+]", levels(x), value = TRUE))) else if (name %in% names(frame)[cluster] && is.double(x)) x
+    if (inherits(x, "integer64") || any(abs(numbers + 0) >= 2^53, na.rm = TRUE)) {
+      stop(name, " has numbers too long to be held exactly. Read the column as text.", call. = FALSE)
+    }
+  }
 }
 
 called <- function(expression) if (is.call(expression)) sub(".*::", "", deparse1(expression[[1]])) else ""

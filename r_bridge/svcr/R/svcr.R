@@ -1,11 +1,11 @@
 # The entry points.
 
 svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", ...,
-                 spread = "auto") {
+                 spread = "auto", weight_type = "auto") {
   call <- match.call()
   spread <- spread_formula(spread, parent.frame())
-  read <- read_model(call, parent.frame(), contrasts, missing, if (is.language(spread)) spread)
-  parts <- ask_python("fit", data = read$data, options = named_options(..., spread = spread))
+  read <- read_model(call, parent.frame(), contrasts, missing, weight_type, spread)
+  parts <- ask_python("fit", data = read$data, options = with_splits(named_options(..., spread = spread), read))
   used <- read$used
   parts$bounds <- parts$bounds[used, , drop = FALSE]
   parts$residuals <- parts$residuals[used]
@@ -13,11 +13,25 @@ svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, mi
 }
 
 svcr_compare <- function(formula, data, weights, subset, na.action, contrasts = NULL,
-                         missing = "drop", models = NULL, ...) {
-  read <- read_model(match.call(), parent.frame(), contrasts, missing)
-  if (is.character(models) && !is.null(names(models))) models <- as.list(models)
+                         missing = "drop", models = NULL, ..., weight_type = "auto") {
+  call <- match.call()
+  caller <- parent.frame()
+  read <- read_model(call, caller, contrasts, missing, weight_type)
+  if (is.character(models) && is.null(names(models))) names(models) <- models
   if (is.list(models) && is.null(names(models))) stop("Give each of the models a name.", call. = FALSE)
-  parts <- ask_python("compare", data = read$data, options = named_options(models = models, ...))
+  # R reads the rows again for a model with a formula of its own.
+  prepare <- function(model) {
+    if (is.language(model) || (is.character(model) && grepl("~", model[1]))) model <- list(formula = model)
+    if (!is.list(model)) return(model)
+    model[["spread"]] <- spread_formula(model[["spread"]], caller)
+    if (!is.null(model[["formula"]]) || is.language(model[["spread"]])) {
+      if (!is.null(model[["formula"]])) call$formula <- update(read$kept$formula, as.formula(model[["formula"]]))
+      model$formula <- read_model(call, caller, contrasts, missing, weight_type, model[["spread"]])$data
+    }
+    with_splits(model, read)
+  }
+  options <- named_options(models = if (length(models)) lapply(models, prepare), ...)
+  parts <- ask_python("compare", data = read$data, options = with_splits(options, read))
   tables <- lapply(parts[c("table", "differences", "coefficients")], unpack)
   structure(c(tables, parts["text"]), class = "svcr_comparison")
 }
@@ -35,6 +49,31 @@ named_options <- function(...) {
   }
   as_text <- function(x) if (is.list(x)) lapply(x, as_text) else if (is.language(x)) deparse1(x) else x
   as_text(options)
+}
+
+# Splits index the rows of data as R does. Python is sent masks over the rows that it has.
+with_splits <- function(options, read) {
+  if (!is.list(options[["cv"]])) return(options)
+  rows <- read$all_rows
+  as_mask <- function(side) {
+    valid <- if (is.logical(side)) length(side) == length(rows) else is.numeric(side) && all(abs(side) %in% seq_along(rows))
+    if (!valid) stop("Each side of a split in cv must be row numbers, or TRUE or FALSE for each row.", call. = FALSE)
+    read$data$rows %in% rows[side]
+  }
+  if (!all(vapply(options$cv, function(split) is.list(split) && length(split) == 2, NA))) {
+    stop("cv must be a number of folds, or a list of splits, each list(train, test).", call. = FALSE)
+  }
+  options$cv <- list(splits = lapply(unname(options$cv), function(split) lapply(unname(split), as_mask)))
+  options
+}
+
+# Every method that has no use for its dots calls this, so that no argument is passed over.
+refuse_dots <- function(...) {
+  if (!...length()) return(invisible())
+  given <- as.list(substitute(list(...)))[-1]
+  name <- if (is.null(names(given)) || !nzchar(names(given)[1])) deparse1(given[[1]]) else names(given)[1]
+  known <- setdiff(names(formals(sys.function(-1))), "...")
+  stop("The argument ", name, " is not supported here. This method takes ", toString(known), ".", call. = FALSE)
 }
 
 spread_formula <- function(spread, caller) {

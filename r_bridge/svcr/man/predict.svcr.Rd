@@ -18,12 +18,12 @@
   \item{object, x}{A fit from \code{\link{svcr}}.}
   \item{newdata}{A data frame; by default the rows that were fitted.}
   \item{type}{\code{"time"} or \code{"response"} is the median, and \code{"link"} or \code{"lp"}
-    the same on the model's scale. \code{"rmst"} is the restricted mean.}
+    the linear predictor, on the model's scale. \code{"rmst"} is the restricted mean.}
   \item{p}{The shares that have had the event, for \code{"quantile"}.}
   \item{times, given}{For \code{"survival"}: the times, and any time already survived.}
   \item{horizon}{For \code{"rmst"}; by default the longest follow-up.}
   \item{level}{If given, such as 0.95, the result is a data frame with confidence limits.}
-  \item{...}{Graphical parameters, for \code{plot}.}
+  \item{...}{Graphical parameters, for \code{plot}. \code{predict} refuses any.}
 }
 \value{A vector, or a matrix with a column for each \code{p} or time.}
 \examples{

@@ -10,9 +10,9 @@
 }
 \usage{
 svcr(formula, data, weights, subset, na.action, contrasts = NULL,
-     missing = "drop", ..., spread = "auto")
+     missing = "drop", ..., spread = "auto", weight_type = "auto")
 svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
-             missing = "drop", models = NULL, ...)
+             missing = "drop", models = NULL, ..., weight_type = "auto")
 Interval(lower, upper = lower)
 }
 \arguments{
@@ -21,21 +21,24 @@ Interval(lower, upper = lower)
     allowed. As in \code{survreg}, \code{strata} gives each level a spread of its own.}
   \item{spread}{What the errors' spread depends on: \code{"constant"}, a formula such as
     \code{~ sex + age}, or \code{"auto"} for those terms that the data decisively demand.}
-  \item{data, weights, subset, na.action, contrasts}{As for \code{\link[stats]{lm}}. Whole-number
-    weights count subjects, and any others are sampling weights.}
+  \item{data, weights, subset, na.action, contrasts}{As for \code{\link[stats]{lm}}.}
+  \item{weight_type}{\code{"frequency"} if the weights count subjects, or \code{"sampling"}.
+    \code{"auto"} takes whole numbers for frequencies.}
   \item{missing}{\code{"mean"} fills missing cells of the model matrix with training means, and
     \code{"raise"} refuses them.}
-  \item{models}{Names such as \code{c("svcr", "rbf", "weibull", "cox")}, or a named list of lists
-    of options.}
+  \item{models}{Names such as \code{c("svcr", "rbf", "weibull", "cox")}, or a named list. Its
+    items are names, formulas (as for \code{update}), or lists of options.}
   \item{lower, upper}{Bounds, equal for an exact value and \code{NA} at an open end.}
   \item{...}{For \code{svcr}, the options of the Python function: \code{kernel}, \code{C},
     \code{gamma}, \code{degree}, \code{coef0}, \code{epsilon}, \code{debias}, \code{transform},
     \code{standardize}, \code{solver}, \code{cv}, \code{criterion}, \code{seed} and
-    \code{n_jobs}. For \code{svcr_compare}: \code{cv}, \code{seed} and \code{n_jobs}.}
+    \code{n_jobs}. For \code{svcr_compare}: \code{cv}, \code{seed} and \code{n_jobs}.
+    \code{cv} is a number of folds, or a list of splits, each \code{list(train, test)} as row numbers
+    of \code{data} or logical vectors.}
 }
 \value{
   \code{svcr} returns an object with methods for \code{print}, \code{summary}, \code{coef},
-  \code{vcov}, \code{confint}, \code{nobs}, \code{fitted}, \code{residuals}, \code{update},
+  \code{vcov}, \code{confint}, \code{nobs}, \code{fitted}, \code{residuals}, \code{weights}, \code{update},
   \code{plot} and \code{\link[=predict.svcr]{predict}}, and for broom's \code{tidy}, \code{glance}
   and \code{augment}. Its components \code{tuning} and \code{importance} are data frames or
   \code{NULL}, and \code{scale} holds the errors' scale and the ratios of the spread, with limits.

@@ -74,7 +74,52 @@ if (requireNamespace("generics", quietly = TRUE)) {
   same(generics::tidy(kernel)$importance, kernel$importance$importance)
   stopifnot(generics::glance(fit)$events == 165, nrow(generics::augment(padded)) == 214)
   same(generics::augment(fit, newdata = new)$.fitted, predict(fit, new))
+  same(generics::augment(fit, type.predict = "lp")$.fitted, predict(fit, type = "lp"))
+  same(generics::augment(padded, data = lung)$.fitted, fitted(padded))
+  same(generics::augment(fit, data = lung[228:1, ])$.resid, rev(residuals(fit)))
+  fails(generics::tidy(kernel, conf.int = TRUE), "conf.int")
+  stopifnot("conf.low" %in% names(generics::tidy(fit, conf.level = 0.9)))
+  # The fitted rows come from the fit, not from whatever now has the data's name.
+  model <- Surv(time, status) ~ age
+  d <- lung[228:1, ]
+  each <- lapply(split(lung, lung$sex), function(d) svcr(model, d))
+  same(generics::augment(each[[2]])$age, lung$age[lung$sex == 2])
 }
+
+# Arguments are honoured or refused, by name.
+fails(residuals(fit, type = "deviance"), "type")
+fails(predict(fit, p = 0.1), "p needs type = \"quantile\"")
+fails(predict(fit, times = 365), "times needs type = \"survival\"")
+fails(predict(fit, new, "quantile", horizon = 365), "horizon needs")
+fails(predict(fit, new, interval = "confidence"), "interval is not supported here. This method takes object, newdata")
+fails(update(fit, gamma = 2), "has no gamma")
+stopifnot(is.null(weights(fit)), identical(unname(weights(update(fit, weights = sex))), lung$sex))
+same(vcov(update(fit, weights = 100 * sex, weight_type = "sampling")), vcov(update(fit, weights = sex / 3)), 1e-5)
+
+# na.exclude pads every result.
+limits <- predict(padded, type = "survival", times = c(100, 300), level = 0.95)
+stopifnot(nrow(limits) == 456, identical(limits$time, rep(c(100, 300), 228)))
+same(limits$survival, c(t(predict(padded, lung, "survival", times = c(100, 300)))))
+same(predict(padded, level = 0.9)$median, fitted(padded))
+same(predict(padded, type = "rmst", horizon = lung$time), predict(padded, lung, "rmst", horizon = lung$time))
+
+# Splits are R's row numbers or masks, whatever the subset leaves out.
+early <- seq_len(228) <= 150
+by_number <- update(fit, C = c(0.1, 1), cv = list(list(1:150, -(1:150))), subset = age > 50)
+by_mask <- update(fit, C = c(0.1, 1), cv = list(list(early[lung$age > 50], !early[lung$age > 50])), data = lung[lung$age > 50, ])
+same(by_number$tuning$score, by_mask$tuning$score)
+fails(update(fit, C = "cv", cv = list(list(0:150, 151:228))), "row numbers")
+models <- list(a = "svcr", b = . ~ . + ns(ph.karno, 2), c = list(formula = Surv(time, status) ~ sex, model = "cox"), d = list(spread = ~wt.loss))
+compared <- svcr_compare(Surv(time, status) ~ age + sex, lung, models = models, cv = list(list(early, !early)))
+stopifnot(compared$table$error == "", "ns(ph.karno, 2)2" %in% rownames(compared$coefficients))
+
+# Identifiers that a double cannot hold.
+long <- transform(lung, id = 1e17 + seq_len(228) %/% 2)
+fails(svcr(Surv(time, status) ~ age + cluster(id), long), "cluster(id) has numbers too long")
+fails(svcr(Surv(time, status) ~ factor(id), long), "factor(id) has numbers too long")
+stopifnot(svcr(Surv(time, status) ~ age + cluster(id), transform(lung, id = 2e15 + seq_len(228) %/% 2))$df == 114)
+long$id <- structure(seq_len(228) * 5e-324, class = "integer64")
+fails(svcr(Surv(time, status) ~ id, long), "id is an integer64")
 
 grDevices::pdf(NULL)
 plot(fit)

@@ -1,0 +1,88 @@
+"""The likelihood of a location-scale family under any censoring.
+
+With ``z = tau y - x'alpha``, where tau is one over the scale, it is concave in (alpha, tau).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from scipy.stats import gumbel_l, logistic, norm
+
+from svcr_stats.arrays import Floats
+from svcr_stats.classical.newton import Evaluation, maximise
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.errors.predictive import error_log_likelihood
+
+# Each distribution, and the first two derivatives of its log density.
+ERRORS: dict[str, tuple[Any, Callable[[Floats], tuple[Floats, Floats]]]] = {
+    "extreme": (gumbel_l, lambda z: (-np.expm1(z), -np.exp(z))),
+    "normal": (norm, lambda z: (-z, np.full(z.shape, -1.0))),
+    "logistic": (logistic, lambda z: (-np.tanh(z / 2), -2 * expit(z) * expit(-z))),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    params: Floats  # the intercept, the slopes and the log scale
+    covariance: Floats
+    influence: Floats  # of each subject on `params`
+    converged: bool
+
+
+def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: bool) -> Estimate:
+    """`X` is standardised. A fixed scale is 1."""
+    centre, spread = y.centre_and_spread(counts)
+    ends = np.array([y.lower, y.upper]) - centre
+    # The start, with a scale of one unit, then leaves no row far out in a tail.
+    unit = 1.0 if fixed_scale else max(spread, np.abs(ends[np.isfinite(ends)]).max() / 3)
+    design = np.column_stack([np.ones(len(y)), X])
+    terms = partial(_terms, ends / unit, design, counts, errors)
+    size, free = design.shape[1], design.shape[1] + (not fixed_scale)
+
+    def evaluate(params: Floats) -> Evaluation:
+        value, scores, information = terms(np.append(params, 1)[: size + 1])
+        return value, counts @ scores[:, :free], information[:free, :free]
+
+    start = np.append(np.zeros(size), 1)[:free]
+    start[0] = max(ends[np.isfinite(ends)].max() - 3, 0) * fixed_scale
+    found, inverse, converged = maximise(evaluate, start)
+    *alpha, tau = whole = np.append(found, 1)[: size + 1]
+    params = np.append(np.divide(alpha, tau) * unit, np.log(unit / tau))
+    jacobian = np.diag(np.append(np.full(size, unit / tau), -1 / tau))
+    jacobian[:size, size] = -params[:size] / tau
+    reach = jacobian[:, :free] @ inverse
+    params[0] += centre
+    influence = terms(whole)[1][:, :free] @ reach.T
+    return Estimate(params, reach @ jacobian[:, :free].T, influence, converged)
+
+
+def _terms(
+    ends: Floats, design: Floats, counts: Floats, errors: str, params: Floats
+) -> tuple[float, Floats, Floats]:
+    """The log-likelihood, each row's score, and the information.
+
+    A censored row with probability P has the derivative ``a = +-density / P`` in z at each bound,
+    and the second derivative ``a g - a^2``, where g is that of the log density.
+    """
+    distribution, derivatives = ERRORS[errors]
+    finite, exact, tau = np.isfinite(ends), ends[0] == ends[1], params[-1]
+    with np.errstate(all="ignore"):
+        z = tau * ends - design @ params[:-1]
+        logs = error_log_likelihood(distribution, Bounds(*z))
+        a = np.exp(distribution.logpdf(z) - logs) * [[-1], [1]]
+        a = np.where(finite & ~exact, a, 0)
+        g, dg = derivatives(z)
+        curvature = np.where(a == 0, 0, -a * g)
+    first = np.where(exact, g / 2, a)
+    curvature = np.where(exact, -dg / 2, curvature)
+    by_bound = [np.column_stack([-design, end]) for end in np.where(finite, ends, 0)]
+    scores = by_bound[0] * first[0, :, None] + by_bound[1] * first[1, :, None]
+    information = sum(d.T * (counts * c) @ d for d, c in zip(by_bound, curvature, strict=True))
+    information += scores.T * (counts * ~exact) @ scores
+    scores[:, -1] += exact / tau
+    information[-1, -1] += counts @ exact / tau**2
+    return float(counts @ (logs + exact * np.log(tau))), scores, information

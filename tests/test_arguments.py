@@ -1,0 +1,178 @@
+"""Every argument of every public function changes the result, or is refused by name."""
+
+import inspect
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+
+import svcr_stats
+from r_bridge.embedded import R_PACKAGE
+from svcr_stats import SVCR, Surv, aft, baselines, compare, datasets, metrics, plots, svcr
+from svcr_stats.fitting.options import Options
+from svcr_stats.prediction import Prediction
+
+FORMULA = "Surv(time, status) ~ age + sex + wt.loss"
+LUNG = datasets.load_lung()[:90]
+NEW, Y = LUNG[2:5], Surv(LUNG.time, LUNG.status)
+CURVES = np.linspace(0.9, 0.1, 180).reshape(2, 90).T
+READING = {"weights": "sex", "weight_type": "sampling", "subset": "age > 55", "missing": "mean"}
+OPTIONS = {
+    **{"kernel": "rbf", "degree": 3, "gamma": 0.02, "coef0": 3.0, "C": 0.1, "epsilon": 0.4},
+    **{"debias": False, "transform": "identity", "spread": "~ age", "standardize": False},
+    **{"solver": "dense", "cv": 3, "criterion": "aae"},
+}
+# A value for each argument's name that is not its default.
+OTHER = {
+    **READING,
+    **OPTIONS,
+    **{"alpha": 0.3, "q": 0.2, "times": [50, 90], "given": 400, "horizon": 200, "new": NEW[:1]},
+    **{"dist": "normal", "models": ["cox"], "reference": "weibull", "metric": "aae", "groups": 2},
+    **{"at": {"sex": 2}, "sigma": 3.0, "seed": 5, "n": 50, "censoring": "visits", "censored": 0.6},
+    **{"errors": "heavy", "nonlinear": True, "formula": "a label", "terms": {"all": [0, 1, 2]}},
+    **{"offset": LUNG.sex, "cluster": LUNG.inst},
+}
+# These say where or how to work, or supply code if it is called. Other tests show their effect.
+NO_EFFECT_ON_RESULTS = {"ax", "n_jobs", "functions"}
+
+
+@cache
+def calls():
+    """Each public function, with the arguments that it needs."""
+    fit, classical, kernel = (
+        svcr(FORMULA, LUNG),
+        aft(FORMULA, LUNG),
+        svcr(FORMULA, LUNG, kernel="rbf"),
+    )
+    result = compare(FORMULA, LUNG, ["svcr", "weibull"])
+    found = dict.fromkeys((svcr, SVCR.from_formula, aft, compare), (FORMULA, LUNG))
+    found |= {getattr(baselines, n): (FORMULA, LUNG) for n in baselines.__all__ if n.islower()}
+    found |= {SVCR: (Y, LUNG[["age", "sex", "wt.loss"]]), datasets.simulate: ()}
+    for name in metrics.__all__:
+        rest = (CURVES, [100, 300]) if "brier" in name else (LUNG.age,)
+        rest = (svcr("Surv(time, status) ~ age", LUNG).distribution(),) if "lik" in name else rest
+        found[getattr(metrics, name)] = (Y, *rest)
+    needs = {"importance": (kernel,), "tuning": (kernel,), "comparison": (result,)}
+    needs |= {"survival_curves": (fit, NEW), "partial_effects": (fit, "age")}
+    found |= {getattr(plots, name): needs.get(name, (fit,)) for name in plots.__all__}
+    for owner in (
+        fit,
+        classical,
+        result,
+        fit.get_prediction(NEW),
+        SVCR.from_formula(FORMULA, LUNG),
+    ):
+        for name, member in inspect.getmembers(type(owner), inspect.isfunction):
+            if not name.startswith("_") and name != "save":
+                found[member] = (owner,)
+    return found
+
+
+def shown(result):
+    if isinstance(result, Axes):
+        result.figure.canvas.draw()
+        pixels = bytes(result.figure.canvas.buffer_rgba())
+        pyplot.close(result.figure)
+        return pixels
+    if isinstance(result, SVCR):
+        result = result.fit()
+    if isinstance(result, Prediction):
+        result = result.summary_frame()
+    if isinstance(result, pd.DataFrame | pd.Series):
+        return result.to_csv()
+    if hasattr(result, "wald_test_terms"):
+        return str(result.summary()) + str(
+            result.wald_test_terms() if hasattr(result, "params") else ""
+        )
+    text = str(result.summary() if hasattr(result, "summary") else result)
+    return text + str(getattr(result, "tuning", ""))
+
+
+def optional(function):
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            yield from READING if name == "reading" else OPTIONS
+        elif parameter.default is not parameter.empty and name != "data":
+            yield name
+
+
+@pytest.mark.parametrize("part", range(6))
+def test_python(part):
+    ignored = []
+    for function, args in list(calls().items())[part::6]:
+        # A model keeps its defaults for whichever fit has a use for them.
+        defaults_only = function in (SVCR, SVCR.from_formula)
+        before = shown(function(*args))
+        for name in set(optional(function)) - NO_EFFECT_ON_RESULTS:
+            is_metric = function.__module__.startswith("svcr_stats.metrics")
+            value = (
+                LUNG.sex if name == "weights" and (is_metric or function is SVCR) else OTHER[name]
+            )
+            value = True if (function, name) == (baselines.svr, "debias") else value
+            if defaults_only and name in OPTIONS:
+                assert getattr(function(*args, **{name: value})._options, name) == value
+                continue
+            try:
+                if shown(function(*args, **{name: value})) == before:
+                    ignored.append((function.__qualname__, name))
+            except (ValueError, TypeError) as error:
+                if name not in str(error):
+                    ignored.append((function.__qualname__, name, str(error)))
+    assert not ignored
+
+
+def test_the_walk_is_whole():
+    assert {field.name for field in fields(Options)} == {*OPTIONS, "seed", "n_jobs"}
+    public = (getattr(svcr_stats, name) for name in svcr_stats.__all__)
+    assert {f for f in public if inspect.isfunction(f)} - calls().keys() == {svcr_stats.load}
+    assert set(svcr_stats.SVCRegressor().get_params()) >= {*OPTIONS, "seed", "n_jobs"}
+
+
+def test_r(r):
+    code = """
+    fit <- svcr(Surv(time, status) ~ age + wt.loss, lung, weights = sex)
+    owners <- list(svcr = fit, summary.svcr = summary(fit),
+                   svcr_comparison = svcr_compare(Surv(time, status) ~ age, lung, models = "cox"))
+    other <- list(
+      digits = 2, parm = "age", level = 0.5, newdata = lung[2:3, ], type = "lp", p = 0.3, times = 9,
+      given = 9, horizon = 9, conf.int = TRUE, conf.level = 0.5, exponentiate = TRUE,
+      data = lung, type.predict = "lp", type.residuals = "deviance", formula. = . ~ age, bogus = 1
+    )
+    # A fit has no NA coefficient and always knows its size, so these cannot matter.
+    moot <- c("complete", "use.fallback")
+    declared <- parseNamespaceFile(basename(path), dirname(path))$S3methods
+    ignored <- character()
+    for (k in which(declared[, 1] != "plot")) {  # plot hands its dots to graphics
+      home <- asNamespace(if (is.na(declared[k, 4])) "stats" else declared[k, 4])
+      method <- getS3method(declared[k, 1], declared[k, 2], envir = home)
+      owner <- owners[[declared[k, 2]]]
+      run <- function(given) capture.output(print(do.call(method, c(list(owner), given))))
+      for (name in c(setdiff(names(formals(method))[-1], c("...", moot)), "bogus")) {
+        stopifnot(name %in% names(other))
+        heeded <- tryCatch(!identical(run(other[name]), run(NULL)),
+                           error = function(e) grepl(name, conditionMessage(e), fixed = TRUE))
+        if (!heeded) ignored <- c(ignored, paste(declared[k, 1], name))
+      }
+    }
+    c(as.character(k), ignored)
+    """
+    assert r(code, path=str(R_PACKAGE)).tolist() == ["17"]
+
+
+def test_nothing_changes_the_warning_filters():
+    def work(model):
+        return str(model(FORMULA, LUNG).summary())
+
+    models = [aft, compare, svcr, baselines.best_aft]
+    for model in models:  # so that all that they need is imported
+        work(model)
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, models * 4))
+    assert warnings.filters == before
