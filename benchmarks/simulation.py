@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 from benchmarks.figures import Figure, Row, covers, main, near, repeat
 from svcr_stats import aft, datasets, svcr
@@ -249,7 +249,7 @@ def predictions_cell(kernel: str, kind: str, share: float, runs: int, jobs: int 
 
 
 def predictions(runs: int) -> Iterator[Row]:
-    for kernel in ("linear", "rbf"):
+    for kernel in ("linear", "rbf", "auto"):
         for kind, share in (("random", 0.3), ("random", 0.6), ("visits", 0.2)):
             yield predictions_cell(kernel, kind, share, runs // (5 if kernel == "linear" else 25))
 
@@ -258,27 +258,26 @@ def _nonlinear(seed: int, kind: str) -> Row:
     data = datasets.simulate(500, censoring=kind, censored=0.6, nonlinear=True, seed=seed)
     new = datasets.simulate(2000, nonlinear=True, seed=10**6 + seed)
     fits = {
+        "auto": svcr(FORMULA, data, kernel="auto"),
         "RBF": svcr(FORMULA, data, kernel="rbf"),
         "RBF, debias=False": svcr(FORMULA, data, kernel="rbf", debias=False),
         **{dist: aft(FORMULA, data, dist) for dist in FAMILIES},
     }
     # The normal and logistic models can predict a negative time, which has no log.
     least = new["true_median"].min()
-    row = {
+    return {
         name: np.abs(np.log(fit.predict(new).clip(lower=least) / new["true_median"])).mean()
         for name, fit in fits.items()
     }
-    return row | {"auto is nonlinear": svcr(FORMULA, data, kernel="auto").kernel != "linear"}
 
 
 def nonlinear_cell(kind: str, runs: int, jobs: int = -1) -> Row:
     found = repeat(_nonlinear, runs, kind, jobs=jobs)
-    picked, ours = found.pop("auto is nonlinear"), found.pop("RBF")
+    ours = {name: found.pop(name) for name in ("auto", "RBF")}
     return {
         "censoring": "visits" if kind == "visits" else "right",
-        "RBF": Figure(ours, high=found.mean().min()),
+        **{name: Figure(values, high=found.mean().min()) for name, values in ours.items()},
         **{name: Figure(values) for name, values in found.items()},
-        "auto picks a nonlinear kernel": f"{picked.sum()} of {runs}",
     }
 
 
@@ -287,8 +286,93 @@ def nonlinear(runs: int) -> Iterator[Row]:
         yield nonlinear_cell(kind, max(runs // 50, 2))
 
 
+def _smooths(seed: int, n: int, kind: str, errors: str) -> Row:
+    """x1 is curved and confounds the treatment; x3 has no effect."""
+    rng = np.random.default_rng(seed)
+    x1, x3 = rng.uniform(-2, 2, (2, n))
+    treated = 1.0 * (rng.random(n) < special.expit(1.5 * np.sin(1.5 * x1)))
+    time = np.exp(0.5 * treated + np.sin(1.5 * x1) + 0.8 * LAWS[errors].rvs(n, random_state=rng))
+    if kind == "right":
+        end = np.exp(rng.normal(0.7, 1, n))
+        lower, upper = np.minimum(time, end), np.where(time <= end, time, np.inf)
+    else:
+        looks = np.cumsum(rng.uniform(0.5, 1.5, (n, 4)) * [0.4, 0.4, 0.8, 1.6], axis=1)
+        lower = np.where(looks < time[:, None], looks, 0).max(axis=1)
+        upper = np.where(looks >= time[:, None], looks, np.inf).min(axis=1)
+    data = pd.DataFrame({"x1": x1, "x3": x3, "treated": treated, "lower": lower, "upper": upper})
+    fit = svcr(f"{RESPONSE} ~ treated + s(x1) + s(x3)", data)
+    grid = np.linspace(-1.95, 1.95, 40)
+    band = fit.get_prediction({"x1": grid, "x3": 0, "treated": 0}).summary_frame()
+    truth, (low, high) = np.exp(np.sin(1.5 * grid)), fit.conf_int().loc["treated"]
+    return {
+        "band": np.mean((band["ci_lower"] <= truth) & (truth <= band["ci_upper"])),
+        "treated": low <= 0.5 <= high,
+        **(fit.wald_test_terms()["pvalue"][1:] < 0.05),
+    }
+
+
+def smooths_cell(n: int, kind: str, errors: str, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_smooths, runs, n, kind, errors, jobs=jobs)
+    return {
+        "n": n,
+        "censoring": kind,
+        "errors": errors,
+        "band covers": covers(found["band"]),
+        "treatment covered": covers(found["treated"]),
+        "rejects s(x3)": Figure(found["s(x3)"], high=0.08, percent=True),
+        "finds s(x1)": Figure(found["s(x1)"], 0.9, percent=True),
+    }
+
+
+def smooths(runs: int) -> Iterator[Row]:
+    for n in (200, 800):
+        for kind, errors in (("right", "normal"), ("right", "extreme"), ("visits", "normal")):
+            yield smooths_cell(n, kind, errors, runs)
+
+
+def _straight(seed: int, n: int, censoring: str) -> Row:
+    data, new = draw(n, censoring, seed), draw(2000, censoring, 10**6 + seed)
+    linear, auto = (np.log(svcr(FORMULA, data, kernel=k).predict(new)) for k in ("linear", "auto"))
+    return {
+        (truth, name): np.mean((f - np.log(new[truth])) ** 2)
+        for truth in ("true_time", "true_median")
+        for name, f in (("linear", linear), ("auto", auto))
+    }
+
+
+def straight_cell(n: int, censoring: str, runs: int, jobs: int = -1) -> Row:
+    found = repeat(_straight, runs, n, censoring, jobs=jobs)
+    held_out, own = (
+        found[t, "auto"] / found[t, "linear"].mean() for t in ("true_time", "true_median")
+    )
+    return {
+        "n": n,
+        "censoring": censoring,
+        "for a subject's log time": Figure(held_out, high=1.1),
+        "for the true log median": Figure(own),
+    }
+
+
+def straight(runs: int) -> Iterator[Row]:
+    for n in (200, 1000):
+        for censoring in ("35% random", "four visits"):
+            yield straight_cell(n, censoring, runs // 10)
+
+
 STUDIES = {
-    s.__name__: s for s in (slopes, precision, rare, arms, small, limits, predictions, nonlinear)
+    s.__name__: s
+    for s in (
+        slopes,
+        precision,
+        rare,
+        arms,
+        small,
+        limits,
+        predictions,
+        nonlinear,
+        smooths,
+        straight,
+    )
 }
 
 

@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -112,6 +113,16 @@ def large_rbf(folder: Path) -> str:
     return f"{seconds:.0f} s by {fit.solver}, converged: {fit.converged}; peak {peak_gb():.2f} GB"
 
 
+def learned(folder: Path) -> str:
+    fit = partial(svcr, "Surv(time, status) ~ .", kernel="auto")
+    frames = (half_censored(n) for n in (2000, 20_000, 200_000))
+    first, second, third = (timed(partial(fit, frame), repeats=2)[0] for frame in frames)
+    return (
+        f"{first:.1f} s, {second:.1f} s and {third:.1f} s for 2,000 to 200,000 rows: "
+        f"{second / first:.1f}x and {third / second:.1f}x; peak {peak_gb():.2f} GB"
+    )
+
+
 def low_rank(folder: Path) -> str:
     X, y = california(folder)
     errors = {}
@@ -149,6 +160,7 @@ CASES: dict[str, tuple[Callable[..., str], dict[str, Any]]] = {
     "weibull": (weibull, {}),
     "million": (million, {}),
     "rbf-200000": (large_rbf, {}),
+    "learned": (learned, {}),
     "low-rank": (low_rank, {}),
     "wide": (wide, {}),
 }

@@ -1,73 +1,111 @@
-"""Held-out prediction on public right-censored data, against Cox and a random survival forest.
+"""Held-out prediction on public right-censored data, against Cox and tuned peers.
 
-    python -m benchmarks.survset
+    python -m benchmarks.survset [GROUP ...]
 
-It takes every set in the SurvSet package that has fixed covariates, one kind of event, 300 rows or
-more and at most 30 columns once factors are coded. Each is cut to 1,500 random rows and scored on
-five folds.
+Of the SurvSet package's sets with fixed covariates and one kind of event, "usual" takes those of
+300 rows or more and at most 30 columns, "small" those of 80 to 299 rows, and "wide" those with more
+columns. Each is cut to 1,500 random rows and scored on five folds.
 """
 
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from SurvSet.data import SurvLoader
 
-from svcr_stats import compare
+import r_bridge
+from benchmarks.peers import BoostedCox, ElasticNet, Forest
+from svcr_stats import SVCR, compare, metrics, svcr
+from svcr_stats.classical.cox import cox
 
-
-class Forest:
-    """scikit-survival's random survival forest, as a model for `compare`."""
-
-    def __init__(self, formula: str, sample: Any) -> None:
-        from sksurv.ensemble import RandomSurvivalForest
-        from sksurv.util import Surv
-
-        self.model = RandomSurvivalForest(100, min_samples_leaf=15, random_state=0)
-        self.model.fit(sample.X, Surv.from_arrays(sample.y.exact, sample.y.lower))
-
-    def decision_function(self, rows: Any) -> Any:
-        return -self.model.predict(rows.X)
-
-    def predict_survival(self, rows: Any, times: Any) -> Any:
-        curves = self.model.predict_survival_function(rows.X, return_array=True)
-        curves = np.column_stack([np.ones(len(curves)), curves])
-        return curves[:, np.searchsorted(self.model.unique_times_, times, "right")].clip(0, 1)
-
-    def predict(self, rows: Any) -> Any:
-        times = self.model.unique_times_
-        return np.append(times, np.inf)[np.sum(self.predict_survival(rows, times) > 0.5, axis=1)]
-
-
-MODELS = {"svcr": "svcr", "auto": "auto", "cox": "cox", "forest": Forest}
+MODELS: dict[str, Callable[..., Any]] = {
+    "cox": cox,
+    "svcr": svcr,
+    "auto": partial(svcr, kernel="auto"),
+    "elastic net": ElasticNet,
+    "XGBoost": BoostedCox,
+    "forest": Forest,
+    "forest, untuned": partial(Forest, leaves=(15,)),
+}
+# Each group's sets, and its models, of which the first is the reference.
+GROUPS = {
+    "usual": ("n >= 300 and n_ohe + n_num <= 30", list(MODELS)),
+    "small": ("80 <= n < 300 and n_ohe + n_num <= 30", ["elastic net", "auto"]),
+    "wide": ("n_ohe + n_num > 30", ["elastic net", "auto"]),
+}
 
 
 def load(name: str) -> pd.DataFrame:
     return SurvLoader().load_dataset(ds_name=name)["df"].drop(columns="pid")
 
 
-def score(name: str) -> pd.Series:
-    data = load(name)
+def names_of(group: str) -> list[str]:
+    sets = SurvLoader().df_ds.query(f"not is_td and {GROUPS[group][0]}")["ds"]
+    return sorted((name for name in sets if load(name)["event"].max() == 1), key=str.lower)
+
+
+def score(name: str, models: list[str]) -> pd.Series:
+    data, seconds = load(name), dict.fromkeys(models, 0.0)
     data = data.sample(min(len(data), 1500), random_state=0)
-    table = compare("Surv(time, event) ~ .", data, MODELS, missing="mean").table
+    data = data.astype({column: "category" for column in data if column.startswith("fac_")})
+
+    def timed(model: str, *args: Any) -> Any:
+        start = time.process_time()
+        fit = MODELS[model](*args)
+        seconds[model] += (time.process_time() - start) / 6  # five folds, and all the rows
+        return fit
+
+    entries = {model: partial(timed, model) for model in models}
+    table = compare("Surv(time, event) ~ .", data, entries, missing="mean").table
     if (table["error"] != "").any():
         raise RuntimeError(f"{name}: {table['error'].to_dict()}")
-    return table[["concordance", "ibs"]].unstack()
+    return table[["concordance", "ibs"]].assign(seconds=seconds.values()).unstack()
+
+
+def report(group: str) -> None:
+    names, models = names_of(group), GROUPS[group][1]
+    table = pd.DataFrame(Parallel(-1)(delayed(score)(name, models) for name in names), names)
+    print(f"\n## {group}\n\n{table.round(4).to_string()}\n")
+    # The learned kernel's design was chosen on every third set, and the rest are reported apart.
+    for label, rows in (("all", table), ("not used in design", table.drop(names[::3]))):
+        print(
+            f"| {len(rows)} sets, {label}, less {models[0]} | concordance | Brier score | CPU s |"
+        )
+        print("|---" * 4 + "|")
+        for model in models:
+            gaps = (
+                rows[metric][model] - rows[metric][models[0]] for metric in ("concordance", "ibs")
+            )
+            cells = " | ".join(f"{gap.mean():+.4f} ({gap.sem():.4f})" for gap in gaps)
+            print(f"| {model} | {cells} | {rows['seconds'][model].mean():.2f} |")
+        print(flush=True)
+
+
+def transfer() -> None:
+    """Train on the Rotterdam cohort and test on the German trial, for recurrence or death."""
+    old, new = r_bridge.load_dataset("rotterdam"), r_bridge.load_dataset("gbsg")
+    old["status"] = old["recur"] | old["death"]
+    old["rfstime"] = old["rtime"].where(old["recur"] == 1, old["dtime"])
+    new["size"] = pd.cut(new["size"], [0, 20, 50, 999], labels=list(old["size"].cat.categories))
+    formula = "Surv(rfstime, status) ~ age + meno + size + grade + nodes + pgr + er + hormon"
+    train, test = (SVCR.from_formula(formula, data).sample for data in (old, new))
+    print("\n## transfer\n\n| model | concordance |\n|---|---|")
+    for name, model in MODELS.items():
+        order = model(formula, train).decision_function(test)
+        print(f"| {name} | {metrics.concordance(test.y, order):.3f} |", flush=True)
 
 
 def main() -> None:
-    sets = SurvLoader().df_ds.query("not is_td and n >= 300 and n_ohe + n_num <= 30")["ds"]
-    names = sorted((name for name in sets if load(name)["event"].max() == 1), key=str.lower)
-    table = pd.DataFrame(Parallel(-1)(map(delayed(score), names)), names)
-    headings = [f"{'C' if metric == 'concordance' else 'IBS'} {model}" for metric, model in table]
-    print(f"| set | {' | '.join(headings)} |\n{'|---' * 9}|")
-    for name, row in table.iterrows():
-        print(f"| {name} | {' | '.join(f'{value:.3f}' for value in row)} |")
-    gaps = table - table.xs("cox", axis=1, level=1).reindex(columns=table.columns, level=0)
-    print(f"| **mean of {len(table)}** | {' | '.join(f'{value:.4f}' for value in table.mean())} |")
-    cells = (f"{mean:+.4f} ({se:.4f})" for mean, se in zip(gaps.mean(), gaps.sem(), strict=True))
-    print(f"| **less Cox (se)** | {' | '.join(cells)} |")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "groups", nargs="*", help=f"of {', '.join(GROUPS)}, transfer; all by default"
+    )
+    for group in parser.parse_args().groups or [*GROUPS, "transfer"]:
+        transfer() if group == "transfer" else report(group)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from r_bridge.refit import inputs_of_format_1, pack_inputs, refit
 from r_bridge.tables import Packed, pack, row_names, unpack
 from svcr_stats import Interval, Rows, Surv, SVCRResults, compare, svcr
 from svcr_stats.data.matrix import SpreadColumns, read_arrays
-from svcr_stats.data.sample import Sample
+from svcr_stats.data.sample import Sample, coefficient_names
 from svcr_stats.exceptions import collect_warnings
 from svcr_stats.storage import archive
 
@@ -35,7 +35,7 @@ def describe(fit: SVCRResults) -> Packed:
         fit.save(Path(folder, "model"))
         saved = Path(folder, "model").read_bytes()
     linear = fit.kernel == "linear"
-    names = ["(Intercept)", *fit.design.columns]
+    names = ["(Intercept)", *coefficient_names(fit.design)[1:]]
     return {
         "saved": saved,
         "text": str(fit.summary()),
@@ -48,6 +48,7 @@ def describe(fit: SVCRResults) -> Packed:
         "origin": fit.data.origin,
         "follow_up": fit.follow_up,
         "tuning": pack(fit.tuning),
+        "smooths": pack(fit._smooths),
         "scale": pack(fit.scale_table()),
         "importance": pack(fit.importance),
         "glance": {

@@ -28,7 +28,8 @@ def svcr(
     ----------
     formula : str
         In R's dialect or statsmodels', such as ``"Surv(time, status) ~ age + sex"``. The left side
-        is ``Surv(...)``, ``Interval(lower, upper)`` or a number.
+        is ``Surv(...)``, ``Interval(lower, upper)`` or a number. On the right, ``s(x)`` and
+        ``s(x, z)`` are kernel terms.
     data : DataFrame
         pandas or Polars, an Arrow table or a dict of columns. It is never changed.
     weights : str or array_like, optional
@@ -44,7 +45,8 @@ def svcr(
         Functions of your own that the formula may call, by name.
     kernel : str or callable, default "linear"
         ``"linear"``, ``"poly"``, ``"rbf"``, ``"additive"``, ``"clinical"``, ``"precomputed"``,
-        ``"auto"`` to choose by cross-validation, or ``function(A, B)`` on scaled rows.
+        ``"auto"`` for a learned sum of lines, curves and interactions, or
+        ``function(A, B)`` on scaled rows.
     C : float, list, "cv" or None, default None
         The cost of errors against the penalty. None is a light penalty for a linear fit with few
         columns, and otherwise ``"cv"``. A list is a grid to choose from.

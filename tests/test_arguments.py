@@ -162,7 +162,7 @@ def test_r(r):
     }
     c(as.character(k), ignored)
     """
-    assert r(code, path=str(R_PACKAGE)).tolist() == ["17"]
+    assert r(code, path=str(R_PACKAGE)).tolist() == ["18"]
 
 
 def test_nothing_changes_the_warning_filters():

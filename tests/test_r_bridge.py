@@ -23,7 +23,9 @@ fit <- svcr({LUNG}, data = lung)
 bounded <- svcr({INTERVAL}, data = lung)
 kernel <- svcr({LUNG}, data = lung, kernel = "rbf")
 layered <- svcr({LUNG} + strata(sex), data = lung, spread = ~ wt.loss, transform = "learned")
-numbers <- c(predict(layered, lung[2:3, ], "survival", times = 200), layered$scale[[2]],
+smooth <- svcr({LUNG} + s(wt.loss), data = lung)
+numbers <- c(coef(smooth), smooth$smooths$pvalue,
+             predict(layered, lung[2:3, ], "survival", times = 200), layered$scale[[2]],
              coef(fit), sqrt(diag(vcov(fit))), coef(bounded), sqrt(diag(vcov(bounded))),
              predict(kernel, lung[1:5, ], type = "link"))
 """
@@ -33,7 +35,10 @@ def pythons_numbers():
     lung = r_bridge.load_dataset("lung")
     fit, bounded, kernel = svcr(LUNG, lung), svcr(INTERVAL, lung), svcr(LUNG, lung, kernel="rbf")
     layered = svcr(LUNG + " + strata(sex)", lung, spread="~ wt.loss", transform="learned")
+    smooth = svcr(LUNG + " + s(wt.loss)", lung)
     return [
+        *smooth.params,
+        smooth.wald_test_terms()["pvalue"].iloc[-1],
         *layered.predict_survival(lung[1:3], 200)[200],
         *layered.scale_table().iloc[:, 1],
         *fit.params,

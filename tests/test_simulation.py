@@ -17,6 +17,8 @@ CELLS = [
     (simulation.predictions_cell, "linear", "random", 0.6, 20),
     (simulation.predictions_cell, "rbf", "visits", 0.2, 4),
     (simulation.nonlinear_cell, "visits", 2),
+    (simulation.smooths_cell, 200, "right", "normal", 150),
+    (simulation.straight_cell, 200, "four visits", 10),
     (trials.size_cell, "veteran", 400),
     (trials.size_cell, "lung, in half years", 400),
     (trials.power_cell, 128, 0.65, "at once", 200),
@@ -34,7 +36,6 @@ def shown(row):
 def test_cell_holds(cell):
     row = cell[0](*cell[1:], jobs=1)
     assert figures.holds(row), shown(row)
-    assert not str(row.get("auto picks a nonlinear kernel", "2")).startswith(("0", "1"))
 
 
 @pytest.mark.parametrize("name", ["nwtco", "colon, recurrences", "flchain", "colon, in years"])

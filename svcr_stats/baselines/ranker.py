@@ -10,7 +10,7 @@ import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
-from svcr_stats.data.row_filter import check_one_spread
+from svcr_stats.data.row_filter import check_classical
 from svcr_stats.data.sample import Sample, rows_of, where_known
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.folds import make_folds
@@ -118,7 +118,7 @@ def fit_ranker(
         "criterion",
     }:
         raise TypeError(f"{name} has no option {option!r}: it works on the order alone.")
-    check_one_spread(sample, name)
+    check_classical(sample, name)
     options = Options().updated(**keywords)
     check_used(
         keywords,

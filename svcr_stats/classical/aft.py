@@ -7,7 +7,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.row_filter import check_one_spread, on_scale
+from svcr_stats.data.row_filter import check_classical, on_scale
 from svcr_stats.data.sample import Rows, Sample, coefficient_names
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.exceptions import warn_of_convergence
@@ -79,7 +79,7 @@ class AFTResults(Predictor, Coefficients):
     def __init__(self, sample: Sample, dist: str) -> None:
         from svcr_stats.classical.likelihood import fit_family
 
-        check_one_spread(sample, "The AFT model")
+        check_classical(sample, "The AFT model")
         check_not_wide(sample)
         self._sample, self.dist, fixed = sample, dist, dist == "exponential"
         self.design, self.data = sample.design, data_info(sample)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.classical.newton import Evaluation, maximise
-from svcr_stats.data.row_filter import check_one_spread
+from svcr_stats.data.row_filter import check_classical
 from svcr_stats.data.sample import Sample, rows_of, where_known
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.exceptions import warn_of_convergence
@@ -30,7 +30,7 @@ class CoxResults:
     def __init__(self, sample: Sample) -> None:
         if np.any(sample.y.kind > 1) or sample.offset.any():
             raise ValueError("Cox's model here needs right-censored data and no offset.")
-        check_one_spread(sample, "Cox's model here")
+        check_classical(sample, "Cox's model here")
         check_not_wide(sample)
         self.sample, self._scaling = sample, Scaling.of(sample.X, sample.weights)
         scaled, y = self._scaling(sample.X), sample.y

@@ -25,9 +25,17 @@ def is_whole(value: Any, least: int) -> bool:
     return isinstance(value, Integral) and int(value) >= least
 
 
-def read_numbers(values: Any, name: str) -> Floats:
+def _as_column(values: Any, name: str) -> Column:
     is_scalar = not isinstance(values, Column) and np.ndim(values) == 0
-    column = read_column([np.asarray(values)[()]] if is_scalar else values, name)
+    return read_column([np.asarray(values)[()]] if is_scalar else values, name)
+
+
+def is_duration(values: Any) -> bool:
+    return np.ndim(values) < 2 and _as_column(values, "").kind == "duration"
+
+
+def read_numbers(values: Any, name: str) -> Floats:
+    column = _as_column(values, name)
     if column.is_coded or column.kind == "date":
         raise ValueError(f"{name} must be numbers in the response's units, not text or dates.")
     return column.numbers()

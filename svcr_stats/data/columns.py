@@ -35,6 +35,7 @@ class Column:
     labels: pd.Index | None = None  # the index, if it is the user's
     blank: Bools | None = None  # cells of text that are empty, and so missing in `data`
     exact: pd.Categorical | None = None  # whole numbers that `data` cannot tell apart
+    is_single: bool = False  # it was float32, so its 0.2 is not quite a formula's 0.2
 
     @property
     def is_coded(self) -> bool:

@@ -74,7 +74,13 @@ def _convert(series: pd.Series, name: str) -> dict[str, Any]:
         codes, uniques = pd.factorize(series, sort=True)
         if not any(isinstance(value, float) for value in uniques):
             exact = categorical(codes, map(int, uniques))
-    return {"kind": "logical" if code == "b" else "number", "data": data, "exact": exact}
+    single = series.dtype.kind == "f" and series.dtype.itemsize == 4
+    return {
+        "kind": "logical" if code == "b" else "number",
+        "data": data,
+        "exact": exact,
+        "is_single": single,
+    }
 
 
 def _days(series: pd.Series) -> Floats:

@@ -190,7 +190,11 @@ def _on_log_scale(sample: Sample) -> Sample:
     return replace(logged, before_logs=sample)
 
 
-def check_one_spread(sample: Sample, model: str) -> None:
+def check_classical(sample: Sample, model: str) -> None:
+    """For a model with neither kernel terms nor a spread."""
+    for term in sample.design.terms:
+        if term.is_smooth:
+            raise ValueError(f"{model} cannot take {term.name}. Use svcr(), or ns(x, df).")
     if sample.design.spread is not None:
         raise ValueError(
             f"{model} has one spread for all rows, so it cannot take "

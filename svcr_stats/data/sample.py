@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.data.bounds import Bounds
 
 
@@ -18,6 +19,10 @@ class Term:
     name: str
     columns: tuple[int, ...]
     categorical: bool
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.name.startswith("s(")
 
     @property
     def is_strata(self) -> bool:
@@ -32,6 +37,7 @@ class Variable:
     levels: tuple[Any, ...] = ()
     low: float = np.nan
     high: float = np.nan
+    kind: str = ""  # as for `Column`, if known
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +133,11 @@ class Sample(Rows):
         return w if self.weights_are_counts else w * (w.sum() / (w @ w))
 
     @property
+    def df(self) -> float:
+        """Of Student's t: one less than the clusters, or else infinite."""
+        return np.inf if self.clusters is None else len(np.unique(self.clusters)) - 1.0
+
+    @property
     def as_read(self) -> "Sample":
         """Without the scale that some model has put on it."""
         return replace(self, log=False) if self.before_logs is None else self.before_logs
@@ -157,8 +168,16 @@ class Sample(Rows):
         )
 
 
+def ordinary_columns(design: Design) -> Bools:
+    """The columns that have a coefficient: all but those of s() terms."""
+    ordinary = np.ones(len(design.columns), bool)
+    ordinary[[c for term in design.terms if term.is_smooth for c in term.columns]] = False
+    return ordinary
+
+
 def coefficient_names(design: Design) -> list[str]:
-    return ["Intercept", *(f'Q("{c}")' if c == "Intercept" else c for c in design.columns)]
+    names = compress(design.columns, ordinary_columns(design))
+    return ["Intercept", *(f'Q("{name}")' if name == "Intercept" else name for name in names)]
 
 
 def rows_of(new: Any, design: Design) -> Rows:

@@ -10,12 +10,11 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.choice import Chosen, Menu, choose_errors
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.fitting.folds import Fold, can_fold, make_folds, merged
-from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.newton import Trainer
 from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel
 from svcr_stats.progress import run_tasks
@@ -23,7 +22,6 @@ from svcr_stats.qp.certificate import TOLERANCE
 
 _ENOUGH_EVENTS = 1000  # held out; more would move the error model by under 3%
 _MAX_ROUNDS = 12
-_CHOOSING_ROUNDS = 2  # after which the error model keeps its form, so that the rounds cannot cycle
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,24 +30,6 @@ class FoldFit:
     f: Floats  # on the fold's training rows
     psi: Floats
     held_out: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class WorkingModel:
-    """The error model that shapes the loss, and a guess at f on each of the sample's rows."""
-
-    menu: Menu
-    chosen: Chosen
-    guess: Floats
-    settled: bool = True
-
-    @property
-    def errors(self) -> ErrorModel:
-        return self.chosen.fit.errors
-
-    @property
-    def converged(self) -> bool:
-        return self.settled and self.chosen.fit.converged
 
 
 def fit_path(
@@ -122,27 +102,8 @@ class Folding:
             tasks.append((train, self.sample.X[fold.test], *settings, errors, *start))
         return tasks
 
-    def as_column(self, f: Floats) -> Floats:
-        """Held-out `f` as the error model's covariate, whose own slope undoes f's shrinkage."""
-        size = self.held_out.target.centre_and_spread(self.held_out.weights)[1]
-        # Rounded, so that an f which is constant but for the solver's last digits is constant.
-        return np.round(f / size, 9)[:, None]
-
-    def update(self, working: WorkingModel, menu: Menu, f: Floats) -> tuple[WorkingModel, float]:
-        """The error model about held-out `f`, and how far it moves psi, relative to its size."""
-        held_out = self.held_out
-        updated = replace(working, chosen=choose_errors(held_out, menu, location=self.as_column(f)))
-        before, after = (
-            AveragedLoss(held_out, model.errors, self.options.epsilon).derivatives(f)[0]
-            for model in (working, updated)
-        )
-        size = max(held_out.weights @ np.abs(after), 1e-9)
-        return updated, float(held_out.weights @ np.abs(after - before) / size)
-
     def settle(self, kernel: Kernel, C: float, working: WorkingModel | None) -> "CrossFit":
         """Alternate between the folds' fits and their error model until the loss stops moving."""
-        events = self.held_out.y.events(self.held_out.counts)
-        allowed = max(0.02, 0.5 / np.sqrt(events + 1))  # within the error model's sampling error
         fits: list[FoldFit] = []
         for round in range(_MAX_ROUNDS):
             tasks = self.tasks(kernel, [C], working, fits or None)
@@ -151,12 +112,8 @@ class Folding:
             f = np.concatenate([fit.held_out for fit in fits])
             if working is None or not self.holds_out:
                 return CrossFit(self, fits, f, working)
-            reason = working.chosen.description
-            menu = working.menu if round < _CHOOSING_ROUNDS else working.chosen.form
-            working, moved = self.update(working, menu, f)
-            if round >= _CHOOSING_ROUNDS:
-                working = replace(working, chosen=replace(working.chosen, description=reason))
-            if moved < allowed:
+            working, moved = working.updated(self.held_out, f, self.options.epsilon, round)
+            if working.is_settled(self.held_out, moved):
                 return CrossFit(self, fits, f, working)
         return CrossFit(self, fits, f, working and replace(working, settled=False))
 

@@ -65,14 +65,19 @@ class AveragedLoss:
 
     def problem(self, cost: Floats, f: Floats, psi: Floats, curvature: Floats) -> Problem:
         """Newton's QP: a rounded kink a row, with the loss's two `derivatives` at `f`."""
-        inverse_curvature = 1 / np.maximum(
-            curvature,
-            _LEAST_CURVATURE / self.unit
-            + 1e-3 * np.abs(psi) / (self.unit + np.abs(self.y.middle - f)),
-        )
+        inverse_curvature = 1 / self.floored(f, psi, curvature)
         face = _BOX * cost / self.spread
         target = f + inverse_curvature * psi
         return Problem(len(f), np.arange(len(f)), target, -face, face, inverse_curvature / cost)
+
+    def floored(self, f: Floats, psi: Floats, curvature: Floats) -> Floats:
+        """The curvature, but so that no row asks to move a thousand times past its bound."""
+        distance = self.unit + np.abs(self._middle - f)
+        return np.maximum(curvature, _LEAST_CURVATURE / self.unit + 1e-3 * np.abs(psi) / distance)
+
+    @cached_property
+    def _middle(self) -> Floats:
+        return self.y.middle
 
     def _cdf(self, errors: Floats) -> tuple[Floats, Floats, Floats]:
         """F, 1 - F and the density."""

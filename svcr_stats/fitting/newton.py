@@ -1,5 +1,6 @@
 """One fit at a given C: a QP for the paper's loss, or Newton's rounds of it for the default."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,7 +94,7 @@ class Trainer:
                 return solution, certificate, True
             # The guess need not be a function of this kernel, so the first step is taken whole.
             length = (
-                1.0 if dual is None else _step_length(loss, cost, dual, f, solution, derivatives[0])
+                1.0 if dual is None else _dual_step(loss, cost, dual, f, solution, derivatives[0])
             )
             dual = beta if dual is None else dual + length * (beta - dual)
             f = f + length * (solution.f - f)
@@ -102,7 +103,7 @@ class Trainer:
         return solution, certificate, False
 
 
-def _step_length(
+def _dual_step(
     loss: AveragedLoss, cost: Floats, dual: Floats, f: Floats, goal: Solution, psi: Floats
 ) -> float:
     """How far to go from (`dual`, `f`) to `goal`, where the loss has `psi`, if that overshoots.
@@ -115,7 +116,11 @@ def _step_length(
         force = cost * loss.derivatives(f + length * d_f)[0]
         return float((dual + length * d_dual - force) @ d_f)
 
-    at_end = (goal.beta - cost * psi) @ d_f
+    return step_length(slope, (goal.beta - cost * psi) @ d_f)
+
+
+def step_length(slope: Callable[[float], float], at_end: float) -> float:
+    """The share of a step at which a convex objective's `slope` is 0, if the step overshoots."""
     if at_end <= 0 or (at_start := slope(0)) >= 0 or at_end < -0.1 * at_start:
         return 1.0
     return float(brentq(slope, 0, 1, xtol=1e-12, rtol=0.02, disp=False))

@@ -54,6 +54,27 @@ def check_used(named: Iterable[str], options: Options, *, tuned: bool, folded: b
             )
 
 
+def check_learned(options: Options) -> None:
+    if options.kernel not in ("linear", "auto"):
+        raise ValueError('s() terms bring their own kernels. Leave out kernel, or use "auto".')
+    for name in (
+        "debias",
+        "C",
+        "gamma",
+        "degree",
+        "coef0",
+        "cv",
+        "criterion",
+        "solver",
+        "standardize",
+    ):
+        if getattr(options, name) is not None and not _is_default(options, name):
+            raise ValueError(
+                f'{name} has no use with s() terms or kernel="auto", whose weights come from the '
+                "marginal likelihood. Leave it out, or choose a fixed kernel."
+            )
+
+
 def _is_default(options: Options, name: str) -> bool:
     value = getattr(options, name)
     return np.isscalar(value) and bool(value == getattr(Options(), name))

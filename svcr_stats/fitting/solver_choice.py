@@ -10,6 +10,7 @@ from svcr_stats.data.scaling import Scaling
 from svcr_stats.fitting.options import Options
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Clinical, Kernel, Linear, Precomputed
+from svcr_stats.kernels.learned import Learned
 from svcr_stats.kernels.lowrank import low_rank
 from svcr_stats.qp.certificate import TOLERANCE, Certificate, certify
 from svcr_stats.qp.dense import DenseSolver
@@ -34,7 +35,9 @@ def scaling_for(sample: Sample, kernel: Kernel, options: Options) -> Scaling:
 def has_small_map(kernel: Kernel, shape: tuple[int, ...]) -> bool:
     """Whether explicit features are cheaper than the kernel matrix."""
     n, p = shape
-    return kernel.feature_count(p) <= (n if isinstance(kernel, Linear) else min(n, MAX_FEATURES))
+    return kernel.feature_count(p) <= (
+        n if isinstance(kernel, Linear | Learned) else min(n, MAX_FEATURES)
+    )
 
 
 def _choose(kernel: Kernel, shape: tuple[int, ...], options: Options, *, repeated: bool) -> str:
@@ -43,6 +46,8 @@ def _choose(kernel: Kernel, shape: tuple[int, ...], options: Options, *, repeate
         return options.solver
     if has_small_map(kernel, shape):
         return "features"
+    if isinstance(kernel, Learned):
+        return "dense"
     # A fold solves many related problems. For the paper's sharp kinks, SMO's warm starts then win.
     if n <= MAX_DENSE_ROWS and (options.debias or not repeated):
         return "dense"
@@ -138,6 +143,6 @@ class Space:
         elif self.method != "features":
             support = np.abs(coef) > 1e-11 * np.abs(coef).max()
             coef, points = coef[support], self.points[support]
-        if points is not None and isinstance(self.kernel, Linear):
-            coef, points = coef @ points, None
+        if points is not None and isinstance(self.kernel, Linear | Learned):
+            coef, points = coef @ self.kernel.features(points), None
         return KernelExpansion(self.scaling, self.kernel, points, coef, solution.intercept)

@@ -55,6 +55,10 @@ def resolve_splits(cv: Any, sample: Sample) -> Splits:
 
 
 def _positions(rows: Any, sample: Sample) -> Ints:
+    if isinstance(rows, pd.Index) and rows.dtype != bool:  # labels, as in `subset`
+        if not sample.index.is_unique:
+            raise ValueError("cv holds labels, but the data's index repeats some. Give positions.")
+        return sample.positions[sample.index.isin(rows)]
     column, n = read_column(rows, "cv"), sample.provenance.rows_given
     values = column.numbers()
     if column.kind == "logical":

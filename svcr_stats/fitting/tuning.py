@@ -15,10 +15,11 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.errors.estimation import Estimator
-from svcr_stats.fitting.crossfit import FoldFit, Folding, WorkingModel, fit_path
+from svcr_stats.fitting.crossfit import CrossFit, FoldFit, Folding, fit_path
 from svcr_stats.fitting.folds import Fold, make_folds, merged
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.solver_choice import scaling_for
+from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.progress import run_tasks
 
@@ -61,7 +62,7 @@ class Choice:
     C: float
     folds: int
     table: pd.DataFrame
-    working: WorkingModel | None
+    crossfit: CrossFit  # the chosen candidate's fits on the folds
 
 
 def needs_tuning(options: Options) -> bool:
@@ -112,10 +113,14 @@ def tune(sample: Sample, options: Options, working: WorkingModel | None) -> Choi
         spec, C = search.choose()
         if working is None:
             break
-        working, moved = folding.update(working, working.menu, search.results[spec][C].f)
+        working, moved = working.updated(
+            folding.held_out, search.results[spec][C].f, options.epsilon
+        )
         if moved < _SEARCH_AGAIN:
             break
-    return Choice(spec, C, len(folds), search.table(spec, C), working)
+    best = search.results[spec][C]
+    crossfit = CrossFit(folding, best.fits, best.f, working)
+    return Choice(spec, C, len(folds), search.table(spec, C), crossfit)
 
 
 def _thinned(sample: Sample, fold: Fold) -> Fold:

@@ -142,6 +142,10 @@ class FormulaDesign:
             for c in columns_of(v, e.node.label, frame)
         ]
         check_finite([*columns, *offsets], usable)
+        for name, variable in self.variables.items():
+            kind = frame.column(name).kind if name in evaluator.columns_used else ""
+            if kind in ("date", "duration") and variable.kind in ("number", "logical"):
+                raise ValueError(f"{name!r} holds {kind}s, but was fitted as numbers. Convert it.")
         if not self.fills_missing:
             for column in columns:
                 usable &= ~column.missing

@@ -35,7 +35,7 @@ UNSUPPORTED = {
     "tt": "Effects that change with time are not supported.",
     **dict.fromkeys(("frailty", "frailty.gamma"), "Frailties are not supported: use cluster(id)."),
     **dict.fromkeys(
-        ("pspline", "rcs", "cr", "s"), 'For a smooth term use ns(x, df) or kernel="additive".'
+        ("pspline", "rcs", "cr", "te", "ti"), "For a smooth term use s(x), s(x, z) or ns(x, df)."
     ),
     "ridge": "Every term has a ridge penalty already: set its strength with C.",
     **dict.fromkeys(
@@ -233,6 +233,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "scale": _scaled(ddof=1),
     "standardize": _scaled(ddof=0),
     "center": lambda context, x: _scaled(ddof=0)(context, x, True, False),
+    "s": bases.smooth,
     "poly": bases.poly,
     "bs": bases.bs,
     "ns": bases.ns,

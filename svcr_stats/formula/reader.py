@@ -109,6 +109,11 @@ class _Terms:
     @classmethod
     def read(cls, side: RightSide, evaluator: Evaluator, mask: RowMask) -> "_Terms":
         frame = evaluator.frame
+        for node in (side.variables[v] for term in side.terms if len(term) > 1 for v in term):
+            if node.is_call("s"):
+                raise ValueError(
+                    f"{node.label} must be a term of its own. For a surface, write s(x, z)."
+                )
         for node in side.variables:
             if node.kind == "name":
                 frame.column(node.value)  # T or pi as a term can only be a column
@@ -237,4 +242,4 @@ def _describe(columns: list[Column], rows: Bools) -> dict[str, Variable]:
             if low == high:  # nearly all rows have one value
                 low, _, high = usual_range(np.unique(values)).tolist()
             described[column.name] = Variable(typical, low=low, high=high)
-    return described
+    return {c.name: replace(described[c.name], kind=c.kind) for c in columns}

@@ -194,7 +194,8 @@ def _compare(context: Context, symbol: str, left: Any, right: Any) -> Any:
                 f"{(a if np.any(unknown & (x < 0)) else b).cells(unknown)}."
             )
         return context.make("logical", np.where(missing, np.nan, compare(x, y)))
-    return context.compute(compare, a, b, kind="logical")
+    precision = np.float32 if a.is_single or b.is_single else np.float64
+    return context.compute(lambda x, y: compare(precision(x), precision(y)), a, b, kind="logical")
 
 
 def _order_of(context: Context, *sides: Column) -> list[Any]:

@@ -1,12 +1,12 @@
 """The covariance of a linear fit's coefficients, and which of them can be tested."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.sample import Sample
-from svcr_stats.fitting.fit import Fit
+from svcr_stats.data.sample import Sample, ordinary_columns
+from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.identification import Identification, identify, listing
 from svcr_stats.inference.records import Covariance
 from svcr_stats.inference.sandwich import (
@@ -16,7 +16,10 @@ from svcr_stats.inference.sandwich import (
     paper_equation,
     stacked_sandwich,
 )
+from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Linear
+from svcr_stats.kernels.learned import Learned, Surface
+from svcr_stats.qp.features import weighted_gram
 
 MIN_EVENTS_FOR_TESTS = 10  # with fewer, simulated 95% limits are not near 95%
 # A penalty that supplies more of a coefficient's precision than this, or moves it by more standard
@@ -31,6 +34,8 @@ class Slopes:
     identification: Identification
     sandwich: Sandwich | None  # None where no limit would hold
     shrunk: Bools  # the identified coefficients that the penalty moves too far for a test
+    estimates: Floats  # the intercept's place, the slopes, and those of any surfaces' features
+    gram: Floats  # of the same columns
 
 
 def why_no_limits(fit: Fit) -> str:
@@ -59,24 +64,42 @@ def infer_slopes(fit: Fit) -> Slopes:
         identify(fit.sample, free_scale=not fit.biased),
     )
     if why_no_limits(fit):
-        return Slopes(identification, None, np.zeros(sample.X.shape[1] + 1, bool))
-    scaling, own = identification.scaling, trained.expansion.scaling.scale
-    design = np.column_stack([np.ones(len(sample)), scaling(sample.X)])
-    varies = np.isfinite(scaling.scale)
-    stretch = np.divide(own, scaling.scale, np.ones(len(varies)), where=varies)
+        return Slopes(identification, None, np.zeros(0, bool), np.empty(0), np.empty(0))
+    scaling, expansion, p = identification.scaling, trained.expansion, sample.X.shape[1]
+    rows, varies = scaling(sample.X), np.isfinite(scaling.scale)
+    design = np.column_stack(
+        [np.ones(len(sample)), rows, *(s(rows) for s in surfaces_of(expansion))]
+    )
+    # A coefficient of the solver's is `stretch` times one of these columns'.
+    stretch = np.ones(design.shape[1] - 1)
+    np.divide(expansion.scaling.scale, scaling.scale, stretch[:p], where=varies)
+    if isinstance(expansion.kernel, Learned):
+        stretch[:p] /= expansion.kernel.lines
     equation = estimating_equation(fit, sample, design, trained.f)
-    penalty = np.append(0, stretch**2) / trained.cost
-    sandwich = stacked_sandwich(sample, design, penalty, equation, fit.chosen.fit)
-    standardised = trained.expansion.coef / own * np.where(varies, scaling.scale, 0)
-    return Slopes(identification, sandwich, _shrunk(sandwich, identification, standardised))
+    penalty, estimates = (
+        np.append(0, stretch**2) / trained.cost,
+        np.append(0, expansion.coef / stretch),
+    )
+    sandwich = stacked_sandwich(
+        sample, design, penalty, equation, fit.chosen.fit, surfaces=len(stretch) - p
+    )
+    shrunk = _shrunk(sandwich, identification, estimates[1 : p + 1])
+    return Slopes(
+        identification, sandwich, shrunk, estimates, weighted_gram(design, sample.weights)
+    )
+
+
+def surfaces_of(expansion: KernelExpansion) -> tuple[Surface, ...]:
+    return expansion.kernel.surfaces if isinstance(expansion.kernel, Learned) else ()
 
 
 def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) -> Bools:
     """The penalty's bias is ``B^-1 ridge beta``, and its part of B^-1 is ``B^-1 ridge B^-1``."""
-    unscale, size = identification.scaling.to_coefficients(), len(sandwich.ridge)
-    reach, unknown = unscale @ sandwich.inverse_bread, identification.unknown_coefficients
-    share = reach**2 @ sandwich.ridge / np.maximum(np.sum(reach * unscale, axis=1), 1e-300)
-    bias = reach @ (sandwich.ridge * np.append(0, slopes) * ~unknown)
+    unscale, size = identification.scaling.to_coefficients(), len(slopes) + 1
+    reach, ridge = unscale @ sandwich.inverse_bread[:size, :size], sandwich.ridge[:size]
+    unknown = identification.unknown_coefficients
+    share = reach**2 @ ridge / np.maximum(np.sum(reach * unscale, axis=1), 1e-300)
+    bias = reach @ (ridge * np.append(0, slopes) * ~unknown)
     variance = np.sum(unscale @ sandwich.covariance[:size, :size] * unscale, axis=1)
     return np.asarray(
         ((share > _MAX_PENALTY_SHARE) | (bias**2 > _MAX_BIAS**2 * variance)) & ~unknown
@@ -89,7 +112,7 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     if slopes is None:
         constant = names[np.isinf(expansion.scaling.scale)]
         notes = [f"Constant, so not identified: {listing(constant)}."] if len(constant) else []
-        if isinstance(expansion.kernel, Linear):
+        if fit.penalty.spec.name == "linear" or isinstance(expansion.kernel, Linear):
             notes.append(
                 "No standard errors or p-values: there are too many columns for the events."
             )
@@ -97,7 +120,9 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     notes = list(slopes.identification.notes)
     if slopes.sandwich is None:
         return Covariance(None, (*notes, f"No standard errors or p-values: {why_no_limits(fit)}."))
-    unscale = slopes.identification.scaling.to_coefficients()
+    # An s() term is centred, so the intercept is for its columns at their means.
+    scaling, ordinary = slopes.identification.scaling, ordinary_columns(fit.sample.design)
+    unscale = replace(scaling, centre=scaling.centre * ordinary).to_coefficients()
     matrix = unscale @ slopes.sandwich.covariance[: len(unscale), : len(unscale)] @ unscale.T
     if slopes.shrunk.any():
         shrunk = listing(np.append("Intercept", names)[slopes.shrunk])
@@ -107,4 +132,5 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
         )
     withheld = slopes.shrunk | slopes.identification.unknown_coefficients
     matrix[withheld] = matrix[:, withheld] = np.nan
-    return Covariance(matrix, tuple(notes))
+    kept = np.append(True, ordinary)
+    return Covariance(matrix[np.ix_(kept, kept)], tuple(notes))

@@ -7,7 +7,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.predictive import Distribution
-from svcr_stats.fitting.fit import Fit, KernelFit
+from svcr_stats.fitting.fits import Fit, KernelFit
 from svcr_stats.inference.records import DataInfo, Diagnostics
 
 
@@ -25,7 +25,8 @@ def diagnose(fit: Fit, errors: ErrorModel, data: DataInfo) -> Diagnostics:
         rank_score=metrics.rank_score(observed.y, order, weights=weights),
         extrapolated=float(np.average(median > data.follow_up, weights=weights)),
         extrapolated_below=float(np.average(median < data.earliest, weights=weights)),
-        held_out=not isinstance(fit, KernelFit) or fit.crossfit.folding.holds_out,
+        held_out=not (isinstance(fit, KernelFit) and fit.crossfit)
+        or fit.crossfit.folding.holds_out,
     )
 
 

@@ -1,62 +1,77 @@
-"""Held-out permutation importance: what a kernel fit offers in place of coefficients."""
+"""Permutation importance on rows not fitted: what a kernel fit offers in place of coefficients."""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.model import ErrorModel
-from svcr_stats.fitting.fit import KernelFit
-from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.fitting.fits import Fit, KernelFit, LearnedFit
 from svcr_stats.kernels.functions import Linear, Precomputed
-from svcr_stats.progress import run_tasks
 
 MAX_TERMS = 100
-_DONORS = 8
-_MAX_ROWS = 2000  # a fold
+_MAX_CELLS = 20_000  # rows times terms, so that this costs less than the fit
+_GOLDEN = (np.sqrt(5) - 1) / 2
 
 
-def permutation_importance(fit: KernelFit) -> pd.DataFrame | None:
-    """The fall in held-out log-likelihood per subject when a term takes other subjects' values.
+def permutation_importance(fit: Fit) -> pd.DataFrame | None:
+    """The fall in log-likelihood per subject when a term takes other subjects' values.
 
-    The mean over all permutations is found by quadrature, so there is no random error.
+    A learned kernel's table also has each term's effective degrees of freedom.
     """
-    is_plain = isinstance(fit.trained.expansion.kernel, Linear | Precomputed)
-    if is_plain or len(fit.sample.design.terms) > MAX_TERMS or not fit.crossfit.folding.holds_out:
+    if not isinstance(fit, KernelFit | LearnedFit):
         return None
-    folding, tasks = fit.crossfit.folding, []
-    for fold, own in zip(folding.folds, fit.crossfit.fits, strict=True):
-        step = len(fold.test) // _MAX_ROWS + 1
-        test = folding.sample.take(fold.test[::step], fold.test_weights[::step])
-        tasks.append((test, own.expansion, fit.errors))
-    falls = pd.DataFrame(
-        run_tasks(_falls, tasks, n_jobs=folding.options.n_jobs, label="Importance")
-    )
-    table = pd.DataFrame({"importance": falls.mean(), "se": falls.sem()})
-    return table.set_axis([term.name for term in folding.sample.design.terms])
+    terms = fit.sample.design.terms
+    table = pd.DataFrame(np.nan, [term.name for term in terms], ["importance", "se"])
+    if isinstance(fit, LearnedFit):
+        table["edf"] = fit.learning.edf
+        if len(terms) > MAX_TERMS:
+            return table
+    elif (
+        len(terms) > MAX_TERMS
+        or isinstance(fit.trained.expansion.kernel, Linear | Precomputed)
+        or (fit.crossfit and not fit.crossfit.folding.holds_out)
+    ):
+        return None
+    parts = [(test, _falls(fit, test, predict)) for test, predict in _held_out(fit)]
+    falls = np.hstack([values for _, values in parts])
+    counts = np.concatenate([test.counts for test, _ in parts])
+    table["importance"] = mean = falls @ counts / counts.sum()
+    table["se"] = np.sqrt((falls - mean[:, None]) ** 2 @ counts) / counts.sum()
+    return table
 
 
-def _falls(test: Sample, expansion: KernelExpansion, errors: ErrorModel) -> list[float]:
-    def loglik(X: Floats) -> float:
-        distribution = errors.predictive(expansion(X), test, test.log)
-        return float(np.average(distribution.log_likelihood(test.y), weights=test.weights))
+def _held_out(fit: KernelFit | LearnedFit) -> Iterator[tuple[Sample, Callable[[Floats], Floats]]]:
+    """Rows in the order of their predictions, each with a function that was not fitted to them."""
+    sample, f = fit.evidence
+    step = len(sample) * len(sample.design.terms) // _MAX_CELLS + 1
+    order = np.lexsort([sample.y.middle, f.round(9)])
+    if isinstance(fit, KernelFit) and fit.crossfit:
+        sizes = [len(fold.test) for fold in fit.crossfit.folding.folds]
+        fold = np.repeat(np.arange(len(sizes)), sizes)
+        for k, own in enumerate(fit.crossfit.fits):
+            yield sample.take(order[fold[order] == k][::step]), own.expansion
+        return
+    rows = order[::step]
+    yield sample.take(rows), fit.deletion.predictor(rows)
 
-    X = np.where(np.isnan(test.X), expansion.scaling.mean, test.X)
+
+def _falls(fit: Fit, test: Sample, predict: Callable[[Floats], Floats]) -> Floats:
+    """A row a term, and a column a subject. Donors are spread evenly by the golden ratio."""
+
+    def loglik(X: Floats) -> Floats:
+        return fit.errors.predictive(predict(X), test, test.log).log_likelihood(test.y)
+
+    X = np.where(np.isnan(test.X), fit.trained.expansion.scaling.mean, test.X)
     whole, falls = loglik(X), []
+    levels = (np.arange(len(test)) + 0.5) * _GOLDEN % 1
     for term in test.design.terms:
-        shuffled, total = X.copy(), 0.0
-        for donor, share in zip(*_donors(X[:, term.columns], test.weights), strict=True):
-            shuffled[:, term.columns] = donor
-            total += share * (whole - loglik(shuffled))
-        falls.append(total)
-    return falls
-
-
-def _donors(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Every distinct value with its share or, if there are many, evenly spaced quantiles."""
-    distinct, which = np.unique(values, axis=0, return_inverse=True)
-    shares = np.bincount(which, weights) / weights.sum()
-    if len(distinct) <= _DONORS:
-        return distinct, shares
-    levels = (np.arange(_DONORS) + 0.5) / _DONORS - 1e-9
-    return distinct[np.searchsorted(np.cumsum(shares), levels)], np.full(_DONORS, 1 / _DONORS)
+        values, shuffled = X[:, term.columns], X.copy()
+        order = np.lexsort(values.T)
+        shares = np.cumsum(test.weights[order]) / test.weights.sum()
+        shuffled[:, term.columns] = values[
+            order[np.searchsorted(shares, levels).clip(max=len(X) - 1)]
+        ]
+        falls.append(whole - loglik(shuffled))
+    return np.array(falls)

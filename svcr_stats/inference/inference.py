@@ -9,19 +9,20 @@ from svcr_stats.arrays import Ints
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.spline import Bend
 from svcr_stats.exceptions import warn_of_convergence
-from svcr_stats.fitting.fit import KernelFit, LinearFit
+from svcr_stats.fitting.fits import Fit, LearnedFit, LinearFit
 from svcr_stats.inference.coefficients import Slopes, coefficient_covariance, infer_slopes
 from svcr_stats.inference.diagnostics import diagnose
 from svcr_stats.inference.identification import unknown_scales
 from svcr_stats.inference.importance import permutation_importance
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, data_info
+from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
 
 
 class Inference:
     """The same attributes as a loaded model has, from a live fit."""
 
-    def __init__(self, fit: LinearFit | KernelFit) -> None:
+    def __init__(self, fit: Fit) -> None:
         self.fit, self.design = fit, fit.sample.design
         self.expansion, self.tuning = fit.trained.expansion, fit.penalty.tuning
 
@@ -44,14 +45,14 @@ class Inference:
             gamma=spec.gamma,
             degree=spec.degree,
             coef0=float(options.coef0),
-            C=fit.penalty.C,
+            C=np.nan if isinstance(fit, LearnedFit) else fit.penalty.C,
             how_chosen=fit.penalty.how_chosen,
             criterion=options.criterion,
             epsilon=float(options.epsilon),
             debias=bool(options.debias),
             standardize=bool(options.standardize),
             solver=trained.solver,
-            errors_held_out=isinstance(fit, KernelFit),
+            errors_held_out=not isinstance(fit, LinearFit),
             support_vectors=len(self.support),
             objective=trained.certificate.objective * (fit.penalty.C / trained.cost) ** 2,
             duality_gap=trained.certificate.gap,
@@ -77,7 +78,7 @@ class Inference:
 
     @cached_property
     def _slopes(self) -> Slopes | None:
-        return infer_slopes(self.fit) if isinstance(self.fit, LinearFit) else None
+        return infer_slopes(self.fit) if self.fit.has_tests else None
 
     @cached_property
     def covariance(self) -> Covariance:
@@ -93,4 +94,10 @@ class Inference:
 
     @cached_property
     def importance(self) -> pd.DataFrame | None:
-        return permutation_importance(self.fit) if isinstance(self.fit, KernelFit) else None
+        return permutation_importance(self.fit)
+
+    @cached_property
+    def smooths(self) -> pd.DataFrame | None:
+        if isinstance(self.fit, LearnedFit) and self.fit.options.kernel == "linear":
+            return smooth_tests(self.fit, self._slopes)
+        return None

@@ -63,12 +63,20 @@ def paper_equation(
 
 
 def stacked_sandwich(
-    sample: Sample, design: Floats, penalty: Floats, equation: Equation, error_fit: ErrorFit
+    sample: Sample,
+    design: Floats,
+    penalty: Floats,
+    equation: Equation,
+    error_fit: ErrorFit,
+    *,
+    surfaces: int = 0,
 ) -> Sandwich:
     """`design` includes the intercept, and `penalty` is each column's ridge per unit of weight.
 
     With the bread ``B = sum curvature x x' + ridge``, the sensitivity A, and a subject's influence
     t on the error model, its influence on the coefficients is ``B^-1 (x psi + A t)``.
+
+    The last `surfaces` columns belong to s() terms. Their ridge is a prior, and adds its variance.
     """
     counts = sample.counts
     ridge = penalty * counts.sum() / sample.weights.sum()
@@ -80,10 +88,16 @@ def stacked_sandwich(
     influence = on_errors @ carry.T
     influence[:, : len(inverse)] += reach * equation.psi[:, None]
     covariance = meat(influence, sample) + carry @ prior @ carry.T
-    leverage = np.einsum("ij,ij->i", reach, design) * equation.curvature
-    hidden = counts * _hidden_variance(equation, counts, leverage)
+    alike = error_fit.estimator.design_effect  # rows that count as one
+    leverage = alike * np.einsum("ij,ij->i", reach, design) * equation.curvature
+    hidden = alike * counts * _hidden_variance(equation, counts, leverage)
     covariance[: len(inverse), : len(inverse)] += weighted_gram(reach, hidden)
-    covariance /= max(1 - design.shape[1] / counts.sum(), 0.25)
+    # A surface's columns count by their effective degrees of freedom.
+    smoothing = ridge * (np.arange(len(ridge)) >= len(ridge) - surfaces)
+    covariance /= max(1 - (len(ridge) - inverse.diagonal() @ smoothing) / counts.sum(), 0.25)
+    if surfaces:
+        dispersion = meat(equation.psi[:, None], sample).item() / (counts @ equation.curvature)
+        covariance[: len(inverse), : len(inverse)] += dispersion * inverse * smoothing @ inverse
     return Sandwich(covariance, inverse, ridge)
 
 

@@ -8,11 +8,17 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Rows
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.errors.model import ErrorModel
-from svcr_stats.fitting.fit import Fit
-from svcr_stats.inference.coefficients import Slopes, estimating_equation, why_no_limits
+from svcr_stats.fitting.fits import Fit, LearnedFit
+from svcr_stats.fitting.posterior import Posterior, posterior
+from svcr_stats.inference.coefficients import (
+    Slopes,
+    estimating_equation,
+    surfaces_of,
+    why_no_limits,
+)
 from svcr_stats.inference.identification import Identification
-from svcr_stats.inference.posterior import Posterior, posterior
 from svcr_stats.inference.sandwich import meat, stacked_sandwich
+from svcr_stats.kernels.learned import Surface
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +31,15 @@ class Uncertainty:
     covariance: Floats
     scaling: Scaling | None
     identification: Identification | None
+    surfaces: tuple[Surface, ...]  # of s() terms, whose coefficients follow the slopes
     posterior: Posterior | None
     df: float  # of Student's t: one less than the clusters, or infinite
 
     def quantile_se(self, rows: Rows, f: Floats, errors: ErrorModel, error: Floats) -> Floats:
         """On the scale of f, for the quantile ``f + scale * error`` in each column of `error`."""
         X = rows.X
-        design = np.column_stack([np.ones(len(X)), self.scaling(X) if self.scaling else X[:, :0]])
+        scaled = self.scaling(X) if self.scaling else X[:, :0]
+        design = np.column_stack([np.ones(len(X)), scaled, *(s(scaled) for s in self.surfaces)])
         variance = np.empty(error.shape)
         for column, e in enumerate(error.T):
             gradient = np.hstack([design, errors.quantile_gradient(f, rows, e)])
@@ -53,10 +61,17 @@ def uncertainty_of(fit: Fit, slopes: Slopes | None) -> Uncertainty | None:
     """None where no confidence limit would hold."""
     if why_no_limits(fit):
         return None
-    df = np.inf if fit.sample.clusters is None else len(np.unique(fit.sample.clusters)) - 1.0
+    df = fit.sample.df
     if slopes and slopes.sandwich and not slopes.shrunk.any():
         known = slopes.identification
-        return Uncertainty(slopes.sandwich.covariance, known.scaling, known, None, df)
+        return Uncertainty(
+            slopes.sandwich.covariance,
+            known.scaling,
+            known,
+            surfaces_of(fit.trained.expansion),
+            None,
+            df,
+        )
     # The level of f and the error model are estimated together, and the shape of f apart from them.
     sample, f = fit.evidence
     level, counts = np.ones((len(sample), 1)), sample.counts
@@ -64,7 +79,13 @@ def uncertainty_of(fit: Fit, slopes: Slopes | None) -> Uncertainty | None:
     sandwich = stacked_sandwich(sample, level, np.zeros(1), equation, fit.chosen.fit)
     dispersion = meat(equation.psi[:, None], sample).item() * sandwich.inverse_bread.item()
     dispersion = max(dispersion * sample.weights.sum() / counts.sum(), 1e-100)
-    trained, all_rows = fit.trained, np.ones((len(fit.sample), 1))
-    curvature = estimating_equation(fit, fit.sample, all_rows, trained.f).curvature
-    shape = posterior(fit.sample, trained.expansion, trained.cost, curvature, dispersion)
-    return Uncertainty(sandwich.covariance, None, None, shape, df)
+    if isinstance(fit, LearnedFit):
+        shape = fit.deletion.scaled(fit.learning.dispersion)
+    else:
+        curvature = estimating_equation(
+            fit, fit.sample, np.ones((len(fit.sample), 1)), fit.trained.f
+        ).curvature
+        shape = posterior(
+            fit.sample, fit.trained.expansion, fit.trained.cost, curvature, dispersion
+        )
+    return Uncertainty(sandwich.covariance, None, None, (), shape, df)

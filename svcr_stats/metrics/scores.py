@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats
@@ -75,6 +76,12 @@ def brier_score(
     the censoring; at a tie, events come before censorings.
     """
     grid = np.atleast_1d(np.asarray(times, dtype=float))
+    known = getattr(survival, "columns", None)
+    if isinstance(known, pd.Index) and known.name == "time" and not np.array_equal(known, grid):
+        raise ValueError(
+            f"survival was predicted at the times {known[:4].tolist()}, but times is "
+            f"{grid[:4].tolist()}. Give the same to both."
+        )
     bounds, values, counts = _read(y, survival, weights, columns=len(grid))
     _check_right_censored(bounds, "The Brier score")
     if np.any((values < 0) | (values > 1)):

@@ -54,8 +54,11 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
 
 def importance(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     """A kernel fit's held-out permutation importance, with one standard error either side."""
-    if fit.importance is None:
-        raise ValueError("This fit has no importance. For a linear fit, use plots.coefficients.")
+    if fit.importance is None or fit.importance["importance"].isna().all():
+        raise ValueError(
+            "Importance is for a kernel fit of up to 100 terms. Use plots.coefficients or "
+            "plots.tuning."
+        )
     table = fit.importance.sort_values("importance", ascending=False)
     value, se = table["importance"], table["se"]
     ax = plain_axes(ax, height=1.4 + 0.25 * len(table))

@@ -12,10 +12,17 @@ from svcr_stats.plots.axes import GUIDE, as_text, draw_dots, name_rows, plain_ax
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MAX_TERMS = 30
+
 
 def tuning(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """The cross-validated score against C, a line for each setting, with the choice ringed."""
+    """The cross-validated score against C, a line for each setting, with the choice ringed.
+
+    For a learned kernel, the effective degrees of freedom that each of its parts was given.
+    """
     table = fit.tuning
+    if table is not None and "edf" in table:
+        return _learned_parts(table, ax)
     if table is None or "C" not in table:
         raise ValueError('C was not tuned for this fit. Fit with C="cv".')
     ax = plain_axes(ax)
@@ -28,6 +35,19 @@ def tuning(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     ax.plot(best["C"], best["score"], "ko", ms=11, mfc="none", label="chosen")
     ax.set(xlabel="C", ylabel=f"Held-out {METRICS[fit.criterion]}", xscale="log")
     ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def _learned_parts(table: pd.DataFrame, ax: "Axes | None") -> "Axes":
+    parts = table.pivot_table("edf", "term", "kernel", "sum", fill_value=0, sort=False)
+    parts = parts.loc[parts.sum(axis=1).nlargest(_MAX_TERMS).index]
+    ax = plain_axes(ax, height=1.4 + 0.25 * len(parts))
+    starts = parts.cumsum(axis=1) - parts
+    for kind in parts:
+        ax.barh(range(len(parts)), parts[kind], 0.6, starts[kind], label=kind)
+    name_rows(ax, list(parts.index))
+    ax.set_xlabel("Effective degrees of freedom")
+    ax.legend(frameon=False)
     return ax
 
 

@@ -7,8 +7,9 @@ import pandas as pd
 from scipy import special
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Design
+from svcr_stats.data.sample import Design, ordinary_columns
 from svcr_stats.inference.records import DataInfo
+from svcr_stats.inference.smooths import wald_pvalue
 from svcr_stats.prediction import critical_value
 
 
@@ -80,9 +81,21 @@ class Coefficients(ABC):
         DataFrame
             A row per term: the chi-squared ``statistic``, its ``pvalue`` and ``df_constraint``.
         """
-        rows = [self._wald(np.add(term.columns, 1)) for term in self.design.terms]
-        names = [term.name for term in self.design.terms]
-        return WaldTests(rows, names, ["statistic", "pvalue", "df_constraint"])
+        place, columns = (
+            np.cumsum(ordinary_columns(self.design).astype(np.intp)),
+            ["statistic", "pvalue", "df_constraint"],
+        )
+        rows = [
+            tuple(self._smooths.loc[term.name, columns])
+            if term.is_smooth and self._smooths is not None
+            else self._wald(place[list(term.columns)])
+            for term in self.design.terms
+        ]
+        return WaldTests(rows, [term.name for term in self.design.terms], columns)
+
+    @property
+    def _smooths(self) -> pd.DataFrame | None:
+        return None
 
     def _wald(self, at: Ints) -> tuple[float, float, int]:
         """The statistic, p-value and degrees of freedom for these coefficients all being zero."""
@@ -92,10 +105,7 @@ class Coefficients(ABC):
         se = np.sqrt(covariance[at, at])
         z = self.params.to_numpy()[at] / se
         statistic = z @ np.linalg.lstsq(covariance[np.ix_(at, at)] / np.outer(se, se), z)[0]
-        if not self.data.clusters:
-            return statistic, special.chdtrc(df, statistic), df
-        left = self._df - df + 1  # Hotelling's T-squared
-        return statistic, special.fdtrc(df, left, statistic * left / (df * self._df)), df
+        return statistic, wald_pvalue(statistic, df, self._df), df
 
     def _test_of_slopes(self) -> tuple[float, float, int] | None:
         """`_wald` for every slope that has a test, if any has."""

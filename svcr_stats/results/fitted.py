@@ -10,7 +10,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.row_filter import on_scale
-from svcr_stats.data.sample import Rows, Sample, coefficient_names
+from svcr_stats.data.sample import Rows, Sample, coefficient_names, ordinary_columns
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.errors.spline import on_bent_scale
 from svcr_stats.exceptions import warn_of_convergence
@@ -18,7 +18,7 @@ from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.evaluate import Functions
 from svcr_stats.inference.inference import Inference
-from svcr_stats.kernels.functions import Linear
+from svcr_stats.kernels.learned import Learned
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients
 from svcr_stats.results.predictor import Predictor
@@ -44,7 +44,7 @@ class SVCRResults(Predictor, Coefficients):
         Counts of the rows by kind of censoring, and of those left out.
     kernel : str
     C : float
-        As used, whether given or tuned.
+        As used, whether given or tuned; NaN for a learned kernel.
     gamma : float
         Likewise; NaN for a kernel without one.
     criterion : str
@@ -92,27 +92,38 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def params(self) -> pd.Series:
         """The coefficients of a linear fit, "Intercept" first. On log time, log time ratios."""
-        function = self._fit.expansion
-        if not isinstance(function.kernel, Linear):
+        if self.kernel != "linear":
             raise AttributeError(
                 f"A fit with the {self.kernel} kernel has no coefficients. See its importance, or "
                 "plots.partial_effects."
             )
-        slopes = function.coef / function.scaling.scale + 0.0
-        intercept = function.intercept - slopes @ function.scaling.centre
+        expansion, ordinary = self._fit.expansion, ordinary_columns(self.design)
+        lines = expansion.kernel.lines if isinstance(expansion.kernel, Learned) else 1.0
+        slopes = (expansion.coef[: len(ordinary)] * lines / expansion.scaling.scale + 0.0)[ordinary]
+        intercept = expansion.intercept - slopes @ expansion.scaling.centre[ordinary]
         return pd.Series([intercept, *slopes], coefficient_names(self.design))
+
+    @property
+    def _smooths(self) -> pd.DataFrame | None:
+        return self._fit.smooths
 
     def _covariance(self) -> Floats | None:
         return self._fit.covariance.matrix
 
     @property
     def tuning(self) -> pd.DataFrame | None:
-        """Each candidate's cross-validated ``score`` and its ``se``; None if nothing was tuned."""
+        """Each candidate's cross-validated ``score`` and its ``se``; None if nothing was tuned.
+
+        For a learned kernel, each of its parts' prior ``variance`` and ``edf``.
+        """
         return None if self._fit.tuning is None else self._fit.tuning.copy()
 
     @property
     def importance(self) -> pd.DataFrame | None:
-        """For a kernel fit, the fall in held-out log-likelihood when each term is permuted."""
+        """For a kernel fit, the fall in held-out log-likelihood when each term is permuted.
+
+        For ``kernel="auto"`` and ``s()`` terms it has each term's effective degrees of freedom too.
+        """
         return None if self._fit.importance is None else self._fit.importance.copy()
 
     @property
@@ -140,7 +151,9 @@ class SVCRResults(Predictor, Coefficients):
     def dual_coef(self) -> pd.Series:
         """The support vectors' multipliers. Each is C times its weight and psi; they sum to 0."""
         trained, rows = self._live.fit.trained, self._live.support
-        return pd.Series(trained.dual[rows] * self.C / trained.cost, self.sample.index[rows])
+        return pd.Series(
+            trained.dual[rows] * self._live.fit.penalty.C / trained.cost, self.sample.index[rows]
+        )
 
     def predict(self, new: Any = None) -> pd.Series:
         """The median, in the response's units: larger means longer."""
@@ -214,9 +227,8 @@ class SVCRResults(Predictor, Coefficients):
 
     def __repr__(self) -> str:
         what = self.data.provenance.formula or f"{len(self.design.columns)} columns"
-        return (
-            f"<SVCRResults: {what}; {self.kernel} kernel, C = {self.C:.4g}, {self.nobs:,} subjects>"
-        )
+        penalty = "" if np.isnan(self.C) else f", C = {self.C:.4g}"
+        return f"<SVCRResults: {what}; {self.kernel} kernel{penalty}, {self.nobs:,} subjects>"
 
     def _repr_html_(self) -> str:
         return str(self.summary().as_html())

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.arguments import read_numbers, read_probabilities, read_vector
+from svcr_stats.data.arguments import is_duration, read_numbers, read_probabilities, read_vector
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.sample import Design, Rows, Sample, rows_of, where_known
 from svcr_stats.errors.predictive import Distribution
@@ -63,6 +63,15 @@ class Predictor(ABC):
     def _rows(self, new: Any) -> Rows:
         return self.sample if new is None else rows_of(new, self.design)
 
+    def _check_units(self, **values: Any) -> None:
+        """A duration is read in days, which must be known to be the response's unit."""
+        for name, given in values.items():
+            if not self.data.provenance.unit and given is not None and is_duration(given):
+                raise ValueError(
+                    f"{name} is a duration, but the response was given as plain numbers. Give "
+                    f"{name} as numbers in the same unit."
+                )
+
     def _location(self, rows: Rows) -> Floats:
         return where_known(self._function(rows.X) + rows.offset, rows, self.data.provenance)
 
@@ -102,6 +111,7 @@ class Predictor(ABC):
             The time already survived, one for all or one a row. Up to it the probability is 1.
         """
         rows = self._rows(new)
+        self._check_units(times=times, given=given)
         grid = (
             np.linspace(self.data.origin, self.follow_up, 101)[1:]
             if times is None
@@ -123,6 +133,7 @@ class Predictor(ABC):
     def predict_rmst(self, new: Any = None, horizon: ArrayLike | None = None) -> pd.Series:
         """The restricted mean ``E[min(T, horizon)]``; by default up to the longest follow-up."""
         rows = self._rows(new)
+        self._check_units(horizon=horizon)
         limit = _per_row(self.follow_up if horizon is None else horizon, rows, "horizon")
         if np.isinf(limit).any():
             raise ValueError("horizon must be finite: the data say nothing of the far tail.")
@@ -135,6 +146,7 @@ class Predictor(ABC):
         if q is not None and times is not None:
             raise ValueError("Give q for quantiles or times for survival probabilities, not both.")
         rows = self._rows(new)
+        self._check_units(times=times)
         _check_size(rows, times if q is None else q)
         return Prediction(
             index=rows.index,

@@ -89,10 +89,13 @@ def summarise(
     grids = [Grid(lines)]
     if coefficients is not None:
         grids.append(coefficient_grid(coefficients))
-    if fit.importance is not None:
-        ranked = fit.importance.sort_values("importance", ascending=False)
-        ranked = ranked.rename(columns={"se": "std err"})
-        grids.append(Grid.of(ranked, lambda _, value: "" if np.isnan(value) else f"{value:.4f}"))
+    if fit.smooths is not None:
+        names = {"statistic": "chi-squared", "df_constraint": "df", "pvalue": "P>chi2"}
+        grids.append(Grid.of(fit.smooths[["edf", *names]].rename(columns=names), _write_smooth))
+    elif fit.importance is not None:
+        ranked = fit.importance.sort_values(list(fit.importance), ascending=False)
+        ranked = ranked[:MAX_COEFFICIENTS].rename(columns={"se": "std err"})
+        grids.append(Grid.of(ranked.dropna(axis=1, how="all"), _write_importance))
     if len(scales) > 1:
         ratios = scales[1:].rename(columns={"estimate": "spread ratio"}).dropna(axis=1, how="all")
         grids.append(Grid.of(ratios, lambda _, value: number(value, 3)))
@@ -103,10 +106,21 @@ def summarise(
     ]
     if test and not np.isnan(test[0]):
         statistic, p, df = test
-        label = "All terms:" if df == len(fit.design.columns) else "Tested terms:"
+        label = "All terms:" if df == len(fit.design.columns) else "Coefficients:"
         shown = "< 0.001" if p < 0.001 else f"= {p:.3f}"
         closing.insert(0, [label, f"Wald chi-squared {statistic:.2f} on {df} df, p {shown}"])
     return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
+
+
+def _write_importance(column: str, value: float) -> str:
+    return "" if np.isnan(value) else f"{value:.{2 if column == 'edf' else 4}f}"
+
+
+def _write_smooth(column: str, value: float) -> str:
+    if column.startswith("P>") and value < 0.001:
+        return "<0.001"
+    digits = {"df": 0, "P>chi2": 3}.get(column, 2)
+    return "" if np.isnan(value) else f"{value:.{digits}f}"
 
 
 def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
@@ -157,7 +171,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
         notes.append(
             f"The first {MAX_COEFFICIENTS} of {coefficients:,} coefficients; params has all."
         )
-    if fit.importance is not None:
+    if fit.importance is not None and fit.smooths is None:
         notes.append(
             "Importance is the fall in held-out log-likelihood per subject when a term is permuted."
         )
@@ -172,7 +186,11 @@ def _estimator(info: FitInfo) -> str:
         parts.append(f"gamma = {info.gamma:.4g}")
     how = info.how_chosen
     how += f" of {_CRITERIA[info.criterion]}" if how.endswith("validation") else ""
-    parts.append(f"C = {info.C:.4g} ({how})")
+    if np.isnan(info.C):
+        learned = "lines, curves and a joint kernel" if info.kernel == "auto" else "s() terms"
+        parts = [f"{learned}, weighted {how}"]
+    else:
+        parts.append(f"C = {info.C:.4g} ({how})")
     parts += [f"epsilon = {info.epsilon:g}"] if info.epsilon else []
     parts += [] if info.standardize else ["on unscaled columns"]
     parts += [] if info.debias else ["the paper's loss, not corrected for censoring"]

@@ -56,7 +56,7 @@ def _from_1(parts: dict[str, Any]) -> Record:
     # It marks extrapolation on the upper side alone, and its limits are normal even with clusters.
     data["earliest"] = -np.inf
     model.fields["diagnostics"].fields["extrapolated_below"] = 0.0
-    model.fields["design"].fields["spread"] = None
+    model.fields["design"].fields["spread"] = model.fields["smooths"] = None
 
     # Version 1 never bends, and its spread depends on every column or none, without limits.
     coef, centre = errors.pop("tilt"), errors.pop("centre")
@@ -69,7 +69,7 @@ def _from_1(parts: dict[str, Any]) -> Record:
         "error_info", {"description": description, "rounding": "", "unknown": ()}
     )
     if uncertainty := model.fields["uncertainty"]:
-        uncertainty.fields["df"] = np.inf
+        uncertainty.fields |= {"df": np.inf, "surfaces": ()}
         # Its knots have a fixed place, which is a parameter with no variance.
         matrix = uncertainty.fields["covariance"]
         at = len(matrix) - len(coef) - len(errors["distribution"].fields["slopes"])
@@ -95,7 +95,9 @@ def _design_of_1(design: dict[str, Any]) -> Record:
             Record("encoding", encoding | {"contrast": Record("contrast", encoding["contrast"])})
             for encoding in design["encodings"]
         ),
-        "variables": {name: Record("variable", v) for name, v in design["variables"].items()},
+        "variables": {
+            name: Record("variable", v | {"kind": ""}) for name, v in design["variables"].items()
+        },
         "functions": dict.fromkeys(design["functions"]),
     }
     return Record("formula_design", design | records)

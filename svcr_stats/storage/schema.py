@@ -21,6 +21,7 @@ from svcr_stats.inference.records import Covariance, DataInfo, Diagnostics, Erro
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.kernels.learned import Learned, Surface, Warp
 
 VERSION = 2
 
@@ -39,6 +40,7 @@ class Stored:
     diagnostics: Diagnostics
     tuning: pd.DataFrame | None
     importance: pd.DataFrame | None
+    smooths: pd.DataFrame | None
 
     @property
     def bend(self) -> Bend | None:
@@ -57,7 +59,7 @@ RECORDS = {
     "model": Layout(
         Stored,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
-        "importance",
+        "importance smooths",
     ),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
     "formula_design": Layout(
@@ -66,7 +68,7 @@ RECORDS = {
     "matrix_design": Layout(MatrixDesign, "columns terms named has_offset ranges spread"),
     "encoding": Layout(Encoding, "text is_column width levels contrast"),
     "contrast": Layout(Contrast, "name reference"),
-    "variable": Layout(Variable, "typical levels low high"),
+    "variable": Layout(Variable, "typical levels low high kind"),
     "term": Layout(Term, "name columns categorical"),
     # What the summary prints.
     "fit_info": Layout(
@@ -97,13 +99,16 @@ RECORDS = {
     "additive_kernel": Layout(kernels.Additive, "gamma terms"),
     "clinical_kernel": Layout(kernels.Clinical, "terms"),
     "precomputed_kernel": Layout(kernels.Precomputed),
+    "learned_kernel": Layout(Learned, "lines surfaces"),
+    "surface": Layout(Surface, "warps landmarks projection mean"),
+    "warp": Layout(Warp, "column knots values"),
     # The errors about it, and the confidence limits.
     "error_model": Layout(ErrorModel, "distribution unit spread bend"),
     "error_distribution": Layout(SplineDistribution, "knots width slopes"),
     "spread": Layout(Spread, "columns centre low high coef"),
     "bend": Layout(Bend, "spline origin"),
     "spline": Layout(Spline, "knots width slopes"),
-    "uncertainty": Layout(Uncertainty, "covariance scaling identification posterior df"),
+    "uncertainty": Layout(Uncertainty, "covariance scaling identification surfaces posterior df"),
     "identification": Layout(Identification, "scaling null_space notes"),
     "posterior": Layout(Posterior, "scaling kernel landmarks whitening mean root prior"),
 }

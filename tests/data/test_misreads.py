@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import r_bridge
-from svcr_stats import SVCR, Surv, aft, compare, datasets, plots, svcr
+from svcr_stats import SVCR, Surv, aft, compare, datasets, metrics, plots, svcr
 from tests.truths import LUNG
 
 
@@ -242,3 +242,33 @@ def test_a_column_named_intercept(lung, model):
         compare(SVCR(Surv(data.time, data.status), data[["Intercept"]]).sample)
     )
     assert plots.coefficients(fit).lines
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float[pyarrow]"])
+def test_single_precision_keeps_its_boundary(lung, dtype):
+    lung["dose"] = ((lung.age % 3 + 1) / 10).astype(dtype)
+    assert svcr(LUNG, lung, subset="dose <= 0.2").nobs == (lung.age % 3 < 2).sum()
+
+
+def test_units_and_times_that_do_not_match(lung):
+    fit, year = svcr("Surv(time / 365.25, status) ~ age", lung), pd.Timedelta(days=365)
+    curves, y = fit.predict_survival(lung, [1, 2]), Surv(lung.time / 365.25, lung.status)
+    for call, why in [
+        (lambda: fit.predict_survival(lung, year), "times is a duration"),
+        (lambda: fit.predict_rmst(lung, [year]), "horizon is a duration"),
+        (lambda: fit.predict({"age": pd.to_datetime(["1970-03-02"])}), "'age' holds dates"),
+        (lambda: metrics.brier_score(y, curves, [2, 1]), "predicted at the times"),
+    ]:
+        with pytest.raises(ValueError, match=why):
+            call()
+    spans = svcr("Surv(span, status) ~ age", lung.assign(span=pd.to_timedelta(lung.time, "D")))
+    assert spans.predict_survival(lung, year).equals(spans.predict_survival(lung, 365.0))
+
+
+def test_an_index_in_cv_is_labels(lung):
+    shuffled, old = lung.sample(frac=1, random_state=0), lung.age > 62
+    tables = [
+        compare(LUNG, d, "weibull", [(lung.index[old], lung.index[~old])]).folds
+        for d in (lung, shuffled)
+    ]
+    pd.testing.assert_frame_equal(*tables)

@@ -69,8 +69,9 @@ def test_grid_grows_to_a_wiggly_truth():
     assert np.abs(fit.predict(x) - np.sin(6 * x)).mean() < 0.03
 
 
-def test_auto_mostly_keeps_a_linear_truth_linear():
-    picks = [svcr(BOUNDED, datasets.simulate(300, seed=k), kernel="auto").kernel for k in range(7)]
+def test_auto_with_the_papers_loss_picks_a_fixed_kernel():
+    samples = (datasets.simulate(300, censoring="none", seed=k) for k in range(7))
+    picks = [svcr(BOUNDED, data, kernel="auto", debias=False).kernel for data in samples]
     assert picks.count("linear") > 3
 
 

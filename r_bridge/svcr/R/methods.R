@@ -10,7 +10,8 @@ print.svcr <- function(x, digits = getOption("digits"), ...) {
     print(coef(x), digits = digits)
   }
   g <- x$glance
-  cat(sprintf("\nn = %g, events = %g, %s kernel, C = %.4g\n", g$nobs, g$events, g$kernel, g$C))
+  if (!is.null(x[["smooths"]])) print(x$smooths, digits = digits)
+  cat(sprintf("\nn = %g, events = %g, %s kernel%s\n", g$nobs, g$events, g$kernel, if (is.na(g$C)) "" else sprintf(", C = %.4g", g$C)))
   if (!g$converged) cat("The fit did not converge.\n")
   invisible(x)
 }
@@ -24,7 +25,7 @@ summary.svcr <- function(object, ...) {
     table <- cbind(Value = coef(object), `Std. Error` = se, z = z, p = 2 * pt(-abs(z), object$df))
   }
   structure(
-    list(coefficients = table, importance = object$importance, scale = object[["scale"]], text = object$text),
+    list(coefficients = table, importance = object$importance, scale = object[["scale"]], smooths = object[["smooths"]], text = object$text),
     class = "summary.svcr"
   )
 }
@@ -91,6 +92,13 @@ weights.svcr <- function(object, ...) {
   naresid(object$na.action, object[["weights"]])
 }
 
+model.matrix.svcr <- function(object, ...) {
+  refuse_dots(...)
+  x <- cbind(`(Intercept)` = 1, with_rows(object)$x)
+  if (ncol(x) == length(object$coefficients)) colnames(x) <- names(object$coefficients)
+  `rownames<-`(x, object$rows)
+}
+
 with_rows <- function(object) {
   if (is.null(object$rows)) stop("A loaded model holds no training rows. Pass it new data.", call. = FALSE)
   object
@@ -120,7 +128,8 @@ tidy.svcr <- function(x, conf.int = !missing(conf.level), conf.level = 0.95, exp
       stop("conf.int and exponentiate are for coefficients, which a kernel fit lacks.", call. = FALSE)
     }
     return(data.frame(
-      term = rownames(x$importance), importance = x$importance$importance, std.error = x$importance$se
+      term = rownames(x$importance), importance = x$importance$importance, std.error = x$importance$se,
+      x$importance[intersect("edf", names(x$importance))], row.names = NULL
     ))
   }
   table <- data.frame(names(coef(x)), summary(x)$coefficients, confint(x, level = conf.level), row.names = NULL)

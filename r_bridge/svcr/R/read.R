@@ -4,6 +4,12 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   if (!is.language(spread)) spread <- NULL
   scope <- list2env(list(.data = eval(call$data, caller)), parent = caller)
   whole <- terms(as.formula(eval(call$formula, caller), env = caller), data = scope$.data)
+  if ("s" %in% vapply(variables(whole), called, "")) {
+    within <- attr(whole, "factors")[vapply(variables(whole), called, "") == "s", , drop = FALSE]
+    if (any(attr(whole, "order")[colSums(within) > 0] > 1)) stop("s() must be a term of its own. For a surface, write s(x, z).", call. = FALSE)
+    # Ahead of mgcv's s(), if that is attached. Its body uses base R alone, so a saved fit keeps it.
+    environment(whole) <- list2env(list(s = `environment<-`(smooth_term, baseenv())), parent = environment(whole))
+  }
   if (!attr(whole, "response")) stop("The formula needs a response.", call. = FALSE)
   if (!attr(whole, "intercept")) stop("The intercept cannot be removed. Leave out the '- 1'.", call. = FALSE)
   special <- special_terms(whole)
@@ -16,7 +22,11 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   framing$formula <- everything
   framing$data <- quote(.data)
   framing$drop.unused.levels <- TRUE
-  if (missing != "drop" && is.null(framing$na.action)) framing$na.action <- quote(stats::na.pass)
+  if (missing != "drop") {
+    if (!is.null(framing$na.action)) stop("Give na.action or missing, not both.", call. = FALSE)
+    framing$na.action <- quote(stats::na.pass)
+  }
+  if (is.null(framing$subset)) refuse_lost_blanks(whole[[2]], scope$.data)
   for (name in intersect(c(all.vars(everything), all.vars(call$weights)), names(scope$.data))) {
     if (inherits(scope$.data[[name]], "integer64")) {
       stop(name, " is an integer64, which a model frame misreads. Convert it with as.character or as.numeric.", call. = FALSE)
@@ -63,6 +73,31 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   ))
   given <- if (is.data.frame(scope$.data)) rownames(scope$.data) else as.character(seq_len(NROW(eval(left, scope$.data, environment(whole)))))
   list(data = data, kept = kept, used = used, all_rows = given)
+}
+
+# A blank remark that was read as NA would take its row out of the fit.
+refuse_lost_blanks <- function(left, data) {
+  for (name in intersect(all.vars(left), names(data))) {
+    x <- data[[name]]
+    if (!(is.character(x) || is.factor(x)) || !anyNA(x) || "is.na" %in% all.names(left) || "%in%" %in% all.names(left)) next
+    codes <- unique(as.character(na.omit(x)))
+    if (length(codes) == 1 || any(grepl("^[^[:alnum:]]", codes)) || mean(is.na(x)) > 0.2) {
+      stop(
+        name, " is missing in ", sum(is.na(x)), " rows, which the response would leave out. If NA means ",
+        "no remark, compare with %in%. If it means unknown, say subset = !is.na(", name, ").",
+        call. = FALSE
+      )
+    }
+  }
+}
+
+# A kernel term's columns. The fit makes its features.
+smooth_term <- function(...) {
+  columns <- list(...)
+  if (!length(columns) %in% 1:3 || !all(vapply(columns, is.numeric, NA)) || !is.null(names(columns))) {
+    stop("s() takes one to three numeric columns, and no options: its smoothness is learnt.", call. = FALSE)
+  }
+  do.call(cbind, columns)
 }
 
 # A double cannot tell long identifiers apart.

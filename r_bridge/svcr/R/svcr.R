@@ -88,7 +88,7 @@ new_svcr <- function(parts) {
   if (!is.null(parts$names)) names(parts$coefficients) <- parts$names
   if (!is.null(parts$var)) dimnames(parts$var) <- list(parts$names, parts$names)
   if (!is.null(parts$rows)) names(parts$residuals) <- parts$rows
-  tables <- c("tuning", "importance", "scale")
+  tables <- c("tuning", "importance", "scale", "smooths")
   parts[tables] <- lapply(parts[tables], unpack)
   structure(parts[names(parts) != "names"], class = "svcr")
 }

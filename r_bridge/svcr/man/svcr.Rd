@@ -18,7 +18,8 @@ Interval(lower, upper = lower)
 \arguments{
   \item{formula}{The response is \code{Surv(...)} of type right, left, interval or interval2,
     \code{Interval(...)}, or a number. \code{offset}, \code{cluster} and \code{strata} terms are
-    allowed. As in \code{survreg}, \code{strata} gives each level a spread of its own.}
+    allowed. As in \code{survreg}, \code{strata} gives each level a spread of its own.
+    \code{s(x)} and \code{s(x, z)} are kernel terms, whose tests are in the component \code{smooths}.}
   \item{spread}{What the errors' spread depends on: \code{"constant"}, a formula such as
     \code{~ sex + age}, or \code{"auto"} for those terms that the data decisively demand.}
   \item{data, weights, subset, na.action, contrasts}{As for \code{\link[stats]{lm}}.}
@@ -38,7 +39,7 @@ Interval(lower, upper = lower)
 }
 \value{
   \code{svcr} returns an object with methods for \code{print}, \code{summary}, \code{coef},
-  \code{vcov}, \code{confint}, \code{nobs}, \code{fitted}, \code{residuals}, \code{weights}, \code{update},
+  \code{vcov}, \code{confint}, \code{nobs}, \code{fitted}, \code{residuals}, \code{weights}, \code{model.matrix}, \code{update},
   \code{plot} and \code{\link[=predict.svcr]{predict}}, and for broom's \code{tidy}, \code{glance}
   and \code{augment}. Its components \code{tuning} and \code{importance} are data frames or
   \code{NULL}, and \code{scale} holds the errors' scale and the ratios of the spread, with limits.

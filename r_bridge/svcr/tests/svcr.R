@@ -86,6 +86,21 @@ if (requireNamespace("generics", quietly = TRUE)) {
   same(generics::augment(each[[2]])$age, lung$age[lung$sex == 2])
 }
 
+# Kernel terms beside coefficients.
+smooth <- svcr(Surv(time, status) ~ sex + s(age) + s(wt.loss, ph.karno), lung)
+stopifnot(identical(names(coef(smooth)), c("(Intercept)", "sex")), summary(smooth)$smooths$edf > 0.9)
+stopifnot(identical(rownames(smooth$smooths), c("s(age)", "s(wt.loss, ph.karno)")), !anyNA(confint(smooth)))
+same(predict(smooth, lung[2:4, ]), fitted(smooth)[1:3])
+same(coef(update(smooth, . ~ . - s(age))), coef(svcr(Surv(time, status) ~ sex + s(wt.loss, ph.karno), lung)))
+fails(update(fit, . ~ s(age, k = 5)), "no options")
+fails(update(fit, . ~ sex:s(age)), "term of its own")
+stopifnot("edf" %in% names(update(fit, kernel = "auto")$importance))
+
+flagged <- transform(lung, flag = ifelse(time < 100, "<", ifelse(time > 500, "ok", NA)))
+fails(svcr(Surv(pmax(time, 100), flag != "<", type = "left") ~ age, flagged), "flag is missing in 155 rows")
+fails(update(fit, missing = "raise", na.action = na.omit), "not both")
+same(model.matrix(fit), model.matrix(~ age + sex, lung)[, ])
+
 # Arguments are honoured or refused, by name.
 fails(residuals(fit, type = "deviance"), "type")
 fails(predict(fit, p = 0.1), "p needs type = \"quantile\"")

@@ -10,6 +10,7 @@ from svcr_stats.data.scaling import Scaling
 from svcr_stats.fitting.solver_choice import MAX_FEATURES
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel, Linear, Precomputed
+from svcr_stats.kernels.learned import Learned
 from svcr_stats.kernels.lowrank import low_rank
 from svcr_stats.qp.features import weighted_gram
 
@@ -34,18 +35,19 @@ class Posterior:
     prior: float  # variance per unit of kernel that the landmarks leave unexplained
 
     def variance(self, X: Floats) -> Floats:
-        parts = np.array_split(self.scaling(X), len(X) // 5000 + 1)
-        return np.concatenate([self._variance(rows) for rows in parts])
+        parts = map(self.factors, np.array_split(X, len(X) // 5000 + 1))
+        return np.concatenate([np.sum(factors**2, axis=1) + rest for factors, rest in parts])
 
-    def _variance(self, rows: Floats) -> Floats:
+    def factors(self, X: Floats) -> tuple[Floats, Floats]:
+        """Rows whose products are f's covariances, and each row's variance beyond those."""
+        rows = self.scaling(X)
         if self.landmarks is None or self.whitening is None:
-            return np.sum(((self.kernel.features(rows) - self.mean) @ self.root) ** 2, axis=1)
+            return (self.kernel.features(rows) - self.mean) @ self.root, np.zeros(len(X))
         features = self.kernel.matvec(rows, self.landmarks, self.whitening)
-        variance = np.sum(((features - self.mean) @ self.root) ** 2, axis=1)
-        if isinstance(self.kernel, Precomputed):  # a new row's value with itself is not given
-            return np.asarray(variance)
-        unexplained = self.kernel.own_values(rows, rows) - np.sum(features**2, axis=1)
-        return np.asarray(variance + self.prior * np.maximum(unexplained, 0))
+        unexplained = np.zeros(len(X))
+        if not isinstance(self.kernel, Precomputed):  # a new row's value with itself is not given
+            unexplained = self.kernel.own_values(rows, rows) - np.sum(features**2, axis=1)
+        return (features - self.mean) @ self.root, self.prior * np.maximum(unexplained, 0)
 
 
 def posterior(
@@ -63,7 +65,7 @@ def posterior(
     rows = expansion.scaling(sample.X)
     landmarks = whitening = None
     size = kernel.feature_count(rows.shape[1])
-    if size <= MAX_FEATURES or (isinstance(kernel, Linear) and size <= len(rows)):
+    if size <= MAX_FEATURES or (isinstance(kernel, Linear | Learned) and size <= len(rows)):
         features = kernel.features(rows)
     else:
         mapped = low_rank(kernel, rows, kernel.as_points(rows, sample.positions), _RANK, 0)

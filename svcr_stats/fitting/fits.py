@@ -1,0 +1,155 @@
+"""The three kinds of fit, which differ in the rows that show them their errors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.rounding import read_rounding
+from svcr_stats.data.sample import Sample
+from svcr_stats.errors.choice import Chosen, Menu, choose_errors
+from svcr_stats.errors.estimation import rescaled
+from svcr_stats.errors.model import ErrorModel
+from svcr_stats.fitting.crossfit import CrossFit
+from svcr_stats.fitting.deletion import Deletion
+from svcr_stats.fitting.learning import Learning
+from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.fitting.newton import Trained
+from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.tuning import KernelSpec
+from svcr_stats.fitting.working import WorkingModel, as_column
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """The kernel and C that were used, and how they were come by."""
+
+    spec: KernelSpec
+    C: float
+    how_chosen: str
+    tuning: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    observed: Sample  # on the model's scale
+    sample: Sample  # what the loss saw: for the default, with heavily tied values as intervals
+    rounding: str  # how those were read
+    options: Options
+    menu: Menu
+    penalty: Penalty
+    trained: Trained
+    working: WorkingModel | None  # the error model in the loss; the paper's has none
+
+    @property
+    def has_tests(self) -> bool:
+        """Whether its ordinary terms are few and unpenalised, and so have standard errors."""
+        return False
+
+    @property
+    def biased(self) -> bool:
+        return not self.options.debias and not self.sample.y.exact.all()
+
+    @property
+    def trouble(self) -> str:
+        """What did not converge, or nothing."""
+        if not self.trained.certificate.holds():
+            return f"the duality gap is still {self.trained.certificate.gap:.1e} of the objective"
+        if not self.trained.settled:
+            return "Newton's rounds did not settle"
+        return (
+            "the error model did not settle" if self.working and not self.working.converged else ""
+        )
+
+    @property
+    def evidence(self) -> tuple[Sample, Floats]:
+        """The rows that show how far responses lie from f, and f on them."""
+        raise NotImplementedError
+
+    def _location(self, sample: Sample, f: Floats) -> Floats:
+        """The columns in which an error model of `evidence` finds its own median."""
+        return as_column(sample, f)
+
+    @cached_property
+    def chosen(self) -> Chosen:
+        """The error model. The paper's estimator needs one only to predict, so it comes late."""
+        if self.working:
+            return self.working.chosen
+        sample, f = self.evidence
+        if self.biased:  # f is not the median, but curves must agree with `predict`
+            return choose_errors(sample, self.menu, f=f)
+        return choose_errors(
+            read_rounding(sample)[0], self.menu, location=self._location(sample, f)
+        )
+
+    @cached_property
+    def errors(self) -> ErrorModel:
+        """The error model for predictions."""
+        errors = self.chosen.fit.errors
+        return errors if self.biased else rescaled(errors, *self.evidence)
+
+
+class LinearFit(Fit):
+    """Few columns for the events: the fitted rows show the errors, and slopes have tests."""
+
+    @property
+    def has_tests(self) -> bool:
+        return True
+
+    @property
+    def evidence(self) -> tuple[Sample, Floats]:
+        return self.sample, self.trained.f
+
+    def _location(self, sample: Sample, f: Floats) -> Floats:
+        return sample.X
+
+
+@dataclass(frozen=True, eq=False)
+class KernelFit(Fit):
+    """A kernel, or many columns: the residuals are too small, so held-out rows show the errors."""
+
+    crossfit: CrossFit | None  # the paper's estimator has folds only if it was tuned
+
+    @cached_property
+    def evidence(self) -> tuple[Sample, Floats]:
+        if self.crossfit:
+            return self.crossfit.folding.held_out, self.crossfit.f
+        return self.sample, self.trained.f - self.deletion.shift
+
+    @cached_property
+    def deletion(self) -> Deletion:
+        """For the paper's kinks, smoothed as under Laplace errors of the residuals' mean size."""
+        sample, trained, y = self.sample, self.trained, self.sample.target
+        psi = trained.dual / (trained.cost * sample.weights)
+        active = np.abs(psi) > 1e-6
+        distance = np.abs(np.clip(trained.f, y.lower, y.upper) - trained.f)
+        scale = sample.weights @ distance / max(sample.weights @ active, 1e-300)
+        curvature = active / max(scale, 1e-6 * y.centre_and_spread(sample.weights)[1])
+        return Deletion.of(sample, trained, psi, curvature, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedFit(Fit):
+    """A kernel whose weights were learned, for ``kernel="auto"`` or for s() terms."""
+
+    learning: Learning
+
+    @property
+    def has_tests(self) -> bool:
+        return not any(block.kind == "line" for block in self.learning.blocks)
+
+    @property
+    def evidence(self) -> tuple[Sample, Floats]:
+        return self.sample, self.learning.left_out
+
+    @cached_property
+    def deletion(self) -> Deletion:
+        errors = self.chosen.fit
+        psi, curvature = AveragedLoss(self.sample, errors.errors, self.options.epsilon).derivatives(
+            self.trained.f
+        )
+        return Deletion.of(
+            self.sample, self.trained, psi, curvature, errors.estimator.design_effect
+        )

@@ -1,0 +1,117 @@
+"""The learned kernel: a weighted sum of lines and of Matern kernels, each a few features."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.kernels.functions import Kernel
+from svcr_stats.kernels.lowrank import low_rank
+
+_WARP_KNOTS = 17
+_CLIP = 3.0  # standard deviations, beyond which only a value's rank tells it apart
+_CANDIDATES = 2000  # rows from which landmarks are drawn
+
+
+@dataclass(frozen=True)
+class Matern(Kernel):
+    """``(1 + r) exp(-r)`` with ``r = sqrt(3) |x - z|``: as smooth as a cubic spline."""
+
+    def __call__(self, rows: Floats, points: Floats) -> Floats:
+        r = cdist(rows, points)
+        r *= np.sqrt(3)
+        return np.asarray((1 + r) * np.exp(-r))
+
+    def own_values(self, rows: Floats, points: Floats) -> Floats:
+        return np.ones(len(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """A standardised column, moved halfway to its rank. That tames skewed values."""
+
+    column: int
+    knots: Floats
+    values: Floats  # at the knots; beyond them the warp is level
+
+    def __call__(self, rows: Floats) -> Floats:
+        return np.asarray(np.interp(rows[:, self.column], self.knots, self.values))
+
+    def over(self, length: float) -> "Warp":
+        return replace(self, values=self.values / length)
+
+    @classmethod
+    def of(cls, rows: Floats, weights: Floats, column: int) -> "Warp":
+        seen, which = np.unique(rows[:, column].round(9), return_inverse=True)
+        shares = np.bincount(which, weights) / weights.sum()
+        ranks = np.cumsum(shares) - shares / 2
+        levels = np.linspace(0, 1, _WARP_KNOTS)
+        at = np.unique(np.searchsorted(np.cumsum(shares), levels - 1e-9).clip(max=len(seen) - 1))
+        at = np.arange(len(seen)) if len(seen) <= _WARP_KNOTS else at
+        uniform = np.sqrt(12) * (ranks[at] - 0.5)  # with a standard deviation of 1
+        return cls(column, seen[at], (np.clip(seen[at], -_CLIP, _CLIP) + uniform) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A Matern kernel on warped columns: ``k(x, landmarks) @ projection - mean``."""
+
+    warps: tuple[Warp, ...]
+    landmarks: Floats
+    projection: Floats
+    mean: Floats
+
+    def __call__(self, rows: Floats) -> Floats:
+        warped = np.column_stack([warp(rows) for warp in self.warps])
+        return Matern()(warped, self.landmarks) @ self.projection - self.mean
+
+    def times(self, factor: float) -> "Surface":
+        return replace(self, projection=self.projection * factor, mean=self.mean * factor)
+
+    @classmethod
+    def of(
+        cls, warps: tuple[Warp, ...], rows: Floats, weights: Floats, size: int, seed: int
+    ) -> "Surface":
+        """With at most `size` landmarks, and features that are centred, of total variance 1."""
+        warped = np.column_stack([warp(rows) for warp in warps])
+        # The distinct rows, in an order that does not depend on the user's.
+        key = warped @ np.sqrt(np.arange(2, len(warps) + 2))
+        distinct = warped[np.unique(key.round(9), return_index=True)[1]]
+        if len(warps) == 1 and len(distinct) > size:
+            knots = warps[0].values
+            spaced = np.interp(np.linspace(0, 1, size), np.linspace(0, 1, len(knots)), knots)
+            distinct = spaced[:, None]
+        distinct = distinct[:: len(distinct) // _CANDIDATES + 1]
+        mapped = low_rank(Matern(), distinct, distinct, size, seed)
+        raw = cls(warps, mapped.landmarks, mapped.whitening, np.zeros(len(mapped.whitening)))
+        shares, mean, square = weights / weights.sum(), raw.mean, 0.0
+        for cut in row_blocks(len(rows)):
+            features = raw(rows[cut])
+            mean = mean + shares[cut] @ features
+            square += shares[cut] @ np.einsum("ij,ij->i", features, features)
+        return replace(raw, mean=mean).times(max(square - mean @ mean, 1e-12) ** -0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Learned(Kernel):
+    """Its features are each column times its entry of `lines`, and then each surface's."""
+
+    lines: Floats
+    surfaces: tuple[Surface, ...]
+
+    def __call__(self, rows: Floats, points: Floats) -> Floats:
+        return self.features(rows) @ self.features(points).T
+
+    def own_values(self, rows: Floats, points: Floats) -> Floats:
+        return np.asarray(np.sum(self.features(rows) ** 2, axis=1))
+
+    def feature_count(self, columns: int) -> float:
+        return columns + sum(len(surface.mean) for surface in self.surfaces)
+
+    def features(self, rows: Floats) -> Floats:
+        features = np.empty((len(rows), int(self.feature_count(rows.shape[1]))))
+        for cut in row_blocks(len(rows)):
+            parts = (surface(rows[cut]) for surface in self.surfaces)
+            features[cut] = np.hstack([rows[cut] * self.lines, *parts])
+        return features
