@@ -84,9 +84,16 @@ class ElasticNet(Hazards):
 
         least = 0.1 if sample.X.shape[1] > len(sample) else 0.003
         options = {"l1_ratio": ratio, "n_alphas": 25, "alpha_min_ratio": least, "tol": 1e-5}
-        with warnings.catch_warnings(action="ignore"):
-            model = CoxnetSurvivalAnalysis(alphas=alphas, **options)
-            return model.fit(self.scaling(sample.X), structured(sample))
+        model = CoxnetSurvivalAnalysis(alphas=alphas, **options)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return model.fit(self.scaling(sample.X), structured(sample))
+        except ArithmeticError:  # it overflows at the lightest penalties, so the path ends sooner
+            if alphas is None:
+                heaviest = model.set_params(n_alphas=2, alpha_min_ratio=0.9)
+                top = heaviest.fit(self.scaling(sample.X), structured(sample)).alphas_[0]
+                alphas = np.geomspace(top, top * least, 25)
+            return self._path(sample, ratio, alphas[:-3])
 
     def risk(self, rows: Any) -> Any:
         return self.scaling(rows.X) @ self.coef

@@ -11,7 +11,7 @@ from svcr_stats import baselines
 from svcr_stats.classical.aft import FAMILIES, aft
 from svcr_stats.classical.cox import cox
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.matrix import MatrixDesign
+from svcr_stats.data.matrix import MatrixDesign, usual_range
 from svcr_stats.data.sample import Sample
 from svcr_stats.model import svcr
 
@@ -34,11 +34,20 @@ class Entry:
     formula: str | Sample | None = None  # if not the comparison's own
     intercept_only: bool = False
     spread: str = ""  # a formula for it needs its columns read
+    straight: bool = False  # takes the columns of an s() term as lines, and has one spread
 
     def view(self, sample: Sample) -> Sample:
+        design, is_smooth = sample.design, any(term.is_smooth for term in sample.design.terms)
+        if self.straight and (is_smooth or (design.spread and not self.spread)):
+            terms = tuple(
+                replace(t, name=t.name.removeprefix("s")) if t.is_smooth else t
+                for t in design.terms
+            )
+            plain = MatrixDesign(design.columns, terms, False, False, usual_range(sample.X).T)
+            return replace(sample, spread=sample.X[:, :0], design=plain)
         if not self.intercept_only:
             return sample
-        design = MatrixDesign((), (), named=False, has_offset=False, ranges=np.empty((0, 3)))
+        empty = MatrixDesign((), (), named=False, has_offset=False, ranges=np.empty((0, 3)))
         provenance = replace(
             sample.provenance, formula=f"{sample.provenance.formula.partition('~')[0]}~ 1"
         )
@@ -47,7 +56,7 @@ class Entry:
             X=sample.X[:, :0],
             spread=sample.X[:, :0],
             factors={},
-            design=design,
+            design=empty,
             provenance=provenance,
         )
 
@@ -96,4 +105,5 @@ def _entry(model: Any) -> Entry:
         formula,
         fit == "baseline",
         str(options.get("spread", "")).strip(),
+        fit in (*FAMILIES, "cox", "svcr_paper"),
     )

@@ -56,7 +56,7 @@ class Column:
         if unread.any():
             raise ValueError(
                 f"{self.name!r} holds text where numbers are needed: {self.cells(unread)}. Read it "
-                'as numbers, with na_values=[...], decimal="," or parse_dates=[...] in read_csv, '
+                'as numbers, with na_values, decimal=",", thousands or parse_dates in read_csv, '
                 f"or write factor({quoted(self.name)}) if it is a category."
             )
         return values

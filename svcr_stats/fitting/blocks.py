@@ -53,7 +53,11 @@ def additive_blocks(
         elif sum(len(warp.knots) for warp in warps) > 2:
             size = _SMOOTH_SIZE if len(warps) == 1 else _SURFACE_SIZE
             curves.append(
-                Block("smooth", k, Surface.of(tuple(warps), rows, sample.weights, size, seed))
+                Block(
+                    "smooth",
+                    k,
+                    Surface.of(tuple(w.rounded() for w in warps), rows, sample.weights, size, seed),
+                )
             )
     return lines + curves
 

@@ -41,7 +41,7 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
         return WorkingModel(menu, chosen, chosen.fit.median)
 
     if _is_learned(sample, options):
-        check_learned(options)
+        check_learned(sample, options)
         learning = learn(
             sample, options, pilot(replace(menu, candidates=())), menu, fixed=few_columns
         )
@@ -65,7 +65,7 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
         errors, guess = (model.errors, model.guess) if model else (None, None)
         return Trainer(sample, kernel, options).train(penalty.C, errors, guess)
 
-    if is_linear:
+    if few_columns and (is_linear or penalty.spec.name == "linear"):
         return LinearFit(*given, penalty, train(linear), linear)
     if options.debias:
         start = folds.working if folds else linear

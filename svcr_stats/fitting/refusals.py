@@ -1,6 +1,7 @@
 """Requests that no fit could answer, refused before any work."""
 
 from collections.abc import Iterable
+from itertools import product
 
 import numpy as np
 
@@ -54,7 +55,16 @@ def check_used(named: Iterable[str], options: Options, *, tuned: bool, folded: b
             )
 
 
-def check_learned(options: Options) -> None:
+def check_learned(sample: Sample, options: Options) -> None:
+    terms, X = sample.design.terms, sample.X
+    for term in (term for term in terms if term.is_smooth and options.kernel == "linear"):
+        for other in terms:
+            pairs = product(term.columns, other.columns if other is not term else ())
+            if any(np.array_equal(X[:, a], X[:, b], equal_nan=True) for a, b in pairs):
+                raise ValueError(
+                    f"{term.name} and {other.name} share a variable, and an s() term includes each "
+                    "variable's own effect. Leave one of them out."
+                )
     if options.kernel not in ("linear", "auto"):
         raise ValueError('s() terms bring their own kernels. Leave out kernel, or use "auto".')
     for name in (
@@ -71,7 +81,7 @@ def check_learned(options: Options) -> None:
         if getattr(options, name) is not None and not _is_default(options, name):
             raise ValueError(
                 f'{name} has no use with s() terms or kernel="auto", whose weights come from the '
-                "marginal likelihood. Leave it out, or choose a fixed kernel."
+                "marginal likelihood. Leave it out, or use a fixed kernel without s()."
             )
 
 

@@ -11,13 +11,13 @@ from svcr_stats.formula.values import Basis, Context, as_floats, whole_number
 MAX_DF = 200
 
 
-def smooth(context: Context, x: Any, z: Any = None, w: Any = None) -> Basis:
+def smooth(context: Context, x: Any, z: Any = None, w: Any = None, **options: Any) -> Basis:
     """The columns of a kernel term. The fit makes its features."""
     given = [value for value in (x, z, w) if value is not None]
-    if not all(isinstance(v, Column) and not v.is_coded for v in given):
+    if options or not all(isinstance(v, Column) and not v.is_coded for v in given):
         raise ValueError(
-            f"{context.label} takes one to three numeric columns. Its smoothness is learnt, and a "
-            "factor belongs in a term of its own."
+            f"{context.label} takes one to three numeric columns and no options. Its smoothness is "
+            "learnt, and a factor belongs in a term of its own."
         )
     return Basis(np.column_stack([value.numbers() for value in given]))
 

@@ -160,7 +160,7 @@ def call_checked(function: Callable[..., Any], node: Node, /, *args: Any, **keyw
     # As in R, arguments without names fill the places that the named ones leave.
     places = [n for n, p in signature.parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
     free = [name for name in places if name not in keywords]
-    if keywords and len(args) <= len(free):
+    if keywords and "context" not in keywords and len(args) <= len(free):
         args, keywords = (), dict(zip(free, args, strict=False)) | keywords
     try:
         signature.bind(*args, **keywords)

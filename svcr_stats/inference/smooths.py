@@ -7,14 +7,13 @@ from scipy import special
 from svcr_stats.fitting.fits import LearnedFit
 from svcr_stats.inference.coefficients import Slopes
 
-_NEGLIGIBLE = 0.05  # of a degree of freedom
-
 
 def smooth_tests(fit: LearnedFit, slopes: Slopes | None) -> pd.DataFrame:
     """Wood's test, as in mgcv: ``f' V^- f`` for the term's values f on the rows.
 
     V is their covariance, inverted in its leading directions alone, since the penalty has emptied
-    the rest. Their number is ``trace(2 F - F^2)``, rounded up, where F is the term's smoother.
+    the rest. Their number is ``trace(2 F - F^2)``, where F is the term's smoother, and the last
+    counts by that number's fraction.
     """
     terms, blocks, rows = fit.sample.design.terms, fit.learning.blocks, {}
     sizes = [len(block.surface.mean) for block in blocks if block.surface]
@@ -33,22 +32,24 @@ def smooth_tests(fit: LearnedFit, slopes: Slopes | None) -> pd.DataFrame:
             at = np.append(lines, 1 + fit.sample.X.shape[1] + np.flatnonzero(owner == k))
             smoother = np.eye(len(sandwich.ridge)) - sandwich.inverse_bread * sandwich.ridge
             reach = np.diag(2 * smoother - smoother @ smoother)[at].sum()
-            rank = max(int(np.ceil(reach - _NEGLIGIBLE)), 1)
+            rank = float(np.clip(reach, 1, len(at)))
             values, vectors = np.linalg.eigh(slopes.gram[np.ix_(at, at)])
             root = (vectors * np.sqrt(np.maximum(values, 0))).T
             variances, directions = np.linalg.eigh(
                 root @ sandwich.covariance[np.ix_(at, at)] @ root.T
             )
             parts = (root @ slopes.estimates[at] @ directions) ** 2 / np.maximum(variances, 1e-300)
-            statistic = parts[-rank:].sum()
-            pvalue = wald_pvalue(statistic, rank, fit.sample.df)
+            shares = np.clip(rank - np.arange(len(at)), 0, 1)
+            statistic, stretch = shares @ parts[::-1], rank / (shares @ shares)
+            # A chi-squared with the mean and variance of that weighted sum.
+            pvalue = wald_pvalue(statistic * stretch, rank * stretch, fit.sample.df)
         rows[term.name] = (fit.learning.edf[k], statistic, pvalue, rank)
     return pd.DataFrame.from_dict(
         rows, "index", columns=["edf", "statistic", "pvalue", "df_constraint"]
     )
 
 
-def wald_pvalue(statistic: float, constraints: int, df: float) -> float:
+def wald_pvalue(statistic: float, constraints: float, df: float) -> float:
     """From chi-squared or, where clusters leave `df` degrees of freedom, Hotelling's T-squared."""
     if np.isinf(df):
         return float(special.chdtrc(constraints, statistic))

@@ -38,6 +38,16 @@ class Warp:
     def __call__(self, rows: Floats) -> Floats:
         return np.asarray(np.interp(rows[:, self.column], self.knots, self.values))
 
+    def rounded(self) -> "Warp":
+        """Without corners at the knots, which would show in a curve that is drawn."""
+        from scipy.interpolate import PchipInterpolator
+
+        if len(self.knots) < 3:
+            return self
+        places = np.arange(8 * (len(self.knots) - 1) + 1) / 8
+        knots = np.interp(places, np.arange(len(self.knots)), self.knots)
+        return Warp(self.column, knots, PchipInterpolator(self.knots, self.values)(knots))
+
     def over(self, length: float) -> "Warp":
         return replace(self, values=self.values / length)
 

@@ -79,7 +79,8 @@ def partial_effects(
 ) -> "Axes":
     """The median against one covariate, with its confidence limits.
 
-    The other covariates are at their medians or commonest levels, or as given in `at`.
+    The other covariates are at their medians or commonest levels, or as given in `at`. A dashed
+    line shows where medians pass the end of the data.
     """
     variables = fit.design.variables
     for name in (variable, *(at or ())):
@@ -105,6 +106,10 @@ def partial_effects(
     else:
         (line,) = ax.plot(values, frame["median"])
         draw_band(ax, values, frame, line.get_color())
+    if frame["extrapolated"].any():
+        above = frame["median"].max() > fit.follow_up
+        ax.axhline(fit.follow_up if above else fit.data.earliest, label="end of the data", **GUIDE)
+        ax.legend(frameon=False)
     if fit.data.log:
         log_axis(ax, "y")
     ax.set(xlabel=as_text(variable), ylabel=f"Median {response_label(fit)}")

@@ -119,7 +119,7 @@ def _write_importance(column: str, value: float) -> str:
 def _write_smooth(column: str, value: float) -> str:
     if column.startswith("P>") and value < 0.001:
         return "<0.001"
-    digits = {"df": 0, "P>chi2": 3}.get(column, 2)
+    digits = 3 if column.startswith("P>") else 2
     return "" if np.isnan(value) else f"{value:.{digits}f}"
 
 
@@ -130,7 +130,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     notes = data_notes(info.data)
     if errors.rounding:
         notes.append(
-            "The direction of rounding is a guess. To give your own, write the bounds: "
+            "The direction of rounding is a guess. For another, give each row two different bounds: "
             'Surv(lower, upper, type="interval2").'
         )
     if fit.bend and coefficients > 1:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import r_bridge
-from svcr_stats import SVCR, Interval, Surv, aft, datasets, load, metrics, plots, svcr
+from svcr_stats import SVCR, Interval, Surv, aft, compare, datasets, load, metrics, plots, svcr
 from svcr_stats.fitting import crossfit
 from svcr_stats.fitting.laplace import Laplace, deletion_force
 from tests.truths import BOUNDED, LUNG, mixed_frame
@@ -171,7 +171,9 @@ def test_an_untuned_papers_fit_has_honest_intervals():
     [
         ("s(age):sex", {}, "term of its own"),
         ("s(factor(sex))", {}, "numeric columns"),
-        ("s(age, k = 5)", {}, "'k'"),
+        ("s(age, k = 5)", {}, "no options"),
+        ("s(age) + age", {}, "share a variable"),
+        ("s(age) + s(age, wt.loss)", {}, "share a variable"),
         ("s(age)", {"debias": False}, "debias has no use"),
         ("s(age)", {"C": 1}, "C has no use"),
         ("s(age)", {"kernel": "rbf"}, "their own kernels"),
@@ -182,3 +184,20 @@ def test_refusals(lung, right, options, why):
         svcr(f"Surv(time, status) ~ {right}", lung, **options)
     with pytest.raises(ValueError, match=r"cannot take s\(age\)"):
         aft("Surv(time, status) ~ s(age)", lung)
+
+
+def test_a_smooth_that_is_nearly_a_line_has_nearly_its_test(lung):
+    line, smooth = (svcr(f"Surv(time, status) ~ {term} + sex", lung) for term in ("age", "s(age)"))
+    assert smooth.importance["edf"].iloc[0] < 1.3
+    assert smooth.wald_test_terms()["pvalue"].iloc[0] == pytest.approx(line.pvalues["age"], 0.3)
+
+
+def test_the_classical_models_take_a_smooth_as_a_line(lung):
+    table = compare("Surv(time, status) ~ s(age) + sex + strata(sex)", lung).table
+    assert (table["error"] == "").all()
+    assert table.loc["cox", "ibs"] == pytest.approx(compare(LUNG, lung, "cox").table["ibs"].item())
+
+
+def test_a_search_that_picks_the_linear_kernel_has_tests(lung):
+    fit = svcr(LUNG, lung, kernel="auto", C=1000.0)
+    assert (fit.kernel, fit.pvalues.notna().all()) == ("linear", True)

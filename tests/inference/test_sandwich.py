@@ -79,8 +79,8 @@ def test_against_the_jackknife(case, monkeypatch):
 
     for factor in (0.8, 1.25):
 
-        def scaled(*args, factor=factor):
-            right = sandwich.stacked_sandwich(*args)
+        def scaled(*args, factor=factor, **options):
+            right = sandwich.stacked_sandwich(*args, **options)
             return replace(right, covariance=right.covariance * factor**2)
 
         with monkeypatch.context() as patch:

@@ -11,7 +11,7 @@ print.svcr <- function(x, digits = getOption("digits"), ...) {
   }
   g <- x$glance
   if (!is.null(x[["smooths"]])) print(x$smooths, digits = digits)
-  cat(sprintf("\nn = %g, events = %g, %s kernel%s\n", g$nobs, g$events, g$kernel, if (is.na(g$C)) "" else sprintf(", C = %.4g", g$C)))
+  cat(sprintf("\nn = %g, events = %g, %s\n", g$nobs, g$events, if (is.na(g$C)) "learned kernel" else sprintf("%s kernel, C = %.4g", g$kernel, g$C)))
   if (!g$converged) cat("The fit did not converge.\n")
   invisible(x)
 }

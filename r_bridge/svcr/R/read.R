@@ -94,7 +94,8 @@ refuse_lost_blanks <- function(left, data) {
 # A kernel term's columns. The fit makes its features.
 smooth_term <- function(...) {
   columns <- list(...)
-  if (!length(columns) %in% 1:3 || !all(vapply(columns, is.numeric, NA)) || !is.null(names(columns))) {
+  if (!length(columns) %in% 1:3 || !all(vapply(columns, is.numeric, NA)) || !is.null(names(columns)) ||
+      length(unique(lengths(columns))) > 1) {
     stop("s() takes one to three numeric columns, and no options: its smoothness is learnt.", call. = FALSE)
   }
   do.call(cbind, columns)
