@@ -130,7 +130,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     notes = data_notes(info.data)
     if errors.rounding:
         notes.append(
-            "The direction of rounding is a guess. For another, give each row two different bounds: "
+            "The direction of rounding is a guess. For another, give two different bounds: "
             'Surv(lower, upper, type="interval2").'
         )
     if fit.bend and coefficients > 1:

@@ -48,7 +48,7 @@ def answers(fit, new):
         found |= {"params": fit.params[:30], "covariance": fit.cov_params().iloc[:30, :30]}
         found |= {"p-values": fit.pvalues[:30], "terms": fit.wald_test_terms()[:30]}
     if fit.tuning is not None:
-        found["tuning"] = fit.tuning.drop(columns="kernel")
+        found["tuning"] = fit.tuning.drop(columns=["kernel", "term"], errors="ignore")
     if fit.importance is not None:
         found["importance"] = fit.importance
     return {name: np.asarray(value, float).tolist() for name, value in found.items()}

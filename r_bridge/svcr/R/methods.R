@@ -1,6 +1,7 @@
 # The usual accessors of a fitted model, and broom's.
 
-print.svcr <- function(x, digits = getOption("digits"), ...) {
+# show() passes useS4, which means nothing for an S3 object.
+print.svcr <- function(x, digits = getOption("digits"), useS4 = FALSE, ...) {
   refuse_dots(...)
   cat("Support vector censored regression\n")
   cat(if (is.character(x$formula)) x$formula else deparse1(x$formula), "\n\n")
@@ -30,7 +31,7 @@ summary.svcr <- function(object, ...) {
   )
 }
 
-print.summary.svcr <- function(x, ...) {
+print.summary.svcr <- function(x, useS4 = FALSE, ...) {
   refuse_dots(...)
   writeLines(x$text)
   invisible(x)
