@@ -6,6 +6,7 @@ It needs R, and the SurvSet package. Tables are printed as by `benchmarks.simula
 """
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -154,7 +155,7 @@ def power_cell(n: int, censored: float, entry: str, runs: int, jobs: int = -1) -
 
 
 def power(runs: int) -> Iterator[Row]:
-    cells = [(80, 0.2), (80, 0.5), (128, 0.65), (300, 0.2), (300, 0.85), (1000, 0.2), (1000, 0.85)]
+    cells = [(80, 0.2), (80, 0.5), (80, 0.85), (128, 0.65), *product((300, 1000), (0.2, 0.85))]
     for n, censored in cells:
         for entry in ("at once", "throughout"):
             yield power_cell(n, censored, entry, runs)

@@ -68,13 +68,13 @@ class Prediction:
         }
 
     def _survival(self, times: Floats, z: float) -> dict[str, Any]:
-        law, error = self.distribution.errors, self.distribution.error(times)
+        errors, error = self.distribution.errors, self.distribution.error(times)
         with np.errstate(all="ignore"):
-            survived, failed = law.logsf(error), law.logcdf(error)
+            survived, failed = errors.logsf(error), errors.logcdf(error)
             certain = np.isinf(survived) | np.isinf(failed)
             se = self.quantile_se(np.where(certain, 0, error)) / self.distribution.scale[:, None]
             # The limits are symmetric in the log odds.
-            margin = np.where(certain, 0, z * se * np.exp(law.logpdf(error) - survived - failed))
+            margin = np.where(certain, 0, z * se * np.exp(errors.logpdf(error) - survived - failed))
         return {
             "time": times,
             "survival": np.exp(survived),

@@ -201,6 +201,6 @@ def pair_curvature(features: Floats, i: Any, j: Any, weights: Floats) -> Floats:
 
 
 def pair_force(features: Floats, i: Any, j: Any, psi: Floats) -> Floats:
-    """The sum over pairs of ``pull * d``."""
+    """The sum over pairs of ``psi * d``."""
     n = len(features)
     return np.asarray((np.bincount(j, psi, n) - np.bincount(i, psi, n)) @ features)

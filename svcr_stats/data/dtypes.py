@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import quiet, Floats
 from svcr_stats.data.columns import LARGEST_EXACT, Column, categorical, plain_text, recode
 from svcr_stats.data.pairing import labels_of
 
@@ -69,7 +69,7 @@ def _convert(series: pd.Series, name: str) -> dict[str, Any]:
     if code == "O":
         codes, uniques = pd.factorize(series.map(_as_text, na_action="ignore"))
         return {"kind": "text", **_tidy(codes, list(uniques), sort=True)}
-    data, exact = series.to_numpy(float, na_value=np.nan), None
+    data, exact = quiet(series.to_numpy(float, na_value=np.nan)), None
     if series.dtype.kind != "f" and np.any(np.abs(data) >= LARGEST_EXACT):
         codes, uniques = pd.factorize(series, sort=True)
         if not any(isinstance(value, float) for value in uniques):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Bools, Floats
+from svcr_stats.arrays import Bools, Floats, quiet
 from svcr_stats.data.columns import Column
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.pairing import labels_of
@@ -177,7 +177,7 @@ def _read_matrix(
     names = (names or tuple(frame.names)) if has_names else None
     plain = all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.table.dtypes))
     if plain and (names is None or (list(names) == frame.names and len(set(names)) == len(names))):
-        return frame.table.to_numpy(float), names, frame.index
+        return quiet(frame.table.to_numpy(float)), names, frame.index
     columns = [frame.column(name) for name in names or frame.names]
     for column in columns:
         if column.kind == "category":

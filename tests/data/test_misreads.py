@@ -272,3 +272,15 @@ def test_an_index_in_cv_is_labels(lung):
         for d in (lung, shuffled)
     ]
     pd.testing.assert_frame_equal(*tables)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_bits_of_rs_na_are_a_missing_value_like_any_other():
+    lung = datasets.load_lung()
+    loss = lung["wt.loss"].to_numpy(float, copy=True)
+    loss.view("u8")[np.isnan(loss)] = 0x7FF00000000007A2
+    tables = lung, lung.assign(**{"wt.loss": loss})
+    formula = "Surv(time, status) ~ age * wt.loss"
+    assert_allclose(*(svcr(formula, table, missing="mean").params for table in tables))
+    y = Surv(lung["time"], lung["status"])
+    assert_allclose(*(SVCR(y, t[["wt.loss"]], missing="mean").fit().params for t in tables))
