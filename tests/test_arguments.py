@@ -144,7 +144,7 @@ def test_r(r):
       given = 9, horizon = 9, conf.int = TRUE, conf.level = 0.5, exponentiate = TRUE,
       data = lung, type.predict = "lp", type.residuals = "deviance", formula. = . ~ age, bogus = 1
     )
-    # A fit has no NA coefficient, always knows its size and is no S4 object, so these cannot matter.
+    # A fit has no NA coefficient, always knows its size and is not S4, so these cannot matter.
     moot <- c("complete", "use.fallback", "useS4")
     declared <- parseNamespaceFile(basename(path), dirname(path))$S3methods
     ignored <- character()

@@ -17,7 +17,7 @@ CELLS = [
     (simulation.predictions_cell, "linear", "random", 0.6, 20),
     (simulation.predictions_cell, "rbf", "visits", 0.2, 4),
     (simulation.nonlinear_cell, "visits", 2),
-    (simulation.smooths_cell, 200, "right", "normal", 150),
+    (simulation.smooths_cell, 200, "right", "normal", 500),
     (simulation.straight_cell, 200, "four visits", 10),
     (trials.size_cell, "veteran", 400),
     (trials.size_cell, "lung, in half years", 400),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import quiet, Floats
+from svcr_stats.arrays import Floats, quiet
 from svcr_stats.data.columns import LARGEST_EXACT, Column, categorical, plain_text, recode
 from svcr_stats.data.pairing import labels_of
 

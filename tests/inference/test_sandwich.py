@@ -21,7 +21,7 @@ CASES = {
     "spread": (FORMULA, {"spread": "~ x2"}),
     "bent": (FORMULA, {"transform": "learned"}),
 }
-TOLERANCE = 0.07
+TOLERANCE = dict.fromkeys(CASES, 0.05) | {"spread": 0.07}
 
 
 @cache
@@ -69,7 +69,7 @@ def jackknife(case):
 
 def agrees(case):
     ratios = standard_errors(fitted(case, patients())) / jackknife(case)
-    return bool(np.all(np.abs(ratios - 1) < TOLERANCE))
+    return bool(np.all(np.abs(ratios - 1) < TOLERANCE[case]))
 
 
 @pytest.mark.parametrize("case", CASES)
