@@ -1,5 +1,6 @@
 """The functions that a formula may call. Each takes the `Context` and then its own arguments."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -53,7 +54,7 @@ def _parallel(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda context, x, *others: context.compute(lambda *v: reduce(function, v), x, *others)
 
 
-def _log(context: Context, x: Any, base: Any = np.e) -> Any:
+def _log(context: Context, x: Any, base: Any = math.e) -> Any:
     """As in R, a power of 2 or of 10 has an exact log to that base."""
     if isinstance(base, float) and base in (2, 10):
         return context.compute(np.log2 if base == 2 else np.log10, x)
