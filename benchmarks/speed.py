@@ -107,6 +107,22 @@ def million(folder: Path) -> str:
     return f"{large / base:.1f}x the time of 100,000 rows ({large:.1f} s); peak {peak_gb():.2f} GB"
 
 
+def pieces(folder: Path) -> str:
+    """A quarter of a million subjects in four pieces each, in all of which x0 changes."""
+    plain, rng = half_censored(1_000_000), np.random.default_rng(2)
+    base, _ = timed(lambda: svcr("Surv(time, status) ~ .", plain).bse, repeats=2)
+    frame = plain[:250_000].loc[np.repeat(np.arange(250_000), 4)].reset_index(names="id")
+    cuts = np.sort(rng.random((250_000, 3)), axis=1)
+    frame["start"] = frame["time"] * np.pad(cuts, ((0, 0), (1, 0))).ravel()
+    frame["time"] *= np.pad(cuts, ((0, 0), (0, 1)), constant_values=1).ravel()
+    frame["status"] &= frame.index % 4 == 3
+    frame["x0"] = rng.standard_normal(len(frame))
+    cut, _ = timed(
+        lambda: svcr("Surv(start, time, status) ~ . + cluster(id)", frame).bse, repeats=2
+    )
+    return f"{cut / base:.2f}x the time of a million plain rows ({cut:.1f} s, {base:.1f} s)"
+
+
 def large_rbf(folder: Path) -> str:
     frame = half_censored(200_000, 8)
     seconds, fit = timed(lambda: svcr("Surv(time, status) ~ .", frame, kernel="rbf"), repeats=1)
@@ -159,6 +175,7 @@ CASES: dict[str, tuple[Callable[..., str], dict[str, Any]]] = {
     "rbf-10000": (against_svr, {"n": 10_000, "kernel": "rbf", "gamma": 1 / 8, "C": 30}),
     "weibull": (weibull, {}),
     "million": (million, {}),
+    "pieces": (pieces, {}),
     "rbf-200000": (large_rbf, {}),
     "learned": (learned, {}),
     "low-rank": (low_rank, {}),

@@ -9,44 +9,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from r_bridge.tables import Packed, row_names
-from svcr_stats import SVCRResults
+from r_bridge.tables import Packed, pack, row_names, unpack
+from svcr_stats import CompetingResults, SVCRResults
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.matrix import dummy_factors
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.options import Options
+from svcr_stats.loading import restore
 from svcr_stats.results.fitted import fit_results
 from svcr_stats.storage import archive
 
 
-def pack_inputs(fit: SVCRResults) -> Packed:
+def pack_inputs(fit: SVCRResults | CompetingResults) -> Packed:
     sample, options = fit._inputs
     return _packed(sample, row_names(sample.index), asdict(options))
 
 
 def refit(saved: bytes, inputs: Packed, changes: dict[str, Any]) -> SVCRResults:
     # The rows are in their columns already, so the formula's own functions are never called.
-    stored = archive.read(saved, "The fit", lambda name: lambda: None)
+    stored = restore(archive.read(saved, "The fit", lambda name: lambda: None))
+    options = Options(**json.loads(inputs["options"][0])).updated(**changes)
+    return fit_results(rows_of_inputs(stored, inputs), options, changes)
+
+
+def rows_of_inputs(stored: Any, inputs: Packed) -> Sample:
     clusters = inputs["clusters"]
-    sample = Sample(
+    return Sample(
         X=inputs["x"],
         spread=inputs["spread"],
         offset=inputs["offset"],
         index=pd.Index(inputs["rows"]),
-        y=Bounds(*inputs["bounds"].T),
+        y=Bounds(*inputs["bounds"].T).entering(inputs.get("entry")),
+        causes=unpack(inputs["causes"]).array if inputs.get("causes") else None,
         weights=inputs["weights"],
         clusters=None if clusters is None else clusters.astype(np.intp),
         positions=inputs["positions"].astype(np.intp),
         factors=dummy_factors(inputs["x"], stored.design),
         design=stored.design,
-        provenance=stored.info.data.provenance,
+        provenance=stored.data.provenance,
     )
-    options = Options(**json.loads(inputs["options"][0])).updated(**changes)
-    return fit_results(sample, options, changes)
 
 
-def inputs_of_format_1(pickled: bytes, rows: list[str]) -> Packed:
+def read_inputs(pickled: Packed | bytes, rows: list[str]) -> Packed:
     """The first release kept a pickle of the fit. It is read as data: nothing in it is run."""
+    if not isinstance(pickled, bytes):
+        return pickled
     fit = _InertUnpickler(io.BytesIO(pickled)).load()
     sample, options = fit._refit.state[1]
     sample.spread = sample.X[:, :0]
@@ -62,6 +69,10 @@ def _packed(sample: Any, rows: list[str], options: dict[str, Any]) -> Packed:
         "offset": sample.offset,
         "rows": rows,
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
+        "entry": getattr(sample.y, "entry", None),
+        "causes": None
+        if getattr(sample, "causes", None) is None
+        else pack(pd.Series(sample.causes)),
         "weights": sample.weights,
         "clusters": sample.clusters,
         "positions": sample.positions,

@@ -3,7 +3,7 @@
 What pandas has no place for, such as a column's label, rides in ``DataFrame.attrs["r"]``.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,9 @@ def unpack(packed: Packed) -> Any:
     if kind == "matrix":
         return packed["values"]
     column = _column(packed)
-    if kind == "Surv" and packed["censoring"][0] != "counting":
+    if kind == "Surv":
         return Surv.from_cells(column)
-    return column if packed["names"] is None else column.set_axis(packed["names"])
+    return column if packed.get("names") is None else column.set_axis(packed["names"])
 
 
 def _frame(packed: Packed, items: list[Packed]) -> pd.DataFrame:
@@ -62,9 +62,9 @@ def _column(packed: Packed) -> pd.Series:
     if kind == "character":
         return pd.Series(values, dtype=None if any(values) else object)
     if kind == "Surv":
-        censoring = packed["censoring"][0]
+        censoring, states = packed["censoring"][0], tuple(packed["states"] or ())
         cells = [
-            None if np.isnan(row).any() else SurvCell(censoring, tuple(row))
+            None if np.isnan(row).any() else SurvCell(censoring, tuple(row), states)
             for row in values.tolist()
         ]
         return pd.Series(cells, dtype=object)
@@ -144,7 +144,7 @@ def _pack_column(column: pd.Series) -> Packed:
             cell.values if isinstance(cell, SurvCell) else [np.nan] * len(first.values)
             for cell in column
         ]
-        return {"type": "Surv", "values": np.array(rows, dtype=float), "censoring": first.type}
+        return _surv(np.array(rows, dtype=float), first.type, first.states)
     kind = pd.api.types.infer_dtype(present)
     if kind.startswith("date"):
         days, zone = (
@@ -174,9 +174,22 @@ def _pack_column(column: pd.Series) -> Packed:
 def _pack_response(y: Interval) -> Packed:
     kind = np.where(np.isnan(y.lower), -1, y.bounds.kind)
     time, exact = np.where(kind == 2, y.upper, y.lower), np.where(kind < 0, np.nan, kind == 0)
+    if y.entry is not None or y.causes is not None:
+        if np.any(kind > 1):
+            raise ValueError("R's Surv has no form for late entry with left or interval censoring.")
+        states = () if y.causes is None else ("(censored)", *y.causes.categories)
+        status = exact if y.causes is None else exact * (y.causes.codes + 1)
+        start = [] if y.entry is None else [np.maximum(y.entry, 0)]
+        censoring = "m" * (y.causes is not None) + ("counting" if start else "right")
+        return _surv(np.column_stack([*start, time, status]), censoring, states)
     if np.all(kind <= 1) or np.all(np.isin(kind, [-1, 0, 2])):
         censoring = "left" if np.any(kind == 2) else "right"
-        return {"type": "Surv", "values": np.column_stack([time, exact]), "censoring": censoring}
+        return _surv(np.column_stack([time, exact]), censoring)
     status = np.array([1, 0, 2, 3, np.nan])[kind]
     values = np.column_stack([time, np.where(kind == 3, y.upper, 1), status])
-    return {"type": "Surv", "values": values, "censoring": "interval"}
+    return _surv(values, "interval")
+
+
+def _surv(values: Any, censoring: str, states: Iterable[Any] = ()) -> Packed:
+    names = list(map(str, states)) or None
+    return {"type": "Surv", "values": values, "censoring": censoring, "states": names}

@@ -8,17 +8,20 @@ from svcr_stats.comparing.comparison import Comparison, compare
 from svcr_stats.data.responses import Interval, Surv, SurvCell
 from svcr_stats.data.sample import Rows
 from svcr_stats.exceptions import ConvergenceWarning
+from svcr_stats.loading import load
 from svcr_stats.model import SVCR, svcr
-from svcr_stats.results.fitted import SVCRResults, load
+from svcr_stats.results.competing import CompetingResults
+from svcr_stats.results.fitted import SVCRResults
 
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "SVCR",
     "AFTResults",
     "Comparison",
+    "CompetingResults",
     "ConvergenceWarning",
     "Interval",
     "Rows",

@@ -87,6 +87,8 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
                 y = check_array(column_or_1d(y, warn=True), ensure_2d=False, input_name="y")
             y = y[match_rows(labels, own, "y and X")]
         y = paired_response(y, len(X), labels)
+        if y.causes is not None:
+            raise ValueError('SVCRegressor takes one kind of event. Pass y.of_cause("...").')
         y.labels = None  # X has lost its own
         if isinstance(sample_weight, pd.Series):
             sample_weight = per_row(sample_weight, len(X), labels, "sample_weight", "X").numbers()

@@ -18,10 +18,11 @@ def svcr(
     weights: Any = None,
     weight_type: str = "auto",
     subset: Any = None,
+    entry: Any = None,
     missing: str = "drop",
     functions: Functions | None = None,
     **options: Any,
-) -> SVCRResults:
+) -> SVCRResults | Any:
     """Fit a support vector regression to a censored response.
 
     Parameters
@@ -39,6 +40,9 @@ def svcr(
         does not matter. ``"auto"`` takes whole numbers for frequencies, and the summary says so.
     subset : str or array_like, optional
         A condition, True or False for each row, or labels of the index.
+    entry : str or array_like, optional
+        When each row came under observation, on the response's scale, for any kind of censoring.
+        ``Surv(start, stop, event)`` says the same for right censoring.
     missing : {"drop", "raise", "mean"}
         What to do with an incomplete row. ``"mean"`` fills the design matrix with training means.
     functions : dict, optional
@@ -86,6 +90,7 @@ def svcr(
     Returns
     -------
     SVCRResults
+        Or, for ``Surv(time, cause, censored=...)``, a `CompetingResults`.
     """
     checked = Options().updated(**options)
     sample = read_formula(
@@ -94,6 +99,7 @@ def svcr(
         weights=weights,
         weight_type=weight_type,
         subset=subset,
+        entry=entry,
         missing=missing,
         functions=functions,
         spread=checked.spread,
@@ -110,7 +116,7 @@ class SVCR:
         Also n x 2 bounds, or scikit-survival's structured array.
     X : DataFrame or array_like of shape (n, p)
         Numeric columns. The intercept is added.
-    weights, offset, cluster : array_like of shape (n,), optional
+    weights, offset, cluster, entry : array_like of shape (n,), optional
     weight_type : {"auto", "frequency", "sampling"}
     terms : dict, optional
         The positions of the columns that make up each term, such as a factor's dummies.
@@ -136,6 +142,7 @@ class SVCR:
         weight_type: str = "auto",
         offset: Any = None,
         cluster: Any = None,
+        entry: Any = None,
         terms: Mapping[str, Sequence[int]] | None = None,
         missing: str = "drop",
         formula: str = "",
@@ -149,6 +156,7 @@ class SVCR:
             weight_type=weight_type,
             offset=offset,
             cluster=cluster,
+            entry=entry,
             terms=terms,
             missing=missing,
             formula=formula,
@@ -163,6 +171,7 @@ class SVCR:
         weights: Any = None,
         weight_type: str = "auto",
         subset: Any = None,
+        entry: Any = None,
         missing: str = "drop",
         functions: Functions | None = None,
         **options: Any,
@@ -176,12 +185,13 @@ class SVCR:
             weights=weights,
             weight_type=weight_type,
             subset=subset,
+            entry=entry,
             missing=missing,
             functions=functions,
             spread=model._options.spread,
         )
         return model
 
-    def fit(self, **options: Any) -> SVCRResults:
+    def fit(self, **options: Any) -> SVCRResults | Any:
         """Fit with the options of `svcr`, from `kernel` on."""
         return fit_results(self.sample, self._options.updated(**options), options)

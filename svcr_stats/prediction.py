@@ -11,6 +11,8 @@ from scipy.special import expit, stdtrit
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.errors.predictive import Distribution
+from svcr_stats.errors.quantities import Quantity
+from svcr_stats.inference.delta import limits
 from svcr_stats.inference.records import DataInfo
 
 
@@ -41,9 +43,9 @@ class Prediction:
         """
         z = critical_value(alpha, self.df)
         if self.times is not None:
-            return self._frame(self._survival(self.times[None], z))
+            return _frame(self.index, self._survival(self.times[None], z))
         if self.q is not None:
-            return self._frame({"q": self.q[None], **self._quantiles("quantile", self.q, z)})
+            return _frame(self.index, {"q": self.q[None], **self._quantiles("quantile", self.q, z)})
         columns = self._quantiles("median", np.array([0.5]), z)
         extrapolated = columns.pop("extrapolated")
         tails = self.distribution.errors.ppf(np.array([[alpha / 2, 1 - alpha / 2]]))
@@ -52,8 +54,9 @@ class Prediction:
         unsure = np.nan_to_num(z * self.quantile_se(centre) / self.distribution.scale[:, None])
         reach = np.hypot(tails - centre, unsure * (not self.errors_are_held_out)) * [-1, 1]
         lower, upper = np.hsplit(self.distribution.response(centre + reach), 2)
-        return self._frame(
-            {**columns, "pi_lower": lower, "pi_upper": upper, "extrapolated": extrapolated}
+        return _frame(
+            self.index,
+            {**columns, "pi_lower": lower, "pi_upper": upper, "extrapolated": extrapolated},
         )
 
     def _quantiles(self, name: str, q: Floats, z: float) -> dict[str, Any]:
@@ -83,10 +86,50 @@ class Prediction:
             "extrapolated": self.data.is_outside(times),
         }
 
-    def _frame(self, columns: dict[str, Any]) -> pd.DataFrame:
-        shape = columns["ci_lower"].shape
-        flat = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
-        return pd.DataFrame(flat, self.index.repeat(shape[1]))
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """Predictions of a restricted mean, of an incidence, or given survival; see `summary_frame`."""
+
+    index: pd.Index
+    quantity: Quantity
+    value: Floats
+    se: Floats
+    data: DataInfo
+    df: float
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row per subject, or per subject and `q` or time, on the subjects' index.
+
+        Returns
+        -------
+        DataFrame
+            The estimate (``rmst``, ``survival``, ``incidence`` or ``quantile``), its standard error
+            ``se``, its ``1 - alpha`` confidence limits ``ci_lower`` and ``ci_upper``, and
+            ``extrapolated``. With `given`, a time comes also as the life that is ``remaining``,
+            between ``remaining_lower`` and ``remaining_upper``.
+        """
+        name, at, given = self.quantity.name, self.quantity.at, self.quantity.given
+        possible = self.quantity.limits_of_range(self.data.log)
+        lower, upper = limits(self.value, self.se, critical_value(alpha, self.df), *possible)
+        columns = {
+            {"quantile": "q", "rmst": "horizon"}.get(name, "time"): at,
+            name: self.value,
+            "se": self.se,
+            "ci_lower": lower,
+            "ci_upper": upper,
+        }
+        if given is not None and name in ("quantile", "rmst"):
+            ends = {"remaining": self.value, "remaining_lower": lower, "remaining_upper": upper}
+            columns |= {column: values - given for column, values in ends.items()}
+        outside = self.data.is_outside(self.value if name == "quantile" else at)
+        return _frame(self.index, columns | {"extrapolated": outside})
+
+
+def _frame(index: pd.Index, columns: dict[str, Any]) -> pd.DataFrame:
+    shape = columns["ci_lower"].shape
+    flat = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
+    return pd.DataFrame(flat, index.repeat(shape[1]))
 
 
 def critical_value(alpha: float, df: float = np.inf) -> float:

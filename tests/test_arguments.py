@@ -16,13 +16,14 @@ import svcr_stats
 from r_bridge.embedded import R_PACKAGE
 from svcr_stats import SVCR, Surv, aft, baselines, compare, datasets, metrics, plots, svcr
 from svcr_stats.fitting.options import Options
-from svcr_stats.prediction import Prediction
+from svcr_stats.prediction import Estimates, Prediction
 
 FORMULA = "Surv(time, status) ~ age + sex + wt.loss"
 LUNG = datasets.load_lung()[:90]
 NEW, Y = LUNG[2:5], Surv(LUNG.time, LUNG.status)
 CURVES = np.linspace(0.9, 0.1, 180).reshape(2, 90).T
 READING = {"weights": "sex", "weight_type": "sampling", "subset": "age > 55", "missing": "mean"}
+READING |= {"entry": (LUNG.time / 2).clip(upper=20)}
 OPTIONS = {
     **{"kernel": "rbf", "degree": 3, "gamma": 0.02, "coef0": 3.0, "C": 0.1, "epsilon": 0.4},
     **{"debias": False, "transform": "identity", "spread": "~ age", "standardize": False},
@@ -36,7 +37,14 @@ OTHER = {
     **{"dist": "normal", "models": ["cox"], "reference": "weibull", "metric": "aae", "groups": 2},
     **{"at": {"sex": 2}, "sigma": 3.0, "seed": 5, "n": 50, "censoring": "visits", "censored": 0.6},
     **{"errors": "heavy", "nonlinear": True, "formula": "a label", "terms": {"all": [0, 1, 2]}},
-    **{"offset": LUNG.sex, "cluster": LUNG.inst},
+    **{
+        "offset": LUNG.sex,
+        "cluster": LUNG.inst,
+        "cause": "b",
+        "by": "sex",
+        "numbers_at_risk": False,
+    },
+    **{"start": "age", "id": "sex"},
 }
 # These say where or how to work, or supply code if it is called. Other tests show their effect.
 NO_EFFECT_ON_RESULTS = {"ax", "n_jobs", "functions"}
@@ -59,11 +67,16 @@ def calls():
         rest = (svcr("Surv(time, status) ~ age", LUNG).distribution(),) if "lik" in name else rest
         found[getattr(metrics, name)] = (Y, *rest)
     needs = {"importance": (kernel,), "tuning": (kernel,), "comparison": (result,)}
+    risks = svcr(
+        'Surv(time, ifelse(status, ifelse(age > 62, "a", "b"), "no"), censored="no") ~ sex', LUNG
+    )
+    needs |= {"cumulative_incidence": (risks,)}
     needs |= {"survival_curves": (fit, NEW), "partial_effects": (fit, "age")}
     found |= {getattr(plots, name): needs.get(name, (fit,)) for name in plots.__all__}
     for owner in (
         fit,
         classical,
+        risks,
         result,
         fit.get_prediction(NEW),
         SVCR.from_formula(FORMULA, LUNG),
@@ -82,7 +95,7 @@ def shown(result):
         return pixels
     if isinstance(result, SVCR):
         result = result.fit()
-    if isinstance(result, Prediction):
+    if isinstance(result, Prediction | Estimates):
         result = result.summary_frame()
     if isinstance(result, pd.DataFrame | pd.Series):
         return result.to_csv()
@@ -137,12 +150,14 @@ def test_the_walk_is_whole():
 def test_r(r):
     code = """
     fit <- svcr(Surv(time, status) ~ age + wt.loss, lung, weights = sex)
-    owners <- list(svcr = fit, summary.svcr = summary(fit),
+    risks <- svcr(Surv(time, factor(status)) ~ age + copper, pbc)
+    owners <- list(svcr_risks = risks, svcr = fit, summary.svcr = summary(fit),
                    svcr_comparison = svcr_compare(Surv(time, status) ~ age, lung, models = "cox"))
     other <- list(
       digits = 2, parm = "age", level = 0.5, newdata = lung[2:3, ], type = "lp", p = 0.3, times = 9,
       given = 9, horizon = 9, conf.int = TRUE, conf.level = 0.5, exponentiate = TRUE,
-      data = lung, type.predict = "lp", type.residuals = "deviance", formula. = . ~ age, bogus = 1
+      data = lung, type.predict = "lp", type.residuals = "deviance", formula. = . ~ age, bogus = 1,
+      start = "age", id = "sex", cause = "2"
     )
     # A fit has no NA coefficient, always knows its size and is not S4, so these cannot matter.
     moot <- c("complete", "use.fallback", "useS4")
@@ -152,6 +167,8 @@ def test_r(r):
       home <- asNamespace(if (is.na(declared[k, 4])) "stats" else declared[k, 4])
       method <- getS3method(declared[k, 1], declared[k, 2], envir = home)
       owner <- owners[[declared[k, 2]]]
+      other$newdata <- (if (declared[k, 2] == "svcr") lung else pbc)[2:3, ]
+      if (declared[k, 2] == "svcr_risks") other$type <- "rmst" else other$type <- "lp"
       run <- function(given) capture.output(print(do.call(method, c(list(owner), given))))
       for (name in c(setdiff(names(formals(method))[-1], c("...", moot)), "bogus")) {
         stopifnot(name %in% names(other))
@@ -162,7 +179,7 @@ def test_r(r):
     }
     c(as.character(k), ignored)
     """
-    assert r(code, path=str(R_PACKAGE)).tolist() == ["18"]
+    assert r(code, path=str(R_PACKAGE)).tolist() == ["27"]
 
 
 def test_nothing_changes_the_warning_filters():

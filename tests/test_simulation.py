@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import figures, simulation, trials
+from benchmarks import figures, histories, simulation, trials
 
 CELLS = [
     (simulation.slopes_cell, 1000, "study ends, 85%", "unequal", "~ x3", 500),
@@ -25,6 +25,9 @@ CELLS = [
     (trials.cure_cell, 600, (0.7, 0.85), 100),
     (trials.life_cell, "lognormal", 0.8, True, 60),
     (trials.rounded_cell, 3, "extreme", "at the end", 300),
+    (histories.entry_cell, "entry and visits", "extreme", 200),
+    (histories.entry_cell, "repeated, frailty", "normal", 200),
+    (histories.incidence_cell, "late entry", 150),
 ]
 
 

@@ -119,6 +119,8 @@ def fit_ranker(
     }:
         raise TypeError(f"{name} has no option {option!r}: it works on the order alone.")
     check_classical(sample, name)
+    if sample.y.entry is not None:
+        raise ValueError(f"{name} has no form for late entry or pieces of follow-up. Use svcr().")
     options = Options().updated(**keywords)
     check_used(
         keywords,

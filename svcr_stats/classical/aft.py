@@ -1,5 +1,7 @@
 """Accelerated failure time models, with `svcr`'s formulas and prediction methods."""
 
+import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from svcr_stats.errors.predictive import Distribution
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.coefficients import too_few_events
+from svcr_stats.inference.delta import STEP, Linearised
 from svcr_stats.inference.identification import (
     check_not_wide,
     fits_exactly,
@@ -23,7 +26,11 @@ from svcr_stats.inference.records import data_info
 from svcr_stats.inference.sandwich import meat
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients
+from svcr_stats.results.competing import fit_causes
+from svcr_stats.results.curves import NoData
 from svcr_stats.results.predictor import Predictor
+from svcr_stats.storage import archive
+from svcr_stats.storage.schema import StoredAFT
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -39,7 +46,9 @@ FAMILIES = {
 }
 
 
-def aft(formula: Any, data: Any = None, dist: str = "weibull", **reading: Any) -> "AFTResults":
+def aft(
+    formula: Any, data: Any = None, dist: str = "weibull", **reading: Any
+) -> "AFTResults | Any":
     """Fit an accelerated failure time model by maximum likelihood, as R's ``survreg`` does.
 
     Parameters
@@ -49,11 +58,66 @@ def aft(formula: Any, data: Any = None, dist: str = "weibull", **reading: Any) -
     dist : {"weibull", "lognormal", "loglogistic", "exponential", "normal", "logistic"}
         The first four model the log of the response, and the last two the response itself.
     **reading
-        `weights`, `weight_type`, `subset`, `missing` and `functions`, as for `svcr`.
+        `weights`, `weight_type`, `subset`, `entry`, `missing` and `functions`, as for `svcr`.
+
+    Returns
+    -------
+    AFTResults
+        Or, with competing risks, a `CompetingResults` of them.
     """
     name = str(dist).lower().replace("-", "").replace("_", "").replace("gaussian", "normal")
     check_choice("dist", name, list(FAMILIES))
-    return AFTResults(on_scale(read_formula(formula, data, **reading), FAMILIES[name][1]), name)
+    sample = read_formula(formula, data, **reading)
+    if sample.has_competing_causes:
+        return fit_causes(sample, lambda part: _fit(part, name))
+    return _fit(sample, name)
+
+
+def _fit(sample: Sample, dist: str) -> "AFTResults":
+    from svcr_stats.classical.likelihood import ERRORS, fit_family
+    from svcr_stats.results.summary import data_notes
+
+    (errors, transform), fixed = FAMILIES[dist], dist == "exponential"
+    sample = on_scale(sample, transform)
+    check_classical(sample, "The AFT model")
+    check_not_wide(sample)
+    data, identification = data_info(sample), identify(sample, free_scale=not fixed)
+    scaled = identification.scaling(sample.X)
+    used = independent_columns(scaled)
+    found = fit_family(sample.target, scaled[:, used], sample.counts, errors, fixed)
+    robust = sample.clusters is not None or not sample.weights_are_counts
+    covariance = meat(found.influence, sample) if robust else found.covariance
+    # Aliased columns stay at zero with no variance.
+    place = np.eye(scaled.shape[1] + 2)[:, [0, *(used + 1), -1]]
+    estimates, joint = place @ found.params, place @ covariance @ place.T
+    location = estimates[0] + scaled @ estimates[1:-1] + sample.offset
+    scale = np.full(len(sample), np.exp(estimates[-1]))
+    fitted = Distribution(location, scale, ERRORS[errors][0], sample.log)
+    llf = float(sample.weights @ fitted.log_likelihood(sample.y))
+    unbounded = not fixed and fits_exactly(sample)
+    if not (found.converged or unbounded):
+        warn_of_convergence(
+            f"The {dist} model did not converge. Use fewer terms, or another distribution."
+        )
+    notes = [*identification.notes, *data_notes(data)]
+    if why := too_few_events(sample):
+        notes.insert(0, f"No standard errors or p-values: {why}.")
+    if why or unbounded:
+        joint[:] = np.nan
+    stored = StoredAFT(
+        design=sample.design,
+        data=data,
+        dist=dist,
+        identification=identification,
+        estimates=estimates,
+        covariance=joint,
+        llf=llf,
+        aic=2 * (len(used) + 2 - fixed) - 2 * llf,
+        converged=found.converged and not unbounded,
+        notes=tuple(notes),
+        tuning=None,
+    )
+    return AFTResults(stored, sample, found.influence @ place.T)
 
 
 class AFTResults(Predictor, Coefficients):
@@ -74,49 +138,40 @@ class AFTResults(Predictor, Coefficients):
         Each family's cross-validated AAE, if `baselines.best_aft` chose this one.
     """
 
-    tuning: pd.DataFrame | None = None
+    def __init__(
+        self, fit: StoredAFT, sample: Sample | None = None, influence: Floats | None = None
+    ) -> None:
+        self._stored, self._sample, self._row_influence = fit, sample, influence
+        self.design, self.data, self.dist = fit.design, fit.data, fit.dist
+        self._identification, self._estimates = fit.identification, fit.estimates
+        self.scale, self.llf, self.aic = float(np.exp(fit.estimates[-1])), fit.llf, fit.aic
+        self.converged, self.notes, self.tuning = fit.converged, list(fit.notes), fit.tuning
 
-    def __init__(self, sample: Sample, dist: str) -> None:
-        from svcr_stats.classical.likelihood import fit_family
-
-        check_classical(sample, "The AFT model")
-        check_not_wide(sample)
-        self._sample, self.dist, fixed = sample, dist, dist == "exponential"
-        self.design, self.data = sample.design, data_info(sample)
-        self._identification = identify(sample, free_scale=not fixed)
-        scaled = self._identification.scaling(sample.X)
-        used = independent_columns(scaled)
-        found = fit_family(sample.target, scaled[:, used], sample.counts, FAMILIES[dist][0], fixed)
-        robust = sample.clusters is not None or not sample.weights_are_counts
-        covariance = meat(found.influence, sample) if robust else found.covariance
-        # Aliased columns stay at zero with no variance.
-        place = np.eye(scaled.shape[1] + 2)[:, [0, *(used + 1), -1]]
-        self._estimates, self._joint = place @ found.params, place @ covariance @ place.T
-        self.scale = float(np.exp(self._estimates[-1]))
-        self.llf = float(sample.weights @ self.distribution().log_likelihood(sample.y))
-        self.aic = 2 * (len(used) + 2 - fixed) - 2 * self.llf
-
-        unbounded = not fixed and fits_exactly(sample)
-        self.converged = found.converged and not unbounded
-        if not (found.converged or unbounded):
-            warn_of_convergence(
-                f"The {dist} model did not converge. Use fewer terms, or another distribution."
-            )
-        from svcr_stats.results.summary import data_notes
-
-        self.notes = [*self._identification.notes, *data_notes(self.data)]
-        if why := too_few_events(sample):
-            self.notes.insert(0, f"No standard errors or p-values: {why}.")
-        if why or unbounded:
-            self._joint[:] = np.nan
+    @property
+    def _fit(self) -> StoredAFT:
+        return replace(self._stored, tuning=self.tuning)
 
     @property
     def _limits_df(self) -> float:
         return self._df
 
     @property
+    def _joint(self) -> Floats:
+        return self._stored.covariance
+
+    @property
+    def _influence(self) -> Floats | None:
+        return self._row_influence
+
+    @property
     def sample(self) -> Sample:
+        if self._sample is None:
+            raise NoData
         return self._sample
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, atomically, for `load`."""
+        archive.write(self._fit, path)
 
     @property
     def params(self) -> pd.Series:
@@ -152,8 +207,17 @@ class AFTResults(Predictor, Coefficients):
             self._location(rows), np.full(len(rows.X), self.scale), errors, self.data.log
         )
 
+    def _design(self, rows: Rows) -> Floats:
+        return np.column_stack([np.ones(len(rows.X)), self._identification.scaling(rows.X)])
+
+    def _linearised(self, rows: Rows) -> list[Linearised]:
+        here, unknown = self._distribution(rows), self._identification.unknown(rows.X)
+        wider = replace(here, scale=here.scale * np.exp(STEP))
+        none = np.zeros(len(unknown))
+        return [Linearised(here, self._design(rows), [wider], rows.X[:, :0], none, unknown)]
+
     def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
-        design = np.column_stack([np.ones(len(rows.X)), self._identification.scaling(rows.X)])
+        design = self._design(rows)
         shared = design @ self._joint[:-1]
         variance = np.sum(shared[:, :-1] * design, axis=1)[:, None]
         reach = self.scale * error

@@ -1,5 +1,6 @@
 """Cox's model, with just what a comparison asks of it."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -36,14 +37,13 @@ class CoxResults:
         scaled, y = self._scaling(sample.X), sample.y
         used, self._slopes = independent_columns(scaled), np.zeros(scaled.shape[1])
         times, at = np.unique(y.lower, return_inverse=True)
-        evaluate = partial(_partial_likelihood, scaled[:, used], at, y.exact, sample.counts)
+        risk_sets = _RiskSets(np.searchsorted(times, y.start, "right"), at)
+        evaluate = partial(_partial_likelihood, scaled[:, used], risk_sets, y.exact, sample.counts)
         if len(used):
             self._slopes[used], _, converged = maximise(evaluate, np.zeros(len(used)))
             if not converged:
                 warn_of_convergence("Cox's model did not converge. Use fewer terms.")
-        at_risk = np.cumsum(np.bincount(at, sample.weights * np.exp(scaled @ self._slopes))[::-1])[
-            ::-1
-        ]
+        at_risk = risk_sets.totals(sample.weights * np.exp(scaled @ self._slopes))
         self._baseline = Steps(
             times, np.exp(-np.cumsum(np.bincount(at, sample.weights * y.exact) / at_risk))
         )
@@ -70,26 +70,41 @@ class CoxResults:
         return pd.Series(median, level.index).where(level.notna())
 
 
+@dataclass(frozen=True, eq=False)
+class _RiskSets:
+    """For each row, the ranks of the first and the last time at which it is at risk."""
+
+    first: Ints
+    last: Ints
+
+    def totals(self, values: Floats) -> Floats:
+        """At each time, the sum of `values` over the rows at risk."""
+        changes = np.zeros((self.last.max() + 2, *values.shape[1:]))
+        np.add.at(changes, self.last + 1, values)
+        np.subtract.at(changes, self.first, values)
+        return np.asarray(np.cumsum(changes[::-1], axis=0)[::-1][1:])
+
+
 def _partial_likelihood(
-    X: Floats, at: Ints, died: Bools, weights: Floats, slopes: Floats
+    X: Floats, risk_sets: _RiskSets, died: Bools, weights: Floats, slopes: Floats
 ) -> Evaluation:
     """Efron's: the k-th of d rows that die at one time has k / d of their risk taken off.
 
-    `at` is the rank of each row's time. As in R's ``coxph``, tied rows share their mean weight.
+    As in R's ``coxph``, tied rows share their mean weight.
     """
-    eta = X @ slopes
+    eta, at = X @ slopes, risk_sets.last
     eta -= eta.max()
     risk, times = weights * np.exp(eta), at.max() + 1
     moments = np.column_stack([np.ones(len(X)), X]) * risk[:, None]
-    leaving, dying = np.zeros((2, times, moments.shape[1]))
-    np.add.at(leaving, at, moments)
+    dying = np.zeros((times, moments.shape[1]))
     np.add.at(dying, at[died], moments[died])
     when, deaths = np.sort(at[died]), np.bincount(at[died], minlength=times)
     gone = (np.arange(len(when)) - np.searchsorted(when, when)) / deaths[when]
     share = np.bincount(at, weights * died)[when] / deaths[when]
-    sums = np.cumsum(leaving[::-1], axis=0)[::-1][when] - gone[:, None] * dying[when]
+    sums = risk_sets.totals(moments)[when] - gone[:, None] * dying[when]
     hazard, means = share / sums[:, 0], sums[:, 1:] / sums[:, :1]
-    exposure = np.cumsum(np.bincount(when, hazard, times))[at]
+    cumulative = np.append(0, np.cumsum(np.bincount(when, hazard, times)))
+    exposure = cumulative[at + 1] - cumulative[risk_sets.first]
     expected = risk * (exposure - died * np.bincount(when, gone * hazard, times)[at])
     value = (weights * died) @ eta - share @ np.log(sums[:, 0]) - _RIDGE * slopes @ slopes / 2
     information = X.T * expected @ X - means.T * share @ means + _RIDGE * np.eye(len(slopes))

@@ -1,6 +1,7 @@
 """The likelihood of a location-scale family under any censoring.
 
-With ``z = tau y - x'alpha``, where tau is one over the scale, it is concave in (alpha, tau).
+With ``z = tau y - x'alpha``, where tau is one over the scale, it is concave in (alpha, tau), but
+for late entry: that is a second row, censored at the entry, with the opposite weight.
 """
 
 from collections.abc import Callable
@@ -36,10 +37,13 @@ class Estimate:
 def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: bool) -> Estimate:
     """`X` is standardised. A fixed scale is 1."""
     centre, spread = y.centre_and_spread(counts)
-    ends = np.array([y.lower, y.upper]) - centre
+    late = np.flatnonzero(y.start > -np.inf)
+    entries = [y.start[late], np.full(len(late), np.inf)]
+    ends = np.hstack([[y.lower, y.upper], entries]) - centre
+    X, counts = np.vstack([X, X[late]]), np.append(counts, -counts[late])
     # The start, with a scale of one unit, then leaves no row far out in a tail.
     unit = 1.0 if fixed_scale else max(spread, np.abs(ends[np.isfinite(ends)]).max() / 3)
-    design = np.column_stack([np.ones(len(y)), X])
+    design = np.column_stack([np.ones(len(X)), X])
     terms = partial(_terms, ends / unit, design, counts, errors)
     size, free = design.shape[1], design.shape[1] + (not fixed_scale)
 
@@ -57,7 +61,8 @@ def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: b
     reach = jacobian[:, :free] @ inverse
     params[0] += centre
     influence = terms(whole)[1][:, :free] @ reach.T
-    return Estimate(params, reach @ jacobian[:, :free].T, influence, converged)
+    influence[late] -= influence[len(y) :]
+    return Estimate(params, reach @ jacobian[:, :free].T, influence[: len(y)], converged)
 
 
 def _terms(

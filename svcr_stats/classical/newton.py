@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, positive_definite
 
 _MAX_STEPS = 200
 _TOLERANCE = 1e-11  # twice the log-likelihood left to gain, per unit of its size
@@ -19,7 +19,7 @@ def maximise(
     """The estimate, its inverse information, and whether the likelihood stopped rising."""
     params, (value, gradient, information) = start, evaluate(start)
     for _ in range(_MAX_STEPS):
-        inverse = np.linalg.pinv(information, rcond=1e-15, hermitian=True)
+        inverse = np.linalg.pinv(positive_definite(information), rcond=1e-15, hermitian=True)
         step = inverse @ gradient
         if gradient @ step < _TOLERANCE * (1 + abs(value)) / 100:
             return params, inverse, True

@@ -1,6 +1,5 @@
 """Several models, scored on the same held-out folds."""
 
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
@@ -8,17 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats import metrics
-from svcr_stats.arrays import Floats
-from svcr_stats.baselines.ranker import NoTimeError
 from svcr_stats.classical.cox import CoxResults
-from svcr_stats.comparing.registry import Entry, read_models
+from svcr_stats.comparing.registry import read_models
+from svcr_stats.comparing.scoring import Judge, attempt, causes_of
 from svcr_stats.data.arguments import check_whole
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.rounding import read_rounding
+from svcr_stats.data.pieces import join_alike
 from svcr_stats.data.row_filter import limited_at_zero, on_scale
 from svcr_stats.data.sample import Sample
-from svcr_stats.fitting.folds import Fold, make_folds
+from svcr_stats.data.status import find_cause
+from svcr_stats.fitting.folds import make_folds
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.records import DataInfo, data_info
@@ -44,6 +41,7 @@ def compare(
     models: Any = None,
     cv: Any = 5,
     *,
+    cause: Any = None,
     seed: int = 0,
     n_jobs: int | None = None,
     **reading: Any,
@@ -66,10 +64,12 @@ def compare(
         - a function of ``(formula, data)``, such as ``baselines.ccsvm``.
     cv : int or list
         The number of folds, which are stratified by kind of censoring; or splits, as for `svcr`.
+    cause : optional
+        With competing risks, the one to score. By default all count, each by its events.
     seed, n_jobs
         For the folds, and for joblib.
     **reading
-        `weights`, `weight_type`, `subset`, `missing` and `functions`, as for `svcr`.
+        `weights`, `weight_type`, `subset`, `entry`, `missing` and `functions`, as for `svcr`.
     """
     check_whole("seed", seed, 0)
     for name in reading.keys() & {field.name for field in fields(Options)}:
@@ -96,85 +96,43 @@ def compare(
     def aligned(each: Sample) -> Sample:
         return each.take(np.searchsorted(each.positions, shared))
 
-    sample, scored = aligned(sample), aligned(scored)
-    folds = make_folds(sample, cv, seed, for_tuning=False)
-    judge = _Judge(
-        read_rounding(scored)[0].y,
-        data_info(sample),
-        _horizons(sample.y, sample.weights, folds),
-    )
-    tasks = []
-    for name, model in entries.items():
-        own = aligned(samples[name])
-        if not np.array_equal([own.y.lower, own.y.upper], [sample.y.lower, sample.y.upper]):
+    sample, scored, data_read = aligned(sample), aligned(scored), data_info(aligned(scored))
+    samples = {name: aligned(each) for name, each in samples.items()}
+    for name, own in samples.items():
+        ends = [[each.y.lower, each.y.upper, each.y.start] for each in (own, sample)]
+        if not np.array_equal(ends[0], ends[1]):
             raise ValueError(f"The model {name!r} must have the same response as the others.")
-        tasks += [(model, own, fold, judge) for fold in (*folds, None)]
-    outcomes = iter(run_tasks(_attempt, tasks, n_jobs=n_jobs, label="Comparing"))
+    if sample.y.entry is not None:
+        sample, scored, *joined = join_alike([sample, scored, *samples.values()])
+        samples = dict(zip(samples, joined, strict=True))
+    folds = make_folds(sample, cv, seed, for_tuning=False)
+    causes = list(causes_of(sample))
+    if cause is not None and not sample.has_competing_causes:
+        raise ValueError("cause needs competing risks: Surv(time, cause, censored=...).")
+    judged = causes if cause is None else [causes[find_cause(cause, causes)]]
+    judge = Judge.of(sample, scored, folds, judged)
+    tasks = [
+        (model, samples[name], fold, judge)
+        for name, model in entries.items()
+        for fold in (*folds, None)
+    ]
+    outcomes = iter(run_tasks(attempt, tasks, n_jobs=n_jobs, label="Comparing"))
 
     scores, fits, errors = {}, {}, {}
     for name in entries:
         *by_fold, whole = attempts = [next(outcomes) for _ in range(len(folds) + 1)]
-        errors[name] = next((attempt for attempt in attempts if isinstance(attempt, str)), "")
+        errors[name] = next((each for each in attempts if isinstance(each, str)), "")
         scores[name] = pd.DataFrame(
             [{}] * len(folds) if errors[name] else by_fold, columns=list(METRICS), dtype=float
         )
         if not isinstance(whole, str):
             fits[name] = whole
     table = pd.concat(scores, names=["model", "fold"])
-    return Comparison(table, fits, errors, data_info(scored), judge.times)
+    return Comparison(table, fits, errors, data_read, judge)
 
 
-def _horizons(y: Bounds, weights: Floats, folds: list[Fold]) -> Floats | None:
-    """Times between the 5th and 95th percentiles of the events, inside every fold's follow-up."""
-    if np.any(y.kind > 1):
-        return None
-    usable = y.exact & (y.lower < min(y.lower[fold.test].max() for fold in folds))
-    if not usable.any():
-        return None
-    ends = np.quantile(
-        y.lower[usable], [0.05, 0.95], weights=weights[usable], method="inverted_cdf"
-    )
-    return np.linspace(ends[0], ends[1], 50) if ends[0] < ends[1] else None
-
-
-@dataclass(frozen=True, eq=False)
-class _Judge:
-    y: Bounds  # as a likelihood must read it: on log time, and with heavy ties as intervals
-    data: DataInfo
-    times: Floats | None
-
-    def score(self, fit: Any, test: Sample, fold: Fold) -> dict[str, float]:
-        y, weights = test.y, test.weights
-        order = np.asarray(getattr(fit, "decision_function", fit.predict)(test))
-        scores = {"rank_score": metrics.rank_score(y, order, weights=weights)}
-        if hasattr(fit, "distribution"):
-            read = self.y.take(fold.test)
-            scores["loglik"] = metrics.log_likelihood(read, fit.distribution(test), weights=weights)
-        if np.all(y.kind <= 1) and self.times is not None:
-            scores["concordance"] = metrics.concordance(y, order, weights=weights)
-            scores["uno"] = metrics.uno_concordance(
-                y, order, horizon=self.times[-1], weights=weights
-            )
-        with suppress(NoTimeError):
-            capped = np.clip(np.asarray(fit.predict(test)), self.data.earliest, self.data.follow_up)
-            scores["aae"] = metrics.aae(y, capped, weights=weights)
-            if self.times is not None and hasattr(fit, "predict_survival"):
-                curves = np.asarray(fit.predict_survival(test, self.times))
-                scores["ibs"] = metrics.integrated_brier_score(
-                    y, curves, self.times, weights=weights
-                )
-        return scores
-
-
-def _attempt(model: Entry, sample: Sample, fold: Fold | None, judge: _Judge) -> Any:
-    """A fold's scores, or without one the fit to all rows, or else why there is none."""
-    try:
-        if fold is None:
-            return model.fit(sample.provenance.formula, sample)
-        train, test = fold.split(sample)
-        return judge.score(model.fit(sample.provenance.formula, train), test, fold)
-    except Exception as error:  # one model's failure must not cost the others their results
-        return f"{type(error).__name__}: {' '.join(str(error).split())}"
+def _by_cause(fit: Any) -> dict[Any, Any]:
+    return fit if isinstance(fit, dict) else getattr(fit, "causes", {None: fit})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -186,14 +144,14 @@ class Comparison:
     folds : DataFrame
         Each model's scores on each fold.
     fits : dict
-        Each model fitted to all the rows.
+        Each model fitted to all the rows. With competing risks, Cox's is a dict by cause.
     """
 
     folds: pd.DataFrame
     fits: dict[str, Any]
     _errors: dict[str, str]
     data: DataInfo
-    _times: Floats | None
+    _judge: Judge
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -238,7 +196,15 @@ class Comparison:
     @property
     def coefficients(self) -> pd.DataFrame:
         """A column for each model that has coefficients. Cox's are log hazard ratios."""
-        columns = {name: fit.params for name, fit in self.fits.items() if hasattr(fit, "params")}
+        columns = {}
+        for name, fit in self.fits.items():
+            causes = _by_cause(fit)
+            if all(hasattr(each, "params") for each in causes.values()):
+                parts = (
+                    each.params if cause is None else each.params.add_prefix(f"{cause}: ")
+                    for cause, each in causes.items()
+                )
+                columns[name] = pd.concat(parts)
         terms = dict.fromkeys(term for params in columns.values() for term in params.index)
         return pd.DataFrame(columns, list(terms))
 
@@ -276,17 +242,32 @@ class Comparison:
 
     def _notes(self) -> list[str]:
         notes = [f"{name} failed. {error}" for name, error in self._errors.items() if error]
-        notes += [
-            "Higher is better for log-lik (per subject), RankScore and C; lower for the others.",
-            f"AAE keeps predictions inside the data's range, up to {self.data.follow_up:,.6g}. "
-            "AAE is the training loss of the paper's SVCR, and rewards its bias.",
-        ]
-        if self._times is not None:
-            first, last = self._times[[0, -1]]
+        notes.append(
+            "Higher is better for log-lik (per subject), RankScore and C; lower for the others."
+        )
+        if self.folds["aae"].notna().any():
             notes.append(
-                f"IBS is the Brier score from {first:,.4g} to {last:,.4g}, where Uno's C ends."
+                f"AAE keeps predictions inside the data's range, up to {self.data.follow_up:,.6g}. "
+                "AAE is the training loss of the paper's SVCR, and rewards its bias."
             )
-        if any(isinstance(fit, CoxResults) for fit in self.fits.values()):
+        if self._judge.times is not None:
+            first, last = self._judge.times[[0, -1]]
+            notes.append(
+                f"IBS is the Brier score from {first:,.4g} to {last:,.4g}"
+                + (
+                    ", where Uno's C ends."
+                    if last == self._judge.last
+                    else f" after each row's entry. Uno's C ends at {self._judge.last:,.4g}."
+                )
+            )
+        if None not in self._judge.judged:
+            notes.append(
+                f"Scored on the causes {', '.join(map(str, self._judge.judged))}: log-lik is their "
+                "sum, and the others their mean by events. C is for a cause's hazard, and IBS for "
+                "its cumulative incidence."
+            )
+        fits = [each for fit in self.fits.values() for each in _by_cause(fit).values()]
+        if any(isinstance(fit, CoxResults) for fit in fits):
             notes.append(
                 "Cox's model has no density, so no log-lik. Its coefficients are log hazard "
                 "ratios, of the opposite sign to the others."

@@ -79,7 +79,7 @@ def read_models(models: Any, sample: Sample) -> dict[str, Entry]:
 def _defaults(sample: Sample) -> list[str]:
     y, time = sample.y, sample.provenance.is_time
     positive = np.all(y.upper > 0) and np.all((y.lower >= 0) | (y.lower == -np.inf))
-    names = ["svcr", "svcr_paper"]
+    names = ["svcr", "svcr_paper"] if y.entry is None else ["svcr"]
     names += ["weibull", "lognormal", "loglogistic"] if time or positive else []
     names += [] if time else ["normal", "logistic"]
     names += ["cox"] if np.all(y.kind <= 1) and not sample.offset.any() else []

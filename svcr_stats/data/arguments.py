@@ -31,7 +31,9 @@ def _as_column(values: Any, name: str) -> Column:
 
 
 def is_duration(values: Any) -> bool:
-    return np.ndim(values) < 2 and _as_column(values, "").kind == "duration"
+    return (isinstance(values, Column) or np.ndim(values) < 2) and _as_column(
+        values, ""
+    ).kind == "duration"
 
 
 def read_numbers(values: Any, name: str) -> Floats:

@@ -1,5 +1,6 @@
 """A censored response as the numerical code sees it: two bounds a row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,15 @@ KINDS = ("exact", "right-censored", "left-censored", "interval-censored")
 
 @dataclass(frozen=True, eq=False)
 class Bounds:
-    """``lower <= y <= upper``: equal for an exact value, infinite at an open end."""
+    """``lower <= y <= upper``: equal for an exact value, infinite at an open end.
+
+    A row with an `entry` is in the data only because y exceeds it. That is minus infinity for a row
+    seen from the origin, and None if all are. No lower bound is below its entry.
+    """
 
     lower: Floats
     upper: Floats
+    entry: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.lower)
@@ -36,10 +42,29 @@ class Bounds:
         return (lower + upper) / 2
 
     def take(self, rows: Ints | Bools | slice) -> "Bounds":
-        return Bounds(self.lower[rows], self.upper[rows])
+        return self.map(lambda ends: ends[rows])
 
     def minus(self, shift: Floats | float) -> "Bounds":
-        return Bounds(self.lower - shift, self.upper - shift)
+        return self.map(lambda ends: ends - shift)
+
+    def over(self, scale: Floats | float) -> "Bounds":
+        return self.map(lambda ends: ends / scale)
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Bounds":
+        """With the bounds and the entry all changed alike."""
+        entry = None if self.entry is None else change(self.entry)
+        return Bounds(change(self.lower), change(self.upper), entry)
+
+    @property
+    def start(self) -> Floats:
+        """`entry` for every row."""
+        return np.full(len(self), -np.inf) if self.entry is None else self.entry
+
+    def entering(self, entry: Floats | None) -> "Bounds":
+        """With this entry, to which a row is known to have survived."""
+        if entry is None or not np.any(entry > -np.inf):
+            return Bounds(self.lower, self.upper)
+        return Bounds(np.maximum(self.lower, entry), self.upper, entry)
 
     def events(self, counts: Floats) -> float:
         """How many subjects bound the fit from its scarcer side: the events, if right-censored."""

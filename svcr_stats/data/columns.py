@@ -104,21 +104,25 @@ class Column:
                     f"{self.name!r} holds numbers as text: {self.cells(~self.missing)}. Write "
                     f"as.numeric({name}) for a quantity or factor({name}) for a category."
                 )
-        spellings: dict[str, str] = {}
-        for level in levels:
-            folded = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
-            if spellings.setdefault(folded, level) != level:
-                raise ValueError(
-                    f"{self.name!r} has levels that look like one: {show(spellings[folded])} and "
-                    f"{self.cells(np.asarray(self.data == level))}. Spell them alike, or write "
-                    f"factor({name}) to keep them apart."
-                )
+        self.check_one_spelling()
         if len(levels) > max(20, np.sum(~self.missing) / 2):
             raise ValueError(
                 f"{self.name!r} is text with {len(levels):,} different values, like an identifier "
                 f"or a date: {self.cells(~self.missing)}. Leave it out, convert it, or write "
                 f"factor({name}) for a level each."
             )
+
+    def check_one_spelling(self) -> None:
+        """Refuse levels of text that differ only in case, spacing or a full stop."""
+        spellings: dict[str, str] = {}
+        for level in (v for v in self.data.categories if v.lower() not in _PLACEHOLDERS):
+            folded = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
+            if spellings.setdefault(folded, level) != level:
+                raise ValueError(
+                    f"{self.name!r} has levels that look like one: {show(spellings[folded])} and "
+                    f"{self.cells(np.asarray(self.data == level))}. Spell them alike, or write "
+                    f"factor({quoted(self.name)}) to keep them apart."
+                )
 
     def cells(self, where: Bools) -> str:
         """The first few offending values, each with its row."""

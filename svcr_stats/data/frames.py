@@ -1,6 +1,6 @@
 """Any kind of table, as columns read on demand; and per-row arguments matched to its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
@@ -36,6 +36,10 @@ class Frame:
         if name not in self._read:
             self._read[name] = read_column(self.series(name), name)
         return self._read[name]
+
+    def copy_of(self, names: Iterable[str]) -> pd.DataFrame:
+        found = {name: self._positions[plain_text(name)] for name in names}
+        return self.table.take(list(found.values()), axis=1).set_axis(list(found), axis=1)
 
     def series(self, name: str) -> pd.Series:
         name = plain_text(name)

@@ -70,6 +70,7 @@ def read_arrays(
     weight_type: str = "auto",
     offset: Any = None,
     cluster: Any = None,
+    entry: Any = None,
     terms: Mapping[str, Sequence[int]] | None = None,
     missing: str = "drop",
     formula: str = "",
@@ -100,6 +101,8 @@ def read_arrays(
     clusters = None if cluster is None else per_row(cluster, n, labels, "cluster")
     mask.require("weights", np.isnan(mask.weights))
     mask.require(response.name, np.isnan(response.lower))
+    if entry is not None:
+        response = mask.enter(response, per_row(entry, n, labels, "entry"))
     for column in filter(None, (shift, clusters)):
         mask.require(column.name, column.missing)
     for j in np.flatnonzero(np.isnan(matrix).any(axis=0)):

@@ -1,6 +1,7 @@
 """Censored responses as users write them: `Surv` and `Interval`."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,21 +11,29 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.bounds import KINDS, Bounds
-from svcr_stats.data.columns import Column, quoted, show
+from svcr_stats.data.columns import Column, categorical, quoted
 from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.pairing import labels_of, match_rows
+from svcr_stats.data.status import decode_causes, decode_status, find_cause
 
 
 @dataclass(frozen=True)
 class SurvCell:
-    """One row of an R ``Surv`` column: its type, and its times and status as R holds them."""
+    """One row of an R ``Surv`` column: its type, and its times and status as R holds them.
+
+    With competing risks, the status is a position in `states`, whose first is censoring.
+    """
 
     type: str
     values: tuple[float, ...]
+    states: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         *times, status = self.values
+        if self.states:
+            end = f":{self.states[int(status)]}" if status else "+"
+            return f"({times[0]:g}, {times[1]:g}{end}]" if times[1:] else f"{times[0]:g}{end}"
         if self.type == "counting" or status == 3:
             return f"({times[0]:g}, {times[1]:g}{'+' * (status == 0)}]"
         return f"{times[0]:g}" + (
@@ -52,11 +61,18 @@ class Interval:
     ----------
     lower, upper : ndarray of shape (n,)
         Infinite at an open end, and both NaN in a missing row.
+    entry : ndarray of shape (n,) or None
+        When each row came under observation, if any did so late. Minus infinity is the origin.
+    causes : Categorical or None
+        With competing risks, the cause of each row's event.
     """
 
     is_time = False
     unit = ""
     event_code = ""
+    entry: Floats | None = None
+    causes: pd.Categorical | None = None
+    in_pieces = False  # written as (start, stop], so that a subject may have several rows
 
     def __init__(self, lower: Any, upper: Any = None) -> None:
         first = read_column(lower, "lower")
@@ -87,7 +103,48 @@ class Interval:
 
     @property
     def bounds(self) -> Bounds:
-        return Bounds(self.lower, self.upper)
+        return Bounds(self.lower, self.upper).entering(self.entry)
+
+    def entering(self, entry: Any) -> Self:
+        """The same response, for rows that are in the data only because they outlived `entry`."""
+        if self.entry is not None:
+            raise ValueError("Surv(start, stop, event) has its entry already. Leave out entry.")
+        late = copy.copy(self)
+        late._set_entry(per_row(entry, len(self), self.labels, "entry", "y"))
+        return late
+
+    def _set_entry(self, column: Column) -> None:
+        if (column.kind == "duration") != bool(self.unit) and np.nan_to_num(
+            _quantities(column)
+        ).any():
+            raise ValueError(
+                f"One of {column.name!r} and {self.name!r} is a duration and the other is numbers. "
+                "Give both in the same way."
+            )
+        entry = _quantities(column)
+        if self.is_time:
+            _check_not_negative(column)
+            entry = np.where(entry == 0, -np.inf, entry)
+        if (early := (self.upper <= entry) | ((self.upper == np.inf) & (self.lower < entry))).any():
+            raise ValueError(
+                f"The event or the end of follow-up is not after the entry {column.name!r}: "
+                f"{column.cells(early)}. Count both from the same origin, and leave out any row "
+                "that was never at risk."
+            )
+        missing = np.isnan(entry) | np.isnan(self.lower)
+        self.lower, self.upper, self.entry = (
+            np.where(missing, np.nan, ends) for ends in (self.lower, self.upper, entry)
+        )
+
+    def of_cause(self, cause: Any) -> Self:
+        """With the events of every other cause as censoring."""
+        if self.causes is None:
+            raise ValueError("cause needs competing risks: Surv(time, cause, censored=...).")
+        own = self.causes.codes == find_cause(cause, list(self.causes.categories))
+        part = copy.copy(self)
+        part.upper = np.where(own | np.isnan(self.upper), self.upper, np.inf)
+        part.causes = None
+        return part
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -101,11 +158,15 @@ class Interval:
         chosen = np.atleast_1d(np.arange(len(self))[rows])
         part = copy.copy(self)
         part.lower, part.upper = self.lower[chosen], self.upper[chosen]
+        part.entry = None if self.entry is None else self.entry[chosen]
+        part.causes = None if self.causes is None else self.causes[chosen]
         part.index = self.index[chosen]
         part.labels = None if self.labels is None else part.index
         return part
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+        if self.bounds.entry is not None or self.causes is not None:
+            raise TypeError("Two bounds a row would lose the entry or the causes. Keep the Surv.")
         return np.column_stack([self.lower, self.upper]).astype(dtype or float)
 
     def __repr__(self) -> str:
@@ -118,7 +179,8 @@ class Surv(Interval):
     """A time to an event, written as for R's ``survival::Surv``.
 
     ``Surv(time)`` is uncensored and ``Surv(time, event)`` right-censored. Durations are read as
-    days. Delayed entry, ``Surv(start, stop, event)``, is not supported.
+    days. ``Surv(start, stop, event)`` is at risk in ``(start, stop]``: a subject who entered late,
+    or one piece of a subject's follow-up.
 
     Parameters
     ----------
@@ -126,29 +188,47 @@ class Surv(Interval):
         Zero or more. As in R, a second argument without a third is the event.
     event : array_like of shape (n,)
         0/1, False/True or 1/2, the latter of each pair being the event.
-    type : {"right", "left", "interval", "interval2"}
+    type : {"right", "left", "interval", "interval2", "counting"}
         ``"left"``: a row without the event is left-censored. ``"interval2"``: `time` and `time2`
         are bounds, as for `Interval`. ``"interval"``: `event` is 0 (right-censored), 1 (exact),
         2 (left-censored) or 3 (between `time` and `time2`).
+    censored : label or list, optional
+        For competing risks: the value of `event` that means censoring. Each other is a cause.
     """
 
     is_time = True
 
     def __init__(
-        self, time: Any, time2: Any = None, event: Any = None, type: str | None = None
+        self,
+        time: Any,
+        time2: Any = None,
+        event: Any = None,
+        type: str | None = None,
+        *,
+        censored: Any = None,
     ) -> None:
-        first = read_column(time, "time")
-        if type == "counting" or (time2 is not None and event is not None and type != "interval"):
-            raise ValueError(
-                "Surv(start, stop, event) means delayed entry, which is not supported. If the "
-                'event lies between two times, write Surv(lower, upper, type="interval2"); if time '
-                "is counted from start, write Surv(stop - start, event)."
-            )
-        type = type or "right"
-        check_choice("Surv's type", type, ("right", "left", "interval", "interval2"))
+        first, has_three = read_column(time, "time"), time2 is not None and event is not None
+        type = type or ("counting" if has_three else "right")
+        check_choice("Surv's type", type, ("right", "left", "interval", "interval2", "counting"))
         _check_not_negative(first)
+        if censored is not None and (
+            type not in ("right", "counting") or (time2 is None and event is None)
+        ):
+            raise ValueError(
+                "Competing risks need a time and a cause, as in Surv(time, cause, censored=0), "
+                "with no left or interval censoring."
+            )
+        if (type == "counting") != has_three and type != "interval":
+            raise ValueError(
+                "Three arguments are Surv(start, stop, event), for late entry. If the event lies "
+                'between two times, write Surv(lower, upper, type="interval2").'
+            )
+        if type == "counting":
+            self._set_piece(first, _partner(first, time2, "time2"), event, censored)
+            return
         if type in ("right", "left"):
-            self._set_one_sided(first, event if time2 is None else time2, type)
+            status = event if time2 is None else time2
+            self._set_one_sided(first, status, type, censored, quoted(first.name))
             return
         if time2 is None or (type == "interval" and event is None):
             raise ValueError(
@@ -170,15 +250,47 @@ class Surv(Interval):
         time, *rest = (
             np.array([getattr(c, "values", blank) for c in cells]).reshape(-1, len(blank)).T
         )
-        named = dict(zip(("time2", "event"), rest, strict=False))
-        return cls(pd.Series(time, cells.index, name=cells.name), **named, type=first.type)
+        return cls.from_r(
+            pd.Series(time, cells.index, name=cells.name), rest, first.type, first.states
+        )
 
-    def _set_one_sided(self, first: Column, event: Any, type: str) -> None:
+    @classmethod
+    def from_r(cls, time: pd.Series, rest: list[Any], type: str, states: Sequence[str]) -> Self:
+        """From the columns of R's ``Surv``, whose status is a position in `states`."""
+        censored = None
+        if states:
+            censored = states[0]
+            codes = np.nan_to_num(rest[-1], nan=-1).astype(np.intp)
+            causes = pd.Series(categorical(codes, states), time.index, name="cause")
+            rest, type = [*rest[:-1], causes], type.removeprefix("m")
+        named = dict(zip(("time2", "event"), rest, strict=False))
+        return cls(time, **named, type=type, censored=censored)
+
+    def _set_piece(self, start: Column, stop: Column, event: Any, censored: Any) -> None:
+        begins, ends = quoted(start.name), quoted(stop.name)
+        if (empty := _finite(stop) <= _finite(start)).any():
+            raise ValueError(
+                f"In Surv(start, stop, event), {stop.name!r} must be after {start.name!r}, but is "
+                f'{stop.cells(empty)}. Correct those rows, or say subset="{ends} > {begins}". If '
+                'the event lies between two times, write Surv(lower, upper, type="interval2").'
+            )
+        self._set_one_sided(stop, event, "right", censored, f"{begins}, {ends}")
+        self._set_entry(start)
+        self.in_pieces = True
+
+    def _set_one_sided(
+        self, first: Column, event: Any, type: str, censored: Any, times: str
+    ) -> None:
         time = _finite(first)
         if event is None:
             self._set(first, time, time)
             return
-        happened, self.event_code = _decode_status(_partner(first, event, "event"), first)
+        status = _partner(first, event, "event")
+        if censored is None:
+            happened, self.event_code = decode_status(status, first, times)
+        else:
+            self.causes, self.event_code = decode_causes(status, censored)
+            happened = np.where(status.missing, np.nan, self.causes.codes >= 0)
         time = np.where(np.isnan(happened), np.nan, time)
         other = np.where(happened == 1, time, np.inf if type == "right" else -np.inf)
         self._set(first, np.minimum(time, other), np.maximum(time, other))
@@ -204,7 +316,9 @@ def as_response(y: Any) -> Interval:
     if holds_cells(y):
         return Surv.from_cells(y)
     if isinstance(y, Bounds):
-        return Interval(y.lower, y.upper)
+        response = Interval(y.lower, y.upper)
+        response.entry = y.entry
+        return response
     if isinstance(y, np.ndarray) and y.dtype.names:
         flags = [name for name in y.dtype.names if y.dtype[name].kind == "b"]
         times = [name for name in y.dtype.names if name not in flags]
@@ -270,39 +384,3 @@ def _check_not_negative(column: Column) -> None:
             f"The time {column.name!r} is negative: {column.cells(negative)}. Correct those rows, "
             "or use Interval(lower, upper) for a response that is not a time."
         )
-
-
-def _decode_status(status: Column, time: Column) -> tuple[Floats, str]:
-    """1 for an event, 0 if censored or NaN; and the coding, in words."""
-    name, time_name = quoted(status.name), quoted(time.name)
-    if status.is_coded:
-        levels = status.data.remove_unused_categories().categories
-        if pd.to_numeric(pd.Series(levels), errors="coerce").isna().all():
-            fatal = [
-                v for v in levels if str(v).lower().startswith(("dea", "die", "dec", "y", "t"))
-            ]
-            raise ValueError(
-                f"The status {status.name!r} is text, with the values "
-                f"{', '.join(map(show, levels[:8]))}. Say which is the event, as in "
-                f"Surv({time_name}, {name} == {show((fatal or levels)[0])})."
-            )
-    codes = status.numbers()
-    # The whole column decides, so a subset that holds only 1s of a 1/2 coding is not misread.
-    for counted in (codes, codes[~time.missing]):
-        seen = np.unique(counted[~np.isnan(counted)])
-        if set(seen) <= {0, 1}:
-            return codes, status.name if status.kind == "logical" else f"{status.name} = 1"
-        if set(seen) <= {1, 2}:
-            return codes - 1, f"{status.name} = 2"
-    if len(seen) > 5 or np.any(seen != np.round(seen)) or np.isinf(seen).any():
-        odd = ~np.isin(codes, [0, 1]) & ~status.missing
-        raise ValueError(
-            f"{status.name!r} is not a status: it has {status.cells(odd)}. "
-            f'For two bounds write Surv({time_name}, {name}, type="interval2"); for a time and a '
-            "status, the time comes first."
-        )
-    raise ValueError(
-        f"The status {status.name!r} has the values {', '.join(map(show, seen))}, but must be 0/1, "
-        f"False/True or 1/2. Say which is the event, as in Surv({time_name}, {name} == "
-        f"{show(2 if 2 in seen else 1 if 1 in seen else seen[-1])})."
-    )

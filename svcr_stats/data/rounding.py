@@ -25,7 +25,10 @@ _ROUNDED_DOWN, _COARSE_PAIRS = 0.02, 0.05
 def read_rounding(sample: Sample) -> tuple[Sample, str]:
     """The sample with heavily tied values as intervals, and that reading in words, if any."""
     y = sample.y
-    exact = y.exact
+    # A competing event is rounded like any other, and then leaves in the middle of its interval.
+    rival = np.zeros(len(y), bool) if sample.causes is None else sample.causes.codes >= 0
+    rival &= (y.upper == np.inf) & bool(sample.provenance.cause)
+    exact = y.exact | rival
     counts = sample.subjects
     # Rounded, so that arithmetic on the values does not split their ties.
     size = np.abs(y.lower[exact]).max(initial=0) or 1.0
@@ -69,6 +72,13 @@ def read_rounding(sample: Sample) -> tuple[Sample, str]:
     if sample.log:
         lower = np.where(lower > 1e-9 * step, lower, -np.inf)
     ends = np.array([y.lower, y.upper])
-    ends[:, exact] = lower[which], upper[which]
+    ends[:, exact] = np.maximum(lower[which], y.start[exact]), upper[which]
+    # Nothing shows the curve inside the first step, so half of such a row stays to the step's end.
+    halved = rival & (ends[0] <= 0)
+    ends[0, halved] = ends[1, halved]
+    ends[0, rival] = ends[:, rival].mean(axis=0)
+    ends[1, rival] = np.inf
     words = f"heavily tied, so read as rounded {how}: intervals {wide}"
-    return replace(sample, y=Bounds(*ends)), words
+    return replace(
+        sample, y=Bounds(ends[0], ends[1], y.entry), weights=sample.weights / (1 + halved)
+    ), words

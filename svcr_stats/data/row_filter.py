@@ -10,6 +10,7 @@ from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.columns import Column
+from svcr_stats.data.pieces import check_no_overlap
 from svcr_stats.data.responses import Interval
 from svcr_stats.data.sample import Design, Provenance, Sample
 
@@ -65,6 +66,13 @@ class RowMask:
         if whole:
             self.weights = self.weights.round()
 
+    def enter(self, response: Interval, column: Column) -> Interval:
+        """The response with its rows entering at `column`."""
+        self.require(column.name, column.missing)
+        late = response.entering(replace(column.only(self.keep), labels=None))
+        self.exclude((late.lower == late.entry) & (late.upper == np.inf), "censoring at entry")
+        return late
+
     def check_any_left(self) -> None:
         if not self.keep.any():
             reasons = ", ".join(f"{n:,} for {reason}" for reason, n in self.left_out.items())
@@ -93,6 +101,9 @@ class RowMask:
         groups = None if clusters is None else pd.factorize(clusters.categories().codes[rows])[0]
         if groups is not None and groups.max() == 0:
             raise ValueError("There is only one cluster. Leave out the cluster term.")
+        y, causes = response.bounds.take(rows), response.causes
+        if response.in_pieces and clusters is not None and groups is not None:
+            check_no_overlap(y, groups, clusters, rows)
         provenance = Provenance(
             formula=formula,
             response=response.name,
@@ -105,13 +116,15 @@ class RowMask:
             spread_formula=spread_formula,
             weight_type=self.weight_type,
             weight_type_is_guessed=self.asked_type == "auto",
+            in_pieces=response.in_pieces,
         )
         return Sample(
             X=X,
             spread=spread,
             offset=offset[rows],
             index=self.index[rows],
-            y=response.bounds.take(rows),
+            y=y.entering(y.entry),
+            causes=None if causes is None else causes[rows].remove_unused_categories(),
             weights=self.weights[rows],
             clusters=groups,
             positions=rows,
@@ -179,6 +192,7 @@ def _on_log_scale(sample: Sample) -> Sample:
         )
     at_zero, blank = upper == 0, (lower <= 0) & (upper == np.inf)
     y = Bounds(np.where(lower > 0, lower, -np.inf), np.where(at_zero, positive.min(), upper))
+    y = y.entering(np.where(sample.y.start > 0, sample.y.start, -np.inf))
     left_out = {**provenance.left_out, "censoring at time 0": int(blank.sum())}
     provenance = replace(
         provenance,
@@ -195,6 +209,8 @@ def check_classical(sample: Sample, model: str) -> None:
     for term in sample.design.terms:
         if term.is_smooth:
             raise ValueError(f"{model} cannot take {term.name}. Use svcr(), or ns(x, df).")
+    if sample.has_competing_causes:
+        raise ValueError(f"{model} takes one kind of event. Use svcr() or aft().")
     if sample.design.spread is not None:
         raise ValueError(
             f"{model} has one spread for all rows, so it cannot take "

@@ -61,6 +61,9 @@ class Rows:
         both = np.hstack([self.X[cut], self.spread[cut]]) if self.spread.size else self.X[cut]
         return both[:, columns] if len(both) else np.empty((0, len(columns)))
 
+    def part(self, rows: slice | Ints) -> "Rows":
+        return Rows(self.X[rows], self.offset[rows], self.index[rows], spread=self.spread[rows])
+
 
 class Design(Protocol):
     """The recipe that turns new data into the columns that a model was fitted on."""
@@ -98,6 +101,8 @@ class Provenance:
     spread_formula: str = ""  # that was read with the data
     weight_type: str = ""  # "frequency" or "sampling", if there are weights
     weight_type_is_guessed: bool = False
+    in_pieces: bool = False  # Surv(start, stop, event), whose clusters are subjects
+    cause: str = ""  # the one of several competing causes that counts as the event
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +118,8 @@ class Sample(Rows):
     provenance: Provenance
     log: bool = False  # whether models work on log(y); then every finite bound is positive
     before_logs: "Sample | None" = None  # the same rows as they were read
+    causes: pd.Categorical | None = None  # of the events, with competing risks
+    table: pd.DataFrame | None = None  # the formula's variables on every row that was given
 
     def __len__(self) -> int:
         return len(self.y)
@@ -135,7 +142,39 @@ class Sample(Rows):
     @property
     def df(self) -> float:
         """Of Student's t: one less than the clusters, or else infinite."""
-        return np.inf if self.clusters is None else len(np.unique(self.clusters)) - 1.0
+        if self.clusters is None:
+            return np.inf
+        return np.count_nonzero(np.bincount(self.clusters)) - 1.0
+
+    def variables(self) -> pd.DataFrame:
+        """The covariates as the user gave them, from which `design` makes these rows again."""
+        if self.table is not None:
+            return self.table.iloc[self.positions]
+        table = pd.DataFrame(self.X, self.index, list(self.design.columns))
+        return table.assign(**{"(offset)": self.offset}) if self.offset.any() else table
+
+    @property
+    def has_competing_causes(self) -> bool:
+        """Whether it has yet to be taken a cause at a time."""
+        return self.causes is not None and not self.provenance.cause
+
+    def by_cause(self) -> dict[Any, Self]:
+        """For each cause, the rows with every other cause as censoring."""
+        assert self.causes is not None
+        parts, status = {}, self.provenance.event_code.rpartition(", censored if")[0]
+        for code, cause in enumerate(self.causes.categories):
+            y = replace(self.y, upper=np.where(self.causes.codes == code, self.y.upper, np.inf))
+            words = f"{status} = {cause}; other causes count as censoring"
+            provenance = replace(self.provenance, cause=str(cause), event_code=words)
+            parts[cause] = replace(self, y=y, provenance=provenance, before_logs=None)
+        return parts
+
+    @property
+    def any_cause(self) -> Bounds:
+        """`y` with the events of every cause."""
+        if self.causes is None:
+            return self.y
+        return replace(self.y, upper=np.where(self.causes.codes >= 0, self.y.lower, np.inf))
 
     @property
     def as_read(self) -> "Sample":
@@ -148,7 +187,7 @@ class Sample(Rows):
         if not self.log:
             return self.y.minus(self.offset)
         with np.errstate(divide="ignore"):
-            logs = Bounds(np.log(np.maximum(self.y.lower, 0)), np.log(self.y.upper))
+            logs = self.y.map(lambda ends: np.log(np.maximum(ends, 0)))
         return logs.minus(self.offset)
 
     def take(self, rows: Ints, weights: Floats | None = None) -> Self:
@@ -164,6 +203,7 @@ class Sample(Rows):
             weights=self.weights[rows] if weights is None else weights,
             clusters=None if self.clusters is None else self.clusters[rows],
             positions=self.positions[rows],
+            causes=None if self.causes is None else self.causes[rows],
             factors={name: values[rows] for name, values in self.factors.items()},
         )
 

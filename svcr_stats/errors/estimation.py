@@ -7,7 +7,6 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.errors import knots as placing
@@ -82,7 +81,7 @@ class Estimator:
     def fit(self, *, bent: bool = False, spread: Ints = NO_COLUMNS) -> "ErrorFit":
         """`spread` holds positions in the estimator's own `spread`."""
         unit, shift = self.pilot.unit, self.start[: self.free].sum()
-        y, median = Bounds(self.y.lower / unit, self.y.upper / unit), self.pilot.median(self.start)
+        y, median = self.y.over(unit), self.pilot.median(self.start)
         residuals = y.minus(median / unit)
         if not self.free:
             knots, width = placing.evenly_spaced(residuals, self.counts)
@@ -170,8 +169,7 @@ def rescaled(errors: ErrorModel, sample: Sample, f: Floats) -> ErrorModel:
     def deviance(log_factor: float) -> float:
         total = 0.0
         for cut in row_blocks(len(y), 20_000):
-            part, wider = y.take(cut), scale[cut] * np.exp(log_factor)
-            error = Bounds(part.lower / wider, part.upper / wider)
+            error = y.take(cut).over(scale[cut] * np.exp(log_factor))
             logs = error_log_likelihood(errors.distribution, error) - log_factor * error.exact
             total -= counts[cut] @ np.maximum(logs, -1e100)
         return total

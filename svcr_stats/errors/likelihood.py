@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats, Ints, positive_definite
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.errors.model import bounded
 from svcr_stats.errors.spline import SplineDistribution
@@ -36,7 +36,8 @@ class Block:
     """Some rows' terms of the log-likelihood: one a finite bound, and one more if two-sided.
 
     With z the log odds at a bound, a row's likelihood is ``expit(z_upper) * expit(-z_lower) *
-    (1 - exp(z_lower - z_upper))``, where the last factor becomes dz/dy for an exact value.
+    (1 - exp(z_lower - z_upper))``, where the last factor becomes dz/dy for an exact value. A late
+    entry divides it by ``expit(-z_entry)``, which is a lower bound that counts minus once.
     """
 
     def __init__(self, y: Bounds, counts: Floats, location: Floats, spread: Floats) -> None:
@@ -46,11 +47,13 @@ class Block:
         self.n, self.exact = len(y), slice(len(exact))
         self.tops = slice(len(tops) - len(interval), len(tops))
         self.bottoms = slice(len(tops), len(tops) + len(interval))
-        self.bound = np.concatenate([y.upper[tops], y.lower[bottoms]])
-        points = np.concatenate([tops, bottoms])
+        late = np.flatnonzero(y.start > -np.inf)
+        self.bound = np.concatenate([y.upper[tops], y.lower[bottoms], y.start[late]])
+        points = np.concatenate([tops, bottoms, late])
+        self.entries = slice(len(points) - len(late), len(points))
         self.is_top = 1.0 * (np.arange(len(points)) < len(tops))
         self.is_bottom = 1 - self.is_top
-        self.is_bottom[self.exact] = 1
+        self.is_bottom[self.exact], self.is_bottom[self.entries] = 1, -1
         self.row: Ints = np.concatenate([points, exact, interval])
         self.counts = counts[self.row]
         self.point_of_row = np.empty(self.n, np.intp)
@@ -170,13 +173,14 @@ class Likelihood:
             value, first, second, jacobian = block.terms(self, params)
             total += float(block.counts @ value)
             gradient += jacobian @ (block.counts * first)
-            jacobian *= np.sqrt(block.counts * second)
-            information += jacobian @ jacobian.T
+            jacobian *= np.sqrt(block.counts * np.abs(second))
+            entries = jacobian[:, block.entries]
+            information += jacobian @ jacobian.T - 2 * entries @ entries.T
         shape = self.split(np.arange(len(params)))[2]
         charge = _STEEPNESS_CHARGE * np.exp(params[shape])
         gradient[shape] -= charge
         information[shape, shape] += charge
-        return Point(params, total - charge.sum(), gradient, information)
+        return Point(params, total - charge.sum(), gradient, positive_definite(information))
 
     def maximise(self, start: Floats, tolerance: float) -> tuple[Point, bool]:
         """The maximum and whether it was reached, with steps halved until they gain."""

@@ -24,6 +24,7 @@ class ErrorDistribution(Protocol):
     def logsf(self, x: Any, /) -> Any: ...
     def logpdf(self, x: Any, /) -> Any: ...
     def ppf(self, q: Any, /) -> Any: ...
+    def isf(self, q: Any, /) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,25 +66,42 @@ class Distribution:
         with np.errstate(over="ignore"):
             return np.exp(transformed) if self.log else transformed
 
-    def quantile(self, q: Floats) -> Floats:
-        return self.response(self.errors.ppf(q))
+    def quantile(self, q: Floats, given: Floats | None = None) -> Floats:
+        """Among those who outlive `given`, a column, if there is one."""
+        if given is None:
+            return self.response(self.errors.ppf(q))
+        surviving = np.maximum(np.exp(self.log_survival(given)) * (1 - q), 1e-300)
+        return np.asarray(np.maximum(self.response(self.errors.isf(surviving)), given))
 
     def log_survival(self, times: Floats) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(self.errors.logsf(self.error(times)))
 
-    def restricted_mean(self, horizon: Floats) -> Floats:
-        """``E[min(y, horizon)]``, for `horizon` as a column."""
-        failed = -np.expm1(self.log_survival(horizon))
-        total = (1 - failed) * horizon
-        for node, weight in zip(_NODES, _NODE_WEIGHTS, strict=True):
-            early = self.quantile(np.clip(failed * node, 1e-300, 1 - 1e-16))
-            total += weight * failed * np.minimum(early, horizon)
-        return total[:, 0]
+    def restricted_mean(self, horizon: Floats, given: Floats | None = None) -> Floats:
+        """``E[min(y, horizon) | y > given]``, for both as columns."""
+        survived = 0.0 if given is None else np.maximum(self.log_survival(given), -1e300)
+        failed = -np.expm1(np.minimum(self.log_survival(horizon) - survived, 0))
+        early = self.quantile(np.clip(failed * _NODES, 1e-300, 1 - 1e-16), given)
+        within = np.minimum(early, horizon) @ _NODE_WEIGHTS
+        return np.asarray(((1 - failed) * horizon)[:, 0] + failed[:, 0] * within)
+
+    def residuals(self, y: Bounds) -> Bounds:
+        """The bounds that each subject's response puts on its error."""
+        return y.map(lambda ends: self.error(ends[:, None])[:, 0])
+
+    def exposure(self, y: Bounds) -> Floats:
+        """Each row's cumulative hazard from entry to exit, averaged over any interval.
+
+        Under a right model these sum to the number of events, whatever the censoring.
+        """
+        entry, start, end = -self.log_survival(np.column_stack([y.start, y.lower, y.upper])).T
+        width = np.clip(end - start, 1e-9, 700)
+        within = np.where(np.isfinite(y.upper), 1 - width / np.expm1(width), 0)
+        return np.asarray(start - entry + within)
 
     def log_likelihood(self, y: Bounds) -> Floats:
         """Each subject's log density, in the response's units, or log probability if censored."""
-        error = Bounds(*self.error(np.column_stack([y.lower, y.upper])).T)
+        error = self.residuals(y)
         with np.errstate(all="ignore"):
             slope = np.ravel(self._transformed(y.lower[:, None])[1]) / (y.lower if self.log else 1)
             jacobian = np.where(y.exact, np.log(slope / self.scale), 0)
@@ -91,7 +109,10 @@ class Distribution:
 
 
 def error_log_likelihood(errors: ErrorDistribution, e: Bounds) -> Floats:
-    """The log density of an exact error, and the log probability of any other's interval."""
+    """The log density of an exact error, and the log probability of any other's interval.
+
+    Either is given survival to the row's entry.
+    """
     logs, kind = np.empty(len(e)), e.kind
     with np.errstate(all="ignore"):
         logs[kind == 0] = errors.logpdf(e.lower[kind == 0])
@@ -102,4 +123,4 @@ def error_log_likelihood(errors: ErrorDistribution, e: Bounds) -> Floats:
         high = np.where(lower > 0, errors.logsf(lower), errors.logcdf(upper))
         low = np.where(lower > 0, errors.logsf(upper), errors.logcdf(lower))
         logs[kind == 3] = np.where(high == -np.inf, high, high + np.log(-np.expm1(low - high)))
-    return logs
+        return logs if e.entry is None else logs - errors.logsf(e.entry)

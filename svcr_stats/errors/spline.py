@@ -76,6 +76,9 @@ class SplineDistribution(Spline):
     def ppf(self, q: Floats) -> Floats:
         return self.inverse(logit(q))
 
+    def isf(self, q: Floats) -> Floats:
+        return self.inverse(-logit(q))
+
 
 @dataclass(frozen=True, eq=False)
 class Bend:
@@ -98,4 +101,4 @@ class Bend:
 
 def on_bent_scale(y: Bounds, bend: Bend | None) -> Bounds:
     """A sample's target on the scale of f."""
-    return Bounds(bend(y.lower)[0], bend(y.upper)[0]) if bend else y
+    return y.map(lambda ends: bend(ends)[0]) if bend else y

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from svcr_stats.data.pieces import join_pieces
 from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.choice import Menu, choose_errors
@@ -27,12 +28,13 @@ _EVENTS_A_COLUMN, _SMALL_MODEL, _EVENTS_A_COLUMN_IF_SMALL = 5, 10, 2
 
 def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
     options = replace(options, cv=resolve_splits(options.cv, observed))
-    check_options(observed, options)
-    sample, rounding = read_rounding(observed) if options.debias else (observed, "")
+    sample, places = join_pieces(observed)
+    check_options(sample, options)
+    sample, rounding = read_rounding(sample) if options.debias else (sample, "")
     if options.debias:
         check_inspections(sample)
     menu, few_columns = read_menu(sample, options), _has_few_columns(sample)
-    given = observed, sample, rounding, options, menu
+    given = observed, sample, places, rounding, options, menu
 
     def pilot(menu: Menu) -> WorkingModel:
         # Many columns would overfit the error model, and a precomputed kernel's are no covariates.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.choice import Chosen, Menu, choose_errors
@@ -35,7 +35,8 @@ class Penalty:
 @dataclass(frozen=True, eq=False)
 class Fit:
     observed: Sample  # on the model's scale
-    sample: Sample  # what the loss saw: for the default, with heavily tied values as intervals
+    sample: Sample  # what the loss saw: with pieces joined, and heavily tied values as intervals
+    places: Ints  # of the observed rows in `sample`
     rounding: str  # how those were read
     options: Options
     menu: Menu

@@ -92,7 +92,9 @@ def merged(sample: Sample, folds: list[Fold]) -> list[Fold]:
 def _identity(sample: Sample) -> Ints:
     """The rank of each row's contents."""
     return _rank(
-        np.column_stack([sample.y.lower, sample.y.upper, sample.X, sample.offset, sample.spread])
+        np.column_stack(
+            [sample.y.lower, sample.y.upper, sample.y.start, sample.X, sample.offset, sample.spread]
+        )
     )
 
 
@@ -127,7 +129,7 @@ def _deal_subjects(sample: Sample, pile: Ints, k: int) -> Floats:
         split &= np.bincount(pattern)[pattern] > 1
     if sample.y.take(first).events(np.where(split, size, 1)) < k:
         split[:] = True
-    order = np.lexsort([sample.weights, pile, sample.y.kind])
+    order = np.lexsort([sample.weights, pile, _causes(sample), sample.y.kind])
     cards = np.where(split[pile], counts, first[pile] == np.arange(len(pile)))
     dealt = _deal(cards, order, k)
     return np.where(
@@ -142,8 +144,14 @@ def _deal_clusters(sample: Sample, clusters: Ints, shuffled: Ints, k: int) -> Fl
     first = np.full(len(above), len(sample))
     np.minimum.at(first, member, shuffled)
     # Clusters bounded on both sides lie between the others, so each side is one unbroken run.
-    order = np.lexsort([first, above.astype(int) - below])
+    cause = np.full(len(above), -1)
+    np.maximum.at(cause, member, _causes(sample))
+    order = np.lexsort([first, cause, above.astype(int) - below])
     return _deal(np.ones(len(first)), order, k)[:, member]
+
+
+def _causes(sample: Sample) -> Ints:
+    return np.full(len(sample), -1) if sample.causes is None else sample.causes.codes
 
 
 def _scarcer_side(sample: Sample) -> float:

@@ -41,8 +41,9 @@ def paper_problem(y: Bounds, cost: Floats, epsilon: float) -> Problem:
 class AveragedLoss:
     """The paper's loss averaged over the error. With F its distribution function,
 
-        psi(f) = F(lower - f) + F(upper - f) - 1
+        psi(f) = F(lower - f) + F(upper - f) - 1 - F(entry - f)
 
+    The last term is the psi of a row censored at the entry: 0 for one seen from the origin.
     Each row's bounds and `epsilon` are in units of its spread, so its psi is divided by that.
     """
 
@@ -54,14 +55,52 @@ class AveragedLoss:
         )
         self.spread, self.tube = errors.spread(sample), epsilon / errors.unit
 
-    def derivatives(self, f: Floats) -> tuple[Floats, Floats]:
-        """Each row's psi and curvature."""
+    def derivatives(self, f: Floats, *, observed: bool = False) -> tuple[Floats, Floats]:
+        """Each row's psi and curvature.
+
+        After a late entry the `observed` curvature may be negative, so by default it is replaced
+        with its expectation over the time at risk. Newton's rounds are then Fisher's scoring.
+        """
         psi, curvature = np.empty((2, len(f)))
         for cut in row_blocks(len(f)):
-            scale = self.unit * self.spread[cut]
-            errors = (np.array([self.y.lower[cut], self.y.upper[cut]]) - f[cut]) / scale
-            psi[cut], curvature[cut] = self._in_tube(errors) if self.tube else self._plain(errors)
+            y = self.y.take(cut).minus(f[cut]).over(self.unit * self.spread[cut])
+            psi[cut], curvature[cut] = self._bounded(np.array([y.lower, y.upper]))
+            if y.entry is not None:
+                entered, lost = self._censored(y.entry)
+                psi[cut] -= entered
+                curvature[cut] = curvature[cut] - lost if observed else self._expected(y)
         return psi / self.spread, curvature / (self.unit * self.spread**2)
+
+    def _bounded(self, errors: Floats) -> tuple[Floats, Floats]:
+        return self._in_tube(errors) if self.tube else self._plain(errors)
+
+    def _censored(self, error: Floats) -> tuple[Floats, Floats]:
+        """For a row that is right-censored at `error`, less one about which nothing is known."""
+        if not self.tube:
+            return self._cdf(error)[::2]
+        psi, curvature = self._in_tube(np.array([error, np.full(len(error), np.inf)]))
+        return psi * (error > -np.inf), curvature * (error > -np.inf)
+
+    def _expected(self, y: Bounds) -> Floats:
+        """``K(exit) - K(entry)``. An event in an interval leaves halfway through its chance."""
+        errors, at_risk = self._curvature_at_risk
+        first, last, entry = (np.interp(e, errors, at_risk) for e in (y.lower, y.upper, y.start))
+        return np.asarray(entry - np.where(y.upper == np.inf, first, (first + last) / 2))
+
+    @cached_property
+    def _curvature_at_risk(self) -> tuple[Floats, Floats]:
+        """A table of errors, and the curvature still to come for a row at risk from each on.
+
+        While a row is at risk its curvature is a censored one's, c, and an event, which comes at
+        the hazard's rate, makes it an exact one's. So ``dK = dc + (c_exact - c) d(hazard)``. It is
+        kept from falling, as it would where the hazard does.
+        """
+        odds = np.linspace(-_TABLE_LOG_ODDS, _TABLE_LOG_ODDS, 1441) / 2
+        errors = self.g.inverse(odds)
+        censored = self._censored(errors)[1]
+        jump = self._bounded(np.array([errors, errors]))[1] - censored
+        steps = np.diff(censored) + (jump[1:] + jump[:-1]) / 2 * np.diff(np.logaddexp(0, odds))
+        return errors, np.append(np.cumsum(np.maximum(steps, 0)[::-1])[::-1], 0)
 
     def problem(self, cost: Floats, f: Floats, psi: Floats, curvature: Floats) -> Problem:
         """Newton's QP: a rounded kink a row, with the loss's two `derivatives` at `f`."""

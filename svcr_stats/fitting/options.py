@@ -86,7 +86,7 @@ class Options:
     def updated(self, **changes: Any) -> "Options":
         current = {field.name: getattr(self, field.name) for field in fields(self)}
         for name in changes.keys() - current.keys():
-            if name in ("weights", "weight_type", "subset", "missing", "functions"):
+            if name in ("weights", "weight_type", "subset", "entry", "missing", "functions"):
                 raise TypeError(f"{name} belongs with the data: give it to svcr() or to SVCR.")
             near = get_close_matches(name, current) or current
             raise TypeError(f"{name!r} is not an option of the fit. Options: {', '.join(near)}.")

@@ -22,6 +22,13 @@ def check_options(sample: Sample, options: Options) -> None:
             'transform="learned" is part of the error model, which debias=False does without. Use '
             'transform="log" or "identity".'
         )
+    if sample.y.entry is not None and not options.debias:
+        raise ValueError(
+            "debias=False has no form for late entry or pieces of follow-up: the correction for "
+            "entry comes from the error model, which it does without. Use the default."
+        )
+    if options.criterion == "aae" and sample.y.entry is not None:
+        raise ValueError('criterion="aae" is not defined with late entry. Use "loglik".')
     if options.kernel == "precomputed":
         if sample.X.shape[1] != sample.provenance.rows_given:
             raise ValueError(

@@ -36,7 +36,14 @@ def resolve_splits(cv: Any, sample: Sample) -> Splits:
     cv, n = read_splits(cv), sample.provenance.rows_given
     if isinstance(cv, int):
         return cv
-    if hasattr(cv, "get_n_splits"):
+    subjects = sample.clusters if sample.provenance.in_pieces else None
+    if hasattr(cv, "get_n_splits") and subjects is not None:
+        names, member = np.unique(subjects, return_inverse=True)
+        has_event = np.bincount(member, np.isfinite(sample.y.upper)) > 0
+        grouped = "Group" in type(cv).__name__
+        sides = cv.split(names[:, None], has_event, names if grouped else None)
+        cv = [[sample.positions[np.isin(member, side)] for side in split] for split in sides]
+    elif hasattr(cv, "get_n_splits"):
         # A stratified splitter sees the kinds of censoring, and a grouped one the clusters.
         kinds, groups = np.zeros((2, n), np.intp)
         kinds[sample.positions] = sample.y.kind
@@ -51,6 +58,13 @@ def resolve_splits(cv: Any, sample: Sample) -> Splits:
                 f"A split of cv tests on rows that it trains on, the first at positions "
                 f"{shared[:4].tolist()}. Keep its two sides apart."
             )
+        if subjects is not None:
+            trained, tested = (np.isin(sample.positions, side) for side in (train, test))
+            if (parted := tested & np.isin(subjects, subjects[trained])).any():
+                raise ValueError(
+                    "A split of cv tests on pieces of subjects that it trains on, the first in "
+                    f"rows {sample.index[parted][:4].tolist()}. Keep each subject on one side."
+                )
     return splits
 
 

@@ -28,6 +28,7 @@ def read_formula(
     weights: Any = None,
     weight_type: str = "auto",
     subset: Any = None,
+    entry: Any = None,
     missing: str = "drop",
     functions: Functions | None = None,
     spread: str = "",
@@ -43,11 +44,16 @@ def read_formula(
             )
         formula, data = formula.provenance.formula, formula
     if isinstance(data, Sample):
-        changed = weights is not None or subset is not None or functions or missing != "drop"
-        if changed or weight_type != "auto" or " ".join(formula.split()) != data.provenance.formula:
+        changed = any(given is not None for given in (weights, subset, entry)) or functions
+        if (
+            changed
+            or missing != "drop"
+            or weight_type != "auto"
+            or " ".join(formula.split()) != data.provenance.formula
+        ):
             raise ValueError(
-                "These rows have been read already. Give weights, subset, missing and functions to "
-                'compare() itself, and a formula for one model as {"formula": ...}.'
+                "These rows have been read already. Give weights, subset, entry, missing and "
+                'functions to compare() itself, and a formula for one model as {"formula": ...}.'
             )
         return data.as_read
     left, right = parse_formula(formula)
@@ -59,7 +65,7 @@ def read_formula(
     outside = Evaluator(frame, functions)  # for all that new data need not have
     counts = np.ones(len(frame))
     if weights is not None:
-        column = _weights(weights, outside, mask.keep)
+        column = _beside(weights, "weights", outside, mask.keep)
         mask.weigh(column)
         given = np.nan_to_num(mask.weights, nan=1)
         counts = given if mask.weight_type == "frequency" else np.sign(given)
@@ -67,6 +73,8 @@ def read_formula(
     mask.check_any_left()
     response = read_response(left, outside, mask.keep)
     mask.require(left.label, np.isnan(response.lower))
+    if entry is not None:
+        response = mask.enter(response, _beside(entry, "entry", outside, mask.keep))
 
     clusters = None
     if (cluster := expand(_only_calls(right, "cluster"), ()).cluster) is not None:
@@ -93,7 +101,8 @@ def read_formula(
         if column.is_coded or column.kind == "logical" or _is_dummy(column, mask.keep)
     }
     text = " ".join(formula.split())
-    return mask.sample(response, X, offset, clusters, factors, design, text, Z, spread)
+    sample = mask.sample(response, X, offset, clusters, factors, design, text, Z, spread)
+    return replace(sample, table=frame.copy_of(design.variables))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +164,7 @@ class _Terms:
 
 def split_reading(options: dict[str, Any]) -> dict[str, Any]:
     """Take `read_formula`'s keywords out of `options`."""
-    names = ("weights", "weight_type", "subset", "missing", "functions")
+    names = ("weights", "weight_type", "subset", "entry", "missing", "functions")
     return {name: options.pop(name) for name in names if name in options}
 
 
@@ -167,12 +176,13 @@ def _only_calls(right: Node, function: str) -> Node:
     return Node("sum", "+" * len(parts), right.text, parts)
 
 
-def _weights(weights: Any, evaluator: Evaluator, rows: Bools) -> Column:
+def _beside(values: Any, name: str, evaluator: Evaluator, rows: Bools) -> Column:
+    """An argument with a value a row: a column, an expression, or the values themselves."""
     frame = evaluator.frame
-    if isinstance(weights, str):
-        return evaluator.column(_name_or_expression(weights, frame), rows)
-    column = per_row(weights, len(frame), frame.labels, "weights")
-    if column.name in frame and frame.series(column.name).equals(weights):
+    if isinstance(values, str):
+        return evaluator.column(_name_or_expression(values, frame), rows)
+    column = per_row(values, len(frame), frame.labels, name)
+    if column.name in frame and frame.series(column.name).equals(values):
         evaluator.columns_used[plain_text(column.name)] = None
     return column
 

@@ -9,6 +9,7 @@ from svcr_stats.arrays import Bools
 from svcr_stats.data.columns import Column, plain_text, quoted
 from svcr_stats.data.responses import Interval, Surv, holds_cells
 from svcr_stats.formula.evaluate import Evaluator, call_checked
+from svcr_stats.formula.functions import CONSTANTS
 from svcr_stats.formula.syntax import Node
 
 _MOSTLY_MISSING = 0.2  # a status is seldom unknown this often, and a remark is often blank
@@ -33,8 +34,9 @@ def read_response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
         return Interval(evaluator.column(left, rows).only(rows))
     names = ["time", "time2", "event", "type"] if left.value == "Surv" else ["lower", "upper"]
     given = dict(left.keywords)
+    censored = given.pop("censored", None) if left.value == "Surv" else None
     given |= dict(zip((name for name in names if name not in given), left.args, strict=False))
-    if len(given) < len(left.children):
+    if len(given) + (censored is not None) < len(left.children):
         raise ValueError(f"{left.label} has too many arguments. It takes {', '.join(names)}.")
     arguments: dict[str, Any] = {}
     unknown, lost = np.zeros(len(frame), bool), {}
@@ -44,7 +46,9 @@ def read_response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
             arguments[name] = kind if isinstance(kind, str) else node.label
             continue
         column = evaluator.column(node, rows)
-        is_status = name == "event" or (name == "time2" and kind in (None, "right", "left"))
+        is_status = name == "event" or (
+            name == "time2" and "event" not in given and kind in (None, "right", "left")
+        )
         # NaN is an open end, unless it is not known which value the bound should take.
         undecided = column.missing & reduce(np.logical_or, evaluator.context.undecided, unknown)
         unknown |= undecided
@@ -57,7 +61,16 @@ def read_response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
         arguments = {
             k: v.only(~unknown) if isinstance(v, Column) else v for k, v in arguments.items()
         }
+    if censored is not None:
+        arguments["censored"] = _label(censored, evaluator)
     return call_checked(Surv if left.value == "Surv" else Interval, left, **arguments)
+
+
+def _label(node: Node, evaluator: Evaluator) -> Any:
+    is_bare = node.kind == "name" and node.value not in CONSTANTS
+    if is_bare or isinstance(value := evaluator.value(node), Column):
+        raise ValueError(f'censored must be a value of the status, such as "{node.label}" or 0.')
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _check_no_lost_blanks(node: Node, evaluator: Evaluator, rows: Bools, lost: Bools) -> None:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Ints
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.spline import Bend
 from svcr_stats.exceptions import warn_of_convergence
@@ -79,6 +79,14 @@ class Inference:
     @cached_property
     def _slopes(self) -> Slopes | None:
         return infer_slopes(self.fit) if self.fit.has_tests else None
+
+    @property
+    def influence(self) -> Floats | None:
+        """Each fitted row's, on the estimates of `uncertainty`; None if that is a posterior."""
+        slopes, uncertainty = self._slopes, self.uncertainty
+        if slopes and slopes.sandwich and uncertainty and not uncertainty.posterior:
+            return slopes.sandwich.influence
+        return None
 
     @cached_property
     def covariance(self) -> Covariance:

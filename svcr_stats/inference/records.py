@@ -20,6 +20,8 @@ class DataInfo:
     earliest: float  # the least finite bound
     follow_up: float  # the greatest
     filled_cells: int
+    late: float  # subjects whose first row enters after the origin; rows, if they are not known
+    first_entry: float  # minus infinity if any is seen from the origin
 
     def is_outside(self, values: Floats) -> Bools:
         """Whether each value of the response lies beyond every bound in the data."""
@@ -47,7 +49,16 @@ def data_info(sample: Sample) -> DataInfo:
         earliest=float(ends[np.isfinite(ends)].min()),
         follow_up=float(ends[np.isfinite(ends)].max()),
         filled_cells=int(np.isnan(sample.X).sum()),
+        late=_late(sample),
+        first_entry=float(sample.y.start.min()),
     )
+
+
+def _late(sample: Sample) -> float:
+    late = sample.y.start > -np.inf
+    if sample.clusters is None or not sample.provenance.in_pieces:
+        return float(sample.subjects @ late)
+    return float(np.sum((np.bincount(sample.clusters, ~late) == 0)[np.unique(sample.clusters)]))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ A subject's influence on the first is carried into the second. docs/method.md de
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
@@ -24,7 +25,10 @@ class Equation:
     """The rows' terms of ``sum x psi``, for either loss."""
 
     psi: Floats
-    curvature: Floats  # minus psi's derivative in f or, for the paper's kinks, its expectation
+    curvature: (
+        Floats  # minus psi's derivative in f or, at a kink or after late entry, its expectation
+    )
+    observed: Floats  # the same, but the derivative itself after a late entry
     sensitivity: Floats  # the sum's derivative in the error model's parameters
 
 
@@ -33,17 +37,20 @@ class Sandwich:
     covariance: Floats  # of the coefficients, and then the error model's parameters
     inverse_bread: Floats
     ridge: Floats  # the penalty's part of the bread's diagonal
+    influence: Floats  # of a subject in each row, on the same estimates
 
 
 def averaged_equation(
     sample: Sample, design: Floats, f: Floats, errors: ErrorModel, epsilon: float
 ) -> Equation:
-    psi, curvature = AveragedLoss(sample, errors, epsilon).derivatives(f)
+    loss = AveragedLoss(sample, errors, epsilon)
+    psi, observed = loss.derivatives(f, observed=True)
+    curvature = observed if sample.y.entry is None else loss.derivatives(f)[1]
     counts, columns = sample.counts, []
     for step in _STEP * np.eye(len(errors.parameters)):
-        moved = AveragedLoss(sample, errors.moved(step), epsilon).derivatives(f)[0]
+        moved = AveragedLoss(sample, errors.moved(step), epsilon).derivatives(f, observed=True)[0]
         columns.append(counts * (moved - psi) @ design / _STEP)
-    return Equation(psi, curvature, np.column_stack(columns))
+    return Equation(psi, curvature, observed, np.column_stack(columns))
 
 
 def paper_equation(
@@ -59,7 +66,8 @@ def paper_equation(
     which = np.unique(design[on_kink], axis=0, return_inverse=True)[1]
     psi[on_kink] = np.sqrt(np.bincount(which, sample.counts[on_kink]))[which]
     density = np.exp(errors.distribution.logpdf(np.outer([-epsilon, epsilon], 1 / scale))) / scale
-    return Equation(psi, density.sum(axis=0), np.zeros((design.shape[1], len(errors.parameters))))
+    curvature = density.sum(axis=0)
+    return Equation(psi, curvature, curvature, np.zeros((design.shape[1], len(errors.parameters))))
 
 
 def stacked_sandwich(
@@ -80,7 +88,7 @@ def stacked_sandwich(
     """
     counts = sample.counts
     ridge = penalty * counts.sum() / sample.weights.sum()
-    bread = weighted_gram(design, counts * equation.curvature) + np.diag(ridge)
+    bread = weighted_gram(design, counts * equation.observed) + np.diag(ridge)
     inverse = np.linalg.pinv(bread, rcond=1e-14, hermitian=True)
     on_errors, prior = error_fit.influence()
     carry = np.vstack([inverse @ equation.sensitivity, np.eye(len(prior))])
@@ -98,7 +106,7 @@ def stacked_sandwich(
     if surfaces:
         dispersion = meat(equation.psi[:, None], sample).item() / (counts @ equation.curvature)
         covariance[: len(inverse), : len(inverse)] += dispersion * inverse * smoothing @ inverse
-    return Sandwich(covariance, inverse, ridge)
+    return Sandwich(covariance, inverse, ridge, influence)
 
 
 def _hidden_variance(equation: Equation, counts: Floats, leverage: Floats) -> Floats:
@@ -114,10 +122,16 @@ def _hidden_variance(equation: Equation, counts: Floats, leverage: Floats) -> Fl
 
 def meat(influence: Floats, sample: Sample) -> Floats:
     """The covariance of the subjects' summed influence, given their weights and clusters."""
-    counts = sample.counts
     if sample.clusters is None:
+        counts = sample.counts
         return weighted_gram(influence, counts if sample.weights_are_counts else counts**2)
-    member = np.unique(sample.clusters, return_inverse=True)[1]
-    totals = np.zeros((member.max() + 1, influence.shape[1]))
-    np.add.at(totals, member, influence * counts[:, None])
-    return np.asarray(totals.T @ totals * len(totals) / max(len(totals) - 1, 1))
+    totals, units = unit_totals(influence, sample), sample.df + 1
+    return np.asarray(totals.T @ totals * units / max(units - 1, 1))
+
+
+def unit_totals(influence: Floats, sample: Sample) -> Floats:
+    """A row for each cluster, or each row of the user's data, whose squares sum to the meat."""
+    counts, units = sample.counts, sample.positions if sample.clusters is None else sample.clusters
+    if sample.clusters is None and sample.weights_are_counts:
+        counts = np.sqrt(counts)
+    return np.asarray(coo_array((counts, (units, np.arange(len(units))))).tocsr() @ influence)

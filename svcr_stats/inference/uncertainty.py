@@ -1,4 +1,4 @@
-"""Standard errors of predicted quantiles, by the delta method."""
+"""The uncertainty of a fit's predictions, for the delta method."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Rows
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.errors.model import ErrorModel
+from svcr_stats.errors.predictive import Distribution
 from svcr_stats.fitting.fits import Fit, LearnedFit
 from svcr_stats.fitting.posterior import Posterior, posterior
 from svcr_stats.inference.coefficients import (
@@ -16,6 +17,7 @@ from svcr_stats.inference.coefficients import (
     surfaces_of,
     why_no_limits,
 )
+from svcr_stats.inference.delta import STEP, Linearised
 from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.sandwich import meat, stacked_sandwich
 from svcr_stats.kernels.learned import Surface
@@ -35,11 +37,21 @@ class Uncertainty:
     posterior: Posterior | None
     df: float  # of Student's t: one less than the clusters, or infinite
 
+    def design(self, X: Floats) -> Floats:
+        scaled = self.scaling(X) if self.scaling else X[:, :0]
+        return np.column_stack([np.ones(len(X)), scaled, *(s(scaled) for s in self.surfaces)])
+
+    def linearise(self, rows: Rows, distribution: Distribution, errors: ErrorModel) -> Linearised:
+        X, f, n = rows.X, distribution.location - rows.offset, len(rows.X)
+        steps = STEP * np.eye(len(errors.parameters))
+        moved = [errors.moved(step).predictive(f, rows, distribution.log) for step in steps]
+        factors, own = self.posterior.factors(X) if self.posterior else (X[:, :0], np.zeros(n))
+        unknown = self.identification.unknown(X) if self.identification else np.zeros(n, bool)
+        return Linearised(distribution, self.design(X), moved, factors, own, unknown)
+
     def quantile_se(self, rows: Rows, f: Floats, errors: ErrorModel, error: Floats) -> Floats:
         """On the scale of f, for the quantile ``f + scale * error`` in each column of `error`."""
-        X = rows.X
-        scaled = self.scaling(X) if self.scaling else X[:, :0]
-        design = np.column_stack([np.ones(len(X)), scaled, *(s(scaled) for s in self.surfaces)])
+        X, design = rows.X, self.design(rows.X)
         variance = np.empty(error.shape)
         for column, e in enumerate(error.T):
             gradient = np.hstack([design, errors.quantile_gradient(f, rows, e)])

@@ -7,25 +7,32 @@ from svcr_stats.data.bounds import Bounds
 
 
 class Pairs:
-    """The pairs (i, j) with ``upper_i <= lower_j``, less two equal exact values, never listed."""
+    """The pairs (i, j) with ``upper_i <= lower_j``, less two equal exact values, never listed.
+
+    After a late entry, j must also be at risk by then: ``entry_j < upper_i``.
+    """
 
     def __init__(self, y: Bounds) -> None:
         tops, bottoms = np.flatnonzero(np.isfinite(y.upper)), np.flatnonzero(np.isfinite(y.lower))
         # At a tie, an exact value comes after the intervals that end there and before those that
-        # start there; its own two entries are placed so that equal exact values never meet.
-        at_tie = np.concatenate([np.where(y.exact[tops], 2, 0), np.where(y.exact[bottoms], 1, 3)])
-        order = np.lexsort([at_tie, np.concatenate([y.upper[tops], y.lower[bottoms]])])
-        # i and j are a pair if i's entry as the earlier row comes before j's as the later one.
-        self.row = np.concatenate([tops, bottoms])[order]
+        # start there; its own two places are placed so that equal exact values never meet.
+        late = np.flatnonzero(y.start > -np.inf)
+        at_tie = [np.where(y.exact[tops], 2, 0), np.where(y.exact[bottoms], 1, 3), 3 + 0 * late]
+        values = [y.upper[tops], y.lower[bottoms], y.start[late]]
+        order = np.lexsort([np.concatenate(at_tie), np.concatenate(values)])
+        # i and j are a pair if i's place as the earlier row comes before j's as the later one. A
+        # place at j's entry takes back the pairs before it.
+        self.row = np.concatenate([tops, bottoms, late])[order]
         self.is_earlier = order < len(tops)
+        self.as_later = np.repeat([0, 1, -1], list(map(len, values)))[order]
 
     def total(self, earlier: Floats, later: Floats) -> float:
         """The sum over pairs of ``earlier_i * later_j``."""
-        gives, takes = earlier[self.row] * self.is_earlier, later[self.row] * ~self.is_earlier
+        gives, takes = earlier[self.row] * self.is_earlier, later[self.row] * self.as_later
         return float(takes @ np.cumsum(gives))
 
     def listed(self) -> tuple[Ints, Ints]:
-        """Every i and j after all, for methods that need each pair."""
+        """Every i and j after all, for methods that need each pair and allow no late entry."""
         first, second = np.flatnonzero(self.is_earlier), np.flatnonzero(~self.is_earlier)
         i, j = np.nonzero(first[:, None] < second)
         return self.row[first[i]], self.row[second[j]]
@@ -59,7 +66,7 @@ def concordant_share(y: Bounds, predicted: Floats, earlier: Floats, later: Float
     """
     pairs = Pairs(y)
     total = pairs.total(earlier, later)
-    if total == 0:
+    if total <= 0:
         return np.nan
     below = smaller_before(predicted[pairs.row], earlier[pairs.row] * pairs.is_earlier)
-    return float(below @ (later[pairs.row] * ~pairs.is_earlier) / total)
+    return float(below @ (later[pairs.row] * pairs.as_later) / total)

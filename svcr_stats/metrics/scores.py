@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.pairing import labels_of, match_rows
 from svcr_stats.data.responses import as_response
-from svcr_stats.metrics.nonparametric import kaplan_meier
+from svcr_stats.metrics.nonparametric import inverse_chance
 from svcr_stats.metrics.pairs import concordant_share
 
 
@@ -22,6 +22,8 @@ def aae(y: Any, predicted: ArrayLike, *, weights: ArrayLike | None = None) -> fl
     under censoring AAE rewards a bias towards the observed bounds.
     """
     bounds, values, counts = _read(y, predicted, weights)
+    if bounds.entry is not None:
+        raise ValueError("AAE is not defined with late entry. Use log_likelihood or concordance.")
     nearest = np.clip(values, bounds.lower, bounds.upper)
     errors = np.subtract(values, nearest, out=np.zeros(len(values)), where=values != nearest)
     return float(np.average(np.abs(errors), weights=counts))
@@ -32,6 +34,7 @@ def rank_score(y: Any, predicted: ArrayLike, *, weights: ArrayLike | None = None
 
     Higher is better, and 0.5 is chance. Rows i and j are comparable if ``upper_i <= lower_j``,
     unless they are equal exact values. Tied predictions count half. NaN if no pair is comparable.
+    With late entry or pieces of follow-up, j must have entered before ``upper_i``.
     """
     bounds, values, counts = _read(y, predicted, weights)
     return concordant_share(bounds, values, counts, counts)
@@ -57,23 +60,32 @@ def uno_concordance(
 
     Higher is better. Ties are as in `concordance`. Pairs whose event is after `horizon` are left
     out, and the others weigh ``1 / G(t-)^2``, where G is Kaplan-Meier's curve of the censoring.
+    With late entry, G is a survivor's chance of being under observation.
     """
     bounds, values, counts = _read(y, predicted, weights)
     _check_right_censored(bounds, "Uno's concordance")
-    followed = kaplan_meier(bounds, counts, of_censoring=True)(bounds.lower, just_before=True)
-    return concordant_share(
-        bounds, values, counts * (bounds.lower <= horizon) / followed**2, counts
-    )
+    unseen = np.where(bounds.exact, inverse_chance(bounds, counts, bounds.lower), 0)
+    return concordant_share(bounds, values, counts * (bounds.lower <= horizon) * unseen**2, counts)
 
 
 def brier_score(
-    y: Any, survival: ArrayLike, times: ArrayLike, *, weights: ArrayLike | None = None
+    y: Any,
+    survival: ArrayLike,
+    times: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    cause: Any = None,
 ) -> Floats:
     """The mean squared error of survival probabilities at each time, for right-censored data.
 
     Lower is better. `survival` has a row per subject and a column per time. An event at or before
     a time weighs ``1 / G(t_i-)`` and a survivor ``1 / G(t)``, where G is Kaplan-Meier's curve of
     the censoring; at a tie, events come before censorings.
+
+    With `cause`, the predictions are that cause's cumulative incidence. With late entry they must
+    be given survival to the first entry, and G is a survivor's chance of being under observation.
+    That assumes that entry is unrelated to the covariates. `compare` and ``validate`` do not, as
+    they count time from each row's entry.
     """
     grid = np.atleast_1d(np.asarray(times, dtype=float))
     known = getattr(survival, "columns", None)
@@ -86,16 +98,38 @@ def brier_score(
     _check_right_censored(bounds, "The Brier score")
     if np.any((values < 0) | (values > 1)):
         raise ValueError("survival must hold probabilities, between 0 and 1.")
-    followed = kaplan_meier(bounds, counts, of_censoring=True)
-    if not np.all(followed(grid) > 0):
-        raise ValueError(f"times must lie before the end of follow-up, {bounds.lower.max():g}.")
-    died = values**2 * (bounds.exact / followed(bounds.lower, just_before=True))[:, None]
-    errors = np.where(bounds.lower[:, None] <= grid, died, (1 - values) ** 2 / followed(grid))
-    return np.asarray(np.average(errors, axis=0, weights=counts))
+    counted, risk = bounds.exact, 1 - values
+    if cause is not None:
+        own = as_response(y).of_cause(cause)
+        counted, risk = _read(own, survival, weights, len(grid))[0].exact, values
+    return np.asarray(np.average(brier_errors(bounds, counted, counts, risk, grid), 0, counts))
+
+
+def brier_errors(y: Bounds, counted: Bools, counts: Floats, risk: Floats, times: Floats) -> Floats:
+    """Each row's part at each time. `y` has every cause's events, and `counted` marks one's."""
+    happened = (y.lower[:, None] <= times) & counted[:, None]
+    return np.asarray((risk - happened) ** 2 * known_outcome_weights(y, counts, times))
+
+
+def known_outcome_weights(y: Bounds, counts: Floats, times: Floats) -> Floats:
+    """For each row and time, the weight with which it stands in for the rows that are not seen."""
+    survivor = inverse_chance(y, counts, times, just_after=True)
+    if np.isinf(survivor).any():
+        raise ValueError(
+            f"No one is at risk just after {times[np.isinf(survivor)][0]:g}. times must lie before "
+            f"the end of follow-up, {y.lower.max():g}, and after any entry."
+        )
+    failed = np.where(y.exact, inverse_chance(y, counts, y.lower), 0)[:, None]
+    return np.where(y.lower[:, None] <= times, failed, survivor * (y.start[:, None] <= times))
 
 
 def integrated_brier_score(
-    y: Any, survival: ArrayLike, times: ArrayLike, *, weights: ArrayLike | None = None
+    y: Any,
+    survival: ArrayLike,
+    times: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    cause: Any = None,
 ) -> float:
     """`brier_score` averaged over two or more increasing `times` by the trapezoid rule.
 
@@ -104,16 +138,19 @@ def integrated_brier_score(
     grid = np.asarray(times, dtype=float)
     if grid.ndim != 1 or len(grid) < 2 or not np.all(np.diff(grid) > 0):
         raise ValueError("times must be two or more times, in increasing order.")
-    return float(np.trapezoid(brier_score(y, survival, grid, weights=weights), grid) / np.ptp(grid))
+    scores = brier_score(y, survival, grid, weights=weights, cause=cause)
+    return float(np.trapezoid(scores, grid) / np.ptp(grid))
 
 
 def log_likelihood(y: Any, distribution: Any, *, weights: ArrayLike | None = None) -> float:
     """The mean log-likelihood per subject under ``fit.distribution(new)``, for any censoring.
 
     Higher is better. An exact value gives its log density in the response's units, and a censored
-    one the log probability of its interval.
+    one the log probability of its interval; either given survival to any entry.
     """
     response = as_response(y)
+    if response.causes is not None:
+        raise ValueError("A likelihood is that of one cause. Pass y.of_cause(...) and its fit's.")
     if len(response) != len(distribution.location):
         raise ValueError(
             f"y has {len(response):,} rows, and the distribution {len(distribution.location):,}."

@@ -2,16 +2,19 @@
 
 from svcr_stats.plots.curves import calibration, predictions, probability, survival_curves
 from svcr_stats.plots.effects import coefficients, importance, partial_effects
+from svcr_stats.plots.groups import cumulative_incidence, survival_by_group
 from svcr_stats.plots.scores import comparison, tuning
 
 __all__ = [
     "calibration",
     "coefficients",
     "comparison",
+    "cumulative_incidence",
     "importance",
     "partial_effects",
     "predictions",
     "probability",
+    "survival_by_group",
     "survival_curves",
     "tuning",
 ]

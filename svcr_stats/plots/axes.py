@@ -8,6 +8,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 1, "linestyle": "--", "zorder": 1}
+# Okabe and Ito's colours, which the colour-blind can tell apart. In grey, the dashes differ.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
+_DASHES = ((), (4, 1.5), (1, 1), (5, 1.2, 1, 1.2), (8, 2), (3, 1, 1, 1, 1, 1), (1, 2.5), (2, 2))
+_MARKERS = "osD^v<>P"
+
+
+def line_style(k: int) -> dict[str, Any]:
+    return {"color": _COLOURS[k % 8], "linestyle": (0, _DASHES[(k + k // 8) % 8])}
 
 
 def plain_axes(ax: "Axes | None", height: float = 3.8) -> "Axes":
@@ -19,8 +27,10 @@ def plain_axes(ax: "Axes | None", height: float = 3.8) -> "Axes":
     return ax
 
 
-def draw_dots(ax: "Axes", place: Any, value: Any, low: Any, high: Any, label: str = "") -> None:
-    (dots,) = ax.plot(value, place, "o", label=label)
+def draw_dots(
+    ax: "Axes", place: Any, value: Any, low: Any, high: Any, label: str = "", k: int = 0
+) -> None:
+    (dots,) = ax.plot(value, place, _MARKERS[k % 8], color=_COLOURS[k % 8], label=label)
     ax.hlines(place, low, high, dots.get_color())
 
 

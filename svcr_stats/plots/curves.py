@@ -8,11 +8,20 @@ from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from svcr_stats.data.arguments import check_whole
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.frames import as_dataframe
 from svcr_stats.data.sample import Sample
 from svcr_stats.metrics.nonparametric import turnbull
-from svcr_stats.plots.axes import GUIDE, as_text, draw_band, log_axis, plain_axes, response_label
+from svcr_stats.plots.axes import (
+    GUIDE,
+    as_text,
+    draw_band,
+    line_style,
+    log_axis,
+    plain_axes,
+    response_label,
+)
+from svcr_stats.plots.groups import draw_observed
+from svcr_stats.results.groups import expected_curve
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +54,7 @@ def survival_curves(
         if isinstance(frame.index, pd.RangeIndex) and 0 < len(varying) <= 3:
             label = ", ".join(f"{name} = {frame[name].iloc[k]}" for name in varying)
         curve = fit.get_prediction(frame.iloc[[k]], times=grid).summary_frame(alpha or 0.05)
-        (line,) = ax.plot(grid, curve["survival"], label=as_text(label))
+        (line,) = ax.plot(grid, curve["survival"], label=as_text(label), **line_style(k))
         if alpha:
             draw_band(ax, grid, curve, line.get_color())
     ax.set(
@@ -111,22 +120,14 @@ def calibration(fit: Any, *, groups: int = 3, ax: "Axes | None" = None) -> "Axes
     edges = np.quantile(score, shares, weights=sample.weights, method="inverted_cdf")
     few = len(np.unique(score)) <= groups  # then each is a group, however unequal their sizes
     group = np.unique(score if few else np.searchsorted(edges, score), return_inverse=True)[1]
-    ax, stepped = plain_axes(ax), np.all(sample.y.kind <= 1)
-    grid = np.linspace(0 if sample.log else sample.y.middle.min(), fit.follow_up, 200)
+    ax, first = plain_axes(ax), 0 if sample.log else sample.y.middle.min()
+    grid = np.linspace(max(first, fit.data.first_entry), fit.follow_up, 200)
     for k in range(group.max() + 1):
-        part = sample.take(np.flatnonzero(group == k))
-        mean = np.average(fit.predict_survival(part, grid), axis=0, weights=part.weights)
-        ax.plot(grid, mean, color=f"C{k}", label=f"group {k + 1}" if group.max() else "model")
-        observed = turnbull(part.y, part.weights)
-        if stepped:
-            ax.step(
-                [grid[0], *observed.times], [1, *observed.values], f"C{k}", where="post", lw=0.8
-            )
-        else:
-            ax.plot(observed.times, observed.values, ".", color=f"C{k}", ms=5)
-    ax.plot(
-        [], [], "k-" if stepped else "k.", lw=0.8, label="Kaplan-Meier" if stepped else "Turnbull"
-    )
+        part, style = sample.take(np.flatnonzero(group == k)), line_style(k)
+        label = f"group {k + 1}" if group.max() else "model"
+        ax.plot(grid, expected_curve(fit, part, grid).value, label=label, **style)
+        estimator = draw_observed(ax, part, None, grid[0], style["color"])
+    ax.plot([], [], "k." if estimator == "Turnbull" else "k-", lw=0.7, label=estimator)
     ax.set(xlabel=response_label(fit), ylabel="Survival probability")
     ax.legend(frameon=False)
     return ax
@@ -139,12 +140,14 @@ def probability(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     """
     sample = _thinned(fit._as_fitted, 5000)
     distribution = fit.distribution(sample)
-    errors = Bounds(*distribution.error(np.column_stack([sample.y.lower, sample.y.upper])).T)
+    errors = distribution.residuals(sample.y)
     observed = turnbull(errors, sample.weights)
     before = np.append(1, observed.values[:-1])
     falls = before - observed.values > 1e-3 / sample.weights.sum()
     fitted = np.exp(distribution.errors.logcdf(observed.times[falls])).clip(1e-6, 1 - 1e-6)
-    seen = 1 - (before + observed.values)[falls] / 2
+    # After late entry the residuals show nothing below the first, so the model's share stands in.
+    reached = np.exp(distribution.errors.logsf(errors.start.min()))
+    seen = 1 - reached * (before + observed.values)[falls] / 2
     ax = plain_axes(ax)
     ax.plot(logit(fitted), logit(seen), "o", ms=3.5, alpha=0.7)
     ax.axline((logit(np.median(seen)),) * 2, slope=1, **GUIDE)

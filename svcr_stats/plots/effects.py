@@ -40,7 +40,7 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
         table = pd.concat([each.params, each.conf_int(alpha)], axis=1).reindex(names).to_numpy()
         place = np.arange(len(names)) + 0.6 * ((k + 0.5) / len(fits) - 0.5)
         value, low, high = (np.exp(table.clip(-50, 50)) if log else table).T
-        draw_dots(ax, place, value, low, high, as_text(label))
+        draw_dots(ax, place, value, low, high, as_text(label), k)
     name_rows(ax, names)
     ax.axvline(float(log), **GUIDE)
     ratio = "Time ratio" if next(iter(fits.values())).data.provenance.is_time else "Ratio"

@@ -15,6 +15,10 @@ _SCREEN_ABOVE = 12_000  # kinks
 
 def weighted_gram(matrix: Floats, weight: Floats) -> Floats:
     """``matrix' diag(weight) matrix``, a block of rows at a time."""
+    if np.any(weight < 0):
+        return weighted_gram(matrix, np.maximum(weight, 0)) - weighted_gram(
+            matrix[weight < 0], -weight[weight < 0]
+        )
     root = np.sqrt(weight)[:, None]
     gram = np.zeros((matrix.shape[1],) * 2)
     for cut in row_blocks(len(matrix)):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,11 +15,13 @@ from svcr_stats.errors.spline import on_bent_scale
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.options import Options
-from svcr_stats.formula.evaluate import Functions
+from svcr_stats.inference.delta import Linearised, fixed
 from svcr_stats.inference.inference import Inference
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients
+from svcr_stats.results.competing import fit_causes
+from svcr_stats.results.curves import NoData
 from svcr_stats.results.predictor import Predictor
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import Stored
@@ -77,7 +78,7 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def _live(self) -> Inference:
         if not isinstance(self._fit, Inference):
-            raise _NoData(_NO_DATA)
+            raise NoData
         return self._fit
 
     @property
@@ -139,20 +140,22 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def resid(self) -> pd.Series:
         """On the model's scale, the signed distance from f to a row's interval; 0 inside it."""
-        y, f = on_bent_scale(self.sample.target, self._fit.bend), self._live.fit.trained.f
+        fit = self._live.fit
+        y, f = on_bent_scale(self.sample.target, self._fit.bend), fit.trained.f[fit.places]
         return pd.Series(np.clip(f, y.lower, y.upper) - f, self.sample.index)
 
     @property
     def support(self) -> Ints:
         """The support vectors' positions in the data that were given."""
-        return self.sample.positions[self._live.support]
+        return self._as_fitted.positions[self._live.support]
 
     @property
     def dual_coef(self) -> pd.Series:
         """The support vectors' multipliers. Each is C times its weight and psi; they sum to 0."""
         trained, rows = self._live.fit.trained, self._live.support
         return pd.Series(
-            trained.dual[rows] * self._live.fit.penalty.C / trained.cost, self.sample.index[rows]
+            trained.dual[rows] * self._live.fit.penalty.C / trained.cost,
+            self._as_fitted.index[rows],
         )
 
     def predict(self, new: Any = None) -> pd.Series:
@@ -176,6 +179,20 @@ class SVCRResults(Predictor, Coefficients):
             return np.full(error.shape, np.nan)
         f = fit.expansion(rows.X) if fit.bend else rows.offset  # only a bend's gradient needs f
         return fit.uncertainty.quantile_se(rows, f, fit.errors, error)
+
+    def _linearised(self, rows: Rows) -> list[Linearised]:
+        fit, distribution = self._fit, self._distribution(rows)
+        if fit.uncertainty is None:
+            return [fixed(distribution)]
+        return [fit.uncertainty.linearise(rows, distribution, fit.errors)]
+
+    @property
+    def _joint(self) -> Floats | None:
+        return self._fit.uncertainty.covariance if self._fit.uncertainty else None
+
+    @property
+    def _influence(self) -> Floats | None:
+        return self._live.influence
 
     @property
     def _limits_df(self) -> float:
@@ -234,28 +251,15 @@ class SVCRResults(Predictor, Coefficients):
         return str(self.summary().as_html())
 
 
-_NO_DATA = "A loaded model holds no training rows. Pass it new data, or fit again with svcr()."
+def fit_results(sample: Sample, options: Options, named: Iterable[str]) -> SVCRResults | Any:
+    """`named` are the options that the caller has just given, each of which must have a use.
 
-
-class _NoData(ValueError, AttributeError):
-    """Also an AttributeError, so that tools that list an object's attributes pass over it."""
-
-
-def fit_results(sample: Sample, options: Options, named: Iterable[str]) -> SVCRResults:
-    """`named` are the options that the caller has just given, each of which must have a use."""
+    With competing risks, the result is a `CompetingResults`.
+    """
+    if sample.has_competing_causes:
+        return fit_causes(sample, lambda part: fit_results(part, options, named))
     fit = fit_sample(on_scale(sample, options.transform), options, named)
     if fit.trouble:
         message = f"The fit did not converge: {fit.trouble}. Try a smaller C, or fewer terms."
         warn_of_convergence(message)
     return SVCRResults(Inference(fit))
-
-
-def load(path: str | os.PathLike[str], *, functions: Functions | None = None) -> SVCRResults:
-    """Open a model written by `SVCRResults.save`.
-
-    Parameters
-    ----------
-    functions : dict, optional
-        Any functions of your own that the formula calls, since code is never saved.
-    """
-    return SVCRResults(archive.read(Path(path).read_bytes(), str(path), (functions or {}).get))

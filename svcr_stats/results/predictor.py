@@ -1,6 +1,6 @@
-"""The prediction methods that SVCR and the AFT models share."""
+"""The predictions of a fit with one kind of event, which SVCR and the AFT models share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
@@ -9,46 +9,27 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.arguments import is_duration, read_numbers, read_probabilities, read_vector
-from svcr_stats.data.frames import per_row
-from svcr_stats.data.sample import Design, Rows, Sample, rows_of, where_known
+from svcr_stats.data.arguments import read_probabilities
+from svcr_stats.data.sample import Rows, Sample, where_known
 from svcr_stats.errors.predictive import Distribution
-from svcr_stats.inference.records import DataInfo
-from svcr_stats.prediction import Prediction
-
-MAX_CELLS = 100_000_000
+from svcr_stats.prediction import Estimates, Prediction
+from svcr_stats.results.curves import Curves, check_size
 
 
-class Predictor(ABC):
-    """A fitted model that gives each subject a distribution of the response.
+class Predictor(Curves):
+    """A fitted model that gives each subject a distribution of the response."""
 
-    `new` is a data frame with the model's covariates, or None for the rows that were fitted. Every
-    result is on its index, with NaN where a covariate is missing.
-    """
-
-    design: Design
-    data: DataInfo
     _errors_are_held_out = False  # if so, it already holds the error in estimating the median
 
     @property
-    def follow_up(self) -> float:
-        """The largest finite bound in the fitted data."""
-        return self.data.follow_up
-
-    @property
-    @abstractmethod
-    def sample(self) -> Sample:
-        """The rows that were fitted."""
-
-    @property
     def _as_fitted(self) -> Sample:
-        """`sample`, with any values that the model read as intervals."""
+        """`sample`, with any pieces that the model joined and any values it read as intervals."""
         return self.sample
 
     @property
     @abstractmethod
-    def _limits_df(self) -> float:
-        """The degrees of freedom of Student's t in confidence limits."""
+    def _influence(self) -> Floats | None:
+        """Of a subject in each row of `_as_fitted`, on the estimates of `_joint`."""
 
     @abstractmethod
     def _function(self, X: Floats) -> Floats: ...
@@ -60,17 +41,8 @@ class Predictor(ABC):
     def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
         """Standard errors, on the model's scale, of the quantiles at these (n, k) errors."""
 
-    def _rows(self, new: Any) -> Rows:
-        return self.sample if new is None else rows_of(new, self.design)
-
-    def _check_units(self, **values: Any) -> None:
-        """A duration is read in days, which must be known to be the response's unit."""
-        for name, given in values.items():
-            if not self.data.provenance.unit and given is not None and is_duration(given):
-                raise ValueError(
-                    f"{name} is a duration, but the response was given as plain numbers. Give "
-                    f"{name} as numbers in the same unit."
-                )
+    def _distributions(self, rows: Rows) -> list[Distribution]:
+        return [self._distribution(rows)]
 
     def _location(self, rows: Rows) -> Floats:
         return where_known(self._function(rows.X) + rows.offset, rows, self.data.provenance)
@@ -89,65 +61,49 @@ class Predictor(ABC):
         """The median, in the response's units: larger means longer."""
         return self.predict_quantile(new, 0.5).iloc[:, 0].rename("median")
 
-    def predict_quantile(self, new: Any = None, q: ArrayLike = 0.5) -> pd.DataFrame:
-        """The time by which a share `q` has had the event: a row per subject, a column per `q`."""
-        rows, shares = self._rows(new), read_probabilities(q, "q")
-        _check_size(rows, shares)
-        values = self._distribution(rows).quantile(shares[None])
-        return pd.DataFrame(values, rows.index, pd.Index(shares, name="q"))
-
-    def predict_survival(
-        self, new: Any = None, times: ArrayLike | None = None, given: ArrayLike | None = None
+    def predict_quantile(
+        self, new: Any = None, q: ArrayLike = 0.5, given: ArrayLike | None = None
     ) -> pd.DataFrame:
-        """The probability of surviving past each time: a row per subject, a column per time.
+        """The time by which a share `q` has had the event: a row per subject, a column per `q`.
 
-        Parameters
-        ----------
-        times : array_like, optional
-            In the response's units, counted from the origin even with `given`. By default, 100
-            times up to the longest follow-up: from 0 or, for a response that is no time, from
-            its least bound.
-        given : float or array_like, optional
-            The time already survived, one for all or one a row. Up to it the probability is 1.
+        With `given`, it is a share of those who outlived that time. The result still counts from
+        the origin, so less `given` it is the life that remains.
         """
-        rows = self._rows(new)
-        self._check_units(times=times, given=given)
-        grid = (
-            np.linspace(self.data.origin, self.follow_up, 101)[1:]
-            if times is None
-            else read_vector(times, "times")
-        )
-        _check_size(rows, grid)
-        distribution = self._distribution(rows)
-        log_survival = distribution.log_survival(grid[None])
-        if given is not None:
-            survived = _per_row(given, rows, "given")
-            with np.errstate(invalid="ignore"):
-                log_survival = log_survival - distribution.log_survival(survived)
-            # Two underflowed tails leave NaN, and so does a missing covariate, which must stay.
-            known = ~np.isnan(distribution.location[:, None] + survived)
-            log_survival[known & np.isnan(log_survival)] = -np.inf
-            log_survival[known & (grid <= survived)] = 0
-        return pd.DataFrame(np.exp(log_survival), rows.index, pd.Index(grid, name="time"))
-
-    def predict_rmst(self, new: Any = None, horizon: ArrayLike | None = None) -> pd.Series:
-        """The restricted mean ``E[min(T, horizon)]``; by default up to the longest follow-up."""
-        rows = self._rows(new)
-        self._check_units(horizon=horizon)
-        limit = _per_row(self.follow_up if horizon is None else horizon, rows, "horizon")
-        if np.isinf(limit).any():
-            raise ValueError("horizon must be finite: the data say nothing of the far tail.")
-        return pd.Series(self._distribution(rows).restricted_mean(limit), rows.index, name="rmst")
+        rows, shares = self._rows(new), read_probabilities(q, "q")
+        values = self._values(self._quantity("quantile", rows, shares[None], given), rows)
+        return pd.DataFrame(values, rows.index, pd.Index(shares, name="q"), copy=False)
 
     def get_prediction(
-        self, new: Any = None, *, q: ArrayLike | None = None, times: ArrayLike | None = None
-    ) -> Prediction:
-        """The median, the quantiles `q` or the survival at `times`, with their uncertainty."""
-        if q is not None and times is not None:
-            raise ValueError("Give q for quantiles or times for survival probabilities, not both.")
+        self,
+        new: Any = None,
+        *,
+        q: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        horizon: ArrayLike | None = None,
+        given: ArrayLike | None = None,
+        start: str | None = None,
+        id: str | None = None,
+    ) -> Prediction | Estimates:
+        """With their uncertainty: the median, the quantiles `q`, the survival at `times`, or the
+        mean restricted to `horizon`. The other arguments are those of `predict_survival`.
+        """
+        if sum(asked is not None for asked in (q, times, horizon)) > 1:
+            raise ValueError(
+                "Give q for quantiles, times for survival probabilities or horizon for the "
+                "restricted mean, but not both or all."
+            )
+        if start is not None or id is not None:
+            if times is None:
+                raise ValueError("start and id are for survival along a path. Give times too.")
+            return self._along_paths(new, times, given, start, id, sure=False)
         rows = self._rows(new)
-        self._check_units(times=times)
-        _check_size(rows, times if q is None else q)
+        if horizon is not None:
+            return self._with_limits(self._restricted_mean(rows, horizon, given), rows)
+        shares = read_probabilities(0.5 if q is None else q, "q")
+        name, at = ("quantile", shares) if times is None else ("survival", self._times(times))
+        if given is not None:
+            return self._with_limits(self._quantity(name, rows, at[None], given), rows)
+        check_size(rows, np.size(at))
         return Prediction(
             index=rows.index,
             distribution=self._distribution(rows),
@@ -155,22 +111,6 @@ class Predictor(ABC):
             errors_are_held_out=self._errors_are_held_out,
             data=self.data,
             df=self._limits_df,
-            q=None if q is None else read_probabilities(q, "q"),
-            times=None if times is None else read_vector(times, "times"),
+            q=None if q is None else at,
+            times=None if times is None else at,
         )
-
-
-def _check_size(rows: Rows, columns: Any) -> None:
-    cells = len(rows.index) * np.size(columns)
-    if cells > MAX_CELLS:
-        raise ValueError(
-            f"{len(rows.index):,} rows by {np.size(columns):,} values are {8e-9 * cells:,.1f} GB, "
-            f"over the limit of {MAX_CELLS:,} cells. Ask for fewer, or pass the rows in batches."
-        )
-
-
-def _per_row(values: Any, rows: Rows, name: str) -> Floats:
-    """One value, or one a row, as a column."""
-    if np.size(values) > 1:
-        values = per_row(values, len(rows.index), rows.index, name)
-    return read_numbers(values, name)[:, None]

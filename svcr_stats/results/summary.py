@@ -1,5 +1,8 @@
 """What a summary says. `display` decides how it looks."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -12,6 +15,10 @@ from svcr_stats.storage.schema import Stored
 
 MAX_COEFFICIENTS = 200
 _PLATEAU = 0.1  # of an earlier slope, at which the errors' log odds have stopped rising
+_ONE_CAUSE = (
+    "This is one of several competing causes. Its curves and medians ignore the others, and "
+    "overstate its risk."
+)
 _SOLVERS = {
     "features": "explicit features",
     "dense": "kernel matrix",
@@ -28,11 +35,18 @@ def data_lines(data: DataInfo) -> list[list[str]]:
         f" in {data.rows:,} rows" if data.rows != data.subjects else ""
     )
     size += f", in {data.clusters:,} clusters" if data.clusters else ""
+    size += f" ({', '.join(kinds)})"
+    if provenance.in_pieces:
+        size = f"{data.rows:,} rows" + (f" of {data.clusters:,} subjects" if data.clusters else "")
+        size += f", with {data.by_kind[0]:,.0f} events"
+    units = "rows" if provenance.in_pieces and not data.clusters else "subjects"
+    first = f", the first at {data.first_entry:,.6g}" if data.first_entry > -np.inf else ""
     left_out = ", ".join(f"{n:,} for {reason}" for reason, n in provenance.left_out.items())
     scale = f"log({provenance.response})" if data.log else f"{provenance.response} as given"
     return [
         *([["Formula:", provenance.formula]] if provenance.formula else []),
-        ["Observations:", f"{size} ({', '.join(kinds)})"],
+        ["Observations:", size],
+        *([["Late entry:", f"{data.late:,.0f} {units}{first}"]] if data.late else []),
         ["Rows left out:", left_out or "none"],
         ["Scale:", scale + (f", in {provenance.unit}" if provenance.unit else "")],
         *([["Weights:", provenance.weight_type]] if provenance.weight_type else []),
@@ -41,7 +55,7 @@ def data_lines(data: DataInfo) -> list[list[str]]:
 
 
 def data_notes(data: DataInfo) -> list[str]:
-    notes = []
+    notes = [_ONE_CAUSE] if data.provenance.cause else []
     if count := data.provenance.events_at_zero:
         notes.append(f"Events at time 0: {count:,}, left-censored at the smallest positive time.")
     if data.filled_cells:
@@ -52,6 +66,13 @@ def data_notes(data: DataInfo) -> list[str]:
             f"The weights are {why} whole numbers, so they are read as {kind} weights. If they are "
             f'not, give weight_type="{other}".'
         )
+    if data.first_entry > -np.inf:
+        notes.append(
+            f"No one was observed before {data.first_entry:,.6g}, so survival to there is "
+            "extrapolated. Predict with given, from a time at which enough are at risk."
+        )
+    elif data.provenance.in_pieces and data.late and not data.clusters:
+        notes.append("Each row is taken for a subject. If some have several, add cluster(id).")
     if data.clusters:
         notes.append(f"Standard errors allow for clusters; tests use t on {data.clusters - 1} df.")
     return notes
@@ -99,8 +120,9 @@ def summarise(
     if len(scales) > 1:
         ratios = scales[1:].rename(columns={"estimate": "spread ratio"}).dropna(axis=1, how="all")
         grids.append(Grid.of(ratios, lambda _, value: number(value, 3)))
+    aae = "" if np.isnan(diagnostics.aae) else f" (AAE {diagnostics.aae:.4g})"
     closing = [
-        ["Concordance:", f"{diagnostics.rank_score:.3f} in-sample (AAE {diagnostics.aae:.4g})"],
+        ["Concordance:", f"{diagnostics.rank_score:.3f} in-sample{aae}"],
         ["Estimator:", _estimator(info)],
         ["Solver:", _solver(info)],
     ]
@@ -110,6 +132,26 @@ def summarise(
         shown = "< 0.001" if p < 0.001 else f"= {p:.3f}"
         closing.insert(0, [label, f"Wald chi-squared {statistic:.2f} on {df} df, p {shown}"])
     return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
+
+
+def summarise_causes(
+    data: DataInfo, causes: Mapping[Any, TextSummary], *, has_limits: bool
+) -> TextSummary:
+    """What the causes share, once; then the rest of each one's summary."""
+    shared, notes = data_lines(data), data_notes(data)
+    grids, labels = [Grid(shared)], {label for label, _ in shared}
+    for cause, summary in causes.items():
+        head, *rest = summary.grids
+        own = [line for line in head.rows if line[0] not in labels]
+        grids += [Grid([["Cause:", str(cause)], *own]), *rest]
+        notes += [f"{cause}: {n}" for n in summary.notes if n not in notes and n != _ONE_CAUSE]
+    if not has_limits:
+        notes.append("Incidence has no confidence limits, since one of the causes has none.")
+    notes.append(
+        "Coefficients describe each cause's hazard: a positive one delays it among those still at "
+        "risk. For the chance of each outcome, use predict_cif."
+    )
+    return TextSummary(f"{summary.title}: Competing Risks", grids, notes)
 
 
 def _write_importance(column: str, value: float) -> str:
@@ -153,7 +195,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
             f"A group in the spread has no events, so there are no limits for: "
             f"{listing(scales[list(errors.unknown)])}."
         )
-    if diagnostics.extrapolated:
+    if diagnostics.extrapolated and not info.data.provenance.cause:
         notes.append(
             f"The median is extrapolated for {diagnostics.extrapolated:.1%} of subjects: it lies "
             f"beyond the longest follow-up, {info.data.follow_up:,.6g}."

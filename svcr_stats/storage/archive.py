@@ -17,20 +17,18 @@ from svcr_stats.formula.design import FormulaDesign
 from svcr_stats.inference.inference import Inference
 from svcr_stats.kernels.functions import Custom
 from svcr_stats.storage.migrations import migrate
-from svcr_stats.storage.schema import RECORDS, VERSION, Stored
+from svcr_stats.storage.schema import RECORDS, VERSION, Stored, StoredAFT, StoredRisks
 from svcr_stats.storage.tree import Record, from_json, map_leaves, to_json
 
 _FORMAT = "svcr-stats model"
-_NAMES = {layout.cls: name for name, layout in RECORDS.items()}
+_NAMES = {layout.cls: name for name, layout in RECORDS.items()} | {Inference: "model"}
 
 FindFunction = Callable[[str], Callable[..., Any] | None]
 
 
-def write(fit: Inference | Stored, path: str | os.PathLike[str]) -> None:
-    if isinstance(fit.expansion.kernel, Custom):
-        raise TypeError("A kernel function cannot be saved as data. Pickle this fit instead.")
+def write(fit: Inference | Stored | StoredAFT | StoredRisks, path: str | os.PathLike[str]) -> None:
     arrays: list[np.ndarray] = []
-    model = to_json(_record("model", fit), arrays)
+    model = to_json(_record(_NAMES[type(fit)], fit), arrays)
     text = json.dumps({"format": _FORMAT, "version": VERSION, "model": model}, allow_nan=False)
     target = Path(path).resolve()
     try:
@@ -51,7 +49,7 @@ def write(fit: Inference | Stored, path: str | os.PathLike[str]) -> None:
         os.replace(file.name, target)
 
 
-def read(content: bytes, source: str, find_function: FindFunction) -> Stored:
+def read(content: bytes, source: str, find_function: FindFunction) -> Any:
     """`source` names the file in messages, and `find_function` supplies the formula's own code."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -67,9 +65,11 @@ def read(content: bytes, source: str, find_function: FindFunction) -> Stored:
                 header["model"],
                 lambda k: np.load(io.BytesIO(archive.read(f"{k}.npy")), allow_pickle=False),
             )
-        stored: Stored = _build(migrate(tree, header["version"]), find_function)
-        if len(stored.design.columns) != len(stored.expansion.scaling.mean):
-            raise KeyError("columns")
+        stored = _build(migrate(tree, header["version"]), find_function)
+        for fit in stored.fits if isinstance(stored, StoredRisks) else [stored]:
+            scaling = (fit.identification if isinstance(fit, StoredAFT) else fit.expansion).scaling
+            if len(fit.design.columns) != len(scaling.mean):
+                raise KeyError("columns")
     except _Refusal as error:
         raise ValueError(str(error)) from None
     except (
@@ -88,6 +88,8 @@ class _Refusal(Exception):
 
 
 def _record(name: str, value: Any) -> Record:
+    if name == "model" and isinstance(value.expansion.kernel, Custom):
+        raise TypeError("A kernel function cannot be saved as data. Pickle this fit instead.")
     if isinstance(value, FormulaDesign):
         value = value.without_free_text()
     fields = {field: getattr(value, held) for field, held in RECORDS[name].attributes.items()}

@@ -35,8 +35,16 @@ _NAMES_OF_1: dict[str, tuple[str, dict[str, str]]] = {
 
 
 def migrate(model: Any, version: int) -> Any:
-    for step in (_from_1,)[version - 1 :]:
+    for step in (_from_1, _from_2)[version - 1 :]:
         model = step(model)
+    return model
+
+
+def _from_2(model: Record) -> Record:
+    """Version 2 knows no late entry and no competing risks."""
+    data = model.fields["info"].fields["data"].fields
+    data |= {"late": 0.0, "first_entry": -np.inf}
+    data["provenance"].fields |= {"in_pieces": False, "cause": ""}
     return model
 
 

@@ -6,9 +6,11 @@ version and a step in `migrations`.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
+from svcr_stats.arrays import Floats
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.data.sample import Design, Provenance, Term, Variable
 from svcr_stats.data.scaling import Scaling
@@ -23,7 +25,7 @@ from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Learned, Surface, Warp
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,29 @@ class Stored:
         return self.errors.bend
 
 
+@dataclass(frozen=True, eq=False)
+class StoredAFT:
+    design: Design
+    data: DataInfo
+    dist: str
+    identification: Identification
+    estimates: Floats  # the intercept, the slopes of standardised columns, and the log scale
+    covariance: Floats
+    llf: float
+    aic: float
+    converged: bool
+    notes: tuple[str, ...]
+    tuning: pd.DataFrame | None
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRisks:
+    causes: tuple[Any, ...]
+    fits: tuple[Any, ...]  # one a cause
+    data: DataInfo
+    covariance: Floats | None  # of all the fits' estimates
+
+
 class Layout:
     """A record's class, and the attribute that each of the file's fields is held in."""
 
@@ -61,6 +86,11 @@ RECORDS = {
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
         "importance smooths",
     ),
+    "aft_model": Layout(
+        StoredAFT,
+        "design data dist identification estimates covariance llf aic converged notes tuning",
+    ),
+    "competing_risks": Layout(StoredRisks, "causes fits data covariance"),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
     "formula_design": Layout(
         FormulaDesign, "encodings blocks offsets state variables fills_missing functions spread"
@@ -78,12 +108,13 @@ RECORDS = {
     ),
     "data_info": Layout(
         DataInfo,
-        "provenance log rows subjects by_kind events clusters earliest follow_up filled_cells",
+        "provenance log rows subjects by_kind events clusters earliest follow_up filled_cells "
+        "late first_entry",
     ),
     "provenance": Layout(
         Provenance,
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
-        "spread_formula weight_type weight_type_is_guessed",
+        "spread_formula weight_type weight_type_is_guessed in_pieces cause",
     ),
     "error_info": Layout(ErrorInfo, "description rounding unknown"),
     "diagnostics": Layout(

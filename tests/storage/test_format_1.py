@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 from numpy.testing import assert_allclose
 
-from r_bridge.refit import inputs_of_format_1
+from r_bridge.refit import read_inputs
 from svcr_stats import datasets, load, svcr
 from tests.format_1.answers import FOLDER, FUNCTIONS, answers, new_rows
 from tests.shell import run
@@ -89,5 +89,5 @@ def test_a_pickle_in_a_stored_fit_is_never_run(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     with pytest.raises(AttributeError):
-        inputs_of_format_1(pickle.dumps(Planted()), [])
+        read_inputs(pickle.dumps(Planted()), [])
     assert not (tmp_path / "ran").exists()

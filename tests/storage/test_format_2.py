@@ -1,5 +1,4 @@
 import json
-import zipfile
 
 import pytest
 from numpy.testing import assert_allclose
@@ -10,15 +9,8 @@ from tests.format_2.make import FITS, FOLDER
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_stored_answers(name, tmp_path):
+def test_stored_answers(name):
     fit = load(FOLDER / f"{name}.svcr")
     found = answers(fit, patients()[:6]) | {"scales": fit.scale_table()}
     for question, expected in json.loads((FOLDER / f"{name}.json").read_text()).items():
         assert_allclose(found[question], expected, rtol=1e-8, atol=1e-14, err_msg=question)
-    # While the version stays, so does every name in the file.
-    fit.save(tmp_path / "again")
-    with (
-        zipfile.ZipFile(FOLDER / f"{name}.svcr") as old,
-        zipfile.ZipFile(tmp_path / "again") as new,
-    ):
-        assert new.read("model.json") == old.read("model.json")

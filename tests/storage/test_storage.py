@@ -100,8 +100,8 @@ def test_damaged_and_newer_files(lung, tmp_path):
         bad.write_bytes(damaged)
         with pytest.raises(ValueError, match="is damaged"):
             load(bad)
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
-        load(rewritten(good, bad, b'"version": 2', b'"version": 3'))
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
+        load(rewritten(good, bad, b'"version": 3', b'"version": 4'))
     with pytest.raises(ValueError, match="not a function"):
         load(rewritten(good, bad, b"log(age)", b"eval(age)")).predict(lung)
 
@@ -126,7 +126,7 @@ def test_the_schema_lists_every_field(name):
 def test_model_json_is_valid_json(lung, tmp_path):
     svcr(LUNG, lung, C="cv").save(tmp_path / "model")
     with zipfile.ZipFile(tmp_path / "model") as archive:
-        assert json.loads(archive.read("model.json"), parse_constant=pytest.fail)["version"] == 2
+        assert json.loads(archive.read("model.json"), parse_constant=pytest.fail)["version"] == 3
 
 
 def test_saving_keeps_the_mode_and_names_the_users_path(lung, tmp_path):

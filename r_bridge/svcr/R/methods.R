@@ -107,6 +107,12 @@ with_rows <- function(object) {
 
 update.svcr <- function(object, formula., ...) {
   if (is.null(object$from_python)) {
+    if (!is.null(object[["cause"]])) {
+      whole <- match.call()
+      whole$object <- structure(object[c("call", "formula", "terms")], class = "svcr_risks")
+      whole[[1]] <- quote(stats::update)
+      return(eval(whole, parent.frame())$causes[[object$cause]])
+    }
     call <- match.call()
     call[[1]] <- quote(stats::update.default)
     call$object <- object

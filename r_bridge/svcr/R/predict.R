@@ -1,26 +1,37 @@
 predict.svcr <- function(object, newdata = NULL,
                          type = c("time", "link", "quantile", "survival", "rmst", "response", "lp"),
                          p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
-                         level = NULL, ...) {
+                         level = NULL, start = NULL, id = NULL, ...) {
   refuse_dots(...)
   type <- match.arg(type)
   type <- switch(type, response = "time", lp = "link", type)
-  needs <- c(p = "quantile", times = "survival", given = "survival", horizon = "rmst")
-  unused <- needs[c(!missing(p), !is.null(times), !is.null(given), !is.null(horizon)) & needs != type]
-  if (length(unused)) stop(names(unused)[1], " needs type = \"", unused[1], "\".", call. = FALSE)
-  if (type == "survival" && is.null(times)) times <- time_grid(object)[-1]
-  if (!is.null(level) && (type %in% c("link", "rmst") || !is.null(given))) {
-    stop("level is for the types time, quantile and survival, without given.", call. = FALSE)
+  options <- list(q = if (type == "quantile" || !missing(p)) p, times = times, given = given, horizon = horizon, start = start, id = id)
+  if (!is.null(level) && type == "link") stop("level is not for the type link.", call. = FALSE)
+  predicted(object, newdata, type, options, level)
+}
+
+# The types of prediction that each option belongs to.
+option_types <- list(
+  q = "quantile", times = c("survival", "cif"), horizon = "rmst", cause = "cif", start = "survival", id = "survival",
+  given = c("survival", "quantile", "rmst", "cif")
+)
+
+predicted <- function(object, newdata, type, options, level) {
+  options <- Filter(Negate(is.null), options)
+  for (name in names(options)) {
+    if (!type %in% option_types[[name]]) stop(sub("^q$", "p", name), " needs type = \"", option_types[[name]][1], "\".", call. = FALSE)
   }
-  options <- switch(type,
-    quantile = list(q = p),
-    survival = c(list(times = times), if (!is.null(given)) list(given = given)),
-    rmst = list(horizon = horizon)
-  )
+  if (type %in% option_types$times && is.null(options$times)) options$times <- time_grid(object)[-1]
+  if (type == "rmst" && is.null(options$horizon)) options$horizon <- object$follow_up
   new <- new_rows(object, newdata)
+  if (length(path <- unlist(options[c("start", "id")]))) {
+    if (!is.character(path) || !all(path %in% names(newdata))) stop("start and id must name columns of newdata.", call. = FALSE)
+    if (is.null(new$sent$frame)) new$sent$frame <- pack(as.data.frame(newdata)[path])
+    new$rows <- if (is.null(options$id)) "1" else as.character(unique(newdata[[options$id]]))
+  }
   # A value for each row of a padded result has one for the rows that were left out, too.
+  gone <- if (is.null(newdata)) object$na.action
   for (name in intersect(names(options), c("given", "horizon"))) {
-    gone <- if (is.null(newdata)) object$na.action
     if (length(gone) && length(options[[name]]) == length(new$rows) + length(gone)) options[[name]] <- options[[name]][-gone]
   }
   value <- ask_python(
@@ -28,17 +39,17 @@ predict.svcr <- function(object, newdata = NULL,
     saved = object$saved, new = new$sent,
     options = c(options, list(type = type, alpha = if (!is.null(level)) 1 - level))
   )
+  columns <- c(options$q, options$times)
   if (!is.null(level)) {
     limits <- unpack(value)
     each <- nrow(limits) / length(new$rows)
-    at <- stats::setNames(seq_along(new$rows), new$rows)
-    if (is.null(newdata)) at <- napredict(object$na.action, at)
+    at <- napredict(gone, stats::setNames(seq_along(new$rows), new$rows))
     limits <- limits[rep(at - 1, each = each) * each + seq_len(each), , drop = FALSE]
-    for (name in intersect(names(limits), c("q", "time"))) limits[[name]] <- options[[1]]
+    for (name in intersect(names(limits), c("q", "time"))) limits[[name]] <- columns
     return(data.frame(row = rep(names(at), each = each), limits, row.names = NULL))
   }
-  if (is.matrix(value)) dimnames(value) <- list(new$rows, options[[1]]) else names(value) <- new$rows
-  if (is.null(newdata)) napredict(object$na.action, value) else value
+  if (is.matrix(value)) dimnames(value) <- list(new$rows, columns) else names(value) <- new$rows
+  napredict(gone, value)
 }
 
 time_grid <- function(object) seq(c(object[["origin"]], 0)[1], object$follow_up, length.out = 101)

@@ -4,6 +4,7 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   if (!is.language(spread)) spread <- NULL
   scope <- list2env(list(.data = eval(call$data, caller)), parent = caller)
   whole <- terms(as.formula(eval(call$formula, caller), env = caller), data = scope$.data)
+  if (!is.null(call$cluster)) whole <- terms(update(formula(whole), bquote(. ~ . + cluster(.(call$cluster)))))
   if ("s" %in% vapply(variables(whole), called, "")) {
     within <- attr(whole, "factors")[vapply(variables(whole), called, "") == "s", , drop = FALSE]
     if (any(attr(whole, "order")[colSums(within) > 0] > 1)) stop("s() must be a term of its own. For a surface, write s(x, z).", call. = FALSE)
@@ -15,7 +16,7 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   special <- special_terms(whole)
   apart <- c(spread_labels(spread), special$crossed)
 
-  framing <- call[c(1, match(c("weights", "subset", "na.action"), names(call), 0))]
+  framing <- call[c(1, match(c("weights", "subset", "na.action", "entry"), names(call), 0))]
   framing[[1]] <- quote(stats::model.frame)
   everything <- formula(whole)
   for (label in apart) everything[[3]] <- call("+", everything[[3]], str2lang(label))
@@ -32,7 +33,7 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
       stop(name, " is an integer64, which a model frame misreads. Convert it with as.character or as.numeric.", call. = FALSE)
     }
   }
-  frame <- withCallingHandlers(eval(framing, scope), warning = refuse_lost_rows)
+  frame <- withCallingHandlers(eval(framing, scope), warning = function(w) refuse_lost_rows(w, framing, scope))
   refuse_inexact(frame, special$cluster)
   penalised <- vapply(frame, inherits, NA, "coxph.penalty")
   if (any(penalised)) {
@@ -63,8 +64,8 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   y <- response(model.response(frame))
   left <- whole[[2]]
   data <- c(sent(own), list(
-    y = y$values[at, , drop = FALSE], kind = y$censoring,
-    response = deparse1(if (called(left) %in% c("Surv", "Interval")) left[[2]] else left),
+    y = y$values[at, , drop = FALSE], kind = y$censoring, states = y$states, entry = if (!is.null(call$entry)) as.double(frame[["(entry)"]])[at],
+    response = deparse1(if (called(left) %in% c("Surv", "Interval")) left[[2 + grepl("counting", y$censoring)]] else left),
     rows = replace(kept$rows[at], is.na(at), as.character(names(kept$na.action))),
     weights = model.weights(frame)[at], offset = kept$offset[at],
     cluster = if (length(special$cluster)) match(frame[[special$cluster]], na.omit(unique(frame[[special$cluster]])))[at],
@@ -160,14 +161,28 @@ some_columns <- function(frame, labels, contrasts, response) {
 }
 
 # Surv() turns a status of 0/1/2 into missing values with only a warning, and the rows would vanish.
-refuse_lost_rows <- function(w) {
-  if (called(conditionCall(w)) == "Surv") {
+refuse_lost_rows <- function(w, framing, scope) {
+  surv <- conditionCall(w)
+  if (called(surv) != "Surv") return()
+  if (grepl("Stop time", conditionMessage(w))) {
+    ends <- match.call(Surv, surv)
+    framing$formula[[2]] <- bquote(I(.(ends$time2) <= .(ends$time)))
+    framing$na.action <- quote(stats::na.pass)
+    chosen <- eval(framing, scope)
+    empty <- rownames(chosen)[which(chosen[[1]])]
+    if (!length(empty)) invokeRestart("muffleWarning") # the subset has left them out
     stop(
-      deparse1(conditionCall(w)), ": ", conditionMessage(w), ". Correct those rows, or say which ",
-      "status is the event, as in Surv(time, status == 2).",
+      deparse1(surv), ": stop is not after start in ", length(empty), " rows, the first being ",
+      toString(utils::head(empty, 4)), ". Correct them, or leave them out with subset.",
       call. = FALSE
     )
   }
+  stop(
+    deparse1(surv), ": ", conditionMessage(w), ". Correct those rows, or say which status is the ",
+    "event, as in Surv(time, status == 2). If the events compete, give a factor whose first level ",
+    "is censoring, as in Surv(time, factor(status)).",
+    call. = FALSE
+  )
 }
 
 response <- function(y) {

@@ -1,19 +1,24 @@
 # The entry points.
 
 svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", ...,
-                 spread = "auto", weight_type = "auto") {
+                 spread = "auto", weight_type = "auto", cluster, entry) {
   call <- match.call()
   spread <- spread_formula(spread, parent.frame())
   read <- read_model(call, parent.frame(), contrasts, missing, weight_type, spread)
-  parts <- ask_python("fit", data = read$data, options = with_splits(named_options(..., spread = spread), read))
-  used <- read$used
-  parts$bounds <- parts$bounds[used, , drop = FALSE]
-  parts$residuals <- parts$residuals[used]
-  new_svcr(c(parts, read$kept, list(call = call)))
+  options <- with_splits(named_options(..., spread = spread), read)
+  parts <- ask_python("fit", data = read$data, options = options)
+  with_data <- function(parts) {
+    if (is.null(parts[["causes"]])) {
+      parts$bounds <- parts$bounds[read$used, , drop = FALSE]
+      parts$residuals <- parts$residuals[read$used]
+    }
+    new_svcr(c(parts, read$kept, list(call = call, sent = read$data, options = options)), with_data)
+  }
+  with_data(parts)
 }
 
 svcr_compare <- function(formula, data, weights, subset, na.action, contrasts = NULL,
-                         missing = "drop", models = NULL, ..., weight_type = "auto") {
+                         missing = "drop", models = NULL, ..., weight_type = "auto", cluster, entry) {
   call <- match.call()
   caller <- parent.frame()
   read <- read_model(call, caller, contrasts, missing, weight_type)
@@ -84,7 +89,11 @@ spread_formula <- function(spread, caller) {
   spread
 }
 
-new_svcr <- function(parts) {
+new_svcr <- function(parts, each_cause) {
+  if (!is.null(parts[["causes"]])) {
+    parts$causes <- Map(function(fit, cause) `$<-`(each_cause(fit), "cause", cause), parts$causes, names(parts$causes))
+    return(structure(parts, class = "svcr_risks"))
+  }
   if (!is.null(parts$names)) names(parts$coefficients) <- parts$names
   if (!is.null(parts$var)) dimnames(parts$var) <- list(parts$names, parts$names)
   if (!is.null(parts$rows)) names(parts$residuals) <- parts$rows
@@ -93,4 +102,4 @@ new_svcr <- function(parts) {
   structure(parts[names(parts) != "names"], class = "svcr")
 }
 
-from_python <- function(parts) new_svcr(c(parts, list(from_python = TRUE)))
+from_python <- function(parts) new_svcr(c(parts, list(from_python = TRUE)), from_python)

@@ -37,17 +37,13 @@ pack <- function(x) {
 }
 
 pack_surv <- function(x) {
-  censoring <- attr(x, "type")
-  if (!censoring %in% c("right", "left", "interval", "counting")) {
-    stop(
-      "The status is a factor, which makes a multi-state Surv. Say which is the event, as in ",
-      "Surv(time, status == \"dead\").",
-      call. = FALSE
-    )
-  }
   values <- matrix(as.double(unclass(x)), nrow(x))
-  list(type = "Surv", values = values, censoring = censoring, names = NULL, extras = list())
+  states <- attr(x, "states")
+  if (length(states)) states <- c(c(attr(x, "inputAttributes")$event$levels, "(censored)")[1], states)
+  list(type = "Surv", values = values, censoring = attr(x, "type"), states = states, names = NULL, extras = list())
 }
+
+as_states <- function(codes, states) factor(codes, seq_along(states) - 1, states)
 
 unpack <- function(packed) {
   values <- packed$values
@@ -69,6 +65,8 @@ unpack <- function(packed) {
     Surv = switch(packed$censoring,
       interval = survival::Surv(values[, 1], values[, 2], values[, 3], type = "interval"),
       counting = survival::Surv(values[, 1], values[, 2], values[, 3]),
+      mright = survival::Surv(values[, 1], as_states(values[, 2], packed$states)),
+      mcounting = survival::Surv(values[, 1], values[, 2], as_states(values[, 3], packed$states)),
       survival::Surv(values[, 1], values[, 2], type = packed$censoring)
     ),
     matrix = values,

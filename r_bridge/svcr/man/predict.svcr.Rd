@@ -11,7 +11,7 @@
 \method{predict}{svcr}(object, newdata = NULL,
         type = c("time", "link", "quantile", "survival", "rmst", "response", "lp"),
         p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
-        level = NULL, ...)
+        level = NULL, start = NULL, id = NULL, ...)
 \method{plot}{svcr}(x, newdata = NULL, ...)
 }
 \arguments{
@@ -20,7 +20,11 @@
   \item{type}{\code{"time"} or \code{"response"} is the median, and \code{"link"} or \code{"lp"}
     the linear predictor, on the model's scale. \code{"rmst"} is the restricted mean.}
   \item{p}{The shares that have had the event, for \code{"quantile"}.}
-  \item{times, given}{For \code{"survival"}: the times, and any time already survived.}
+  \item{times}{For \code{"survival"}.}
+  \item{given}{A time already survived, for \code{"survival"}, \code{"quantile"} and \code{"rmst"}.
+    Times still count from the origin.}
+  \item{start, id}{For \code{"survival"} along a path of covariates: the names of two columns of
+    \code{newdata}. A row holds from its \code{start} until the next with the same \code{id}.}
   \item{horizon}{For \code{"rmst"}; by default the longest follow-up.}
   \item{level}{If given, such as 0.95, the result is a data frame with confidence limits.}
   \item{...}{Graphical parameters, for \code{plot}. \code{predict} refuses any.}

@@ -10,16 +10,23 @@
 }
 \usage{
 svcr(formula, data, weights, subset, na.action, contrasts = NULL,
-     missing = "drop", ..., spread = "auto", weight_type = "auto")
+     missing = "drop", ..., spread = "auto", weight_type = "auto",
+     cluster, entry)
 svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
-             missing = "drop", models = NULL, ..., weight_type = "auto")
+             missing = "drop", models = NULL, ..., weight_type = "auto",
+             cluster, entry)
 Interval(lower, upper = lower)
 }
 \arguments{
-  \item{formula}{The response is \code{Surv(...)} of type right, left, interval or interval2,
-    \code{Interval(...)}, or a number. \code{offset}, \code{cluster} and \code{strata} terms are
+  \item{formula}{The response is \code{Surv(...)} of any type, \code{Interval(...)}, or a number.
+    \code{Surv(start, stop, event)} is for late entry and pieces of follow-up, with \code{cluster(id)}
+    for the subject. A status that is a factor, whose first level is censoring, means competing risks.
+    \code{offset}, \code{cluster} and \code{strata} terms are
     allowed. As in \code{survreg}, \code{strata} gives each level a spread of its own.
     \code{s(x)} and \code{s(x, z)} are kernel terms, whose tests are in the component \code{smooths}.}
+  \item{cluster}{The same as a \code{cluster} term.}
+  \item{entry}{When each row came under observation, for any kind of censoring. Like
+    \code{weights}, it is looked for in \code{data}.}
   \item{spread}{What the errors' spread depends on: \code{"constant"}, a formula such as
     \code{~ sex + age}, or \code{"auto"} for those terms that the data decisively demand.}
   \item{data, weights, subset, na.action, contrasts}{As for \code{\link[stats]{lm}}.}
@@ -33,7 +40,7 @@ Interval(lower, upper = lower)
   \item{...}{For \code{svcr}, the options of the Python function: \code{kernel}, \code{C},
     \code{gamma}, \code{degree}, \code{coef0}, \code{epsilon}, \code{debias}, \code{transform},
     \code{standardize}, \code{solver}, \code{cv}, \code{criterion}, \code{seed} and
-    \code{n_jobs}. For \code{svcr_compare}: \code{cv}, \code{seed} and \code{n_jobs}.
+    \code{n_jobs}. For \code{svcr_compare}: \code{cv}, \code{cause}, \code{seed} and \code{n_jobs}.
     \code{cv} is a number of folds, or a list of splits, each \code{list(train, test)} as row numbers
     of \code{data} or logical vectors.}
 }
@@ -43,7 +50,8 @@ Interval(lower, upper = lower)
   \code{plot} and \code{\link[=predict.svcr]{predict}}, and for broom's \code{tidy}, \code{glance}
   and \code{augment}. Its components \code{tuning} and \code{importance} are data frames or
   \code{NULL}, and \code{scale} holds the errors' scale and the ratios of the spread, with limits.
-  It holds no reference to Python, so \code{saveRDS} keeps it whole.
+  It holds no reference to Python, so \code{saveRDS} keeps it whole. With competing risks it
+  returns an \code{\link[=predict.svcr_risks]{svcr_risks}}.
 
   \code{svcr_compare} returns the data frames \code{table}, \code{differences} and
   \code{coefficients}. \code{Interval} returns a two-column matrix.

@@ -1,0 +1,33 @@
+\name{predict.svcr_risks}
+\alias{predict.svcr_risks}
+\alias{plot.svcr_risks}
+\title{Competing risks}
+\description{
+  If the status is a factor whose first level is censoring, \code{\link{svcr}} fits each cause with
+  the others as censoring. The component \code{causes} holds those fits, whose coefficients describe
+  each cause's hazard. \code{predict} combines them into cumulative incidence. \code{plot} draws that
+  for each row of \code{newdata} or, without it, for the fitted rows over Aalen-Johansen's steps.
+  There are also \code{print}, \code{summary}, \code{coef}, \code{nobs}, \code{update}, \code{tidy}
+  and \code{glance}.
+}
+\usage{
+\method{predict}{svcr_risks}(object, newdata = NULL, type = c("cif", "survival", "rmst"),
+        cause = NULL, times = NULL, given = NULL, horizon = NULL,
+        level = NULL, ...)
+\method{plot}{svcr_risks}(x, newdata = NULL, ...)
+}
+\arguments{
+  \item{object, x}{A fit of competing risks.}
+  \item{type}{The cumulative incidence; or survival, or the restricted mean, free of every cause.}
+  \item{cause}{By default, all.}
+  \item{newdata, times, given, horizon, level}{As for \code{\link{predict.svcr}}.}
+  \item{...}{Graphical parameters, for \code{plot}. \code{predict} refuses any.}
+}
+\value{
+  A matrix of rows by times, or for all causes an array of rows by times by causes. With
+  \code{level}, a data frame.
+}
+\examples{
+risks <- svcr(Surv(futime, event) ~ age + sex, data = transplant)
+predict(risks, data.frame(age = 50, sex = "f"), times = 365, level = 0.95)
+}

@@ -1,0 +1,157 @@
+"""The scores of one model on one fold."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svcr_stats import metrics
+from svcr_stats.arrays import Floats
+from svcr_stats.baselines.ranker import NoTimeError
+from svcr_stats.comparing.registry import Entry
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.pieces import since_entry
+from svcr_stats.data.rounding import read_rounding
+from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.sample import Sample
+from svcr_stats.errors.quantities import LogSurvival, incidence, time_cells
+from svcr_stats.fitting.folds import Fold
+from svcr_stats.inference.records import DataInfo, data_info
+from svcr_stats.metrics.nonparametric import at_risk
+from svcr_stats.metrics.scores import brier_errors
+from svcr_stats.results.competing import CompetingResults
+from svcr_stats.results.predictor import Predictor
+
+_STEPS_A_CELL = 3
+
+
+def causes_of(sample: Sample) -> dict[Any, Sample]:
+    return sample.by_cause() if sample.has_competing_causes else {None: sample}
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    read: dict[Any, Bounds]  # by cause, as a likelihood must: on log time, with ties as intervals
+    judged: list[Any]  # the causes that count
+    data: DataInfo
+    times: Floats | None  # of the Brier score; after late entry, counted from it
+    last: float  # of Uno's concordance
+
+    @classmethod
+    def of(cls, sample: Sample, scored: Sample, folds: list[Fold], judged: list[Any]) -> "Judge":
+        """`scored` holds the same rows as `sample`, on the scale of the likelihood."""
+        read = {cause: read_rounding(part)[0].y for cause, part in causes_of(scored).items()}
+        times = whole = _horizons(sample.y, sample.weights, folds)
+        if sample.y.entry is not None:
+            followed = since_entry(sample.y)[0]
+            times = (
+                _horizons(followed, sample.weights, folds) if sample.provenance.is_time else None
+            )
+        return cls(read, judged, data_info(sample), times, np.nan if whole is None else whole[-1])
+
+    @property
+    def _is_late(self) -> bool:
+        return any(y.entry is not None for y in self.read.values())
+
+    def score(self, fits: dict[Any, Any], test: Sample, fold: Fold) -> dict[str, float]:
+        """The causes' log-likelihoods add up. Their other scores are averaged by their events."""
+        parts = causes_of(test)
+        each = [self._of_cause(fits, cause, parts[cause], fold) for cause in self.judged]
+        events = np.array([test.weights @ np.isfinite(parts[c].y.upper) for c in self.judged])
+        scores = {}
+        for name in each[0]:
+            values = np.array([scores[name] for scores in each])
+            known = (events + (len(each) == 1)) * ~np.isnan(values)
+            mean = np.nan_to_num(values) @ known / known.sum() if known.any() else np.nan
+            scores[name] = values.sum() if name == "loglik" else mean
+        return scores
+
+    def _of_cause(
+        self, fits: dict[Any, Any], cause: Any, test: Sample, fold: Fold
+    ) -> dict[str, float]:
+        fit, y, weights = fits[cause], test.y, test.weights
+        order = np.asarray(getattr(fit, "decision_function", fit.predict)(test))
+        scores = {"rank_score": metrics.rank_score(y, order, weights=weights)}
+        if hasattr(fit, "distribution"):
+            read = self.read[cause].take(fold.test)
+            loglik = metrics.log_likelihood(read, fit.distribution(test), weights=weights)
+            scores["loglik"] = loglik * _rows_a_subject(test)
+        if not np.isnan(self.last):
+            scores["concordance"] = metrics.concordance(y, order, weights=weights)
+            scores["uno"] = metrics.uno_concordance(y, order, horizon=self.last, weights=weights)
+        with suppress(NoTimeError):
+            capped = np.clip(np.asarray(fit.predict(test)), self.data.earliest, self.data.follow_up)
+            if not self._is_late and cause is None:
+                scores["aae"] = metrics.aae(y, capped, weights=weights)
+            if self.times is not None and hasattr(fit, "predict_survival"):
+                scores["ibs"] = self._brier(fits, cause, test, self.times)
+        return scores
+
+    def _brier(self, fits: dict[Any, Any], cause: Any, test: Sample, times: Floats) -> float:
+        """A row that enters late is scored on the time since, given that it lived to enter."""
+        y, start = since_entry(test.any_cause) if self._is_late else (test.any_cause, None)
+        if cause is None and start is None:
+            risk = 1 - np.asarray(fits[cause].predict_survival(test, times))
+        else:
+            edges = time_cells(self.data.origin, self.data.earliest, self.data.follow_up)
+            curves = [_log_survival(fit, test, edges) for fit in fits.values()]
+            at = times[None] if start is None else start + times
+            risk = incidence(curves, list(fits).index(cause), at, start, edges)
+        errors = brier_errors(y, test.y.exact, test.weights, risk, times)
+        return float(np.trapezoid(np.average(errors, 0, test.weights), times) / np.ptp(times))
+
+
+def _log_survival(fit: Any, test: Sample, edges: Floats) -> LogSurvival:
+    """From any model's curves on one grid, so that each row can have times of its own."""
+    places = np.arange(_STEPS_A_CELL * (len(edges) - 2) + 1) / _STEPS_A_CELL
+    grid = np.interp(places, np.arange(len(edges) - 1), edges[1:])
+    logs = np.log(np.maximum(np.asarray(fit.predict_survival(test, grid)), 1e-300))
+
+    def at(times: Floats) -> Floats:
+        each = np.broadcast_to(times, (len(logs), times.shape[1]))
+        return np.array(
+            [np.interp(t, grid, row, left=0) for t, row in zip(each, logs, strict=True)]
+        )
+
+    return at
+
+
+def _rows_a_subject(sample: Sample) -> float:
+    has_subjects = sample.provenance.in_pieces and sample.clusters is not None
+    return len(sample) / (sample.df + 1) if has_subjects else 1.0
+
+
+def _horizons(y: Bounds, weights: Floats, folds: list[Fold]) -> Floats | None:
+    """Times between the 5th and 95th percentiles of the events, at which every fold has rows."""
+    if np.any(y.kind > 1):
+        return None
+
+    def watched(times: Floats) -> Floats:
+        seen = [at_risk(y.take(f.test), f.test_weights, times, just_after=True) for f in folds]
+        return np.asarray(np.all(seen, axis=0))
+
+    usable = y.exact & watched(y.lower)
+    if not usable.any():
+        return None
+    ends = np.quantile(
+        y.lower[usable], [0.05, 0.95], weights=weights[usable], method="inverted_cdf"
+    )
+    times = np.linspace(ends[0], ends[1], 50)
+    return times[watched(times)] if ends[0] < ends[1] else None
+
+
+def attempt(model: Entry, sample: Sample, fold: Fold | None, judge: Judge) -> Any:
+    """A fold's scores, or without one the fit to all rows, or else why there is none."""
+    try:
+        train, test = fold.split(sample) if fold else (sample, sample)
+        formula = sample.provenance.formula
+        fits = {cause: model.fit(formula, part) for cause, part in causes_of(train).items()}
+        if fold:
+            return judge.score(fits, test, fold)
+        if None in fits or not all(isinstance(fit, Predictor) for fit in fits.values()):
+            return fits.get(None, fits)
+        whole = on_scale(sample, "auto")
+        return CompetingResults(fits, data_info(whole), whole)
+    except Exception as error:  # one model's failure must not cost the others their results
+        return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -1,0 +1,124 @@
+"""What a prediction can be of, as a function of each cause's distribution."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.errors.predictive import Distribution
+
+# From times, a row for all subjects or a row each, to each subject's log survival of one cause.
+LogSurvival = Callable[[Floats], Floats]
+
+# Incidence is summed over cells of time: even ones, and ones that halve towards the origin, where a
+# hazard may be steep. Four times as many change it by under 1e-4.
+_EVEN_CELLS, _CELLS_A_HALVING = 60, 4
+
+
+def time_cells(origin: float, earliest: float, follow_up: float) -> Floats:
+    """The cells' edges, from minus infinity to `follow_up`."""
+    reach = follow_up - origin
+    halvings = np.log2(reach / (earliest - origin)) + 3 if earliest > origin else 12
+    shares = 0.5 ** np.arange(0, min(halvings, 40), 1 / _CELLS_A_HALVING)
+    shares = np.union1d(shares[shares < 0.1], np.linspace(0, 1, _EVEN_CELLS + 1))
+    return np.append(-np.inf, origin + reach * shares)
+
+
+def cumulative_hazard(log_survival: LogSurvival, times: Floats, given: Floats | None) -> Floats:
+    """From `given`, or the origin, to each time."""
+    hazard = np.minimum(-log_survival(times), 1e300)
+    if given is None:
+        return np.asarray(hazard)
+    before = -log_survival(given)
+    # Where survival to `given` has underflowed, nothing is left of it after.
+    since = np.where(before >= 1e300, 1e300, np.maximum(hazard - np.minimum(before, 1e300), 0))
+    return np.where((times <= given) & ~np.isnan(since), 0, since)
+
+
+def incidence_in_cells(before: Floats, after: Floats, cause: int) -> Floats:
+    """``(S(a) - S(b)) dH_k / dH``, from the causes' cumulative hazards at each cell's two ends.
+
+    Each cell's failures are shared among the causes, so the incidences and S sum to 1.
+    """
+    steps = np.maximum(after - before, 0)
+    total = steps.sum(axis=0)
+    failed = -np.exp(-before.sum(axis=0)) * np.expm1(-total)
+    return np.asarray(failed * steps[cause] / np.maximum(total, 1e-300))
+
+
+def incidence(
+    causes: Sequence[LogSurvival], cause: int, times: Floats, given: Floats | None, edges: Floats
+) -> Floats:
+    """``F_k(t) = integral of S(u) dH_k(u)``, where S is survival of every cause."""
+    edges = _reaching(edges, times)
+    at_edges, at_times = (
+        np.array([cumulative_hazard(each, at, given) for each in causes])
+        for at in (edges[None], times)
+    )
+    whole = incidence_in_cells(at_edges[..., :-1], at_edges[..., 1:], cause)
+    last = np.maximum(np.searchsorted(edges, times, "right") - 1, 0)
+    done = np.take_along_axis(np.cumsum(np.pad(whole, ((0, 0), (1, 0))), axis=1), last, 1)
+    rest = incidence_in_cells(np.take_along_axis(at_edges, last[None], 2), at_times, cause)
+    return np.asarray(done + rest)
+
+
+def _reaching(edges: Floats, times: Floats) -> Floats:
+    """Those up to the last time, with ever wider cells beyond the follow-up."""
+    last = np.max(times[np.isfinite(times)], initial=edges[1])
+    width = (edges[-1] - edges[1]) / _EVEN_CELLS
+    count = np.log1p(max(last - edges[-1], 0) / width) / np.log(1.05) + 1
+    further = edges[-1] + width * (1.05 ** np.arange(1, min(count, 2000)) - 1)
+    edges = np.append(edges, further)
+    return np.asarray(edges[edges <= last])
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """A value for each subject and each column of `at`: times, horizons or shares.
+
+    `at` and `given` have a row for all subjects, or a row each. Times count from the origin.
+    """
+
+    name: Literal["survival", "incidence", "rmst", "quantile"]
+    at: Floats
+    given: Floats | None
+    edges: Floats  # of `time_cells`
+    cause: int = 0
+
+    def take(self, rows: slice | Ints) -> "Quantity":
+        given = self.given if self.given is None or len(self.given) == 1 else self.given[rows]
+        return replace(self, at=self.at if len(self.at) == 1 else self.at[rows], given=given)
+
+    def __call__(self, causes: Sequence[Distribution]) -> Floats:
+        if self.name == "survival":
+            return self._survival(causes, self.at)
+        if self.name == "incidence":
+            curves = [each.log_survival for each in causes]
+            return incidence(curves, self.cause, self.at, self.given, self.edges)
+        if self.name == "quantile":
+            return causes[0].quantile(self.at, self.given)
+        return np.column_stack([self._restricted_mean(causes, h[:, None]) for h in self.at.T])
+
+    def _survival(self, causes: Sequence[Distribution], times: Floats) -> Floats:
+        hazards = [cumulative_hazard(each.log_survival, times, self.given) for each in causes]
+        return np.asarray(np.exp(-np.sum(hazards, axis=0)))
+
+    def _restricted_mean(self, causes: Sequence[Distribution], horizon: Floats) -> Floats:
+        """With several causes, by Simpson's rule on each cell."""
+        if len(causes) == 1:
+            return causes[0].restricted_mean(horizon, self.given)
+        start = np.minimum(0.0 if self.given is None else self.given, horizon)
+        edges = np.clip(np.append(_reaching(self.edges, horizon), np.inf), start, horizon)
+        ends = self._survival(causes, edges)
+        middles = self._survival(causes, (edges[:, 1:] + edges[:, :-1]) / 2)
+        areas = np.diff(edges) * (ends[:, 1:] + 4 * middles + ends[:, :-1]) / 6
+        return np.asarray(start[:, 0] + areas.sum(axis=1))
+
+    def limits_of_range(self, is_positive: bool) -> tuple[Floats | float, Floats | float]:
+        """What its values must lie between."""
+        if self.name in ("survival", "incidence"):
+            return 0.0, 1.0
+        least = (0.0 if is_positive else -np.inf) if self.given is None else self.given
+        return least, self.at if self.name == "rmst" else np.inf

@@ -1,0 +1,214 @@
+"""Competing risks: a fit for each cause, combined into cumulative incidence."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.sample import Rows, Sample
+from svcr_stats.data.status import find_cause
+from svcr_stats.errors.predictive import Distribution
+from svcr_stats.errors.quantities import Quantity
+from svcr_stats.inference.delta import Linearised
+from svcr_stats.inference.records import DataInfo, data_info
+from svcr_stats.inference.sandwich import unit_totals
+from svcr_stats.prediction import Estimates
+from svcr_stats.results.curves import Curves, NoData
+from svcr_stats.storage import archive
+from svcr_stats.storage.schema import StoredRisks
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+MIN_EVENTS_A_CAUSE = 5  # fewer cannot show both a location and a scale
+
+
+def fit_causes(sample: Sample, fit: Callable[[Sample], Any]) -> "CompetingResults":
+    whole, parts = on_scale(sample, "auto"), sample.by_cause()
+    for cause, part in parts.items():
+        if (events := part.subjects @ part.y.exact) < MIN_EVENTS_A_CAUSE:
+            raise ValueError(
+                f"The cause {cause!r} has too few events to fit, {events:g} where it needs "
+                f"{MIN_EVENTS_A_CAUSE}: rows {part.index[part.y.exact].tolist()}. Merge it with "
+                "another cause, or add it to a list in censored."
+            )
+    causes = {cause: fit(part) for cause, part in parts.items()}
+    return CompetingResults(causes, data_info(whole), whole)
+
+
+class CompetingResults(Curves):
+    """A fit for each of several competing causes, as `svcr` and `aft` return it.
+
+    Survival and the restricted mean are of being free of every cause.
+
+    Attributes
+    ----------
+    causes : dict
+        Each cause's own fit, with the other causes as censoring. Its coefficients describe that
+        cause's hazard. Its curves are not risks, since they ignore the other causes.
+    converged : bool
+    data : DataInfo
+    """
+
+    def __init__(
+        self,
+        causes: Mapping[Any, Any],
+        data: DataInfo,
+        sample: Sample | None,
+        covariance: Floats | None = None,
+    ) -> None:
+        self.causes, self.data, self._sample = dict(causes), data, sample
+        self._first, self._saved_covariance = next(iter(causes.values())), covariance
+        self.design = self._first.design
+        self.converged = all(fit.converged for fit in causes.values())
+
+    @property
+    def sample(self) -> Sample:
+        if self._sample is None:
+            raise NoData
+        return self._sample
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows fitted or, with whole-number weights, their sum."""
+        return int(self.data.subjects)
+
+    def fit(self, **options: Any) -> "CompetingResults":
+        """Fit each cause again with these options changed."""
+        causes = {cause: fit.fit(**options) for cause, fit in self.causes.items()}
+        return CompetingResults(causes, self.data, self.sample)
+
+    @property
+    def _inputs(self) -> tuple[Sample, Any]:
+        return self.sample.as_read, self._first._inputs[1]
+
+    def _stacked(self, part: Callable[[Any], Any]) -> Any:
+        parts = {cause: part(fit) for cause, fit in self.causes.items()}
+        return pd.concat(parts, names=["cause", "term"])
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients by cause and term; likewise `bse`, `pvalues` and the two tables."""
+        return self._stacked(lambda fit: fit.params)
+
+    @property
+    def bse(self) -> pd.Series:
+        return self._stacked(lambda fit: fit.bse)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        return self._stacked(lambda fit: fit.pvalues)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        return self._stacked(lambda fit: fit.conf_int(alpha))
+
+    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        return self._stacked(lambda fit: fit.coef_table(alpha))
+
+    @property
+    def _limits_df(self) -> float:
+        return float(self._first._limits_df)
+
+    @cached_property
+    def _joint(self) -> Floats | None:
+        """The causes share their subjects, so their influence functions are stacked.
+
+        A penalised fit has none, and is taken to be independent of the others.
+        """
+        fits = list(self.causes.values())
+        if self._sample is None or any(fit._joint is None for fit in fits):
+            return self._saved_covariance
+        ends = np.cumsum([0, *(len(fit._joint) for fit in fits)])
+        units = self.data.provenance.rows_given
+        totals = np.zeros((units, ends[-1]))
+        for fit, start, end in zip(fits, ends, ends[1:], strict=False):
+            if (influence := fit._influence) is not None:
+                own = unit_totals(influence, fit._as_fitted)
+                totals[: len(own), start:end] = own
+        joint = totals.T @ totals
+        for fit, start, end in zip(fits, ends, ends[1:], strict=False):
+            joint[start:end, start:end] = fit._joint
+        return joint
+
+    def _distributions(self, rows: Rows) -> list[Distribution]:
+        return [fit._distribution(rows) for fit in self.causes.values()]
+
+    def _linearised(self, rows: Rows) -> list[Linearised]:
+        return [fit._linearised(rows)[0] for fit in self.causes.values()]
+
+    def _incidence(self, rows: Rows, times: Any, cause: Any, given: Any) -> Quantity:
+        at = find_cause(cause, list(self.causes))
+        return self._quantity("incidence", rows, self._times(times)[None], given, at)
+
+    def predict_cif(
+        self,
+        new: Any = None,
+        times: ArrayLike | None = None,
+        cause: Any = None,
+        given: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """The chance of having failed from `cause`: a row per subject, a column per time.
+
+        Without `cause`, there is a column per cause and time. `times` and `given` are as for
+        `predict_survival`, with which the causes' incidences sum to 1. For limits, see
+        `get_prediction`.
+        """
+        rows = self._rows(new)
+        if cause is None:
+            parts = {each: self.predict_cif(rows, times, each, given) for each in self.causes}
+            return pd.concat(parts, axis=1, names=["cause"])
+        quantity = self._incidence(rows, times, cause, given)
+        columns = pd.Index(quantity.at[0], name="time")
+        return pd.DataFrame(self._values(quantity, rows), rows.index, columns, copy=False)
+
+    def get_prediction(
+        self,
+        new: Any = None,
+        *,
+        times: ArrayLike | None = None,
+        cause: Any = None,
+        horizon: ArrayLike | None = None,
+        given: ArrayLike | None = None,
+    ) -> Estimates:
+        """With their uncertainty: the incidence of `cause` at `times`; without a cause, survival
+        there; or the mean restricted to `horizon`.
+        """
+        rows = self._rows(new)
+        if horizon is not None and (times is not None or cause is not None):
+            raise ValueError("horizon is for the time free of every cause. Give it alone.")
+        if horizon is not None:
+            return self._with_limits(self._restricted_mean(rows, horizon, given), rows)
+        if cause is not None:
+            return self._with_limits(self._incidence(rows, times, cause, given), rows)
+        survival = self._quantity("survival", rows, self._times(times)[None], given)
+        return self._with_limits(survival, rows)
+
+    def summary(self, alpha: float = 0.05) -> "Summary":
+        """Every cause's fit as tables. Print it, or use ``as_html``, ``as_latex``, ``as_csv``."""
+        from svcr_stats.results.summary import summarise_causes
+
+        parts = {cause: fit.summary(alpha) for cause, fit in self.causes.items()}
+        return summarise_causes(self.data, parts, has_limits=self._root is not None)
+
+    @property
+    def notes(self) -> list[str]:
+        """The summary's footnotes."""
+        return list(self.summary().notes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, atomically, for `load`."""
+        fits = tuple(fit._fit for fit in self.causes.values())
+        archive.write(StoredRisks(tuple(self.causes), fits, self.data, self._joint), path)
+
+    def __repr__(self) -> str:
+        causes = ", ".join(map(str, self.causes))
+        return f"<CompetingResults: {self.data.provenance.formula}; causes {causes}>"
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())

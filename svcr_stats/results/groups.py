@@ -1,0 +1,81 @@
+"""The fitted rows in groups, and the curve that a model expects of each group."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.arguments import check_choice
+from svcr_stats.data.dtypes import read_column
+from svcr_stats.data.sample import Sample
+from svcr_stats.errors.predictive import Distribution
+from svcr_stats.errors.quantities import Quantity, cumulative_hazard, incidence_in_cells
+from svcr_stats.inference.delta import Estimate
+from svcr_stats.metrics.nonparametric import Steps, aalen_johansen
+from svcr_stats.results.curves import Curves
+
+MAX_GROUPS = 8
+_MAX_ROWS = 2000  # of a group, whose mean curve is then within about 0.01 of the whole group's
+
+
+def read_groups(sample: Sample, by: Any) -> dict[str, Ints]:
+    """The rows of each level of a covariate, or of a Series on the data's index, by label."""
+    if by is None:
+        return {"": np.arange(len(sample))}
+    if isinstance(by, str):
+        check_choice("by", by, list(sample.design.variables))
+        column = read_column(sample.variables()[by], by)
+    elif isinstance(by, pd.Series) and len(by) == sample.provenance.rows_given:
+        aligned = by.iloc[sample.positions]
+        column = read_column(
+            aligned if aligned.index.equals(sample.index) else by.loc[sample.index], "group"
+        )
+    else:
+        raise TypeError("by must name a covariate, or be a Series with a value for each row.")
+    values = column.categories().remove_unused_categories()
+    if len(values.categories) > MAX_GROUPS:
+        raise ValueError(
+            f"{column.name!r} has {len(values.categories):,} values, and a plot takes {MAX_GROUPS} "
+            "groups. Give by a Series of bands, such as pd.cut makes."
+        )
+    levels = enumerate(values.categories)
+    return {f"{column.name}: {level}": np.flatnonzero(values.codes == k) for k, level in levels}
+
+
+def observed_incidence(rows: Sample, cause: int) -> Steps:
+    """Aalen and Johansen's curve."""
+    assert rows.causes is not None
+    y = replace(rows.y, lower=rows.y.middle)  # an event at time 0 is left-censored
+    return aalen_johansen(y, rows.weights, rows.causes.codes == cause)
+
+
+def expected_curve(fit: Curves, rows: Sample, grid: Floats, cause: int | None = None) -> Estimate:
+    """Survival, or a cause's incidence, as Kaplan-Meier or Aalen-Johansen should find it in `rows`.
+
+    That is the mean of the rows' curves. With late entry or pieces it is the curve of the mean
+    hazard among those at risk, from ``grid[0]`` on.
+    """
+    if len(rows) > _MAX_ROWS:
+        rows = rows.take(np.random.default_rng(0).choice(len(rows), _MAX_ROWS, replace=False))
+    shares = rows.weights[None] / rows.weights.sum()
+    if rows.y.entry is None:
+        name = "survival" if cause is None else "incidence"
+        quantity: Quantity = fit._quantity(name, rows, grid[None], None, cause or 0)
+        return fit._estimate(quantity, rows, shares).map(lambda values: values[0])
+    watched = np.clip(grid, rows.y.start[:, None], rows.y.middle[:, None])
+    share_of_cell = shares @ np.diff(watched) / np.diff(grid)
+
+    def hazards(causes: Sequence[Distribution]) -> Floats:
+        each = (np.diff(cumulative_hazard(c.log_survival, watched, None)) for c in causes)
+        return np.hstack([steps / np.maximum(share_of_cell, 1e-300) for steps in each])
+
+    def curve(steps: Floats) -> Floats:
+        total = np.cumsum(np.pad(steps.reshape(-1, len(grid) - 1), ((0, 0), (1, 0))), axis=1)
+        if cause is None:
+            return np.asarray(np.exp(-total.sum(axis=0)))
+        return np.append(0, np.cumsum(incidence_in_cells(total[:, :-1], total[:, 1:], cause)))
+
+    return fit._estimate(hazards, rows, shares).map(curve)
