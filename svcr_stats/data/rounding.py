@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
 
@@ -25,7 +25,7 @@ _ROUNDED_DOWN, _COARSE_PAIRS = 0.02, 0.05
 def read_rounding(sample: Sample) -> tuple[Sample, str]:
     """The sample with heavily tied values as intervals, and that reading in words, if any."""
     y = sample.y
-    # A competing event is rounded like any other, and then leaves in the middle of its interval.
+    # A competing event is rounded like any other, though it is no event for this cause.
     rival = np.zeros(len(y), bool) if sample.causes is None else sample.causes.codes >= 0
     rival &= (y.upper == np.inf) & bool(sample.provenance.cause)
     exact = y.exact | rival
@@ -73,12 +73,19 @@ def read_rounding(sample: Sample) -> tuple[Sample, str]:
         lower = np.where(lower > 1e-9 * step, lower, -np.inf)
     ends = np.array([y.lower, y.upper])
     ends[:, exact] = np.maximum(lower[which], y.start[exact]), upper[which]
-    # Nothing shows the curve inside the first step, so half of such a row stays to the step's end.
-    halved = rival & (ends[0] <= 0)
-    ends[0, halved] = ends[1, halved]
-    ends[0, rival] = ends[:, rival].mean(axis=0)
-    ends[1, rival] = np.inf
     words = f"heavily tied, so read as rounded {how}: intervals {wide}"
-    return replace(
-        sample, y=Bounds(ends[0], ends[1], y.entry), weights=sample.weights / (1 + halved)
-    ), words
+    read = replace(sample, y=Bounds(ends[0], ends[1], y.entry))
+    return _halved(read, rival) if rival.any() else read, words
+
+
+def _halved(sample: Sample, rival: Bools) -> Sample:
+    """Half of each competing event is censored at its interval's end, and half at the start.
+
+    That is the actuary's rule, which needs no curve inside a step. The second halves come last.
+    """
+    y, weights = sample.y, sample.weights / (1 + rival)
+    early = np.flatnonzero(rival & (y.lower > y.start))
+    rows = np.append(np.arange(len(y)), early)
+    both = sample.take(rows, weights[rows])
+    lower = np.append(np.where(rival, y.upper, y.lower), y.lower[early])
+    return replace(both, y=Bounds(lower, np.where(rival[rows], np.inf, both.y.upper), both.y.entry))

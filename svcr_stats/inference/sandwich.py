@@ -122,16 +122,16 @@ def _hidden_variance(equation: Equation, counts: Floats, leverage: Floats) -> Fl
 
 def meat(influence: Floats, sample: Sample) -> Floats:
     """The covariance of the subjects' summed influence, given their weights and clusters."""
-    if sample.clusters is None:
+    if sample.clusters is None and not sample.provenance.cause:  # a cause may have halved rows
         counts = sample.counts
         return weighted_gram(influence, counts if sample.weights_are_counts else counts**2)
     totals, units = unit_totals(influence, sample), sample.df + 1
-    return np.asarray(totals.T @ totals * units / max(units - 1, 1))
+    return np.asarray(totals.T @ totals * (1 + 1 / max(units - 1, 1)))
 
 
 def unit_totals(influence: Floats, sample: Sample) -> Floats:
     """A row for each cluster, or each row of the user's data, whose squares sum to the meat."""
     counts, units = sample.counts, sample.positions if sample.clusters is None else sample.clusters
     if sample.clusters is None and sample.weights_are_counts:
-        counts = np.sqrt(counts)
+        counts = counts / np.sqrt(np.bincount(units, counts))[units]
     return np.asarray(coo_array((counts, (units, np.arange(len(units))))).tocsr() @ influence)
