@@ -65,10 +65,10 @@ def switching(rng: np.random.Generator, errors: str) -> pd.DataFrame:
     return pd.concat([before, after[switch < np.minimum(first, end)]])
 
 
-def repeated(rng: np.random.Generator, errors: str) -> pd.DataFrame:
+def repeated(rng: np.random.Generator, errors: str, length: float = 1) -> pd.DataFrame:
     """Events whose mean rate is the model's hazard, with a gamma frailty of variance 1."""
     frame, error = population(rng, N, errors).assign(id=range(N)), ERRORS[errors]
-    frailty, end = rng.gamma(1, 1, N), rng.uniform(0.3, 1.2, N)
+    frailty, end = rng.gamma(1, 1, N), length * rng.uniform(0.3, 1.2, N)
     start, hazard, pieces, active = np.zeros(N), np.zeros(N), [], np.ones(N, bool)
     while active.any():
         hazard = hazard + rng.exponential(1, N) / frailty
@@ -90,6 +90,7 @@ DESIGNS: dict[str, tuple[Any, str, dict[str, str]]] = {
         {"entry": "start"},
     ),
     "x2 switches on": (switching, PIECES + " + cluster(id)", {}),
+    "repeated, many": (lambda rng, e: repeated(rng, e, 3), PIECES + " + cluster(id)", {}),
     "repeated, frailty": (repeated, PIECES + " + cluster(id)", {}),
 }
 

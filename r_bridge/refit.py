@@ -15,9 +15,7 @@ from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.matrix import dummy_factors
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.options import Options
-from svcr_stats.loading import restore
 from svcr_stats.results.fitted import fit_results
-from svcr_stats.storage import archive
 
 
 def pack_inputs(fit: SVCRResults | CompetingResults) -> Packed:
@@ -25,11 +23,12 @@ def pack_inputs(fit: SVCRResults | CompetingResults) -> Packed:
     return _packed(sample, row_names(sample.index), asdict(options))
 
 
-def refit(saved: bytes, inputs: Packed, changes: dict[str, Any]) -> SVCRResults:
-    # The rows are in their columns already, so the formula's own functions are never called.
-    stored = restore(archive.read(saved, "The fit", lambda name: lambda: None))
-    options = Options(**json.loads(inputs["options"][0])).updated(**changes)
-    return fit_results(rows_of_inputs(stored, inputs), options, changes)
+def refit_inputs(
+    stored: Any, inputs: Packed | bytes, rows: list[str], changes: dict[str, Any]
+) -> Any:
+    given = read_inputs(inputs, rows)
+    options = Options(**json.loads(given["options"][0])).updated(**changes)
+    return fit_results(rows_of_inputs(stored, given), options, changes)
 
 
 def rows_of_inputs(stored: Any, inputs: Packed) -> Sample:

@@ -6,27 +6,20 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from r_bridge import wire
-from r_bridge.refit import pack_inputs, read_inputs, refit, rows_of_inputs
-from r_bridge.tables import Packed, pack, row_names, unpack
+from r_bridge import analysis, wire
+from r_bridge.refit import pack_inputs, refit_inputs
+from r_bridge.requests import new_rows, open_fit, plain, read_sample
+from r_bridge.tables import Packed, pack, row_names
 from svcr_stats import (
     AFTResults,
     CompetingResults,
-    Interval,
-    Rows,
-    Surv,
     compare,
     svcr,
 )
-from svcr_stats.data.matrix import SpreadColumns, read_arrays
-from svcr_stats.data.paths import PathRows
-from svcr_stats.data.row_filter import on_scale
-from svcr_stats.data.sample import Sample, coefficient_names
+from svcr_stats.data.sample import coefficient_names
 from svcr_stats.exceptions import collect_warnings
 from svcr_stats.loading import restore
-from svcr_stats.results.groups import expected_curve, observed_incidence
 from svcr_stats.storage import archive
 
 
@@ -68,7 +61,10 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         "log": fit.data.log,
         "tuning": pack(fit.tuning),
         "smooths": pack(fit._smooths),
-        "scale": pack(fit.scale_table()),
+        "scale_table": pack(fit.scale_table()),
+        "term_names": [term.name for term in fit.design.terms],
+        "bent": fit._fit.bend is not None,
+        "likelihood": {"value": fit.llf, "df": fit._parameters},
         "importance": pack(fit.importance),
         "glance": {
             "nobs": fit.nobs,
@@ -101,79 +97,32 @@ def describe_own(fit: Any) -> Packed:
     }
 
 
-def _plain(value: Any) -> Any:
-    """An option as Python would write it: R has no scalars, and few integers."""
-    if isinstance(value, dict):
-        if "columns" in value:  # rows that R has read, for a model with a formula of its own
-            return _sample(value)
-        if "splits" in value:
-            return [tuple(split.values()) for split in value["splits"].values()]
-        return {key: _plain(item) for key, item in value.items()}
-    if value is None:
-        return None
-    items = [
-        int(v) if isinstance(v, float) and v.is_integer() else v for v in np.ravel(value).tolist()
-    ]
-    return items[0] if len(items) == 1 else items
-
-
-def _sample(data: Packed) -> Sample:
-    kind, name = data["kind"][0], data["response"][0]
-    first, *others = data["y"].T
-    time = pd.Series(first, data["rows"], name=name)
-    if kind in ("right", "left", "counting"):
-        status = pd.array(others[-1], dtype="boolean")
-        others[-1] = pd.Series(status, data["rows"], name="as R's Surv() reads it")
-    if kind.endswith("counting"):
-        time, others[0] = time.rename("start"), pd.Series(others[0], data["rows"], name=name)
-    states = data["states"] or ()
-    response = (
-        Interval(time, *others) if kind == "bounds" else Surv.from_r(time, others, kind, states)
-    )
-    spread = data["spread"] and SpreadColumns(
-        _table(data["spread"], data["rows"]), _terms(data["spread"]), data["spread"]["formula"][0]
-    )
-    return read_arrays(
-        response,
-        _table(data, data["rows"]),
-        weights=data["weights"],
-        weight_type=data["weight_type"][0],
-        offset=data["offset"],
-        cluster=data["cluster"],
-        entry=data["entry"],
-        terms=_terms(data),
-        missing=data["missing"][0],
-        formula=data["formula"][0],
-        spread=spread,
-    )
-
-
-def _table(part: Packed, rows: list[str]) -> pd.DataFrame:
-    return pd.DataFrame(part["x"], rows, part["columns"])
-
-
-def _terms(part: Packed) -> dict[str, Any]:
-    return {term: (at - 1).astype(int) for term, at in part["terms"].items()}
-
-
 def _fit(data: Packed, options: Packed) -> Packed:
     def with_rows(fit: Any) -> Packed:
         parts = describe(fit, with_rows)
         if isinstance(fit, CompetingResults):
             return parts
-        sample, rest = fit.sample, np.full((len(data["rows"]), 3), np.nan)
-        rest[sample.positions] = np.column_stack([sample.y.lower, sample.y.upper, fit.resid])
-        return parts | {"bounds": rest[:, :2], "residuals": rest[:, 2]}
+        sample, rest = fit.sample, np.full((len(data["rows"]), 4), np.nan)
+        rest[sample.positions] = np.column_stack(
+            [sample.y.lower, sample.y.upper, fit.resid, fit.decision_function()]
+        )
+        return parts | {
+            "bounds": rest[:, :2],
+            "residuals": rest[:, 2],
+            "linear.predictors": rest[:, 3],
+        }
 
-    return with_rows(svcr(_sample(data), **_plain(options)))
+    return with_rows(svcr(read_sample(data), **plain(options)))
 
 
 def _refit(saved: bytes, inputs: Packed | bytes, rows: list[str], options: Packed) -> Packed:
-    return describe_own(refit(saved, read_inputs(inputs, rows), _plain(options)))
+    # The rows are in their columns already, so the formula's own functions are never called.
+    stored = restore(archive.read(saved, "The fit", lambda name: lambda: None))
+    return describe_own(refit_inputs(stored, inputs, rows, plain(options)))
 
 
 def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
-    fit, rows, wanted = _open(saved), _rows(new), _plain(options)
+    fit, rows, wanted = open_fit(saved), new_rows(new), plain(options)
     kind, alpha = wanted.pop("type"), wanted.pop("alpha")
     if alpha is not None:
         return pack(fit.get_prediction(rows, **wanted).summary_frame(alpha).reset_index(drop=True))
@@ -181,45 +130,8 @@ def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
     return getattr(fit, method)(rows, **wanted).to_numpy()
 
 
-def _open(saved: bytes) -> Any:
-    return restore(archive.read(saved, "The fit", lambda name: None))
-
-
-def _rows(new: Packed) -> Any:
-    """A table for a fit from Python to read, or the columns that R has made."""
-    if "x" not in new:
-        return unpack(new["frame"])
-    columns = new["x"], new["offset"], pd.RangeIndex(len(new["x"]))
-    if "frame" in new:
-        return PathRows(*columns, unpack(new["frame"]), spread=new["spread"])
-    return Rows(*columns, spread=new["spread"])
-
-
-def _fitted_rows(fit: Any, fitted: Packed) -> Sample:
-    """The rows that R has kept of a fit, on its scale."""
-    if "data" in fitted:
-        sample = _sample(fitted["data"])
-    else:
-        sample = rows_of_inputs(fit, read_inputs(fitted["refit"], fitted["rows"]))
-    if (cause := fit.data.provenance.cause) and sample.has_competing_causes:
-        sample = next(s for s in sample.by_cause().values() if s.provenance.cause == cause)
-    return on_scale(sample, "log" if fit.data.log else "identity")
-
-
-def _incidence(saved: bytes, fitted: Packed, times: Any) -> Packed:
-    """Each cause's curve in the fitted rows, by the model and by Aalen and Johansen."""
-    fit = _open(saved)
-    rows, causes = _fitted_rows(fit, fitted), range(len(fit.causes))
-    observed = [observed_incidence(rows, k) for k in causes]
-    return {
-        "model": np.column_stack([expected_curve(fit, rows, times, k).value for k in causes]),
-        "times": observed[0].times,
-        "observed": np.column_stack([steps.values for steps in observed]),
-    }
-
-
 def _compare(data: Packed, options: Packed) -> Packed:
-    result = compare(_sample(data), **_plain(options))
+    result = compare(read_sample(data), **plain(options))
     return {
         "text": str(result),
         "table": pack(result.table),
@@ -232,6 +144,12 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
     "fit": _fit,
     "refit": _refit,
     "predict": _predict,
-    "incidence": _incidence,
+    "standard_errors": analysis.standard_errors,
+    "basis": analysis.basis,
+    "residuals": analysis.residuals,
+    "anova": analysis.anova,
+    "marginal": analysis.marginal,
+    "validation": analysis.validation,
+    "incidence": analysis.incidence,
     "compare": _compare,
 }

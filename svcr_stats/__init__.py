@@ -12,6 +12,7 @@ from svcr_stats.loading import load
 from svcr_stats.model import SVCR, svcr
 from svcr_stats.results.competing import CompetingResults
 from svcr_stats.results.fitted import SVCRResults
+from svcr_stats.results.nested import anova
 
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor
@@ -30,6 +31,7 @@ __all__ = [
     "Surv",
     "SurvCell",
     "aft",
+    "anova",
     "baselines",
     "compare",
     "datasets",

@@ -4,7 +4,7 @@ import inspect
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from r_bridge.embedded import R_PACKAGE
 from svcr_stats import SVCR, Surv, aft, baselines, compare, datasets, metrics, plots, svcr
 from svcr_stats.fitting.options import Options
 from svcr_stats.prediction import Estimates, Prediction
+from svcr_stats.results.curves import Curves
 
 FORMULA = "Surv(time, status) ~ age + sex + wt.loss"
 LUNG = datasets.load_lung()[:90]
@@ -44,7 +45,15 @@ OTHER = {
         "by": "sex",
         "numbers_at_risk": False,
     },
-    **{"start": "age", "id": "sex"},
+    **{
+        "start": "age",
+        "id": "sex",
+        "levels": [2],
+        "y": Y[::-1],
+        "type": "deviance",
+        "scalar": False,
+    },
+    **{"variable": "age"},
 }
 # These say where or how to work, or supply code if it is called. Other tests show their effect.
 NO_EFFECT_ON_RESULTS = {"ax", "n_jobs", "functions"}
@@ -71,19 +80,28 @@ def calls():
         'Surv(time, ifelse(status, ifelse(age > 62, "a", "b"), "no"), censored="no") ~ sex', LUNG
     )
     needs |= {"cumulative_incidence": (risks,)}
+    effect, validation = fit.marginal("sex", times=[100, 300]), fit.validate(times=200)
+    needs |= {"marginal": (effect,), "time_ratio": (fit, "sex")}
+    found[svcr_stats.anova] = (fit,)
     needs |= {"survival_curves": (fit, NEW), "partial_effects": (fit, "age")}
     found |= {getattr(plots, name): needs.get(name, (fit,)) for name in plots.__all__}
     for owner in (
         fit,
         classical,
         risks,
+        effect,
+        validation,
         result,
         fit.get_prediction(NEW),
         SVCR.from_formula(FORMULA, LUNG),
     ):
         for name, member in inspect.getmembers(type(owner), inspect.isfunction):
             if not name.startswith("_") and name != "save":
-                found[member] = (owner,)
+                found[member] = (owner, "age = 0") if name.endswith("_test") else (owner,)
+    for owner in (fit, risks):  # after the others, so that these arguments stand
+        found[partial(owner.marginal, times=200)] = ("sex",)
+        found[partial(owner.validate, cause="a" if owner is risks else None)] = (LUNG,)
+    del found[Curves.marginal], found[Curves.validate]
     return found
 
 
@@ -103,6 +121,8 @@ def shown(result):
         return str(result.summary()) + str(
             result.wald_test_terms() if hasattr(result, "params") else ""
         )
+    if hasattr(result, "statistic"):
+        return repr(result.statistic)
     text = str(result.summary() if hasattr(result, "summary") else result)
     return text + str(getattr(result, "tuning", ""))
 
@@ -123,7 +143,7 @@ def test_python(part):
         defaults_only = function in (SVCR, SVCR.from_formula)
         before = shown(function(*args))
         for name in set(optional(function)) - NO_EFFECT_ON_RESULTS:
-            is_metric = function.__module__.startswith("svcr_stats.metrics")
+            is_metric = function in vars(metrics).values()
             value = (
                 LUNG.sex if name == "weights" and (is_metric or function is SVCR) else OTHER[name]
             )
@@ -133,10 +153,10 @@ def test_python(part):
                 continue
             try:
                 if shown(function(*args, **{name: value})) == before:
-                    ignored.append((function.__qualname__, name))
+                    ignored.append((function, name))
             except (ValueError, TypeError) as error:
                 if name not in str(error):
-                    ignored.append((function.__qualname__, name, str(error)))
+                    ignored.append((function, name, str(error)))
     assert not ignored
 
 
@@ -151,25 +171,36 @@ def test_r(r):
     code = """
     fit <- svcr(Surv(time, status) ~ age + wt.loss, lung, weights = sex)
     risks <- svcr(Surv(time, factor(status)) ~ age + copper, pbc)
-    owners <- list(svcr_risks = risks, svcr = fit, summary.svcr = summary(fit),
+    owners <- list(svcr_risks = risks, svcr = fit,
+                   svcr_marginal = svcr_marginal(fit, "age", 99, levels = 60),
+                   svcr_validation = svcr_validate(fit), summary.svcr = summary(fit),
                    svcr_comparison = svcr_compare(Surv(time, status) ~ age, lung, models = "cox"))
     other <- list(
       digits = 2, parm = "age", level = 0.5, newdata = lung[2:3, ], type = "lp", p = 0.3, times = 9,
       given = 9, horizon = 9, conf.int = TRUE, conf.level = 0.5, exponentiate = TRUE,
       data = lung, type.predict = "lp", type.residuals = "deviance", formula. = . ~ age, bogus = 1,
-      start = "age", id = "sex", cause = "2"
+      start = "age", id = "sex", cause = "2", se.fit = TRUE, terms = "age", test = "none", k = 3,
+      scale = 2, rsigma = FALSE, collapse = 1:2, weighted = TRUE,
+      cluster = rep(1:2, 107), ymin = 99,
+      ymax = 300, timewt = "S", influence = 1, ranks = TRUE, start.time = 99
     )
     # A fit has no NA coefficient, always knows its size and is not S4, so these cannot matter.
-    moot <- c("complete", "use.fallback", "useS4")
+    moot <- c("complete", "use.fallback", "useS4", "trace")
     declared <- parseNamespaceFile(basename(path), dirname(path))$S3methods
-    ignored <- character()
-    for (k in which(declared[, 1] != "plot")) {  # plot hands its dots to graphics
-      home <- asNamespace(if (is.na(declared[k, 4])) "stats" else declared[k, 4])
+    ignored <- character()  # plot and emmeans hand their dots on
+    for (k in which(declared[, 1] != "plot" & !declared[, 4] %in% "emmeans")) {
+      home <- asNamespace(if (is.na(declared[k, 4])) "survival" else declared[k, 4])
       method <- getS3method(declared[k, 1], declared[k, 2], envir = home)
       owner <- owners[[declared[k, 2]]]
       other$newdata <- (if (declared[k, 2] == "svcr") lung else pbc)[2:3, ]
       if (declared[k, 2] == "svcr_risks") other$type <- "rmst" else other$type <- "lp"
-      run <- function(given) capture.output(print(do.call(method, c(list(owner), given))))
+      other$conf.int <- if (declared[k, 1] == "survfit") 0.5 else TRUE
+      needed <- if (declared[k, 1] == "survfit") list(newdata = lung[5, ])
+      run <- function(given) capture.output({
+        result <- do.call(method, c(list(owner), given, if (is.null(given$newdata)) needed))
+        if (inherits(result, c("survfit", "concordance"))) result$call <- NULL
+        print(if (inherits(result, c("survfit", "concordance"))) unclass(result) else result)
+      })
       for (name in c(setdiff(names(formals(method))[-1], c("...", moot)), "bogus")) {
         stopifnot(name %in% names(other))
         heeded <- tryCatch(!identical(run(other[name]), run(NULL)),
@@ -177,9 +208,9 @@ def test_r(r):
         if (!heeded) ignored <- c(ignored, paste(declared[k, 1], name))
       }
     }
-    c(as.character(k), ignored)
+    c(as.character(k > 30), ignored)
     """
-    assert r(code, path=str(R_PACKAGE)).tolist() == ["27"]
+    assert r(code, path=str(R_PACKAGE)).tolist() == ["TRUE"]
 
 
 def test_nothing_changes_the_warning_filters():

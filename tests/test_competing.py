@@ -128,6 +128,16 @@ def test_compare(pbc):
     assert result.coefficients.loc["2: age", "svcr"] == result.fits["svcr"].params[2, "age"]
 
 
+def test_compare_with_events_at_time_zero():
+    waiting = r_bridge.load_dataset("transplant")
+    formula = 'Surv(futime, event, censored="censored") ~ abo'
+    found, expected = (
+        compare(formula, d, "svcr", 3).table["loglik"].item()
+        for d in (waiting, waiting.query("futime > 0"))
+    )
+    assert found == pytest.approx(expected, abs=0.1)
+
+
 @pytest.mark.parametrize("fit", [svcr, aft, lambda *given: svcr(*given, kernel="auto")])
 def test_saving(pbc, fit, tmp_path):
     (risks := fit(PBC, pbc)).save(tmp_path / "risks")

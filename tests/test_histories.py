@@ -116,6 +116,14 @@ def test_kernels_allow_for_entry(options):
     assert errors[0] < min(0.2, 0.7 * errors[1])
 
 
+def test_events_far_in_the_tail_still_count(lung):
+    """By age, these patients enter where next to no one would be alive."""
+    formula = "Surv(age, age + time / 365, status) ~ sex + ph.karno"
+    fit, weibull = svcr(formula, lung), aft(formula, lung)
+    assert fit.expected_events == pytest.approx(164, abs=2)
+    assert np.all(np.abs(fit.params - weibull.params) < weibull.bse)
+
+
 def test_ages_at_death(r, flchain):
     fit = svcr("Surv(age, exit, death) ~ sex", flchain)
     theirs = r(

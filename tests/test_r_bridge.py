@@ -25,7 +25,7 @@ kernel <- svcr({LUNG}, data = lung, kernel = "rbf")
 layered <- svcr({LUNG} + strata(sex), data = lung, spread = ~ wt.loss, transform = "learned")
 smooth <- svcr({LUNG} + s(wt.loss), data = lung)
 numbers <- c(coef(smooth), smooth$smooths$pvalue,
-             predict(layered, lung[2:3, ], "survival", times = 200), layered$scale[[2]],
+             predict(layered, lung[2:3, ], "survival", times = 200), layered$scale_table[[2]],
              coef(fit), sqrt(diag(vcov(fit))), coef(bounded), sqrt(diag(vcov(bounded))),
              predict(kernel, lung[1:5, ], type = "link"))
 """
@@ -144,9 +144,11 @@ def test_embedded_r_gives_pythons_numbers(r):
     assert_allclose(r(FITS + "numbers"), pythons_numbers(), atol=1e-8, rtol=0)
 
 
-def test_the_r_packages_tests_pass_embedded(r):
-    code = "source(textConnection(readLines(path)[-1]), local = new.env()); TRUE"
-    assert r(code, path=str(R_PACKAGE / "tests" / "svcr.R")).item()
+@pytest.mark.parametrize("script", ["svcr.R", "survreg.R"])
+def test_the_r_packages_tests_pass_embedded(r, script):
+    code = """lines <- sub("^library.svcr.", "", readLines(path))
+    source(textConnection(lines), local = globalenv()); requireNamespace("emmeans")"""
+    assert r(code, path=str(R_PACKAGE / "tests" / script)).item()
 
 
 def test_warnings_cross_in_the_same_words(r, lung, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import figures, histories, simulation, trials
+from benchmarks import effects, figures, histories, simulation, trials
 
 CELLS = [
     (simulation.slopes_cell, 1000, "study ends, 85%", "unequal", "~ x3", 500),
@@ -28,6 +28,8 @@ CELLS = [
     (histories.entry_cell, "entry and visits", "extreme", 200),
     (histories.entry_cell, "repeated, frailty", "normal", 200),
     (histories.incidence_cell, "late entry", 150),
+    (effects.limits_cell, "lines", 150),
+    (effects.validation_cell, 200),
 ]
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
@@ -168,6 +169,17 @@ class AFTResults(Predictor, Coefficients):
         if self._sample is None:
             raise NoData
         return self._sample
+
+    @property
+    def _parameters(self) -> float:
+        return self.aic / 2 + self.llf
+
+    @property
+    def _reported(self) -> Floats:
+        return np.asarray(block_diag(self._identification.scaling.to_coefficients(), 1))
+
+    def _refitted(self, sample: Sample) -> Any:
+        return _fit(sample, self.dist)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically, for `load`."""

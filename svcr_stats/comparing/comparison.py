@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from svcr_stats.classical.aft import AFTResults
 from svcr_stats.classical.cox import CoxResults
 from svcr_stats.comparing.registry import read_models
 from svcr_stats.comparing.scoring import Judge, attempt, causes_of
@@ -161,7 +162,8 @@ class Comparison:
         lower for ``aae``, ``ibs`` and ``aic``. NaN marks a score that is not defined.
         """
         table = self.folds.groupby("model", sort=False).mean()
-        table["aic"] = [getattr(self.fits.get(name), "aic", np.nan) for name in table.index]
+        fits = map(self.fits.get, table.index)
+        table["aic"] = [fit.aic if isinstance(fit, AFTResults) else np.nan for fit in fits]
         return table.assign(error=pd.Series(self._errors))
 
     def differences(self, reference: str | None = None, alpha: float = 0.05) -> pd.DataFrame:

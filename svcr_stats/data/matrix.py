@@ -28,7 +28,7 @@ class MatrixDesign:
     named: bool
     has_offset: bool
     ranges: Floats  # each column's 2nd, 50th and 98th percentile
-    spread: "MatrixDesign | None" = None
+    spread: Design | None = None
 
     @cached_property
     def variables(self) -> Mapping[str, Variable]:
@@ -45,7 +45,9 @@ class MatrixDesign:
             if not isinstance(new, pd.DataFrame) or "(offset)" not in new:
                 raise ValueError('The model has an offset: give a frame with a column "(offset)".')
             offset, new = Frame(new).column("(offset)").numbers(), new.drop(columns="(offset)")
-        X, _, index = _read_matrix(new, self.columns if self.named else None, len(self.columns))
+        # `Sample.variables` gives a table with the columns' names, even if the user's had none.
+        by_name = self.named or (isinstance(new, pd.DataFrame) and set(self.columns) <= set(new))
+        X, _, index = _read_matrix(new, self.columns if by_name else None, len(self.columns))
         if X.shape[1] != len(self.columns):
             raise ValueError(f"The model has {len(self.columns)} columns; got {X.shape[1]}.")
         _check_finite(X, self.columns, index, np.ones(len(X), bool))

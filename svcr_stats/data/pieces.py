@@ -28,13 +28,16 @@ def check_no_overlap(y: Bounds, subjects: Ints, names: Column, rows: Ints) -> No
         y.start[after] < y.lower[before] * (1 - _SAME_TIME)
     )
     if overlaps.any():
-        pairs = (names.index[rows[side[overlaps][:3]]].tolist() for side in (before, after))
-        shown = "; ".join(f"{a!r} and {b!r}" for a, b in zip(*pairs, strict=True))
+        pair = np.array([before[overlaps][0], after[overlaps][0]])
+        first, second = names.index[rows[pair]].tolist()
+        shown = (
+            f"rows {first!r} and {second!r}, where one ends at {y.lower[pair[0]]:.12g} and the "
+            f"next starts at {max(y.start[pair[1]], 0):.12g}"
+        )
         raise ValueError(
             f"Rows with the same {names.name!r} overlap in time, so a subject would be at risk "
-            f"twice: rows {shown} ({overlaps.sum():,} such pairs). Correct them. If the clusters "
-            "are groups of subjects, such as hospitals, write Surv(stop, event) and give the start "
-            "as entry."
+            f"twice: {shown} ({overlaps.sum():,} in all). Correct them. If the clusters are groups "
+            "of subjects, such as hospitals, write Surv(stop, event) and give the start as entry."
         )
 
 
@@ -61,6 +64,14 @@ def join_pieces(sample: Sample) -> tuple[Sample, Ints]:
     places[order] = np.cumsum(np.append(0, ~joins))
     joined = sample.take(order[np.append(~joins, True)])
     return replace(joined, y=joined.y.entering(y.entry[order[np.append(True, ~joins)]])), places
+
+
+def first_pieces(sample: Sample) -> Sample:
+    """A row for each subject: its first."""
+    if not sample.provenance.in_pieces or sample.clusters is None:
+        return sample
+    order = _in_order(sample.y, sample.clusters)
+    return sample.take(order[np.append(True, np.diff(sample.clusters[order]) != 0)])
 
 
 def join_alike(samples: list[Sample]) -> list[Sample]:

@@ -271,7 +271,8 @@ class Surv(Interval):
         if (empty := _finite(stop) <= _finite(start)).any():
             raise ValueError(
                 f"In Surv(start, stop, event), {stop.name!r} must be after {start.name!r}, but is "
-                f'{stop.cells(empty)}. Correct those rows, or say subset="{ends} > {begins}". If '
+                f"{stop.cells(empty)}. Give a same-day event a little time, or leave "
+                f'those rows out with subset="{ends} > {begins}". If '
                 'the event lies between two times, write Surv(lower, upper, type="interval2").'
             )
         self._set_one_sided(stop, event, "right", censored, f"{begins}, {ends}")
@@ -361,7 +362,8 @@ def _quantities(column: Column) -> Floats:
     if column.kind == "date":
         raise ValueError(
             f"{column.name!r} holds dates, but a response is a length of time. Subtract the date "
-            "of origin, as in Surv(end - start, status)."
+            "of origin, as in Surv(end - start, status) or, with late entry, "
+            "Surv(start - birth, end - birth, status)."
         )
     return column.numbers()
 

@@ -27,7 +27,7 @@ def read_rounding(sample: Sample) -> tuple[Sample, str]:
     y = sample.y
     # A competing event is rounded like any other, though it is no event for this cause.
     rival = np.zeros(len(y), bool) if sample.causes is None else sample.causes.codes >= 0
-    rival &= (y.upper == np.inf) & bool(sample.provenance.cause)
+    rival &= (y.upper == np.inf) & np.isfinite(y.lower) & bool(sample.provenance.cause)
     exact = y.exact | rival
     counts = sample.subjects
     # Rounded, so that arithmetic on the values does not split their ties.

@@ -151,7 +151,7 @@ class Sample(Rows):
         if self.table is not None:
             return self.table.iloc[self.positions]
         table = pd.DataFrame(self.X, self.index, list(self.design.columns))
-        return table.assign(**{"(offset)": self.offset}) if self.offset.any() else table
+        return table.assign(**{"(offset)": self.offset})
 
     @property
     def has_competing_causes(self) -> bool:

@@ -74,8 +74,9 @@ def decode_causes(status: Column, censored: Any) -> tuple[pd.Categorical, str]:
     if len(keys) < len(named) or not keys or not keys <= set(map(level_key, levels)):
         raise ValueError(
             f"censored={censored!r} is not among the values of {status.name!r}, which are "
-            f"{', '.join(map(show, levels[:12]))}. Name one of those. If no row is censored, make "
-            "the column a category that has such a level."
+            f"{', '.join(map(show, levels[:12]))}. Name one of those. If an empty cell means "
+            'censoring, fill it first, as with fillna("alive"). If no row is censored, make the '
+            "column a category that has such a level."
         )
     causes = [level for level in seen if level_key(level) not in keys]
     if len(causes) > MAX_CAUSES:

@@ -8,11 +8,12 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample, Term
 from svcr_stats.errors.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
 
-# The gain in log-likelihood that bends the scale. Errors of one shape reach it in few samples.
-BEND_GAIN = 4.0
+# The gain in log-likelihood that bends the scale. Down to this, a lower bar gives better contrasts
+# on real data, and costs the slopes nothing where the errors do have one shape.
+BEND_GAIN = 2.0
 # Curves have levelled off where the bent scale ends at under this share of its mean slope. No shift
 # of log time changes a plateau's height, so there it is the straight scale that must gain.
-PLATEAU_SLOPE = 0.35
+PLATEAU_SLOPE, STRAIGHT_GAIN = 0.35, 4.0
 # A term enters the spread for this gain on top of Schwarz's penalty, half the log of the events for
 # each column. The bar is high, since a wrong spread makes slopes speak of unobserved medians.
 # It is doubled where events are too few to learn a shape, as a wrong shape can pass for one.
@@ -46,7 +47,7 @@ def choose_errors(
     best, why = rivals[0], "as asked" if menu.bend else ""
     if len(rivals) == 2:
         gain, level = rivals[1].merit - best.merit, _levels_off(rivals[1].fit)
-        if gain > (-BEND_GAIN if level else BEND_GAIN):
+        if gain > (-STRAIGHT_GAIN if level else BEND_GAIN):
             best = rivals[1]
             why = (
                 "as the curves level off" if level else f"which gains {gain:.1f} in log-likelihood"

@@ -20,6 +20,9 @@ _TOLERANCE = 1e-6  # twice the log-likelihood left to gain: a thousandth of a st
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
+# The averaged loss weighs an event by the survival at its time. From the origin, a twentieth of the
+# events come where that is under a twentieth. After late entry or earlier events, any share may.
+_TAIL, _MOST_IN_TAIL = 0.05, 0.2
 
 
 class Estimator:
@@ -118,7 +121,13 @@ class ErrorFit:
 
     @cached_property
     def errors(self) -> ErrorModel:
-        return self._errors_at(self.point.params)
+        errors, source = self._errors_at(self.point.params), self.estimator
+        if source.y.entry is None or self.model.bent:
+            return errors
+        ends = (source.y.middle - self.model.median(self.point.params)) / errors.unit
+        is_late = errors.distribution.logsf(ends) < np.log(_TAIL)
+        share = np.average(is_late, weights=source.counts * np.isfinite(source.y.upper))
+        return replace(errors, by_martingale=bool(share > _MOST_IN_TAIL))
 
     def _errors_at(self, params: Floats) -> ErrorModel:
         source, at, unit = self.estimator, self.model.spread, self.model.unit
@@ -139,6 +148,13 @@ class ErrorFit:
         """The likelihood's own f on each row."""
         mean_slope = self.errors.distribution.slopes[0] if self.model.bent else 1.0
         return self.estimator.origin + self.model.median(self.point.params) / mean_slope
+
+    @property
+    def edf(self) -> float:
+        """Of the shape and the spread: the trace of their part of ``1 - I^-1 P``."""
+        inverse = np.linalg.pinv(self.point.information, hermitian=True)
+        shares = 1 - np.einsum("ij,ji->i", inverse, self.model.precision)
+        return float(np.concatenate(self.model.split(shares)[2:]).sum())
 
     def influence(self) -> tuple[Floats, Floats]:
         """Each subject's influence on `errors.parameters`, and the variance that the priors hide.

@@ -54,6 +54,7 @@ class ErrorModel:
     unit: float
     spread: Spread
     bend: Bend | None
+    by_martingale: bool = False  # whether the loss counts all events alike; see `AveragedLoss`
 
     def scale(self, rows: Rows) -> Floats:
         return self.unit * self.spread(rows)
@@ -87,6 +88,7 @@ class ErrorModel:
             self.unit,
             replace(self.spread, coef=self.spread.coef + spread),
             bend,
+            self.by_martingale,
         )
 
     def log_scales(self) -> tuple[Floats, Floats]:

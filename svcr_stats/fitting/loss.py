@@ -45,6 +45,9 @@ class AveragedLoss:
 
     The last term is the psi of a row censored at the entry: 0 for one seen from the origin.
     Each row's bounds and `epsilon` are in units of its spread, so its psi is divided by that.
+
+    This psi is Wilcoxon's, and weighs an event by the survival at its time. Where that would ignore
+    many events, the error model asks for the log-rank's: minus the martingale residual.
     """
 
     def __init__(self, sample: Sample, errors: ErrorModel, epsilon: float) -> None:
@@ -54,6 +57,7 @@ class AveragedLoss:
             errors.unit,
         )
         self.spread, self.tube = errors.spread(sample), epsilon / errors.unit
+        self.by_martingale = errors.by_martingale and not epsilon
 
     def derivatives(self, f: Floats, *, observed: bool = False) -> tuple[Floats, Floats]:
         """Each row's psi and curvature.
@@ -72,13 +76,25 @@ class AveragedLoss:
         return psi / self.spread, curvature / (self.unit * self.spread**2)
 
     def _bounded(self, errors: Floats) -> tuple[Floats, Floats]:
+        if self.by_martingale:
+            return self._martingale(errors)
         return self._in_tube(errors) if self.tube else self._plain(errors)
+
+    def _martingale(self, errors: Floats) -> tuple[Floats, Floats]:
+        """The cumulative hazard less the event. Across an interval of hazard w, that is the hazard
+        at its start less ``w / (exp(w) - 1)``."""
+        odds, rate = self.g(errors)
+        hazard, slope = np.logaddexp(0, odds), expit(odds) * rate
+        width = np.clip(hazard[1] - hazard[0], 1e-6, 600)
+        share = width / np.expm1(width)
+        upper = (share + width - 1) / np.expm1(width)  # minus the share's derivative
+        return hazard[0] - share, (1 - upper) * slope[0] + upper * slope[1]
 
     def _censored(self, error: Floats) -> tuple[Floats, Floats]:
         """For a row that is right-censored at `error`, less one about which nothing is known."""
-        if not self.tube:
+        if not (self.tube or self.by_martingale):
             return self._cdf(error)[::2]
-        psi, curvature = self._in_tube(np.array([error, np.full(len(error), np.inf)]))
+        psi, curvature = self._bounded(np.array([error, np.full(len(error), np.inf)]))
         return psi * (error > -np.inf), curvature * (error > -np.inf)
 
     def _expected(self, y: Bounds) -> Floats:
@@ -95,7 +111,7 @@ class AveragedLoss:
         the hazard's rate, makes it an exact one's. So ``dK = dc + (c_exact - c) d(hazard)``. It is
         kept from falling, as it would where the hazard does.
         """
-        odds = np.linspace(-_TABLE_LOG_ODDS, _TABLE_LOG_ODDS, 1441) / 2
+        odds = np.sinh(np.linspace(-3.6, 7 if self.by_martingale else 3.6, 1500))
         errors = self.g.inverse(odds)
         censored = self._censored(errors)[1]
         jump = self._bounded(np.array([errors, errors]))[1] - censored
@@ -105,7 +121,7 @@ class AveragedLoss:
     def problem(self, cost: Floats, f: Floats, psi: Floats, curvature: Floats) -> Problem:
         """Newton's QP: a rounded kink a row, with the loss's two `derivatives` at `f`."""
         inverse_curvature = 1 / self.floored(f, psi, curvature)
-        face = _BOX * cost / self.spread
+        face = _BOX * cost * np.maximum(1 / self.spread, np.abs(psi))
         target = f + inverse_curvature * psi
         return Problem(len(f), np.arange(len(f)), target, -face, face, inverse_curvature / cost)
 

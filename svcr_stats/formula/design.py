@@ -50,6 +50,20 @@ class Encoding:
             parts = [str(part) for part in self.levels or range(1, self.width + 1)]
         return [f"{self.node.label}[{part}]" for part in parts] or [self.node.label]
 
+    @property
+    def name(self) -> str:
+        """As a reader would say it: without a call that only makes it a factor."""
+        node = self.node
+        while node.is_call("factor", "as.factor", "ordered", "C", "relevel", "I") and node.args:
+            node = node.args[0]
+        return str(node.value if node.kind == "name" else node.label)
+
+    def captions(self, reduced: bool) -> list[str]:
+        if self.levels and (not reduced or self.contrast.name in ("treatment", "SAS")):
+            parts = contrast_matrix(self.contrast, list(self.levels))[1] if reduced else self.levels
+            return [f"{self.name}: {str(p).removeprefix('T.' * reduced)}" for p in parts]
+        return self.labels(reduced) if self.levels or self.width else [self.name]
+
     def encode(self, value: Value, rows: Bools, reduced: bool) -> Floats:
         if isinstance(value, Basis):
             return value.data[rows]
@@ -81,6 +95,27 @@ class FormulaDesign:
             for block in blocks
             for parts in product(*(self.encodings[v].labels(r) for v, r in reversed(block)))
         )
+
+    @property
+    def captions(self) -> tuple[str, ...]:
+        """`columns` for a figure, such as "rx: Lev+5FU"."""
+        return tuple(
+            " \N{MULTIPLICATION SIGN} ".join(reversed(parts))
+            for blocks in self.blocks
+            for block in blocks
+            for parts in product(*(self.encodings[v].captions(r) for v, r in reversed(block)))
+        )
+
+    @property
+    def references(self) -> dict[int, str]:
+        """The caption of each plain factor's reference level, by the factor's first column."""
+        found = {}
+        for term, ((block, *_)) in zip(self.terms, self.blocks, strict=True):
+            encoding = self.encodings[block[0][0]]
+            left = set(encoding.captions(False)) - set(encoding.captions(True))
+            if len(block) == 1 and block[0][1] and len(left) == 1:
+                found[term.columns[0]] = left.pop()
+        return found
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

@@ -65,7 +65,7 @@ def read_formula(
     outside = Evaluator(frame, functions)  # for all that new data need not have
     counts = np.ones(len(frame))
     if weights is not None:
-        column = _beside(weights, "weights", outside, mask.keep)
+        column = read_beside(weights, "weights", outside, mask.keep)
         mask.weigh(column)
         given = np.nan_to_num(mask.weights, nan=1)
         counts = given if mask.weight_type == "frequency" else np.sign(given)
@@ -74,10 +74,10 @@ def read_formula(
     response = read_response(left, outside, mask.keep)
     mask.require(left.label, np.isnan(response.lower))
     if entry is not None:
-        response = mask.enter(response, _beside(entry, "entry", outside, mask.keep))
+        response = mask.enter(response, read_beside(entry, "entry", outside, mask.keep))
 
     clusters = None
-    if (cluster := expand(_only_calls(right, "cluster"), ()).cluster) is not None:
+    if (cluster := read_cluster(right)) is not None:
         clusters = outside.column(cluster, mask.keep)
     dot = [name for name in frame.names if name not in outside.columns_used]
     side, spread = expand(right, dot), spread if spread.startswith("~") else ""
@@ -168,15 +168,15 @@ def split_reading(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
 
 
-def _only_calls(right: Node, function: str) -> Node:
-    """The sum of those top-level terms that call `function`."""
+def read_cluster(right: Node) -> Node | None:
+    """The argument of a top-level cluster()."""
     parts = tuple(
-        part for part in (right.args if right.kind == "sum" else [right]) if part.is_call(function)
+        part for part in (right.args if right.kind == "sum" else [right]) if part.is_call("cluster")
     )
-    return Node("sum", "+" * len(parts), right.text, parts)
+    return expand(Node("sum", "+" * len(parts), right.text, parts), ()).cluster
 
 
-def _beside(values: Any, name: str, evaluator: Evaluator, rows: Bools) -> Column:
+def read_beside(values: Any, name: str, evaluator: Evaluator, rows: Bools) -> Column:
     """An argument with a value a row: a column, an expression, or the values themselves."""
     frame = evaluator.frame
     if isinstance(values, str):

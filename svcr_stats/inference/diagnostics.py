@@ -3,8 +3,10 @@
 import numpy as np
 
 from svcr_stats import metrics
+from svcr_stats.data.scaling import Scaling
 from svcr_stats.errors.model import ErrorModel
-from svcr_stats.fitting.fits import Fit, KernelFit
+from svcr_stats.fitting.fits import Fit, KernelFit, LearnedFit
+from svcr_stats.inference.identification import independent_columns
 from svcr_stats.inference.records import DataInfo, Diagnostics
 
 
@@ -17,6 +19,8 @@ def diagnose(fit: Fit, errors: ErrorModel, data: DataInfo) -> Diagnostics:
     # Rounded, so that rows with the same covariates tie whatever the order of the sums.
     order = np.round(distribution.location / errors.unit, 9)
     return Diagnostics(
+        loglik=float(fit.sample.weights @ fitted.log_likelihood(fit.sample.y)),
+        parameters=_parameters(fit),
         expected_events=float(fit.sample.weights @ fitted.exposure(fit.sample.y)),
         aae=metrics.aae(observed.y, inside, weights=weights)
         if observed.y.entry is None
@@ -27,3 +31,15 @@ def diagnose(fit: Fit, errors: ErrorModel, data: DataInfo) -> Diagnostics:
         held_out=not (isinstance(fit, KernelFit) and fit.crossfit)
         or fit.crossfit.folding.holds_out,
     )
+
+
+def _parameters(fit: Fit) -> float:
+    if isinstance(fit, KernelFit):
+        return np.nan
+    if isinstance(fit, LearnedFit):
+        slopes = fit.learning.edf.sum()
+    else:
+        slopes = len(
+            independent_columns(Scaling.of(fit.sample.X, fit.sample.weights)(fit.sample.X))
+        )
+    return float(1 + slopes + fit.chosen.fit.edf)

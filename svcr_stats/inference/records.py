@@ -101,6 +101,8 @@ class ErrorInfo:
 class Diagnostics:
     """In-sample figures."""
 
+    loglik: float  # of the predicted distributions
+    parameters: float  # their effective number; NaN for a fixed kernel
     expected_events: float
     aae: float
     rank_score: float

@@ -1,9 +1,10 @@
-"""For each s() term, its effective degrees of freedom and a test that it is zero."""
+"""Wald's tests: of coefficients together, and of each s() term."""
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from svcr_stats.arrays import Floats
 from svcr_stats.fitting.fits import LearnedFit
 from svcr_stats.inference.coefficients import Slopes
 
@@ -33,20 +34,36 @@ def smooth_tests(fit: LearnedFit, slopes: Slopes | None) -> pd.DataFrame:
             smoother = np.eye(len(sandwich.ridge)) - sandwich.inverse_bread * sandwich.ridge
             reach = np.diag(2 * smoother - smoother @ smoother)[at].sum()
             rank = float(np.clip(reach, 1, len(at)))
-            values, vectors = np.linalg.eigh(slopes.gram[np.ix_(at, at)])
+            block = np.ix_(at, at)
+            values, vectors = np.linalg.eigh(slopes.gram[block])
             root = (vectors * np.sqrt(np.maximum(values, 0))).T
-            variances, directions = np.linalg.eigh(
-                root @ sandwich.covariance[np.ix_(at, at)] @ root.T
+            covariance = root @ sandwich.covariance[block] @ root.T
+            statistic, pvalue = leading_test(
+                root @ slopes.estimates[at], covariance, rank, fit.sample.df
             )
-            parts = (root @ slopes.estimates[at] @ directions) ** 2 / np.maximum(variances, 1e-300)
-            shares = np.clip(rank - np.arange(len(at)), 0, 1)
-            statistic, stretch = shares @ parts[::-1], rank / (shares @ shares)
-            # A chi-squared with the mean and variance of that weighted sum.
-            pvalue = wald_pvalue(statistic * stretch, rank * stretch, fit.sample.df)
         rows[term.name] = (fit.learning.edf[k], statistic, pvalue, rank)
     return pd.DataFrame.from_dict(
         rows, "index", columns=["edf", "statistic", "pvalue", "df_constraint"]
     )
+
+
+def leading_test(values: Floats, covariance: Floats, rank: float, df: float) -> tuple[float, float]:
+    """Wald's statistic in the `rank` directions of most variance, and its p-value."""
+    variances, directions = np.linalg.eigh(covariance)
+    parts = (values @ directions) ** 2 / np.maximum(variances, 1e-300)
+    shares = np.clip(rank - np.arange(len(values)), 0, 1)
+    statistic, stretch = shares @ parts[::-1], rank / (shares @ shares)
+    # A chi-squared with the mean and variance of that weighted sum.
+    return statistic, wald_pvalue(statistic * stretch, rank * stretch, df)
+
+
+def wald_statistic(values: Floats, covariance: Floats) -> tuple[float, int]:
+    """With its degrees of freedom, which leave out any value that follows from the others."""
+    if not np.all(covariance.diagonal() > 0):
+        return np.nan, len(values)
+    se = np.sqrt(covariance.diagonal())
+    solved, _, rank, _ = np.linalg.lstsq(covariance / np.outer(se, se), values / se, rcond=1e-13)
+    return float(values / se @ solved), int(rank)
 
 
 def wald_pvalue(statistic: float, constraints: float, df: float) -> float:

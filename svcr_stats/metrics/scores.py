@@ -158,6 +158,11 @@ def log_likelihood(y: Any, distribution: Any, *, weights: ArrayLike | None = Non
     response = response[
         match_rows(labels_of(distribution), response.labels, "y and the distribution")
     ]
+    if distribution.log and (at_zero := response.upper == 0).any():
+        raise ValueError(
+            f"An event at time 0 has no density on log time: rows "
+            f"{response.index[at_zero][:4].tolist()}. Give each an interval, or leave them out."
+        )
     _read(response, distribution.location, weights)
     _, values, counts = _read(response, distribution.log_likelihood(response.bounds), weights)
     return float(np.average(values, weights=counts))

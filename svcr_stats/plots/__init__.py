@@ -1,7 +1,8 @@
 """Plots of fits and comparisons. Each draws on `ax`, or on new axes, and returns the axes."""
 
 from svcr_stats.plots.curves import calibration, predictions, probability, survival_curves
-from svcr_stats.plots.effects import coefficients, importance, partial_effects
+from svcr_stats.plots.diagnostics import influence, residuals, time_ratio
+from svcr_stats.plots.effects import coefficients, forest, importance, marginal, partial_effects
 from svcr_stats.plots.groups import cumulative_incidence, survival_by_group
 from svcr_stats.plots.scores import comparison, tuning
 
@@ -10,11 +11,16 @@ __all__ = [
     "coefficients",
     "comparison",
     "cumulative_incidence",
+    "forest",
     "importance",
+    "influence",
+    "marginal",
     "partial_effects",
     "predictions",
     "probability",
+    "residuals",
     "survival_by_group",
     "survival_curves",
+    "time_ratio",
     "tuning",
 ]

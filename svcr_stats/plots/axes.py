@@ -11,18 +11,18 @@ GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 1, "linestyle": "--", "zor
 # Okabe and Ito's colours, which the colour-blind can tell apart. In grey, the dashes differ.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
 _DASHES = ((), (4, 1.5), (1, 1), (5, 1.2, 1, 1.2), (8, 2), (3, 1, 1, 1, 1, 1), (1, 2.5), (2, 2))
-_MARKERS = "osD^v<>P"
+MARKERS = "osD^v<>P"
 
 
 def line_style(k: int) -> dict[str, Any]:
     return {"color": _COLOURS[k % 8], "linestyle": (0, _DASHES[(k + k // 8) % 8])}
 
 
-def plain_axes(ax: "Axes | None", height: float = 3.8) -> "Axes":
+def plain_axes(ax: "Axes | None", height: float = 3.8, width: float = 6) -> "Axes":
     if ax is None:
         from matplotlib import pyplot
 
-        _, ax = pyplot.subplots(figsize=(6, height), layout="constrained")
+        _, ax = pyplot.subplots(figsize=(width, height), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -30,7 +30,7 @@ def plain_axes(ax: "Axes | None", height: float = 3.8) -> "Axes":
 def draw_dots(
     ax: "Axes", place: Any, value: Any, low: Any, high: Any, label: str = "", k: int = 0
 ) -> None:
-    (dots,) = ax.plot(value, place, _MARKERS[k % 8], color=_COLOURS[k % 8], label=label)
+    (dots,) = ax.plot(value, place, MARKERS[k % 8], color=_COLOURS[k % 8], label=label)
     ax.hlines(place, low, high, dots.get_color())
 
 
@@ -56,6 +56,17 @@ def log_axis(ax: "Axes", which: str) -> None:
     )
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_locator(ticker.NullLocator())
+
+
+def check_one_cause(fit: Any) -> None:
+    if hasattr(fit, "causes"):
+        raise ValueError("This plot is of one cause. Pass one of the fit's causes.")
+
+
+def captions(fit: Any) -> dict[str, str]:
+    """Each column's name as a figure shows it."""
+    design = fit.design
+    return dict(zip(design.columns, getattr(design, "captions", design.columns), strict=True))
 
 
 def response_label(fit: Any) -> str:

@@ -13,7 +13,9 @@ from svcr_stats.data.sample import Sample
 from svcr_stats.metrics.nonparametric import turnbull
 from svcr_stats.plots.axes import (
     GUIDE,
+    MARKERS,
     as_text,
+    check_one_cause,
     draw_band,
     line_style,
     log_axis,
@@ -22,6 +24,7 @@ from svcr_stats.plots.axes import (
 )
 from svcr_stats.plots.groups import draw_observed
 from svcr_stats.results.groups import expected_curve
+from svcr_stats.results.validation import Validation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +55,7 @@ def survival_curves(
     varying = [name for name in frame if name in fit.design.variables and frame[name].nunique() > 1]
     for k, label in enumerate(frame.index):
         if isinstance(frame.index, pd.RangeIndex) and 0 < len(varying) <= 3:
-            label = ", ".join(f"{name} = {frame[name].iloc[k]}" for name in varying)
+            label = ", ".join(f"{name}: {frame[name].iloc[k]}" for name in varying)
         curve = fit.get_prediction(frame.iloc[[k]], times=grid).summary_frame(alpha or 0.05)
         (line,) = ax.plot(grid, curve["survival"], label=as_text(label), **line_style(k))
         if alpha:
@@ -74,6 +77,7 @@ def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     A triangle points the way that a censored value lies. At most 1,000 rows are drawn. On log
     time, medians beyond a hundred times the follow-up are drawn there.
     """
+    check_one_cause(fit)
     sample = _thinned(fit.sample, _MAX_POINTS)
     y, predicted = sample.y, fit.predict(sample).to_numpy()
     capped = bool(sample.log and predicted.max() > 100 * fit.follow_up)
@@ -108,12 +112,21 @@ def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def calibration(fit: Any, *, groups: int = 3, ax: "Axes | None" = None) -> "Axes":
+def calibration(fit: Any, *, groups: int | None = None, ax: "Axes | None" = None) -> "Axes":
     """The mean predicted curve of each risk group, against Kaplan-Meier's or Turnbull's.
 
-    The groups are quantiles of the fitted rows' predicted medians, so this is in-sample.
+    The groups are quantiles of the fitted rows' predicted medians, so this is in-sample. Given
+    the result of ``validate`` instead, it sets each group's observed risk against the predicted.
     """
-    check_whole("groups", groups, 1)
+    if isinstance(fit, Validation):
+        return _validated(
+            fit.calibration(5 if groups is None else groups), fit, plain_axes(ax, 4.4, 4.8)
+        )
+    if hasattr(fit, "causes"):
+        raise ValueError(
+            "With competing risks, plot the result of validate, or cumulative_incidence."
+        )
+    check_whole("groups", groups := 3 if groups is None else groups, 1)
     sample = _thinned(fit._as_fitted, 20_000)
     score = fit.decision_function(sample).to_numpy().round(9)
     shares = np.arange(1, groups) / groups
@@ -133,11 +146,31 @@ def calibration(fit: Any, *, groups: int = 3, ax: "Axes | None" = None) -> "Axes
     return ax
 
 
+def _validated(table: pd.DataFrame, validation: Validation, ax: "Axes") -> "Axes":
+    for k, (time, part) in enumerate(table.groupby("time")):
+        style = line_style(k)
+        ax.plot(
+            part["predicted"],
+            part["observed"],
+            marker=MARKERS[k % 8],
+            label=f"by {time:,.6g}",
+            **style,
+        )
+        ax.vlines(part["predicted"], part["ci_lower"], part["ci_upper"], style["color"], lw=1)
+    top = min(1.05 * np.nanmax(table[["predicted", "ci_upper"]]), 1)
+    ax.plot([0, top], [0, top], **GUIDE)
+    of = "" if validation.cause is None else f" of {as_text(validation.cause)}"
+    ax.set(xlabel=f"Predicted risk{of}", ylabel="Observed risk", xlim=(0, top), ylim=(0, top))
+    ax.legend(frameon=False, title=response_label(validation), handlelength=3)
+    return ax
+
+
 def probability(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     """The fitted error distribution against a nonparametric estimate from the censored residuals.
 
     Both axes are on the logit scale. If it fits, the points lie along the line.
     """
+    check_one_cause(fit)
     sample = _thinned(fit._as_fitted, 5000)
     distribution = fit.distribution(sample)
     errors = distribution.residuals(sample.y)

@@ -10,8 +10,11 @@ from svcr_stats.data.arguments import check_choice
 from svcr_stats.plots.axes import (
     GUIDE,
     as_text,
+    captions,
+    check_one_cause,
     draw_band,
     draw_dots,
+    line_style,
     log_axis,
     name_rows,
     plain_axes,
@@ -21,13 +24,15 @@ from svcr_stats.plots.axes import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MAX_FOREST = 80
+
 
 def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
     """The slopes with their confidence limits; on log time, as time ratios.
 
-    `fit` may be a dict of fits, to draw them side by side.
+    `fit` may be a dict of fits, or have competing causes, to draw them side by side.
     """
-    fits = fit if isinstance(fit, Mapping) else {"": fit}
+    fits = fit if isinstance(fit, Mapping) else getattr(fit, "causes", {"": fit})
     logs = {each.data.log for each in fits.values()}
     if len(logs) != 1:
         raise ValueError("The fits must all be on one scale, log or not.")
@@ -41,7 +46,8 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
         place = np.arange(len(names)) + 0.6 * ((k + 0.5) / len(fits) - 0.5)
         value, low, high = (np.exp(table.clip(-50, 50)) if log else table).T
         draw_dots(ax, place, value, low, high, as_text(label), k)
-    name_rows(ax, names)
+    shown = {name: caption for each in fits.values() for name, caption in captions(each).items()}
+    name_rows(ax, [shown.get(name, name) for name in names])
     ax.axvline(float(log), **GUIDE)
     ratio = "Time ratio" if next(iter(fits.values())).data.provenance.is_time else "Ratio"
     ax.set_xlabel(f"{ratio if log else 'Coefficient'} per unit, with {1 - alpha:.0%} limits")
@@ -49,6 +55,82 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
         log_axis(ax, "x")
     if len(fits) > 1:
         ax.legend(frameon=False)
+    return ax
+
+
+def forest(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
+    """A paper's table of effects: each with its limits drawn and written, and its p-value.
+
+    On log time they are time ratios, and a factor's reference level has a row of its own.
+    """
+    check_one_cause(fit)
+    table, log, shown = fit.coef_table(alpha)[1:], fit.data.log, captions(fit)
+    if not 0 < len(table) <= _MAX_FOREST:
+        raise ValueError(f"A forest plot takes 1 to {_MAX_FOREST} slopes; got {len(table):,}.")
+    references = {
+        fit.design.columns[at]: name for at, name in getattr(fit.design, "references", {}).items()
+    }
+    rows: list[tuple[Any, ...]] = []
+    for name, (value, _, _, p, low, high, *_) in table.iterrows():
+        rows += [(references[name], 0, np.nan, np.nan, -1)] if name in references else []
+        rows.append((shown.get(name, name), value if low < high else np.nan, low, high, p))
+    names, *numbers, pvalues = zip(*rows, strict=True)
+    value, low, high = np.exp(np.clip(numbers, -50, 50)) if log else np.array(numbers, float)
+    ax, place = plain_axes(ax, height=1.2 + 0.27 * len(rows), width=7.5), np.arange(len(rows))
+    ax.hlines(place, low, high, "k", linewidth=1.2)
+    ax.scatter(
+        value,
+        place,
+        28,
+        ["w" if p == -1 else "k" for p in pvalues],
+        marker="s",
+        edgecolors="k",
+        zorder=3,
+    )
+    name_rows(ax, list(names))
+    ax.axvline(float(log), **GUIDE)
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0)
+    kind = ("Time ratio" if fit.data.provenance.is_time else "Ratio") if log else "Coefficient"
+    ax.set_xlabel(kind + " (larger means longer)" * fit.data.provenance.is_time)
+    if log:
+        log_axis(ax, "x")
+    lines = [(-1, f"{kind} ({100 * (1 - alpha):g}% limits)", "p")]
+    for k, p in enumerate(pvalues):
+        width = np.nan_to_num(high[k] - low[k]) or 1
+        digits = int(np.clip(1 - np.floor(np.log10(width)), 2, 6))
+        text = "{:.{d}f} ({:.{d}f} to {:.{d}f})".format(value[k], low[k], high[k], d=digits)
+        if p == -1 or np.isnan(p):
+            lines.append((k, "reference" if p == -1 else "no limits", ""))
+        else:
+            lines.append((k, text, "<0.001" if p < 0.001 else f"{p:.3f}"))
+    beside: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+    for k, text, p in lines:
+        style: dict[str, Any] = beside | {
+            "va": "center",
+            "annotation_clip": False,
+            "weight": "bold" if k < 0 else "normal",
+        }
+        ax.annotate(text, (1, k), (8, 0), **style)
+        ax.annotate(p, (1, k), (200, 0), ha="right", **style)
+    return ax
+
+
+def marginal(effect: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """The standardised curves of ``fit.marginal(variable, times=...)``, with their limits."""
+    table = effect.estimates
+    quantity = "incidence" if "cause" in table else "survival"
+    table = table[table["quantity"] == quantity].sort_values("time", kind="stable")
+    if table["time"].nunique() < 2:
+        raise ValueError("Curves need two or more times. Give marginal a grid of them.")
+    ax, keys = plain_axes(ax), ["level", "cause"] if "cause" in table else ["level"]
+    for k, ((level, *cause), curve) in enumerate(table.groupby(keys, sort=False)):
+        label = ", ".join([*map(str, cause), f"{effect.variable}: {level}"])
+        ax.plot(curve["time"], curve["estimate"], label=as_text(label), lw=2, **line_style(k))
+        draw_band(ax, curve["time"], curve, line_style(k)["color"])
+    ax.set(xlabel=response_label(effect), ylabel=f"Standardised {quantity}", xmargin=0)
+    ax.set_ylim(0, 1.02 if quantity == "survival" else None)
+    ax.legend(frameon=False, handlelength=3)
     return ax
 
 
@@ -82,6 +164,7 @@ def partial_effects(
     The other covariates are at their medians or commonest levels, or as given in `at`. A dashed
     line shows where medians pass the end of the data.
     """
+    check_one_cause(fit)
     variables = fit.design.variables
     for name in (variable, *(at or ())):
         check_choice("The variable", name, list(variables))

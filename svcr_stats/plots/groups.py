@@ -1,7 +1,6 @@
 """Curves by group, over those that assume no model, with the numbers at risk."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from svcr_stats.inference.delta import limits
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
 from svcr_stats.plots.axes import as_text, line_style, plain_axes, response_label
 from svcr_stats.prediction import critical_value
-from svcr_stats.results.groups import expected_curve, observed_incidence, read_groups
+from svcr_stats.results.groups import expected_curve, observed_incidence, outliving, read_groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -104,7 +103,7 @@ def _draw(
     ax = plain_axes(ax, 3.8 + 0.2 * (len(groups) + 1) * numbers_at_risk)
     parts = {}
     for k, (names, (rows, cause)) in enumerate(curves.items()):
-        part = parts[names[-1]] = _from(fit.sample.take(rows), given)
+        part = parts[names[-1]] = outliving(fit.sample.take(rows), given)
         style, expected = line_style(k), expected_curve(fit, part, grid, cause)
         label = as_text(", ".join(filter(None, names)) or "model")
         seen = np.append(True, grid[:-1] < part.y.middle.max())  # to the group's own last time
@@ -121,16 +120,6 @@ def _draw(
     if numbers_at_risk:
         _write_at_risk(ax, parts, grid)
     return ax
-
-
-def _from(rows: Sample, given: float | None) -> Sample:
-    """The rows that outlived `given`, as if they entered there."""
-    if given is None:
-        return rows
-    rows = rows.take(np.flatnonzero(rows.y.lower > given))
-    if not len(rows):
-        raise ValueError(f"In one of the groups, no row is known to outlive given={given:g}.")
-    return replace(rows, y=rows.y.entering(np.maximum(rows.y.start, given)))
 
 
 def draw_observed(ax: "Axes", rows: Sample, cause: int | None, first: float, colour: Any) -> str:

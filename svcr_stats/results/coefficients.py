@@ -1,6 +1,7 @@
 """Wald inference on coefficients, in statsmodels' vocabulary."""
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,12 @@ from scipy import special
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Design, ordinary_columns
 from svcr_stats.inference.records import DataInfo
-from svcr_stats.inference.smooths import wald_pvalue
+from svcr_stats.inference.smooths import wald_pvalue, wald_statistic
 from svcr_stats.prediction import critical_value
+from svcr_stats.results.contrasts import read_hypotheses
+
+if TYPE_CHECKING:
+    from statsmodels.stats.contrast import ContrastResults
 
 
 class WaldTests(pd.DataFrame):
@@ -93,6 +98,58 @@ class Coefficients(ABC):
         ]
         return WaldTests(rows, [term.name for term in self.design.terms], columns)
 
+    def _combinations(self, hypotheses: Any) -> tuple[Floats, Floats, Floats]:
+        """Their estimates, their values under the hypotheses, and their covariance."""
+        params, covariance = self.params, self.cov_params().to_numpy()
+        matrix, values = read_hypotheses(hypotheses, list(params.index))
+        if not matrix.any(axis=1).all():
+            raise ValueError("Each hypothesis must involve a coefficient.")
+        variance = matrix @ np.nan_to_num(covariance) @ matrix.T
+        withheld = matrix[:, np.isnan(covariance.diagonal())].any(axis=1)
+        variance[withheld] = variance[:, withheld] = np.nan
+        return matrix @ params.to_numpy(), values, variance
+
+    def t_test(self, r_matrix: Any) -> "ContrastResults":
+        """Estimate and test each of some combinations of the coefficients.
+
+        Parameters
+        ----------
+        r_matrix : str, list of str, array_like or tuple
+            Such as ``"sex + sex:age"`` or ``"a = b, c = 1"``, with the names of `params`; a matrix
+            R with a row for each hypothesis ``R params = 0``; or ``(R, q)``.
+
+        Returns
+        -------
+        statsmodels' ContrastResults
+            With ``effect``, ``sd``, ``pvalue``, ``conf_int()`` and ``summary_frame()``.
+        """
+        from statsmodels.stats.contrast import ContrastResults
+
+        effect, values, variance = self._combinations(r_matrix)
+        sd = np.sqrt(variance.diagonal())
+        z = (effect - values) / sd
+        if self.data.clusters:
+            return ContrastResults(effect=effect, t=z, sd=sd, df_denom=self._df)
+        return ContrastResults(effect=effect, statistic=z, sd=sd, distribution="norm")
+
+    def wald_test(self, r_matrix: Any, *, scalar: bool = True) -> "ContrastResults":
+        """Test several hypotheses at once, written as for `t_test`.
+
+        The result has the ``statistic`` and its ``pvalue``: chi-squared or, with clusters,
+        Hotelling's F. With ``scalar=False`` the statistic is a 1 x 1 array, as statsmodels' can be.
+        """
+        from statsmodels.stats.contrast import ContrastResults
+
+        effect, values, variance = self._combinations(r_matrix)
+        statistic, df = wald_statistic(effect - values, variance)
+        shaped = np.float64(statistic) if scalar else np.array([[statistic]])
+        if not self.data.clusters:
+            return ContrastResults(
+                chi2=shaped, statistic=shaped, df_denom=df, distribution="chi2", distargs=(df,)
+            )
+        left = self._df - df + 1
+        return ContrastResults(F=shaped * left / (df * self._df), df_denom=left, df_num=df)
+
     @property
     def _smooths(self) -> pd.DataFrame | None:
         return None
@@ -102,9 +159,7 @@ class Coefficients(ABC):
         covariance, df = self._covariance(), len(at)
         if covariance is None or not np.all(covariance[at, at] > 0) or df > self._df:
             return np.nan, np.nan, df
-        se = np.sqrt(covariance[at, at])
-        z = self.params.to_numpy()[at] / se
-        statistic = z @ np.linalg.lstsq(covariance[np.ix_(at, at)] / np.outer(se, se), z)[0]
+        statistic = wald_statistic(self.params.to_numpy()[at], covariance[np.ix_(at, at)])[0]
         return statistic, wald_pvalue(statistic, df, self._df), df
 
     def _test_of_slopes(self) -> tuple[float, float, int] | None:

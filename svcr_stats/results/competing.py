@@ -79,6 +79,15 @@ class CompetingResults(Curves):
         """The number of rows fitted or, with whole-number weights, their sum."""
         return int(self.data.subjects)
 
+    @property
+    def llf(self) -> float:
+        """The sum of the causes' log-likelihoods; likewise `aic`."""
+        return float(sum(fit.llf for fit in self.causes.values()))
+
+    @property
+    def aic(self) -> float:
+        return float(sum(fit.aic for fit in self.causes.values()))
+
     def fit(self, **options: Any) -> "CompetingResults":
         """Fit each cause again with these options changed."""
         causes = {cause: fit.fit(**options) for cause, fit in self.causes.items()}
@@ -205,6 +214,11 @@ class CompetingResults(Curves):
         """Write the model to one file, atomically, for `load`."""
         fits = tuple(fit._fit for fit in self.causes.values())
         archive.write(StoredRisks(tuple(self.causes), fits, self.data, self._joint), path)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(type(self._first), name):
+            raise AttributeError(f"{name} belongs to one cause's fit: use causes[...].{name}.")
+        raise AttributeError(f"'CompetingResults' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         causes = ", ".join(map(str, self.causes))

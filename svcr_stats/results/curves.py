@@ -13,12 +13,16 @@ from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.arguments import is_duration, read_numbers, read_vector
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.paths import read_paths
+from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import Design, Rows, Sample, rows_of
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.errors.quantities import Quantity, cumulative_hazard, time_cells
+from svcr_stats.formula.outcomes import read_others
 from svcr_stats.inference.delta import Estimate, Linearised, covariance_root, delta_method
 from svcr_stats.inference.records import DataInfo
 from svcr_stats.prediction import Estimates
+from svcr_stats.results.marginal import MarginalEffects, set_to_levels, standardise
+from svcr_stats.results.validation import Validation, validate
 
 MAX_CELLS = 100_000_000
 _BLOCK = 500_000  # values held at once on the way to a prediction
@@ -93,6 +97,8 @@ class Curves(ABC):
     def _quantity(self, name: Any, rows: Rows, at: Floats, given: Any, cause: int = 0) -> Quantity:
         self._check_units(given=given)
         check_size(rows, at.shape[1])
+        if name == "incidence" and np.isposinf(at).any():
+            raise ValueError("times must be finite: the data say nothing of the far tail.")
         survived = None if given is None else _per_row(given, rows, "given")
         edges = time_cells(self.data.origin, self.data.earliest, self.follow_up)
         return Quantity(name, at, survived, edges, cause)
@@ -195,6 +201,86 @@ class Curves(ABC):
         rows = self._rows(new)
         values = self._values(self._restricted_mean(rows, horizon, given), rows)
         return pd.Series(values[:, 0], rows.index, name="rmst")
+
+    def marginal(
+        self,
+        variable: str,
+        *,
+        times: ArrayLike | None = None,
+        horizon: ArrayLike | None = None,
+        levels: Any = None,
+        given: float | None = None,
+        cause: Any = None,
+        data: Any = None,
+        weights: Any = None,
+        alpha: float = 0.05,
+    ) -> MarginalEffects:
+        """Give everyone each level of `variable` in turn, and average the predictions.
+
+        Parameters
+        ----------
+        times, horizon : array_like
+            Where to give survival, with any incidence, and the restricted mean. One is needed.
+        levels : list, optional
+            The values to compare. A factor, or a number with up to six values, has its own.
+        given : float, optional
+            A time that all have survived.
+        cause : optional
+            With competing risks, the one incidence to give.
+        data, weights : optional
+            The population, and its weights as for `svcr`. By default it is the fitted rows, with
+            their weights and clusters, and of a subject in pieces the first.
+        """
+        if data is None and weights is not None:
+            raise ValueError("weights go with data. The fitted rows keep their own.")
+        if data is None:
+            people = first_pieces(self.sample)
+        else:
+            people = read_others(
+                self.design, self.data.provenance, data, outcomes=False, weights=weights
+            )
+        settings = set_to_levels(self, people, variable, levels)
+        asked = {"times": times, "horizon": horizon, "given": given, "cause": cause}
+        return standardise(self, people, variable, settings, **asked, alpha=alpha)
+
+    def validate(
+        self,
+        data: Any = None,
+        times: ArrayLike | None = None,
+        *,
+        cause: Any = None,
+        y: Any = None,
+        weights: Any = None,
+        entry: Any = None,
+        alpha: float = 0.05,
+    ) -> Validation:
+        """Score the predictions on other data, with confidence limits.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            With the covariates and the response, and any cluster. Without it the fitted rows are
+            scored, which flatters the model.
+        times : array_like, optional
+            By default the median time of the events. After late entry they count from the entry.
+        cause : optional
+            With competing risks, the one to score.
+        y : Surv or Interval, optional
+            The outcomes, if they are not in `data` under the formula's names.
+        weights, entry : optional
+            As for `svcr`. The fit's own are not carried over.
+        """
+        if data is None:
+            if any(given is not None for given in (y, weights, entry)):
+                raise ValueError("y, weights and entry go with data.")
+            return validate(self, self.sample.as_read, times, cause, alpha)
+        if self.data.late and not self.data.provenance.in_pieces and entry is None and y is None:
+            raise ValueError('The model had late entry. Give entry too, or entry="0" for none.')
+        reading = {"y": y, "weights": weights, "entry": entry}
+        rows = read_others(self.design, self.data.provenance, data, outcomes=True, **reading)
+        if rows.provenance.unit != self.data.provenance.unit and not self.data.provenance.unit:
+            raise ValueError("The response is a duration, but the model's was plain numbers.")
+        return validate(self, rows, times, cause, alpha)
 
 
 def check_size(rows: Rows, columns: int) -> None:

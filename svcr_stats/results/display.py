@@ -119,6 +119,21 @@ class Grid:
         )
 
 
+def estimate_grid(table: pd.DataFrame, heading: str, alpha: float) -> Grid:
+    """Of the columns estimate, se, ci_lower and ci_upper, and any p."""
+    names = {"estimate": "estimate", "se": "std err", "ci_lower": f"[{alpha / 2:g}"}
+    names |= {"ci_upper": f"{1 - alpha / 2:g}]"} | ({"p": "p"} if "p" in table else {})
+
+    def write(column: str, value: float) -> str:
+        if column == "p":
+            return "<0.001" if value < 0.001 else "" if np.isnan(value) else f"{value:.3f}"
+        return number(value, 4 if abs(value) < 10 else 2)
+
+    return Grid(
+        Grid.of(table[list(names)].rename(columns=names), write).rows, [heading, *names.values()]
+    )
+
+
 class _Table(SimpleTable):
     """An entry of `Summary.tables`. statsmodels' own output would not escape the cells."""
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.row_filter import on_scale
@@ -133,16 +135,55 @@ class SVCRResults(Predictor, Coefficients):
         return self._fit.diagnostics.expected_events
 
     @property
-    def fittedvalues(self) -> pd.Series:
-        """`predict` on the fitted rows."""
-        return self.predict()
+    def llf(self) -> float:
+        """The log-likelihood of the predicted distributions, in the response's own units.
+
+        It compares with an `aft`'s, unless tied times were read as intervals. The fit minimises its
+        own loss, so this lies a little under the error model's maximum.
+        """
+        return self._fit.diagnostics.loglik
+
+    @property
+    def _parameters(self) -> float:
+        return self._fit.diagnostics.parameters
+
+    @property
+    def aic(self) -> float:
+        """From `llf` and the effective number of parameters; NaN for a fixed kernel."""
+        return 2 * self._parameters - 2 * self.llf
+
+    def _refitted(self, sample: Sample) -> Any:
+        return fit_results(sample, self._inputs[1], ())
+
+    @property
+    def _reads_rounding(self) -> bool:
+        return self._fit.info.debias and bool(self._fit.error_info.rounding)
 
     @property
     def resid(self) -> pd.Series:
         """On the model's scale, the signed distance from f to a row's interval; 0 inside it."""
-        fit = self._live.fit
+        fit = self._live.fit  # so that the paper's estimator need not fit an error model
         y, f = on_bent_scale(self.sample.target, self._fit.bend), fit.trained.f[fit.places]
         return pd.Series(np.clip(f, y.lower, y.upper) - f, self.sample.index)
+
+    @property
+    def _reported(self) -> Floats:
+        """The coefficients are for the user's columns, and the scales are logged."""
+        uncertainty, ordinary = self._fit.uncertainty, ordinary_columns(self.design)
+        assert uncertainty
+        assert uncertainty.scaling
+        scaling = replace(uncertainty.scaling, centre=uncertainty.scaling.centre * ordinary)
+        unscale, scales = (
+            scaling.to_coefficients()[np.append(True, ordinary)],
+            self._fit.errors.log_scales()[1],
+        )
+        between = len(uncertainty.covariance) - unscale.shape[1] - scales.shape[1]
+        return np.asarray(block_diag(unscale, np.empty((0, between)), scales))
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """`predict` on the fitted rows."""
+        return self.predict()
 
     @property
     def support(self) -> Ints:

@@ -45,6 +45,16 @@ def read_groups(sample: Sample, by: Any) -> dict[str, Ints]:
     return {f"{column.name}: {level}": np.flatnonzero(values.codes == k) for k, level in levels}
 
 
+def outliving(rows: Sample, given: float | None) -> Sample:
+    """The rows that outlived `given`, as if they entered there."""
+    if given is None:
+        return rows
+    rows = rows.take(np.flatnonzero(rows.y.lower > given))
+    if not len(rows):
+        raise ValueError(f"In one of the groups, no row is known to outlive given={given:g}.")
+    return replace(rows, y=rows.y.entering(np.maximum(rows.y.start, given)))
+
+
 def observed_incidence(rows: Sample, cause: int) -> Steps:
     """Aalen and Johansen's curve."""
     assert rows.causes is not None

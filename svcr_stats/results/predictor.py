@@ -13,6 +13,7 @@ from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.data.sample import Rows, Sample, where_known
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.prediction import Estimates, Prediction
+from svcr_stats.results import residuals
 from svcr_stats.results.curves import Curves, check_size
 
 
@@ -20,6 +21,10 @@ class Predictor(Curves):
     """A fitted model that gives each subject a distribution of the response."""
 
     _errors_are_held_out = False  # if so, it already holds the error in estimating the median
+
+    @property
+    def _reads_rounding(self) -> bool:
+        return False
 
     @property
     def _as_fitted(self) -> Sample:
@@ -72,6 +77,31 @@ class Predictor(Curves):
         rows, shares = self._rows(new), read_probabilities(q, "q")
         values = self._values(self._quantity("quantile", rows, shares[None], given), rows)
         return pd.DataFrame(values, rows.index, pd.Index(shares, name="q"), copy=False)
+
+    @property
+    def resid(self) -> pd.Series:
+        """On the model's scale, the signed distance from f to a row's interval; 0 inside it."""
+        return self.residuals("response")
+
+    def residuals(self, type: str = "martingale") -> pd.Series | pd.DataFrame:
+        """A value for each fitted row, under any kind of censoring.
+
+        Parameters
+        ----------
+        type : str
+            - ``"cox-snell"``: the cumulative hazard from entry to exit, averaged over any interval.
+            - ``"martingale"``: the event less that. It is positive for one who failed early.
+            - ``"deviance"``: the martingale residual made more symmetric, with the same sign.
+            - ``"response"``: `resid`, which is positive for one who lived long.
+            - ``"dfbeta"``: a column per coefficient, for about how much the row raises it. With
+              frequency weights it is one subject's. Sum it over a subject's pieces.
+            - ``"dfbetas"``: the same in standard errors.
+        """
+        return residuals.residuals(self, self.sample, type)
+
+    def influence(self) -> pd.DataFrame:
+        """For each fitted row, Cook's distance ``cooks_d`` and then its ``"dfbetas"``."""
+        return residuals.influence(self)
 
     def get_prediction(
         self,

@@ -169,7 +169,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     """`scales` names the rows of the scale table."""
     info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
     coefficients = (len(fit.design.columns) + 1) * (info.kernel == "linear")
-    notes = data_notes(info.data)
+    notes, units = data_notes(info.data), "rows" if info.data.provenance.in_pieces else "subjects"
     if errors.rounding:
         notes.append(
             "The direction of rounding is a guess. For another, give two different bounds: "
@@ -197,12 +197,12 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
         )
     if diagnostics.extrapolated and not info.data.provenance.cause:
         notes.append(
-            f"The median is extrapolated for {diagnostics.extrapolated:.1%} of subjects: it lies "
+            f"The median is extrapolated for {diagnostics.extrapolated:.1%} of {units}: it lies "
             f"beyond the longest follow-up, {info.data.follow_up:,.6g}."
         )
     if diagnostics.extrapolated_below:
         notes.append(
-            f"The median is extrapolated for {diagnostics.extrapolated_below:.1%} of subjects: it "
+            f"The median is extrapolated for {diagnostics.extrapolated_below:.1%} of {units}: it "
             f"lies below the least value or limit, {info.data.earliest:,.6g}."
         )
     if not diagnostics.held_out:

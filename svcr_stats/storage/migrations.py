@@ -41,7 +41,9 @@ def migrate(model: Any, version: int) -> Any:
 
 
 def _from_2(model: Record) -> Record:
-    """Version 2 knows no late entry and no competing risks."""
+    """Version 2 knows no late entry and no competing risks, and keeps no likelihood."""
+    model.fields["diagnostics"].fields |= {"loglik": np.nan, "parameters": np.nan}
+    model.fields["errors"].fields["by_martingale"] = False
     data = model.fields["info"].fields["data"].fields
     data |= {"late": 0.0, "first_entry": -np.inf}
     data["provenance"].fields |= {"in_pieces": False, "cause": ""}

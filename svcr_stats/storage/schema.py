@@ -118,7 +118,8 @@ RECORDS = {
     ),
     "error_info": Layout(ErrorInfo, "description rounding unknown"),
     "diagnostics": Layout(
-        Diagnostics, "expected_events aae rank_score extrapolated extrapolated_below held_out"
+        Diagnostics,
+        "loglik parameters expected_events aae rank_score extrapolated extrapolated_below held_out",
     ),
     "covariance": Layout(Covariance, "matrix notes"),
     # The fitted function.
@@ -134,7 +135,7 @@ RECORDS = {
     "surface": Layout(Surface, "warps landmarks projection mean"),
     "warp": Layout(Warp, "column knots values"),
     # The errors about it, and the confidence limits.
-    "error_model": Layout(ErrorModel, "distribution unit spread bend"),
+    "error_model": Layout(ErrorModel, "distribution unit spread bend by_martingale"),
     "error_distribution": Layout(SplineDistribution, "knots width slopes"),
     "spread": Layout(Spread, "columns centre low high coef"),
     "bend": Layout(Bend, "spline origin"),

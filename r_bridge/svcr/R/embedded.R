@@ -51,7 +51,7 @@ attach_embedded <- function(folder) {
   declared <- parseNamespaceFile(basename(folder), dirname(folder))
   for (k in seq_len(nrow(declared$S3methods))) {
     row <- declared$S3methods[k, ]
-    home <- if (is.na(row[4])) "stats" else row[4]
+    home <- if (is.na(row[4])) "survival" else row[4]
     if (requireNamespace(home, quietly = TRUE)) {
       registerS3method(row[1], row[2], code[[paste(row[1], row[2], sep = ".")]], asNamespace(home))
     }

@@ -19,15 +19,24 @@ print.svcr <- function(x, digits = getOption("digits"), useS4 = FALSE, ...) {
 
 summary.svcr <- function(object, ...) {
   refuse_dots(...)
-  table <- NULL
-  if (!is.null(object$coefficients)) {
-    se <- standard_errors(object)
-    z <- coef(object) / se
-    table <- cbind(Value = coef(object), `Std. Error` = se, z = z, p = 2 * pt(-abs(z), object$df))
-  }
+  tested <- function(value, se) cbind(Value = value, `Std. Error` = se, z = value / se, p = 2 * pt(-abs(value / se), object$df))
+  coefficients <- if (!is.null(object$coefficients)) tested(coef(object), standard_errors(object))
+  scales <- log_scales(object)
   structure(
-    list(coefficients = table, importance = object$importance, scale = object[["scale"]], smooths = object[["smooths"]], text = object$text),
+    list(
+      coefficients = coefficients, table = rbind(coefficients, tested(scales$value, scales$se)),
+      importance = object$importance, scale = object[["scale"]], smooths = object[["smooths"]], text = object$text
+    ),
     class = "summary.svcr"
+  )
+}
+
+# The rows of the scale table, whose limits are symmetric in their logs.
+log_scales <- function(object) {
+  logs <- log(as.matrix(if (is.null(object[["scale_table"]])) matrix(1, 0, 3) else object$scale_table))
+  list(
+    value = stats::setNames(logs[, 1], sprintf("Log(%s)", rownames(logs))),
+    se = (logs[, 3] - logs[, 1]) / qt(0.975, object$df)
   )
 }
 
@@ -37,7 +46,7 @@ print.summary.svcr <- function(x, useS4 = FALSE, ...) {
   invisible(x)
 }
 
-print.svcr_comparison <- print.summary.svcr
+print.svcr_comparison <- print.svcr_marginal <- print.svcr_validation <- print.summary.svcr
 
 # No coefficient is ever NA, so the set is the same whether or not it is to be complete.
 coef.svcr <- function(object, complete = TRUE, ...) {
@@ -79,12 +88,6 @@ fitted.svcr <- function(object, ...) {
   predict(object)
 }
 
-residuals.svcr <- function(object, type = "response", ...) {
-  refuse_dots(...)
-  if (!identical(type, "response")) stop("The only type of residual is \"response\".", call. = FALSE)
-  naresid(object$na.action, with_rows(object)$residuals)
-}
-
 weights.svcr <- function(object, ...) {
   refuse_dots(...)
   if (is.null(with_rows(object)[["origin"]]) && (!is.null(object$from_python) || !is.null(object$call$weights))) {
@@ -97,7 +100,7 @@ model.matrix.svcr <- function(object, ...) {
   refuse_dots(...)
   x <- cbind(`(Intercept)` = 1, with_rows(object)$x)
   if (ncol(x) == length(object$coefficients)) colnames(x) <- names(object$coefficients)
-  `rownames<-`(x, object$rows)
+  structure(`rownames<-`(x, object$rows), assign = if (!is.null(object$terms)) c(0L, object$assign), contrasts = object$contrasts)
 }
 
 with_rows <- function(object) {
@@ -155,7 +158,9 @@ augment.svcr <- function(x, data = NULL, newdata = NULL, type.predict = "respons
   if (!type.predict %in% c("time", "response", "link", "lp", "rmst")) {
     stop("type.predict must give one value a row: response, lp or rmst.", call. = FALSE)
   }
-  if (!identical(type.residuals, "response")) stop("The only type.residuals is \"response\".", call. = FALSE)
+  if (!type.residuals %in% c("response", "deviance", "working", "martingale", "cox-snell", "ldcase")) {
+    stop("type.residuals must give one value a row, such as response or deviance.", call. = FALSE)
+  }
   if (!is.null(newdata)) {
     if (!is.null(data)) stop("Give data or newdata, not both.", call. = FALSE)
     newdata$.fitted <- unname(predict(x, newdata, type.predict))
@@ -174,7 +179,7 @@ augment.svcr <- function(x, data = NULL, newdata = NULL, type.predict = "respons
   }
   x$na.action <- NULL
   data$.fitted <- unname(predict(x, type = type.predict))[at]
-  data$.resid <- unname(x$residuals)[at]
+  data$.resid <- unname(residuals(x, type.residuals))[at]
   data
 }
 

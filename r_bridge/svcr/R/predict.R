@@ -1,13 +1,81 @@
 predict.svcr <- function(object, newdata = NULL,
-                         type = c("time", "link", "quantile", "survival", "rmst", "response", "lp"),
+                         type = c("time", "link", "quantile", "survival", "rmst", "response", "lp",
+                                  "linear", "uquantile", "terms"),
                          p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
-                         level = NULL, start = NULL, id = NULL, ...) {
+                         level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, ...) {
   refuse_dots(...)
   type <- match.arg(type)
-  type <- switch(type, response = "time", lp = "link", type)
-  options <- list(q = if (type == "quantile" || !missing(p)) p, times = times, given = given, horizon = horizon, start = start, id = id)
-  if (!is.null(level) && type == "link") stop("level is not for the type link.", call. = FALSE)
-  predicted(object, newdata, type, options, level)
+  type <- switch(type, response = "time", lp = , linear = "link", type)
+  is_quantile <- type %in% c("quantile", "uquantile")
+  options <- list(q = if (is_quantile || !missing(p)) p, times = times, given = given, horizon = horizon, start = start, id = id)
+  if (!is.null(terms) && type != "terms") stop("terms needs type = \"terms\".", call. = FALSE)
+  if (!is.null(level) && (se.fit || type %in% c("link", "uquantile", "terms"))) {
+    stop("level is for the types time, quantile, survival and rmst, in place of se.fit.", call. = FALSE)
+  }
+  fit <- predicted(object, newdata, switch(type, uquantile = "quantile", terms = "link", type), options, level)
+  if (!is.null(level)) return(fit)
+  if (type == "terms") return(term_effects(object, newdata, terms, se.fit))
+  if (type == "uquantile" && object$log) fit <- log(fit)
+  se <- fit
+  if (se.fit && (type %in% c("survival", "rmst") || !is.null(given))) {
+    if (type == "survival" && is.null(c(given, start))) options$given <- -Inf
+    se[] <- matrix(predicted(object, newdata, sub("^u", "", type), options, 0.95)$se, NROW(fit), byrow = TRUE)
+    if (type == "uquantile" && object$log) se <- se / exp(fit)
+  } else if (se.fit) {
+    found <- ask_python("standard_errors", saved = object$saved, new = new_rows(object, newdata)$sent, q = switch(type, link = NULL, time = 0.5, p))
+    se[] <- napredict(if (is.null(newdata)) object$na.action, found) * (if (object$log && type %in% c("time", "quantile")) fit else 1)
+  }
+  # As survreg does, for one row or one p.
+  shaped <- function(x) if (!is_quantile || min(dim(x)) > 1) x else if (ncol(x) == 1) stats::setNames(c(x), rownames(x)) else c(x)
+  if (se.fit) list(fit = shaped(fit), se.fit = shaped(se)) else shaped(fit)
+}
+
+# How far each term moves the linear predictor from where every column is at its mean.
+term_effects <- function(object, newdata, wanted, se.fit) {
+  if (is.null(object$terms)) stop("type = \"terms\" needs a fit that was made in R.", call. = FALSE)
+  new <- new_rows(object, newdata)
+  places <- stats::setNames(seq_along(labels(object$terms)), labels(object$terms))
+  if (!is.null(wanted)) places <- places[wanted]
+  if (anyNA(places)) stop("terms must be among ", toString(labels(object$terms)), ".", call. = FALSE)
+  each <- lapply(places, function(k) {
+    x <- matrix(colMeans(object$x, na.rm = TRUE), length(new$rows) + 1, ncol(object$x), byrow = TRUE)
+    x[-1, object$assign == k] <- new$sent$x[, object$assign == k]
+    found <- ask_python("basis", saved = object$saved, new = list(x = x, offset = numeric(nrow(x)), spread = x[, 0, drop = FALSE]))
+    list(fit = found$f[-1] - found$f[1], se.fit = sqrt(rowSums(sweep(found$loadings, 2, found$loadings[1, ])^2) + found$own)[-1])
+  })
+  both <- lapply(c(fit = "fit", se.fit = "se.fit"), function(part) {
+    values <- matrix(as.double(unlist(lapply(each, `[[`, part))), length(new$rows), dimnames = list(new$rows, names(places)))
+    napredict(if (is.null(newdata)) object$na.action, values)
+  })
+  if (se.fit) both else both$fit
+}
+
+survfit.svcr <- function(formula, newdata, conf.int = 0.95, times = NULL, start.time = NULL, ...) {
+  refuse_dots(...)
+  call <- match.call()
+  call[[1]] <- quote(survfit)
+  if (missing(newdata)) {
+    if (length(formula$term_names)) stop("Give newdata, with a row for each curve. For the mean curve, see svcr_marginal().", call. = FALSE)
+    newdata <- data.frame(row.names = "1", .none = 0)
+  }
+  rows <- scored_rows(formula, NULL)
+  y <- rows$y
+  # Left or interval censoring is counted at the middle of its interval, or at its one end.
+  if (attr(y, "type") == "left") y <- Surv(y[, 1])
+  if (attr(y, "type") == "interval") y <- Surv(ifelse(y[, 3] == 3, (y[, 1] + y[, 2]) / 2, y[, 1]), y[, 3] > 0)
+  counts <- survival::survfit(y ~ 1, weights = rows$weights, se.fit = FALSE)
+  if (!is.null(times)) counts <- summary(counts, times = sort(times), extend = TRUE)
+  kept <- counts$time >= c(start.time, -Inf)[1]
+  limits <- predict(formula, newdata, "survival", times = counts$time[kept], given = c(start.time, -Inf)[1], level = conf.int)
+  curves <- lapply(list(surv = limits$survival, std.err = limits$se / limits$survival, lower = limits$ci_lower, upper = limits$ci_upper), function(x) {
+    if (nrow(newdata) > 1) matrix(x, sum(kept), dimnames = list(NULL, rownames(newdata))) else x
+  })
+  structure(c(
+    list(n = nrow(y)), lapply(unclass(counts)[c("time", "n.risk", "n.event", "n.censor")], `[`, kept),
+    curves["surv"], list(cumhaz = -log(curves$surv)), curves["std.err"], list(logse = TRUE, std.chaz = curves$std.err),
+    curves[c("lower", "upper")], if (!is.null(start.time)) list(start.time = start.time),
+    list(conf.type = "logit", conf.int = conf.int, newdata = newdata, call = call)
+  ), class = c("survfitcox", "survfit"))
 }
 
 # The types of prediction that each option belongs to.
@@ -84,7 +152,14 @@ new_columns <- function(recipe, newdata) {
   list(x = x, offset = model.offset(frame), rows = rownames(frame))
 }
 
+# A plot hands its dots to graphics, which would only warn of these.
+refuse_options <- function(...) {
+  strays <- intersect(...names(), c("cause", "given", "times", "horizon", "level", "start", "id", "p"))
+  if (length(strays)) stop(strays[1], " is not supported by this plot. Use predict().", call. = FALSE)
+}
+
 plot.svcr <- function(x, newdata = NULL, ...) {
+  refuse_options(...)
   draw <- function(plotter, defaults) do.call(plotter, utils::modifyList(defaults, list(...)))
   if (!is.null(newdata)) {
     times <- time_grid(x)

@@ -3,7 +3,9 @@
 read_model <- function(call, caller, contrasts, missing, weight_type, spread = NULL) {
   if (!is.language(spread)) spread <- NULL
   scope <- list2env(list(.data = eval(call$data, caller)), parent = caller)
-  whole <- terms(as.formula(eval(call$formula, caller), env = caller), data = scope$.data)
+  if (is.character(call$entry)) call$entry <- str2lang(call$entry)
+  others <- if (is.list(scope$.data)) as.list(scope$.data)[setdiff(names(scope$.data), c(all.vars(call$entry), all.vars(call$cluster)))] else scope$.data
+  whole <- terms(as.formula(eval(call$formula, caller), env = caller), data = others)
   if (!is.null(call$cluster)) whole <- terms(update(formula(whole), bquote(. ~ . + cluster(.(call$cluster)))))
   if ("s" %in% vapply(variables(whole), called, "")) {
     within <- attr(whole, "factors")[vapply(variables(whole), called, "") == "s", , drop = FALSE]
@@ -49,7 +51,11 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   wider <- if (length(apart)) some_columns(frame, apart, NULL, NULL)
   kept <- c(own, list(
     formula = formula(whole), na.action = attr(frame, "na.action"), rows = rownames(frame),
-    offset = model.offset(frame), weights = model.weights(frame), spread = wider, model = frame
+    offset = model.offset(frame), weights = model.weights(frame), spread = wider, model = frame,
+    variables = if (is.data.frame(scope$.data)) {
+      given <- as.data.frame(scope$.data)
+      given[match(rownames(frame), rownames(given)), intersect(all.vars(everything[[3]]), names(given)), drop = FALSE]
+    }
   ))
 
   # Rows that R left out go back in as missing, so that the summary counts them.
@@ -69,10 +75,12 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
     rows = replace(kept$rows[at], is.na(at), as.character(names(kept$na.action))),
     weights = model.weights(frame)[at], offset = kept$offset[at],
     cluster = if (length(special$cluster)) match(frame[[special$cluster]], na.omit(unique(frame[[special$cluster]])))[at],
+    cluster_name = deparse1(if (length(special$cluster)) variables(whole)[[special$cluster]][[2]]),
     missing = missing, weight_type = weight_type, formula = deparse1(kept$formula),
     spread = if (length(apart)) c(sent(wider, as_strata), list(formula = if (is.null(spread)) "" else deparse1(spread)))
   ))
   given <- if (is.data.frame(scope$.data)) rownames(scope$.data) else as.character(seq_len(NROW(eval(left, scope$.data, environment(whole)))))
+  kept$used <- used
   list(data = data, kept = kept, used = used, all_rows = given)
 }
 

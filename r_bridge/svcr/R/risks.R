@@ -1,6 +1,7 @@
 # Competing risks: a fit for each cause, and their cumulative incidence.
 
 print.svcr_risks <- function(x, ...) {
+  if (!is.null(x[["sent"]])) cat("Censoring: ", x$sent$states[1], "\n\n", sep = "")
   for (cause in names(x$causes)) {
     cat("Cause: ", cause, "\n", sep = "")
     print(x$causes[[cause]], ...)
@@ -17,6 +18,22 @@ summary.svcr_risks <- function(object, ...) {
 coef.svcr_risks <- function(object, ...) do.call(cbind, lapply(object$causes, coef, ...))
 
 nobs.svcr_risks <- function(object, ...) nobs(object$causes[[1]], ...)
+
+logLik.svcr_risks <- function(object, ...) {
+  each <- lapply(object$causes, logLik, ...)
+  structure(Reduce(`+`, each), df = sum(sapply(each, attr, "df")))
+}
+
+confint.svcr_risks <- function(object, ...) lapply(object$causes, confint, ...)
+
+vcov.svcr_risks <- function(object, ...) lapply(object$causes, vcov, ...)
+
+residuals.svcr_risks <- function(object, ...) lapply(object$causes, residuals, ...)
+
+fitted.svcr_risks <- function(object, ...) {
+  refuse_dots(...)
+  predict(object, times = object$follow_up)
+}
 
 update.svcr_risks <- update.svcr
 
@@ -39,16 +56,19 @@ predict.svcr_risks <- function(object, newdata = NULL, type = c("cif", "survival
   simplify2array(sapply(names(object$causes), of, simplify = FALSE), except = NULL)
 }
 
-plot.svcr_risks <- function(x, newdata = NULL, ...) {
-  times <- seq(x$first_entry, x$follow_up, length.out = 101)
+plot.svcr_risks <- function(x, newdata = NULL, cause = names(x$causes), given = NULL, ...) {
+  refuse_options(...)
+  if (!all(cause %in% names(x$causes))) stop("cause must be among ", toString(names(x$causes)), ".", call. = FALSE)
+  times <- seq(c(given, x$first_entry)[1], x$follow_up, length.out = 101)
+  labels <- cause <- as.character(cause)
   if (is.null(newdata)) {
-    seen <- ask_python("incidence", saved = x$saved, fitted = fitted_rows(x), times = times)
-    curves <- seen$model
-    labels <- names(x$causes)
+    seen <- ask_python("incidence", saved = x$saved, fitted = fitted_rows(x), times = times, given = given)
+    curves <- seen$model[, match(cause, names(x$causes))]
+    seen$observed <- seen$observed[, match(cause, names(x$causes))]
   } else {
-    incidence <- predict(x, newdata, times = times, given = if (times[1] > 0) times[1])
+    incidence <- predict(x, newdata, times = times, given = times[1])[, , cause, drop = FALSE]
     curves <- matrix(aperm(incidence, c(2, 1, 3)), length(times))
-    labels <- outer(rownames(incidence), names(x$causes), paste, sep = ": ")
+    labels <- outer(rownames(incidence), cause, paste, sep = ": ")
   }
   style <- utils::modifyList(list(
     x = times, y = curves, type = "l", col = seq_along(labels), lty = seq_along(labels), lwd = 2,
@@ -62,5 +82,7 @@ plot.svcr_risks <- function(x, newdata = NULL, ...) {
 
 # The rows as Python was given them.
 fitted_rows <- function(object) {
-  if (is.null(with_rows(object)[["sent"]])) list(refit = object$refit, rows = object$rows) else list(data = object$sent)
+  if (!is.null(with_rows(object)[["sent"]])) return(list(data = object$sent, options = object$options))
+  if (is.null(object[["refit"]])) stop("This fit is from an older version. Call update() on it first.", call. = FALSE)
+  list(refit = object$refit, rows = object$rows)
 }

@@ -3,6 +3,8 @@
 svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", ...,
                  spread = "auto", weight_type = "auto", cluster, entry) {
   call <- match.call()
+  if ("id" %in% names(call)) stop("Name the subject with cluster = id, or cluster(id) in the formula.", call. = FALSE)
+  if (is.character(call$entry)) call$entry <- str2lang(call$entry)
   spread <- spread_formula(spread, parent.frame())
   read <- read_model(call, parent.frame(), contrasts, missing, weight_type, spread)
   options <- with_splits(named_options(..., spread = spread), read)
@@ -11,6 +13,7 @@ svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, mi
     if (is.null(parts[["causes"]])) {
       parts$bounds <- parts$bounds[read$used, , drop = FALSE]
       parts$residuals <- parts$residuals[read$used]
+      parts$linear.predictors <- parts$linear.predictors[read$used]
     }
     new_svcr(c(parts, read$kept, list(call = call, sent = read$data, options = options)), with_data)
   }
@@ -97,8 +100,13 @@ new_svcr <- function(parts, each_cause) {
   if (!is.null(parts$names)) names(parts$coefficients) <- parts$names
   if (!is.null(parts$var)) dimnames(parts$var) <- list(parts$names, parts$names)
   if (!is.null(parts$rows)) names(parts$residuals) <- parts$rows
-  tables <- c("tuning", "importance", "scale", "smooths")
+  tables <- c("tuning", "importance", "scale_table", "smooths")
   parts[tables] <- lapply(parts[tables], unpack)
+  # As in survreg, a scale for each stratum; a spread by covariates has its ratios in the table.
+  ratios <- parts$scale_table$estimate
+  has_strata <- length(ratios) > 1 && all(startsWith(rownames(parts$scale_table)[-1], "strata("))
+  parts$scale <- if (has_strata) ratios[1] * c(1, ratios[-1]) else ratios[1]
+  parts$df.residual <- parts$glance$nobs - parts$likelihood$df
   structure(parts[names(parts) != "names"], class = "svcr")
 }
 

@@ -1,6 +1,7 @@
 \name{predict.svcr}
 \alias{predict.svcr}
 \alias{plot.svcr}
+\alias{survfit.svcr}
 \title{Predictions and plots from a support vector censored regression}
 \description{
   \code{predict} gives one result for each row, with \code{NA} where a covariate is missing.
@@ -9,18 +10,26 @@
 }
 \usage{
 \method{predict}{svcr}(object, newdata = NULL,
-        type = c("time", "link", "quantile", "survival", "rmst", "response", "lp"),
+        type = c("time", "link", "quantile", "survival", "rmst", "response", "lp",
+                 "linear", "uquantile", "terms"),
         p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
-        level = NULL, start = NULL, id = NULL, ...)
+        level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, ...)
+\method{survfit}{svcr}(formula, newdata, conf.int = 0.95, times = NULL,
+        start.time = NULL, ...)
 \method{plot}{svcr}(x, newdata = NULL, ...)
 }
 \arguments{
-  \item{object, x}{A fit from \code{\link{svcr}}.}
+  \item{object, x, formula}{A fit from \code{\link{svcr}}.}
   \item{newdata}{A data frame; by default the rows that were fitted.}
   \item{type}{\code{"time"} or \code{"response"} is the median, and \code{"link"} or \code{"lp"}
-    the linear predictor, on the model's scale. \code{"rmst"} is the restricted mean.}
+    the linear predictor, on the model's scale. \code{"rmst"} is the restricted mean,
+    \code{"uquantile"} a quantile on the model's scale, and \code{"terms"} each term's part of the
+    linear predictor about its mean.}
+  \item{se.fit}{Whether to return a list of \code{fit} and its standard errors \code{se.fit}.}
+  \item{terms}{For \code{"terms"}: which to give.}
+  \item{conf.int, start.time}{The curves' level of confidence, and a time already survived.}
   \item{p}{The shares that have had the event, for \code{"quantile"}.}
-  \item{times}{For \code{"survival"}.}
+  \item{times}{For \code{"survival"}; and for \code{survfit}, by default the times in the data.}
   \item{given}{A time already survived, for \code{"survival"}, \code{"quantile"} and \code{"rmst"}.
     Times still count from the origin.}
   \item{start, id}{For \code{"survival"} along a path of covariates: the names of two columns of
@@ -29,7 +38,9 @@
   \item{level}{If given, such as 0.95, the result is a data frame with confidence limits.}
   \item{...}{Graphical parameters, for \code{plot}. \code{predict} refuses any.}
 }
-\value{A vector, or a matrix with a column for each \code{p} or time.}
+\value{A vector, or a matrix with a column for each \code{p} or time. As in \code{survreg}, quantiles
+  for one row or one \code{p} are a vector. \code{survfit} returns curves like a Cox model's, for
+  survival's own \code{plot}, \code{summary} and \code{quantile}.}
 \examples{
 fit <- svcr(Surv(time, status) ~ age + sex, data = lung)
 predict(fit, data.frame(age = 60, sex = 1:2), type = "survival", times = 365)

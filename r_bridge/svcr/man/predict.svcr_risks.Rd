@@ -8,13 +8,13 @@
   each cause's hazard. \code{predict} combines them into cumulative incidence. \code{plot} draws that
   for each row of \code{newdata} or, without it, for the fitted rows over Aalen-Johansen's steps.
   There are also \code{print}, \code{summary}, \code{coef}, \code{nobs}, \code{update}, \code{tidy}
-  and \code{glance}.
+  and \code{glance}. \code{vcov}, \code{confint} and \code{residuals} give a list by cause.
 }
 \usage{
 \method{predict}{svcr_risks}(object, newdata = NULL, type = c("cif", "survival", "rmst"),
         cause = NULL, times = NULL, given = NULL, horizon = NULL,
         level = NULL, ...)
-\method{plot}{svcr_risks}(x, newdata = NULL, ...)
+\method{plot}{svcr_risks}(x, newdata = NULL, cause = names(x$causes), given = NULL, ...)
 }
 \arguments{
   \item{object, x}{A fit of competing risks.}

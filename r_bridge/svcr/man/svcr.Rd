@@ -49,7 +49,9 @@ Interval(lower, upper = lower)
   \code{vcov}, \code{confint}, \code{nobs}, \code{fitted}, \code{residuals}, \code{weights}, \code{model.matrix}, \code{update},
   \code{plot} and \code{\link[=predict.svcr]{predict}}, and for broom's \code{tidy}, \code{glance}
   and \code{augment}. Its components \code{tuning} and \code{importance} are data frames or
-  \code{NULL}, and \code{scale} holds the errors' scale and the ratios of the spread, with limits.
+  \code{NULL}, \code{scale} is the errors' scale, one a stratum, and \code{scale_table} has it and the ratios
+  of the spread, with limits. For the methods that a \code{survreg} script calls, see
+  \code{\link{anova.svcr}}.
   It holds no reference to Python, so \code{saveRDS} keeps it whole. With competing risks it
   returns an \code{\link[=predict.svcr_risks]{svcr_risks}}.
 

@@ -1,0 +1,142 @@
+"""What R asks about a fit that it holds: errors, residuals, tests, effects and validation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from r_bridge.refit import refit_inputs
+from r_bridge.requests import fitted_rows, new_rows, open_fit, plain, read_sample
+from r_bridge.tables import Packed, pack, unpack
+from svcr_stats import svcr
+from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.data.pieces import first_pieces
+from svcr_stats.errors.predictive import Distribution
+from svcr_stats.formula.outcomes import read_others
+from svcr_stats.results import residuals as residuals_of
+from svcr_stats.results.groups import expected_curve, observed_incidence, outliving
+from svcr_stats.results.marginal import standardise
+from svcr_stats.results.nested import in_turn, nested_table
+from svcr_stats.results.validation import validate
+
+
+def standard_errors(saved: bytes, new: Packed, q: Any) -> Floats:
+    """Of the linear predictor or, with `q`, of the quantiles on the model's scale."""
+    fit = open_fit(saved)
+    rows = fit._rows(new_rows(new))
+
+    def values(causes: Sequence[Distribution]) -> Floats:
+        if q is None:
+            return causes[0].location[:, None]
+        return replace(causes[0], log=False).quantile(q[None])
+
+    return np.vstack([fit._estimate(values, rows.part(cut)).se for cut in row_blocks(len(rows.X))])
+
+
+def basis(saved: bytes, new: Packed) -> Packed:
+    """The linear predictor without its offset, and its errors as loadings on standard normals."""
+    fit = open_fit(saved)
+    rows = fit._rows(new_rows(new))
+    found = fit._estimate(lambda causes: causes[0].location[:, None], rows)
+    return {
+        "f": found.value[:, 0] - rows.offset,
+        "loadings": found.loadings[:, 0],
+        "own": found.own[:, 0],
+    }
+
+
+def _live(saved: bytes, fitted: Packed) -> Any:
+    """The fit made again from its rows, which gives what a file cannot hold."""
+    stored = open_fit(saved)
+    if "data" in fitted:
+        fit = svcr(read_sample(fitted["data"]), **plain(fitted["options"]))
+    else:
+        fit = refit_inputs(stored, fitted["refit"], fitted["rows"], {})
+    if hasattr(fit, "causes"):
+        fit = {str(c): part for c, part in fit.causes.items()}[stored.data.provenance.cause]
+    if not np.allclose(fit.decision_function(), stored.decision_function(fit.sample), atol=1e-4):
+        raise ValueError(
+            "This version fits these rows differently. Call update() on the fit first."
+        )
+    return fit
+
+
+def residuals(saved: bytes, fitted: Packed, type: list[str]) -> Packed:
+    if type == ["dfbeta"]:
+        fit = _live(saved, fitted)
+        rows, values = fit.sample, residuals_of.dfbeta(fit).to_numpy()
+    else:
+        rows = fitted_rows(fit := open_fit(saved), fitted)
+        if type == ["matrix"]:
+            values = residuals_of.likelihood_derivatives(fit, rows)
+        else:
+            values = residuals_of.residuals(fit, rows, type[0]).to_numpy()
+    positions = rows.positions if "data" in fitted else np.arange(len(rows))
+    return {"values": values, "positions": positions + 1}
+
+
+def anova(fits: Packed) -> Packed:
+    if len(fits) == 1:
+        steps = in_turn(_live(**fits["1"]))
+        return pack(nested_table(steps, [fit.sample for fit in steps]))
+    steps = [open_fit(each["saved"]) for each in fits.values()]
+    rows = [fitted_rows(f, each["fitted"]) for f, each in zip(steps, fits.values(), strict=True)]
+    return pack(nested_table(steps, rows))
+
+
+def marginal(
+    saved: bytes, people: Packed, variable: list[str], settings: Packed, options: Packed
+) -> Packed:
+    """`people` are the fitted rows, or weights; each setting has a row for each that R used."""
+    fit, asked = open_fit(saved), plain(options)
+    rows = {level: fit._rows(new_rows(new)) for level, new in settings.items()}
+    if "weights" in people:
+        first = next(iter(rows.values()))
+        sample = read_others(
+            fit.design, fit.data.provenance, first, outcomes=False, weights=people["weights"]
+        )
+        at = sample.positions
+    else:
+        sample = first_pieces(fitted_rows(fit, people["fitted"]))
+        at = np.searchsorted(people["used"] - 1, sample.positions)
+    reference = asked.pop("reference")
+    effect = standardise(
+        fit, sample, variable[0], {k: v.part(at) for k, v in rows.items()}, **asked
+    )
+    contrasts = effect.contrasts(reference) if len(rows) > 1 else None
+    return {
+        "estimates": pack(effect.estimates),
+        "contrasts": pack(contrasts),
+        "text": str(effect.summary(reference)),
+    }
+
+
+def validation(saved: bytes, rows: Packed, options: Packed) -> Packed:
+    fit, asked = open_fit(saved), plain(options)
+    groups = asked.pop("groups")
+    if "frame" in rows:
+        result = fit.validate(
+            unpack(rows["frame"]), weights=rows["weights"], entry=rows["entry"], **asked
+        )
+    else:
+        sample = (
+            fitted_rows(fit, rows["fitted"]).as_read
+            if "fitted" in rows
+            else read_sample(rows["data"])
+        )
+        result = validate(fit, sample, **asked)
+    calibration = result.calibration(groups) if result.table["time"].notna().any() else None
+    return {"table": pack(result.table), "calibration": pack(calibration), "text": str(result)}
+
+
+def incidence(saved: bytes, fitted: Packed, times: Any, given: Any) -> Packed:
+    """Each cause's curve in the fitted rows, by the model and by Aalen and Johansen."""
+    fit = open_fit(saved)
+    rows, causes = outliving(fitted_rows(fit, fitted), plain(given)), range(len(fit.causes))
+    observed = [observed_incidence(rows, k) for k in causes]
+    return {
+        "model": np.column_stack([expected_curve(fit, rows, times, k).value for k in causes]),
+        "times": observed[0].times,
+        "observed": np.column_stack([steps.values for steps in observed]),
+    }

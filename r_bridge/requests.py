@@ -1,0 +1,102 @@
+"""The parts of a request from R, as the package's own objects."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from r_bridge.refit import read_inputs, rows_of_inputs
+from r_bridge.tables import Packed, unpack
+from svcr_stats import (
+    Interval,
+    Rows,
+    Surv,
+)
+from svcr_stats.data.matrix import SpreadColumns, read_arrays
+from svcr_stats.data.paths import PathRows
+from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.sample import Sample
+from svcr_stats.loading import restore
+from svcr_stats.storage import archive
+
+
+def plain(value: Any) -> Any:
+    """An option as Python would write it: R has no scalars, and few integers."""
+    if isinstance(value, dict):
+        if "columns" in value:  # rows that R has read, for a model with a formula of its own
+            return read_sample(value)
+        if "splits" in value:
+            return [tuple(split.values()) for split in value["splits"].values()]
+        return {key: plain(item) for key, item in value.items()}
+    if value is None:
+        return None
+    items = [
+        int(v) if isinstance(v, float) and v.is_integer() else v for v in np.ravel(value).tolist()
+    ]
+    return items[0] if len(items) == 1 else items
+
+
+def read_sample(data: Packed) -> Sample:
+    kind, name = data["kind"][0], data["response"][0]
+    first, *others = data["y"].T
+    time = pd.Series(first, data["rows"], name=name)
+    if kind in ("right", "left", "counting"):
+        status = pd.array(others[-1], dtype="boolean")
+        others[-1] = pd.Series(status, data["rows"], name="as R's Surv() reads it")
+    if kind.endswith("counting"):
+        time, others[0] = time.rename("start"), pd.Series(others[0], data["rows"], name=name)
+    states = data["states"] or ()
+    response = (
+        Interval(time, *others) if kind == "bounds" else Surv.from_r(time, others, kind, states)
+    )
+    spread = data["spread"] and SpreadColumns(
+        _table(data["spread"], data["rows"]), _terms(data["spread"]), data["spread"]["formula"][0]
+    )
+    return read_arrays(
+        response,
+        _table(data, data["rows"]),
+        weights=data["weights"],
+        weight_type=data["weight_type"][0],
+        offset=data["offset"],
+        cluster=None
+        if data["cluster"] is None
+        else pd.Series(data["cluster"], data["rows"], name=data["cluster_name"][0]),
+        entry=data["entry"],
+        terms=_terms(data),
+        missing=data["missing"][0],
+        formula=data["formula"][0],
+        spread=spread,
+    )
+
+
+def _table(part: Packed, rows: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(part["x"], rows, part["columns"])
+
+
+def _terms(part: Packed) -> dict[str, Any]:
+    return {term: (at - 1).astype(int) for term, at in part["terms"].items()}
+
+
+def open_fit(saved: bytes) -> Any:
+    return restore(archive.read(saved, "The fit", lambda name: None))
+
+
+def new_rows(new: Packed) -> Any:
+    """A table for a fit from Python to read, or the columns that R has made."""
+    if "x" not in new:
+        return unpack(new["frame"])
+    columns = new["x"], new["offset"], pd.RangeIndex(len(new["x"]))
+    if "frame" in new:
+        return PathRows(*columns, unpack(new["frame"]), spread=new["spread"])
+    return Rows(*columns, spread=new["spread"])
+
+
+def fitted_rows(fit: Any, fitted: Packed) -> Sample:
+    """The rows that R has kept of a fit, on its scale."""
+    if "data" in fitted:
+        sample = read_sample(fitted["data"])
+    else:
+        sample = rows_of_inputs(fit, read_inputs(fitted["refit"], fitted["rows"]))
+    if (cause := fit.data.provenance.cause) and sample.has_competing_causes:
+        sample = next(s for s in sample.by_cause().values() if s.provenance.cause == cause)
+    return on_scale(sample, "log" if fit.data.log else "identity")

@@ -1,0 +1,84 @@
+# Likelihoods, tests of nested fits, and concordance.
+
+logLik.svcr <- function(object, ...) {
+  refuse_dots(...)
+  if (is.null(object[["likelihood"]])) stop("This fit is from an older version. Call update() on it first.", call. = FALSE)
+  structure(object$likelihood$value, df = object$likelihood$df, nobs = nobs(object), class = "logLik")
+}
+
+extractAIC.svcr <- function(fit, scale = 0, k = 2, trace = 0, ...) {
+  refuse_dots(...)
+  if (scale != 0) stop("scale has no use here.", call. = FALSE)
+  c(attr(logLik(fit), "df"), AIC(fit, k = k))
+}
+
+anova.svcr <- function(object, ..., test = c("Chisq", "none")) {
+  test <- match.arg(test)
+  fits <- list(object, ...)
+  strays <- !vapply(fits, inherits, NA, "svcr")
+  if (any(strays)) stop("anova takes svcr fits; ", c(names(fits)[strays], "another argument")[1], " is not one.", call. = FALSE)
+  found <- unpack(ask_python("anova", fits = unname(lapply(fits, function(fit) list(saved = fit$saved, fitted = fitted_rows(fit))))))
+  table <- data.frame(
+    Df = found$df, Deviance = found$statistic, `Resid. Df` = nobs(object) - found$parameters,
+    `-2*LL` = -2 * found$loglik, `Pr(>Chi)` = found$pvalue, check.names = FALSE
+  )
+  shown <- if (test == "none") -5 else 1:5
+  if (length(fits) == 1) {
+    heading <- c("Terms added sequentially (first to last)", "Deviance is Wald's chi-squared for the term, in the fit that ends with it.\n")
+    return(structure(table[shown], row.names = c("NULL", object$term_names), heading = heading, class = c("anova", "data.frame")))
+  }
+  terms <- lapply(fits, `[[`, "term_names")
+  change <- function(before, after) paste(c(sprintf("-%s", setdiff(before, after)), sprintf("+%s", setdiff(after, before))), collapse = "")
+  data.frame(
+    Terms = vapply(terms, function(x) if (length(x)) paste(x, collapse = " + ") else "1", ""), table[3:4],
+    Test = c("", unlist(Map(change, terms[-length(terms)], terms[-1]))), table[shown][-(3:4)], check.names = FALSE
+  )
+}
+
+concordance.svcr <- function(object, ..., newdata, cluster, ymin, ymax, timewt = "n", influence = 0, ranks = FALSE) {
+  call <- match.call()
+  fits <- list(object, ...)
+  if (!all(vapply(fits, inherits, NA, "svcr"))) stop("concordance takes svcr fits, and no argument ", toString(names(fits)[-1]), ".", call. = FALSE)
+  if (missing(newdata)) newdata <- NULL
+  rows <- lapply(fits, scored_rows, newdata)
+  if (length(unique(lapply(rows, `[[`, "y"))) > 1) stop("The fits must have the same rows and response.", call. = FALSE)
+  scores <- stats::setNames(lapply(rows, `[[`, "score"), paste0("x", seq_along(fits)))
+  inner <- call[c(1, match(c("ymin", "ymax", "timewt", "influence", "ranks"), names(call), 0))]
+  inner[[1]] <- quote(survival::concordance)
+  inner$object <- reformulate(names(scores), "y", env = list2env(c(scores, rows[[1]]["y"]), parent = baseenv()))
+  inner$weights <- rows[[1]]$weights
+  inner$cluster <- if (missing(cluster)) rows[[1]]$cluster else cluster
+  result <- eval(inner, parent.frame())
+  if (length(fits) > 1) names(result$concordance) <- rownames(result$count) <- as.character(call)[1 + seq_along(fits)]
+  result$call <- call
+  result
+}
+
+# The response as a Surv, with the linear predictor, weights and clusters of the same rows.
+scored_rows <- function(object, newdata) {
+  if (is.null(newdata) && is.null(object[["sent"]])) {
+    bounds <- with_rows(object)$bounds
+    y <- Surv(bounds[, 1], bounds[, 2], type = "interval2")
+    if (all(y[, 3] %in% 0:1)) y <- Surv(y[, 1], y[, 3])
+    if (!is.null(entry <- if (is.list(object$refit)) object$refit$entry)) y <- Surv(pmax(entry, 0), y[, 1], y[, 2])
+    clusters <- if (is.list(object$refit)) object$refit$clusters
+    return(list(y = y, score = round(linear_predictor(object), 10), weights = object[["weights"]], cluster = clusters))
+  }
+  data <- if (is.null(newdata)) object$sent else other_rows(object, newdata, NULL, eval(object$call$entry, newdata))
+  kept <- stats::complete.cases(data$x, data$y)
+  values <- data$y[kept, , drop = FALSE]
+  if (!is.null(data$states)) values[, ncol(values)] <- data$states[values[, ncol(values)] + 1] == object$cause
+  kind <- sub("^m", "", data$kind)
+  y <- if (kind == "bounds") Surv(values[, 1], values[, ncol(values)], type = "interval2") else unpack(list(type = "Surv", values = values, censoring = kind))
+  if (kind == "bounds" && all(y[, 3] %in% 0:1)) y <- Surv(y[, 1], y[, 3])
+  if (!is.null(data$entry) && ncol(y) == 2) y <- Surv(data$entry[kept], y[, 1], y[, 2])
+  offset <- if (is.null(data$offset)) numeric(sum(kept)) else data$offset[kept]
+  new <- list(x = data$x[kept, , drop = FALSE], offset = offset, spread = data$x[kept, 0, drop = FALSE])
+  score <- ask_python("predict", saved = object$saved, new = new, options = list(type = "link", alpha = NULL))
+  list(y = y, score = round(score, 10), weights = data$weights[kept], cluster = data$cluster[kept])
+}
+
+linear_predictor <- function(object) {
+  object$na.action <- NULL
+  predict(object, type = "link")
+}

@@ -1,0 +1,107 @@
+# Standardised effects, validation, and emmeans.
+
+svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels = NULL, reference = NULL,
+                          given = NULL, cause = NULL, data = NULL, weights = NULL, level = 0.95) {
+  if (is.null(data) && !is.null(weights)) stop("weights go with data. The fitted rows keep their own.", call. = FALSE)
+  table <- if (is.null(data)) object[["variables"]] else as.data.frame(data)
+  if (is.null(table)) stop("This fit does not keep its variables. Give data.", call. = FALSE)
+  known <- if (is.null(object[["variables"]])) names(table) else setdiff(names(object$variables), all.vars(cluster_of(object)))
+  if (!(length(variable) == 1 && variable %in% known)) stop("variable must be one of ", toString(known), ".", call. = FALSE)
+  seen <- (if (is.null(object[["variables"]])) table else object$variables)[[variable]]
+  if (is.null(levels)) {
+    levels <- sort(unique(seen))
+    if (is.numeric(seen) && length(levels) > 6) stop(variable, " has no short list of values. Give levels.", call. = FALSE)
+  }
+  settings <- lapply(seq_along(levels), function(k) {
+    table[[variable]] <- rep(if (is.factor(seen)) factor(levels[k], union(base::levels(seen), as.character(levels))) else levels[k], nrow(table))
+    new_rows(object, table)$sent
+  })
+  people <- if (is.null(data)) list(fitted = fitted_rows(object), used = object$used) else list(weights = weights)
+  options <- list(times = times, horizon = horizon, given = given, cause = cause, alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference))
+  parts <- ask_python(
+    "marginal",
+    saved = object$saved, people = people, variable = variable,
+    settings = stats::setNames(settings, as.character(levels)), options = options
+  )
+  structure(c(lapply(parts[c("estimates", "contrasts")], unpack), parts["text"]), class = "svcr_marginal")
+}
+
+svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, weights = NULL, entry = NULL,
+                          groups = 5, level = 0.95) {
+  weights <- eval(substitute(weights), newdata, parent.frame())
+  entry <- eval(if (missing(entry) && !is.null(newdata)) object$call$entry else substitute(entry), newdata, parent.frame())
+  if (is.null(newdata) && !is.null(c(weights, entry))) stop("weights and entry go with newdata.", call. = FALSE)
+  rows <- if (is.null(newdata)) {
+    list(fitted = fitted_rows(object))
+  } else if (is.null(object$from_python)) {
+    list(data = other_rows(object, newdata, weights, entry))
+  } else {
+    list(frame = pack(as.data.frame(newdata)), weights = weights, entry = entry)
+  }
+  options <- list(times = times, cause = cause, alpha = 1 - level, groups = groups)
+  parts <- ask_python("validation", saved = object$saved, rows = rows, options = options)
+  structure(c(lapply(parts[c("table", "calibration")], unpack), parts["text"]), class = "svcr_validation")
+}
+
+plot.svcr_validation <- function(x, ...) {
+  groups <- x$calibration
+  if (is.null(groups)) stop("A calibration plot needs right-censored data.", call. = FALSE)
+  times <- factor(groups$time)
+  reach <- c(0, max(groups$predicted, groups$ci_upper, na.rm = TRUE))
+  do.call(graphics::plot.default, utils::modifyList(list(
+    x = groups$predicted, y = groups$observed, pch = 14 + as.integer(times), xlim = reach, ylim = reach,
+    xlab = "Predicted risk", ylab = "Observed risk"
+  ), list(...)))
+  graphics::segments(groups$predicted, groups$ci_lower, y1 = groups$ci_upper)
+  graphics::abline(0, 1, lty = 2)
+  graphics::legend("topleft", paste("by", levels(times)), pch = 14 + seq_len(nlevels(times)), bty = "n")
+  invisible(x)
+}
+
+cluster_of <- function(object) {
+  Find(function(call) called(call) == "cluster", variables(terms(object$formula)))[[2]]
+}
+
+# Other data in the fit's own columns, as read_model() sends its rows.
+other_rows <- function(object, newdata, weights, entry) {
+  if (is.null(object[["sent"]])) stop("This fit cannot read a response in R. Use svcr_validate(), or update() it first.", call. = FALSE)
+  new <- new_rows(object, newdata)
+  evaluated <- function(x) eval(x, newdata, environment(object$terms))
+  y <- response(withCallingHandlers(evaluated(object$formula[[2]]), warning = function(w) stop(conditionMessage(w), ". Correct those rows of newdata.", call. = FALSE)))
+  cluster <- cluster_of(object)
+  cluster <- if (!is.null(cluster) && all(all.vars(cluster) %in% names(newdata))) evaluated(cluster)
+  data <- object$sent
+  data[c("x", "offset", "y", "kind", "states", "rows", "weights", "weight_type", "entry", "cluster")] <- list(
+    new$sent$x, new$sent$offset, y$values, y$censoring, y$states, new$rows, weights, "auto", entry,
+    if (length(unique(cluster)) > 1) match(cluster, stats::na.omit(unique(cluster)))
+  )
+  if (!is.null(data$spread)) data$spread$x <- new$sent$spread
+  data
+}
+
+recover_data.svcr <- function(object, data = NULL, ...) {
+  if (is.null(object$terms)) return("emmeans needs a fit that was made in R.")
+  if (is.null(data)) data <- object[["variables"]]
+  emmeans::recover_data(object$call, delete.response(object$terms), object$na.action, data = data, pwts = object[["weights"]], ...)
+}
+
+# The first column is the estimate and the others are its errors, so that any kernel will do.
+emm_basis.svcr <- function(object, trms, xlev, grid, ...) {
+  x <- new_columns(object, grid)$x
+  found <- ask_python("basis", saved = object$saved, new = list(x = x, offset = numeric(nrow(x)), spread = x[, 0, drop = FALSE]))
+  known <- !is.na(found$own)
+  own <- diag(sqrt(replace(found$own, !known, 0)), nrow(x))[, known & found$own > 0, drop = FALSE]
+  X <- unname(cbind(found$f, found$loadings, own, !known))
+  errors <- seq_len(ncol(X) - 2)
+  misc <- if (object$log) list(tran = "log", inv.lbl = "response") else list()
+  # emmeans takes the call on the left side for a transformation.
+  misc$postGridHook <- function(grid, ...) {
+    for (name in c("tran", "tran2")) if (isTRUE(grid@misc[[name]] %in% c("Surv", "Interval"))) grid@misc[[name]] <- NULL
+    grid
+  }
+  if (isTRUE(object[["bent"]])) misc$initMesg <- "The time scale is bent: ratios are time ratios, but for medians use predict()"
+  list(
+    X = X, bhat = c(1, 0 * errors, NA), V = diag(c(0, 1 + 0 * errors)), nbasis = diag(ncol(X))[, ncol(X), drop = FALSE],
+    dffun = function(k, dfargs) dfargs$df, dfargs = list(df = object$df), misc = misc
+  )
+}

@@ -1,0 +1,63 @@
+"""Other data, read as a fitted model read its own: to validate it, or to standardise over."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.data.frames import Frame
+from svcr_stats.data.responses import Interval, paired_response
+from svcr_stats.data.row_filter import RowMask
+from svcr_stats.data.sample import Design, Provenance, Rows, Sample, rows_of
+from svcr_stats.formula.design import FormulaDesign
+from svcr_stats.formula.evaluate import Evaluator
+from svcr_stats.formula.reader import read_beside, read_cluster
+from svcr_stats.formula.response import read_response
+from svcr_stats.formula.syntax import parse_formula
+
+
+def read_others(
+    design: Design,
+    provenance: Provenance,
+    data: Any,
+    *,
+    outcomes: bool,
+    y: Any = None,
+    weights: Any = None,
+    entry: Any = None,
+) -> Sample:
+    """Without `outcomes` the response is a placeholder. Clusters count if their column is there."""
+    rows = rows_of(data, design)
+    is_formula = isinstance(design, FormulaDesign) and not isinstance(data, Rows)
+    frame = Frame(data if is_formula or hasattr(data, "columns") else {"": rows.offset})
+    evaluator = Evaluator(frame, getattr(design, "functions", {}))
+    left, right = parse_formula(provenance.formula) if is_formula else (None, None)
+    mask = RowMask(rows.index, "mean" if provenance.fills_missing else "drop", "auto")
+    if weights is not None:
+        mask.weigh(column := read_beside(weights, "weights", evaluator, mask.keep))
+        mask.require(column.name, np.isnan(mask.weights))
+    if not outcomes:
+        response = Interval(np.zeros(len(rows.X)))
+    elif y is not None:
+        response = paired_response(y, len(rows.X), frame.labels)
+    elif left is None:
+        raise ValueError("This model was fitted to arrays, so give the outcomes as y.")
+    else:
+        response = read_response(left, evaluator, mask.keep)
+    mask.require(response.name, np.isnan(response.lower))
+    if entry is not None:
+        response = mask.enter(response, read_beside(entry, "entry", evaluator, mask.keep))
+    mask.require(
+        "a covariate", np.isnan(np.hstack([rows.X, rows.spread])).any(axis=1), fillable=True
+    )
+    mask.require("the offset", np.isnan(rows.offset))
+    clusters, node = None, right and read_cluster(right)
+    if node is not None and all(name in frame for name in node.names):
+        clusters = evaluator.column(node, mask.keep)
+        mask.require(clusters.name, clusters.missing)
+        if len(clusters.only(mask.keep).categories().remove_unused_categories().categories) < 2:
+            clusters = None
+    mask.check_any_left()
+    X, Z = rows.X[mask.keep], rows.spread[mask.keep]
+    sample = mask.sample(response, X, rows.offset, clusters, {}, design, provenance.formula, Z, "")
+    return replace(sample, table=frame.table if is_formula else None)

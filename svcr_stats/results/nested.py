@@ -1,0 +1,135 @@
+"""Tests of a fit against a smaller one that it contains."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from scipy.linalg import orth
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.matrix import MatrixDesign
+from svcr_stats.data.sample import Sample, ordinary_columns
+from svcr_stats.inference.smooths import leading_test
+
+_IN_SPAN = 1e-6  # of a column's length, that may be left outside a space which holds it
+_COLUMNS = ["parameters", "loglik", "aic", "statistic", "df", "pvalue"]
+
+
+def anova(*fits: Any) -> pd.DataFrame:
+    """Test nested fits, each against the one before it; or one fit's terms, added in turn.
+
+    The test is Wald's, in the larger fit, of whatever the smaller leaves out. So it allows for
+    clusters and weights, and can set ``s(x)`` or ``ns(x, 3)`` against ``x``. For `aft` fits with
+    neither, it is the likelihood ratio. The fits must have the same rows.
+
+    Returns
+    -------
+    DataFrame
+        A row per fit: its effective ``parameters``, ``loglik`` and ``aic``; and from the second on
+        the chi-squared ``statistic``, its ``df`` and its ``pvalue``.
+    """
+    if not fits or not all(hasattr(fit, "_refitted") for fit in fits):
+        raise TypeError("anova takes fits from svcr() or aft(). With competing risks, one cause's.")
+    if len(fits) == 1:
+        names, steps = ["NULL", *(term.name for term in fits[0].design.terms)], in_turn(fits[0])
+    else:
+        names, steps = (
+            [fit.data.provenance.formula.partition("~")[2].strip() for fit in fits],
+            list(fits),
+        )
+    return nested_table(steps, [fit.sample for fit in steps]).set_axis(names)
+
+
+def in_turn(fit: Any) -> list[Any]:
+    """The fits with none of its terms, its first term, its first two, and so on."""
+    _check_testable(fit)
+    sample, design, fits = fit.sample.as_read, fit.design, []
+    for count in range(len(design.terms)):
+        columns: list[int] = []
+        terms = []
+        for term in design.terms[:count]:
+            terms.append(
+                replace(term, columns=tuple(len(columns) + k for k in range(len(term.columns))))
+            )
+            columns += term.columns
+        names = tuple(design.columns[c] for c in columns)
+        fewer = MatrixDesign(names, tuple(terms), True, False, np.empty((0, 3)), design.spread)
+        fits.append(fit._refitted(replace(sample, X=sample.X[:, columns], design=fewer)))
+    return [*fits, fit]
+
+
+def nested_table(fits: list[Any], samples: list[Sample]) -> pd.DataFrame:
+    pairs = list(zip(fits, samples, strict=True))
+    tests = [(np.nan,) * 3, *map(_test, pairs[:-1], pairs[1:])]
+    rows = [(f._parameters, f.llf, f.aic, *test) for f, test in zip(fits, tests, strict=True)]
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _check_testable(fit: Any) -> None:
+    if getattr(fit, "kernel", "linear") != "linear" or np.isnan(fit._parameters + fit.llf):
+        raise ValueError(
+            "anova needs fits with few linear or s() terms, made by this version. For a kernel or "
+            "a penalised fit, use compare()."
+        )
+
+
+def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float, float, float]:
+    _check_alike(first, second)
+    both = [(fit, rows, fit._linearised(rows)[0]) for fit, rows in (first, second)]
+    if any(fit._root is None or part.factors.size for fit, _, part in both):
+        return np.nan, np.nan, np.nan
+    root = np.sqrt(first[1].weights)[:, None]
+    spans = [orth(_unit(root * part.design), 1e-10) for *_, part in both]
+    if spans[0].shape[1] > spans[1].shape[1]:
+        both, spans = both[::-1], spans[::-1]
+    (small, *_), (large, rows, part), (inner, outer) = *both, spans
+    if np.abs(_outside(outer, inner)).max() > _IN_SPAN or inner.shape == outer.shape:
+        raise ValueError(
+            "Neither fit lies strictly inside the other, so there is no test. Use their aic, or "
+            "compare()."
+        )
+    added = orth(_outside(inner, outer), 1e-4)
+    shared = {term.name for term in small.design.terms}
+    curves = [t for t in large.design.terms if t.is_smooth and t.name not in shared]
+    rank = added.shape[1] * 1.0
+    if curves:  # a curve counts by its effective degrees of freedom
+        lines = _unit(root * part.design[:, : 1 + rows.X.shape[1]])
+        rank = np.sum(np.linalg.svd(_outside(inner, lines), compute_uv=False) > _IN_SPAN)
+        rank += sum(large._smooths.loc[t.name, "df_constraint"] - len(t.columns) for t in curves)
+        rank = max(rank, 1.0)
+    if hasattr(large, "dist") and rows.clusters is None and rows.weights_are_counts:
+        statistic = 2 * (large.llf - small.llf)
+        return statistic, rank, float(special.chdtrc(rank, statistic))
+    tested = np.abs(_outside(inner, _unit(root * part.design))).max(axis=0) > _IN_SPAN
+    ordinary = np.flatnonzero(np.append(True, ordinary_columns(large.design)))
+    if np.isnan(rank) or np.any(tested[ordinary] & large.bse.isna().to_numpy()):
+        return np.nan, rank, np.nan
+    loadings = (added * root).T @ part.design @ large._root[: part.design.shape[1]]
+    values = (added * root).T @ (part.distribution.location - rows.offset)
+    statistic, pvalue = leading_test(values, loadings @ loadings.T, rank, large._limits_df)
+    return statistic, rank, pvalue
+
+
+def _check_alike(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> None:
+    (one, a), (other, b) = first, second
+    for fit in (one, other):
+        _check_testable(fit)
+    if (one.data.log, getattr(one, "dist", "")) != (other.data.log, getattr(other, "dist", "")):
+        raise ValueError("The fits must be of one kind, on one scale. Use their aic, or compare().")
+    views = [[s.y.lower, s.y.upper, s.y.start, s.weights, s.offset] for s in (a, b)]
+    if len(a) != len(b) or not np.array_equal(views[0], views[1]) or a.df != b.df:
+        raise ValueError(
+            f"The fits must have the same rows in the same order, and the same response, weights, "
+            f"offset and clusters; they have {len(a):,} and {len(b):,} rows. Leave out the rows "
+            "with missing values first."
+        )
+
+
+def _unit(columns: Floats) -> Floats:
+    return np.asarray(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300))
+
+
+def _outside(span: Floats, columns: Floats) -> Floats:
+    return np.asarray(columns - span @ (span.T @ columns))

@@ -1,0 +1,251 @@
+"""How well a fit predicts other data: discrimination, overall error and calibration."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+
+from svcr_stats.arrays import Bools, Floats
+from svcr_stats.data.arguments import check_whole
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.pieces import join_pieces, since_entry
+from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.sample import Sample
+from svcr_stats.data.status import find_cause
+from svcr_stats.errors.predictive import Distribution
+from svcr_stats.inference.delta import limits
+from svcr_stats.inference.records import DataInfo, data_info
+from svcr_stats.inference.sandwich import meat
+from svcr_stats.metrics import influence
+from svcr_stats.metrics.influence import Outcomes, Score
+from svcr_stats.metrics.nonparametric import at_risk, inverse_chance
+from svcr_stats.prediction import critical_value
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+# Each measure's name in the summary, and the range that its limits keep to.
+_MEASURES = {
+    "concordance": ("Harrell's C", 0, 1),
+    "uno": ("Uno's C", 0, 1),
+    "auc": ("AUC", 0, 1),
+    "brier": ("Brier score", 0, 1),
+    "null_brier": ("Brier, null model", 0, 1),
+    "scaled_brier": ("Scaled Brier", -np.inf, 1),
+    "calibration_slope": ("Calibration slope", -np.inf, np.inf),
+    "observed_over_expected": ("Observed / expected", 0, np.inf),
+}
+
+
+def validate(fit: Any, rows: Sample, times: Any, cause: Any, alpha: float) -> "Validation":
+    read, rows = data_info(rows), join_pieces(rows)[0]
+    own, at, counted = _of_cause(fit, rows, cause)
+    y = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf))
+    if not np.isfinite(y.upper).any():
+        raise ValueError("These data have no events to validate on. Check the status's coding.")
+    weights, distribution = rows.weights, own._distribution(rows)
+    order = np.round(distribution.location / distribution.scale.mean(), 12)
+    scores = {("concordance", np.nan): influence.concordance(y, order, weights, weights)}
+    followed, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
+    if np.any(y.kind > 1):
+        if times is not None:
+            raise ValueError(
+                "Left or interval censoring hides who has had the event by a time. Leave out times."
+            )
+        scaled = on_scale(rows, "log" if fit.data.log else "identity")
+        scores |= _over_all_times(own._distribution(scaled), scaled, rows)
+        return Validation(_table(scores, rows, alpha), read, alpha, cause, None)
+    if times is None:
+        times = np.quantile(followed.lower[counted & y.exact], 0.5, method="lower")
+    grid = np.unique(fit._times(times))
+    ends = grid[None] if start is None else start + grid
+    quantity = fit._quantity("survival" if at is None else "incidence", rows, ends, None, at or 0)
+    risks = fit._values(replace(quantity, given=start), rows)
+    risks = 1 - risks if at is None else risks
+    of_cause = replace(followed, upper=np.where(counted, followed.upper, np.inf))
+    unseen = np.where(of_cause.exact, inverse_chance(of_cause, weights, of_cause.lower), 0)
+    for time, risk in zip(grid, risks.T, strict=True):
+        outcomes = Outcomes(followed, of_cause.exact, weights, time)
+        observed = outcomes.mean(outcomes.happened)
+        brier = outcomes.mean((outcomes.happened - risk) ** 2)
+        null = outcomes.mean((outcomes.happened - observed.value) ** 2)
+        share, earlier = brier.over(null), weights * (of_cause.lower <= time) * unseen**2
+        found = {
+            "uno": influence.concordance(
+                of_cause, order if start is None else -risk, earlier, weights
+            ),
+            "auc": outcomes.auc(risk.round(12)),
+            "brier": brier,
+            "null_brier": null,
+            "scaled_brier": Score(1 - share.value, -share.parts),
+            "calibration_slope": outcomes.slope(risk),
+            "observed_over_expected": observed.over(influence.mean(risk, weights)),
+        }
+        scores |= {(name, time): score for name, score in found.items()}
+    predictions = _Predictions(rows, followed, of_cause.exact, pd.DataFrame(risks, columns=grid))
+    return Validation(_table(scores, rows, alpha), read, alpha, cause, predictions)
+
+
+def _of_cause(fit: Any, rows: Sample, cause: Any) -> tuple[Any, int | None, Bools]:
+    """The fit of the event that counts, its place among competing causes, and the rows with it."""
+    causes, named = list(getattr(fit, "causes", ())), fit.data.provenance.cause
+    if named:
+        raise ValueError(f"Validate the competing risks together, with cause={named!r}.")
+    if not causes:
+        if cause is not None or rows.causes is not None:
+            raise ValueError("A cause needs a fit of competing risks, which this is not.")
+        return fit, None, np.ones(len(rows), bool)
+    if rows.causes is None:
+        raise ValueError("The outcomes need their causes: Surv(time, cause, censored=...).")
+    at, seen = find_cause(cause, causes), list(rows.causes.categories)
+    for each in seen:
+        find_cause(each, causes)
+    return fit.causes[causes[at]], at, rows.causes.codes == find_cause(cause, seen)
+
+
+def _over_all_times(here: Distribution, scaled: Sample, rows: Sample) -> dict[Any, Score]:
+    """Events over the cumulative hazard; and b in ``a + b f``, by maximum likelihood."""
+    y, weights, unit = scaled.y, scaled.weights, here.scale.mean()
+    centred = here.location - np.average(here.location, weights=weights)
+
+    def logs(params: Floats) -> Floats:
+        shift, slope, widening = params
+        location = here.location + unit * shift + slope * centred
+        return replace(here, location=location, scale=here.scale * np.exp(widening)).log_likelihood(
+            y
+        )
+
+    def scores_at(params: Floats) -> Floats:
+        steps = 1e-4 * np.eye(3)
+        return np.array([logs(params + d) - logs(params - d) for d in steps]) * weights / 2e-4
+
+    def on_rows(score: Score) -> Score:
+        return Score(
+            score.value,
+            np.bincount(np.searchsorted(rows.positions, scaled.positions), score.parts, len(rows)),
+        )
+
+    with np.errstate(all="ignore"):
+        best = minimize(lambda params: -np.average(logs(params), weights=weights), np.zeros(3)).x
+        hessian = [
+            (scores_at(best + d) - scores_at(best)).sum(axis=1) / 1e-3 for d in 1e-3 * np.eye(3)
+        ]
+    slope = Score(1 + best[1], -(np.linalg.pinv(np.nan_to_num(hessian)) @ scores_at(best))[1])
+    events = influence.mean(np.isfinite(y.upper), weights).over(
+        influence.mean(here.exposure(y), weights)
+    )
+    found = {"calibration_slope": slope} if np.ptp(centred) > 1e-9 * unit else {}
+    return {
+        (name, np.nan): on_rows(s)
+        for name, s in (found | {"observed_over_expected": events}).items()
+    }
+
+
+def _with_limits(score: Score, rows: Sample, alpha: float, least: float, most: float) -> list[Any]:
+    se = np.sqrt(meat((score.parts / rows.counts)[:, None], rows)[0])
+    lower, upper = limits(np.array([score.value]), se, critical_value(alpha, rows.df), least, most)
+    return [score.value, se[0], lower[0], upper[0]]
+
+
+def _table(scores: dict[Any, Score], rows: Sample, alpha: float) -> pd.DataFrame:
+    table = [
+        [name, time, *_with_limits(score, rows, alpha, *_MEASURES[name][1:])]
+        for (name, time), score in scores.items()
+    ]
+    columns = ["measure", "time", "estimate", "se", "ci_lower", "ci_upper"]
+    return pd.DataFrame(table, columns=columns).set_index("measure")
+
+
+@dataclass(frozen=True, eq=False)
+class _Predictions:
+    rows: Sample
+    followed: Bounds
+    counted: Bools
+    risks: pd.DataFrame  # a column a time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """The result of ``validate``.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row per measure and ``time``: its ``estimate``, ``se``, ``ci_lower`` and ``ci_upper``.
+        The limits take the model as fixed.
+
+        - ``concordance`` is Harrell's, over all times, and ``uno`` is Uno's up to the time.
+        - ``auc`` sets those who have had the event by then against the rest.
+        - ``brier`` is the mean squared error of the risks, ``null_brier`` that of one risk for all,
+          and ``scaled_brier`` one less their ratio.
+        - ``calibration_slope`` is that of the outcome's log odds on the predicted ones. Under 1,
+          the predictions are too extreme.
+        - ``observed_over_expected`` is the observed risk over the mean predicted one.
+    """
+
+    table: pd.DataFrame
+    data: DataInfo
+    alpha: float
+    cause: Any
+    _predictions: _Predictions | None
+
+    def calibration(self, groups: int = 5) -> pd.DataFrame:
+        """At each time, the ``predicted`` and ``observed`` risk in groups of like predictions.
+
+        The observed risk is Kaplan-Meier's or Aalen-Johansen's, with limits.
+        """
+        check_whole("groups", groups, 1)
+        if (made := self._predictions) is None:
+            raise ValueError("groups of observed risk need right-censored data.")
+        table, shares = [], np.arange(1, groups) / groups
+        for time, column in made.risks.items():
+            risk, weights = column.to_numpy().round(12), made.rows.weights
+            edges = np.quantile(risk, shares, weights=weights, method="inverted_cdf")
+            few = len(np.unique(risk)) <= groups
+            group = np.unique(risk if few else np.searchsorted(edges, risk), return_inverse=True)[1]
+            for k in range(group.max() + 1):
+                rows, y = made.rows.take(at := np.flatnonzero(group == k)), made.followed.take(at)
+                observed = [np.nan] * 4
+                if np.isfinite(inverse_chance(y, rows.weights, np.array([time]), just_after=True)):
+                    outcomes = Outcomes(y, made.counted[at], rows.weights, time)
+                    observed = _with_limits(
+                        outcomes.mean(outcomes.happened), rows, self.alpha, 0, 1
+                    )
+                predicted = np.average(risk[at], weights=rows.weights)
+                table.append([time, k + 1, rows.subjects.sum(), predicted, *observed])
+        names = "time group subjects predicted observed se ci_lower ci_upper"
+        return pd.DataFrame(table, columns=names.split())
+
+    def summary(self) -> "Summary":
+        """The measures as a table. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
+        from svcr_stats.results.display import Grid, TextSummary, estimate_grid
+        from svcr_stats.results.summary import data_lines
+
+        lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
+        lines += [] if self.cause is None else [["Cause:", str(self.cause)]]
+        names = [
+            _MEASURES[name][0] + ("" if np.isnan(time) else f" at {time:,.6g}")
+            for name, time in self.table["time"].items()
+        ]
+        notes = [
+            "Predictions are too extreme if the slope is under 1; too hopeful if the ratio is over."
+        ]
+        if (made := self._predictions) is None:
+            notes.append(
+                "Here the slope is the linear predictor's, and the ratio is of all events."
+            )
+        else:
+            last = made.risks.columns.to_numpy()[-1:]
+            left = at_risk(made.followed, made.rows.subjects, last, just_after=True).item()
+            since = " Times count from each row's entry." * (made.rows.y.entry is not None)
+            notes.append(f"{left:,.0f} are still at risk after {last.item():,.6g}.{since}")
+        grids = [Grid(lines), estimate_grid(self.table.set_axis(names), "", self.alpha)]
+        return TextSummary("Validation", grids, notes)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())
