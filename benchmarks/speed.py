@@ -6,17 +6,22 @@ python -m benchmarks.speed FOLDER_WITH_ARFF_FILES [CASE ...]
 import argparse
 import resource
 import time
+import tracemalloc
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
+import r_bridge
 from benchmarks.arff import read_regression_set
 from svcr_stats import SVCR, Surv, datasets, svcr
 
@@ -37,10 +42,10 @@ def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def half_censored(n: int, p: int = 20) -> pd.DataFrame:
-    rng = np.random.default_rng(1)
+def half_censored(n: int, p: int = 20, seed: int = 1) -> pd.DataFrame:
+    rng, slopes = np.random.default_rng(seed), np.random.default_rng(10**6).normal(0, p**-0.5, p)
     frame = pd.DataFrame(rng.standard_normal((n, p))).add_prefix("x")
-    time = np.exp(frame.to_numpy() @ rng.normal(0, p**-0.5, p) + rng.standard_normal(n))
+    time = np.exp(frame.to_numpy() @ slopes + rng.standard_normal(n))
     end = np.exp(rng.standard_normal(n))
     return frame.assign(time=np.minimum(time, end), status=time <= end)
 
@@ -97,6 +102,110 @@ def weibull(folder: Path) -> str:
         f"{theirs / ours:.1f}x faster than WeibullAFTFitter ({ours:.2f} s, {theirs:.2f} s); "
         f"{theirs / with_errors:.1f}x with standard errors"
     )
+
+
+def survreg(folder: Path) -> str:
+    """From a data frame to standard errors. R times itself, with its data already there."""
+    from rpy2 import robjects
+
+    r_bridge.register()
+    reports = []
+    for name, frame, right, calls in (
+        ("100,000 x 20", half_censored(100_000), ".", 1),
+        ("lung", datasets.load_lung(), "age + sex", 200),
+    ):
+        formula, robjects.globalenv["d"] = f"Surv(time, status) ~ {right}", r_bridge.to_r(frame)
+        code = f"system.time(for (k in 1:{calls}) vcov(survreg({formula}, d)))[[3]]"
+        ours, theirs = [], []
+        for _ in range(7):  # in turn, so that both meet the same machine
+            theirs.append(robjects.r(code)[0] / calls)
+            start = time.perf_counter()
+            errors = [svcr(formula, frame).bse for _ in range(calls)]
+            ours.append((time.perf_counter() - start) / len(errors))
+        mine, peer = np.median(ours), np.median(theirs)
+        reports.append(
+            f"{name}: {peer / mine:.2f}x survreg's speed ({1e3 * mine:.1f} ms, {1e3 * peer:.1f} ms)"
+        )
+    return "; ".join(reports)
+
+
+def default_rbf(folder: Path, n: int) -> str:
+    from sklearn.svm import SVR
+
+    X, y = (values[:n] for values in california(folder))
+    ours, fit = timed(lambda: SVCR(y, X).fit(kernel="rbf", gamma=1 / 8, C=1, standardize=False))
+    theirs, _ = timed(lambda: SVR(epsilon=0, cache_size=2000, gamma=1 / 8, C=1).fit(X, y))
+    return f"{theirs / ours:.1f}x faster than SVR ({ours:.2f} s by {fit.solver}, {theirs:.1f} s)"
+
+
+def levels(folder: Path) -> str:
+    frame, rng = half_censored(200_000, 5), np.random.default_rng(2)
+    frame["site"] = pd.Categorical(rng.integers(2000, size=len(frame)))
+    frame["time"] *= np.exp(rng.normal(0, 0.3, 2000))[frame["site"].cat.codes]
+    seconds, errors = timed(lambda: svcr("Surv(time, status) ~ .", frame).bse, repeats=1)
+    return f"{errors.count():,} standard errors in {seconds:.1f} s; peak {peak_gb():.2f} GB"
+
+
+def predictions(folder: Path) -> str:
+    fit = svcr("Surv(time, status) ~ .", half_censored(5000, 8), kernel="rbf", C=1)
+    new = half_censored(1_000_000, 8)
+    fit.get_prediction(new[:10]).summary_frame()
+    tracemalloc.start()
+    seconds, frame = timed(lambda: fit.get_prediction(new).summary_frame(), repeats=1)
+    beyond = (tracemalloc.get_traced_memory()[1] - frame.memory_usage().sum()) / 1e9
+    return f"{seconds:.0f} s; {beyond:.2f} GB beyond input and result, and a peak of {peak_gb():.2f} GB in all"
+
+
+def write_parquet(folder: Path, millions: int) -> None:
+    for k in range(2 * millions):
+        half_censored(500_000, 10, seed=k).to_parquet(folder / f"{k:04}.parquet")
+
+
+def parquet(folder: Path) -> str:
+    import dask.dataframe as dd
+
+    reports = []
+    for millions in (5, 50):
+        with TemporaryDirectory() as scratch:
+            write_parquet(Path(scratch), millions)
+            with mock.patch.object(tqdm, "update", autospec=True) as passes:
+                seconds, _ = timed(
+                    partial(svcr, "Surv(time, status) ~ .", dd.read_parquet(scratch)), 1
+                )
+        reports.append(
+            f"{millions} million rows: {seconds:.0f} s, {passes.call_count} passes, peak {peak_gb():.2f} GB"
+        )
+    return "; ".join(reports)
+
+
+def sorted_partitions(folder: Path) -> str:
+    import dask.dataframe as dd
+
+    frame = half_censored(3_000_000, 10).sort_values(["status", "time"], ignore_index=True)
+    reports = []
+    for right in (".", "s(x0) + ns(x1, 3) + . - x0 - x1"):
+        whole, parts = (
+            svcr(f"Surv(time, status) ~ {right}", d) for d in (frame, dd.from_pandas(frame, 12))
+        )
+        gap = ((parts.params - whole.params) / whole.bse).abs().max()
+        reports.append(f"~ {right}: within {gap:.3f} standard errors")
+    return "; ".join(reports)
+
+
+def sizes(folder: Path, debias: bool) -> str:
+    """An RBF fit on each side of every size at which its method changes."""
+    formula, test = (
+        "Surv(time, status) ~ x1 + x2 + x3",
+        datasets.simulate(5000, nonlinear=True, seed=1),
+    )
+    rows = datasets.simulate(60_000, nonlinear=True)
+    fit, reports = partial(svcr, formula, kernel="rbf", gamma=0.3, C=1, debias=debias), []
+    fit(rows[:3500])
+    for n in (500, 501, 1000, 2000, 4000, 4001, 8000, 16_000, 32_000, 50_000, 50_001):
+        seconds, made = timed(partial(fit, rows[:n]), repeats=2)
+        error = np.sqrt(np.mean(np.log(made.predict(test) / test["true_median"]) ** 2))
+        reports.append(f"\n  {n:,} by {made.solver}: {seconds:.2f} s, error {error:.3f}")
+    return "".join(reports)
 
 
 def million(folder: Path) -> str:
@@ -173,6 +282,14 @@ CASES: dict[str, tuple[Callable[..., str], dict[str, Any]]] = {
     ),
     "rbf-20000": (against_svr, {"n": 20_000, "kernel": "rbf", "gamma": 1 / 8, "C": 1}),
     "rbf-10000": (against_svr, {"n": 10_000, "kernel": "rbf", "gamma": 1 / 8, "C": 30}),
+    "default-rbf": (default_rbf, {"n": 20_000}),
+    "survreg": (survreg, {}),
+    "levels": (levels, {}),
+    "predictions": (predictions, {}),
+    "parquet": (parquet, {}),
+    "sorted": (sorted_partitions, {}),
+    "sizes": (sizes, {"debias": True}),
+    "paper-sizes": (sizes, {"debias": False}),
     "weibull": (weibull, {}),
     "million": (million, {}),
     "pieces": (pieces, {}),

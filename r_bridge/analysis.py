@@ -31,7 +31,7 @@ def standard_errors(saved: bytes, new: Packed, q: Any) -> Floats:
             return causes[0].location[:, None]
         return replace(causes[0], log=False).quantile(q[None])
 
-    return np.vstack([fit._estimate(values, rows.part(cut)).se for cut in row_blocks(len(rows.X))])
+    return np.vstack([fit._estimate(values, rows.part(cut)).se for cut in row_blocks(len(rows))])
 
 
 def basis(saved: bytes, new: Packed) -> Packed:
@@ -94,7 +94,12 @@ def marginal(
     if "weights" in people:
         first = next(iter(rows.values()))
         sample = read_others(
-            fit.design, fit.data.provenance, first, outcomes=False, weights=people["weights"]
+            fit.design,
+            fit.data.provenance,
+            first,
+            outcomes=False,
+            weights=people["weights"],
+            weight_type=people["weight_type"][0],
         )
         at = sample.positions
     else:
@@ -117,7 +122,11 @@ def validation(saved: bytes, rows: Packed, options: Packed) -> Packed:
     groups = asked.pop("groups")
     if "frame" in rows:
         result = fit.validate(
-            unpack(rows["frame"]), weights=rows["weights"], entry=rows["entry"], **asked
+            unpack(rows["frame"]),
+            weights=rows["weights"],
+            weight_type=rows["weight_type"][0],
+            entry=rows["entry"],
+            **asked,
         )
     else:
         sample = (

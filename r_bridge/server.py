@@ -63,6 +63,7 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         "smooths": pack(fit._smooths),
         "scale_table": pack(fit.scale_table()),
         "term_names": [term.name for term in fit.design.terms],
+        "term_tests": fit.wald_test_terms().to_numpy(float)[:, :2] if linear else None,
         "bent": fit._fit.bend is not None,
         "likelihood": {"value": fit.llf, "df": fit._parameters},
         "importance": pack(fit.importance),

@@ -10,11 +10,53 @@ Floats = NDArray[Any]  # float64, though numpy's stubs take a weighted bincount 
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
+MAX_CELLS = 100_000_000  # in one result
+
+
+def check_size(rows: int, columns: int) -> None:
+    cells = rows * columns
+    if cells > MAX_CELLS:
+        raise ValueError(
+            f"{rows:,} rows by {columns:,} values are {8e-9 * cells:,.1f} GB, "
+            f"over the limit of {MAX_CELLS:,} cells. Ask for fewer, or pass the rows in batches."
+        )
+
 
 def quiet(values: Floats) -> Floats:
     """With plain NaNs. R's NA is a signalling one, which makes every sum with it warn."""
     missing = np.isnan(values)
     return np.where(missing, np.nan, values) if missing.any() else values
+
+
+def dense(matrix: Any) -> Floats:
+    """A design matrix is sparse if it has a factor with very many levels."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def missing_cells(matrix: Any) -> Ints:
+    """How many each row has."""
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(np.isnan(matrix).sum(axis=1))
+    cells = matrix.tocoo()
+    return np.bincount(cells.row[np.isnan(cells.data)], minlength=matrix.shape[0])
+
+
+def times_rows(matrix: Any, factors: Floats) -> Any:
+    if isinstance(matrix, np.ndarray):
+        return matrix * factors[:, None]
+    return matrix.multiply(factors[:, None]).tocsr()
+
+
+def weighted_gram(matrix: Any, weight: Floats) -> Floats:
+    """``matrix' diag(weight) matrix``, a block of rows at a time."""
+    if not isinstance(matrix, np.ndarray):
+        return dense(matrix.T @ times_rows(matrix, weight))
+    gram = np.zeros((matrix.shape[1],) * 2)
+    is_square = matrix.shape[1] > 50 and weight.min(initial=0) >= 0  # which halves the work
+    for cut in row_blocks(len(matrix)):
+        block = matrix[cut] * (np.sqrt(weight[cut]) if is_square else weight[cut])[:, None]
+        gram += block.T @ (block if is_square else matrix[cut])
+    return gram
 
 
 def positive_definite(information: Floats) -> Floats:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from svcr_stats.data.frames import is_dask
 from svcr_stats.data.matrix import read_arrays
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.evaluate import Functions
-from svcr_stats.formula.reader import read_formula
+from svcr_stats.formula.reader import Asked, read_formula
 from svcr_stats.results.fitted import SVCRResults, fit_results
 
 
@@ -32,7 +33,8 @@ def svcr(
         is ``Surv(...)``, ``Interval(lower, upper)`` or a number. On the right, ``s(x)`` and
         ``s(x, z)`` are kernel terms.
     data : DataFrame
-        pandas or Polars, an Arrow table or a dict of columns. It is never changed.
+        pandas or Polars, an Arrow table or a dict of columns. It is never changed. A Dask frame is
+        fitted in passes over its partitions, for linear and ``s()`` terms.
     weights : str or array_like, optional
         A column, an expression or a value a row.
     weight_type : {"auto", "frequency", "sampling"}
@@ -93,6 +95,12 @@ def svcr(
         Or, for ``Surv(time, cause, censored=...)``, a `CompetingResults`.
     """
     checked = Options().updated(**options)
+    if is_dask(data) and isinstance(formula, str):
+        from svcr_stats.partitioned.fit import fit_frame
+
+        own = dict(functions or {})
+        asked = Asked(formula, weights, weight_type, subset, entry, missing, own, checked.spread)
+        return fit_frame(data, asked, checked, options)
     sample = read_formula(
         formula,
         data,
@@ -103,6 +111,7 @@ def svcr(
         missing=missing,
         functions=functions,
         spread=checked.spread,
+        may_be_sparse=True,
     )
     return fit_results(sample, checked, options)
 
@@ -189,6 +198,7 @@ class SVCR:
             missing=missing,
             functions=functions,
             spread=model._options.spread,
+            may_be_sparse=True,
         )
         return model
 

@@ -2,27 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, stdtrit
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.arguments import read_probabilities
+from svcr_stats.data.sample import Rows
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.errors.quantities import Quantity
 from svcr_stats.inference.delta import limits
 from svcr_stats.inference.records import DataInfo
+
+_BLOCK = 4_000_000  # values held at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """Predictions with their uncertainty; see `summary_frame`."""
 
-    index: pd.Index
-    distribution: Distribution
-    quantile_se: Callable[[Floats], Floats]
+    rows: Rows
+    distribution_of: Callable[[Rows], Distribution]
+    quantile_se: Callable[[Rows, Floats], Floats]
     errors_are_held_out: bool
     data: DataInfo
     df: float
@@ -41,33 +45,49 @@ class Prediction:
             ``pi_lower`` and ``pi_upper``, which hold a new subject's response with probability
             ``1 - alpha``.
         """
-        z = critical_value(alpha, self.df)
-        if self.times is not None:
-            return _frame(self.index, self._survival(self.times[None], z))
-        if self.q is not None:
-            return _frame(self.index, {"q": self.q[None], **self._quantiles("quantile", self.q, z)})
+        z, width = critical_value(alpha, self.df), np.size(self.q) * np.size(self.times)
+        size = _BLOCK // (10 * width + self.rows.X.shape[1] + 300) + 1
+        whole: dict[str, Any] = {}
+        for cut in row_blocks(max(len(self.rows), 1), size):
+            rows = self.rows.part(cut)
+            block = _Block(self.distribution_of(rows), partial(self.quantile_se, rows), self)
+            for name, values in block.columns(alpha, z).items():
+                if name not in whole:
+                    whole[name] = np.empty((len(self.rows), width), values.dtype)
+                whole[name][cut] = values
+        return _frame(self.rows.index, whole)
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    distribution: Distribution
+    quantile_se: Callable[[Floats], Floats]
+    asked: Prediction
+
+    def columns(self, alpha: float, z: float) -> dict[str, Any]:
+        if self.asked.times is not None:
+            return self._survival(self.asked.times[None], z)
+        if self.asked.q is not None:
+            return {"q": self.asked.q[None], **self._quantiles("quantile", self.asked.q, z)}
         columns = self._quantiles("median", np.array([0.5]), z)
         extrapolated = columns.pop("extrapolated")
         tails = self.distribution.errors.ppf(np.array([[alpha / 2, 1 - alpha / 2]]))
         # A new subject varies about a median that is itself uncertain.
-        centre = self.distribution.errors.ppf(np.full((len(self.index), 1), 0.5))
+        centre = self.distribution.errors.ppf(np.full((len(self.distribution.scale), 1), 0.5))
         unsure = np.nan_to_num(z * self.quantile_se(centre) / self.distribution.scale[:, None])
-        reach = np.hypot(tails - centre, unsure * (not self.errors_are_held_out)) * [-1, 1]
+        reach = np.hypot(tails - centre, unsure * (not self.asked.errors_are_held_out)) * [-1, 1]
         lower, upper = np.hsplit(self.distribution.response(centre + reach), 2)
-        return _frame(
-            self.index,
-            {**columns, "pi_lower": lower, "pi_upper": upper, "extrapolated": extrapolated},
-        )
+        return {**columns, "pi_lower": lower, "pi_upper": upper, "extrapolated": extrapolated}
 
     def _quantiles(self, name: str, q: Floats, z: float) -> dict[str, Any]:
-        error = np.tile(self.distribution.errors.ppf(q), (len(self.index), 1))
+        error = np.tile(self.distribution.errors.ppf(q), (len(self.distribution.scale), 1))
         margin = z * self.quantile_se(error) / self.distribution.scale[:, None]
         estimate = self.distribution.response(error)
         return {
             name: estimate,
             "ci_lower": self.distribution.response(error - margin),
             "ci_upper": self.distribution.response(error + margin),
-            "extrapolated": self.data.is_outside(estimate),
+            "extrapolated": self.asked.data.is_outside(estimate),
         }
 
     def _survival(self, times: Floats, z: float) -> dict[str, Any]:
@@ -83,7 +103,7 @@ class Prediction:
             "survival": np.exp(survived),
             "ci_lower": expit(survived - failed - margin),
             "ci_upper": expit(survived - failed + margin),
-            "extrapolated": self.data.is_outside(times),
+            "extrapolated": self.asked.data.is_outside(times),
         }
 
 
@@ -129,7 +149,7 @@ class Estimates:
 def _frame(index: pd.Index, columns: dict[str, Any]) -> pd.DataFrame:
     shape = columns["ci_lower"].shape
     flat = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
-    return pd.DataFrame(flat, index.repeat(shape[1]))
+    return pd.DataFrame(flat, index.repeat(shape[1]), copy=False)
 
 
 def critical_value(alpha: float, df: float = np.inf) -> float:

@@ -187,8 +187,11 @@ def test_r(r):
     # A fit has no NA coefficient, always knows its size and is not S4, so these cannot matter.
     moot <- c("complete", "use.fallback", "useS4", "trace")
     declared <- parseNamespaceFile(basename(path), dirname(path))$S3methods
-    ignored <- character()  # plot and emmeans hand their dots on
-    for (k in which(declared[, 1] != "plot" & !declared[, 4] %in% "emmeans")) {
+    ignored <- character()  # plot, drop1 and emmeans hand their dots on
+    refusing <- declared[, 1] %in% c("anova", "concordance", "survfit")
+    refusing <- refusing & declared[, 2] == "svcr_risks"
+    refusing <- refusing | declared[, 1] %in% c("plot", "add1", "drop1")
+    for (k in which(!refusing & !declared[, 4] %in% "emmeans")) {
       home <- asNamespace(if (is.na(declared[k, 4])) "survival" else declared[k, 4])
       method <- getS3method(declared[k, 1], declared[k, 2], envir = home)
       owner <- owners[[declared[k, 2]]]

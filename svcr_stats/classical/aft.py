@@ -12,14 +12,15 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.row_filter import check_classical, on_scale
 from svcr_stats.data.sample import Rows, Sample, coefficient_names
+from svcr_stats.data.table import Table
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.coefficients import too_few_events
 from svcr_stats.inference.delta import STEP, Linearised
 from svcr_stats.inference.identification import (
+    NO_MAXIMUM,
     check_not_wide,
-    fits_exactly,
     identify,
     independent_columns,
 )
@@ -82,7 +83,10 @@ def _fit(sample: Sample, dist: str) -> "AFTResults":
     sample = on_scale(sample, transform)
     check_classical(sample, "The AFT model")
     check_not_wide(sample)
-    data, identification = data_info(sample), identify(sample, free_scale=not fixed)
+    data, identification = (
+        data_info(sample),
+        identify(Table.of(sample), sample.design, free_scale=not fixed),
+    )
     scaled = identification.scaling(sample.X)
     used = independent_columns(scaled)
     found = fit_family(sample.target, scaled[:, used], sample.counts, errors, fixed)
@@ -95,7 +99,7 @@ def _fit(sample: Sample, dist: str) -> "AFTResults":
     scale = np.full(len(sample), np.exp(estimates[-1]))
     fitted = Distribution(location, scale, ERRORS[errors][0], sample.log)
     llf = float(sample.weights @ fitted.log_likelihood(sample.y))
-    unbounded = not fixed and fits_exactly(sample)
+    unbounded = NO_MAXIMUM in identification.notes
     if not (found.converged or unbounded):
         warn_of_convergence(
             f"The {dist} model did not converge. Use fewer terms, or another distribution."
@@ -178,6 +182,9 @@ class AFTResults(Predictor, Coefficients):
     def _reported(self) -> Floats:
         return np.asarray(block_diag(self._identification.scaling.to_coefficients(), 1))
 
+    def _without_rows(self) -> "AFTResults":
+        return AFTResults(self._fit)
+
     def _refitted(self, sample: Sample) -> Any:
         return _fit(sample, self.dist)
 
@@ -216,11 +223,11 @@ class AFTResults(Predictor, Coefficients):
 
         errors = ERRORS[FAMILIES[self.dist][0]][0]
         return Distribution(
-            self._location(rows), np.full(len(rows.X), self.scale), errors, self.data.log
+            self._location(rows), np.full(len(rows), self.scale), errors, self.data.log
         )
 
     def _design(self, rows: Rows) -> Floats:
-        return np.column_stack([np.ones(len(rows.X)), self._identification.scaling(rows.X)])
+        return np.column_stack([np.ones(len(rows)), self._identification.scaling(rows.X)])
 
     def _linearised(self, rows: Rows) -> list[Linearised]:
         here, unknown = self._distribution(rows), self._identification.unknown(rows.X)

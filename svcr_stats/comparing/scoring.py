@@ -19,7 +19,7 @@ from svcr_stats.errors.quantities import LogSurvival, incidence, time_cells
 from svcr_stats.fitting.folds import Fold
 from svcr_stats.inference.records import DataInfo, data_info
 from svcr_stats.metrics.nonparametric import at_risk
-from svcr_stats.metrics.scores import brier_errors
+from svcr_stats.metrics.scores import brier_scores
 from svcr_stats.results.competing import CompetingResults
 from svcr_stats.results.predictor import Predictor
 
@@ -98,8 +98,8 @@ class Judge:
             curves = [_log_survival(fit, test, edges) for fit in fits.values()]
             at = times[None] if start is None else start + times
             risk = incidence(curves, list(fits).index(cause), at, start, edges)
-        errors = brier_errors(y, test.y.exact, test.weights, risk, times)
-        return float(np.trapezoid(np.average(errors, 0, test.weights), times) / np.ptp(times))
+        scores = brier_scores(y, test.y.exact, test.weights, risk, times)
+        return float(np.trapezoid(scores, times) / np.ptp(times))
 
 
 def _log_survival(fit: Any, test: Sample, edges: Floats) -> LogSurvival:

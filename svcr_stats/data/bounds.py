@@ -32,7 +32,8 @@ class Bounds:
     @property
     def kind(self) -> Ints:
         """Each row's position in `KINDS`."""
-        return np.select([self.exact, self.upper == np.inf, self.lower == -np.inf], [0, 1, 2], 3)
+        wide = np.where(self.upper == np.inf, 1, 3 - (self.lower == -np.inf))
+        return np.asarray(wide * ~self.exact)
 
     @property
     def middle(self) -> Floats:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Bools, Floats
+from svcr_stats.arrays import Bools, Floats, Ints
 
 Kind = Literal["number", "logical", "date", "duration", "text", "category"]
 
@@ -43,7 +43,7 @@ class Column:
 
     @property
     def missing(self) -> Bools:
-        return np.asarray(pd.isna(self.data))
+        return np.asarray(self.data.codes < 0 if self.is_coded else np.isnan(self.data))
 
     def numbers(self) -> Floats:
         """The values as floats. Text must spell numbers."""
@@ -67,18 +67,39 @@ class Column:
             return self.data
         if self.exact is not None:
             return self.exact
+        self._check_exact()
+        codes, values = pd.factorize(self.data, sort=True)
+        return categorical(codes, self.as_levels(values))
+
+    def _check_exact(self) -> None:
         if np.any(rounded := np.isfinite(self.data) & (np.abs(self.data) >= LARGEST_EXACT)):
             raise ValueError(
                 f"{self.name!r} has numbers too long to be held exactly, so different ones may "
                 f"have merged: {self.cells(rounded)}. Read the column as text, with dtype=str."
             )
-        coded = pd.Categorical(self.data)
-        levels: list[Any] = [int(v) if v.is_integer() else v for v in coded.categories.tolist()]
-        if self.kind == "logical":
-            levels = [bool(v) for v in levels]
-        elif self.kind == "date":
-            levels = [_date_text(days) for days in levels]
-        return categorical(coded.codes, levels)
+
+    def hashes(self) -> Ints:
+        """A number for each value, the same in whichever partition it is met."""
+        if not self.is_coded and self.exact is None:
+            self._check_exact()
+            return np.asarray(pd.util.hash_array(self.data + 0.0).view(np.int64))
+        values = self.categories()
+        hashes = pd.util.hash_array(np.array([*map(str, values.categories), ""], object))[
+            values.codes
+        ]
+        if not self.is_coded:
+            is_long = np.abs(self.data) >= LARGEST_EXACT
+            hashes = np.where(is_long, hashes, pd.util.hash_array(self.data + 0.0))
+        return np.asarray(hashes.view(np.int64))
+
+    def as_levels(self, values: Floats) -> list[Any]:
+        """Some of its numbers, as a factor would name them."""
+        if self.kind == "date":
+            return list(map(_date_text, values.tolist()))
+        return [
+            bool(v) if self.kind == "logical" else int(v) if v.is_integer() else v
+            for v in values.tolist()
+        ]
 
     def with_blanks(self) -> "Column":
         """With an empty cell as the value "", which is how a comparison sees it."""
@@ -136,6 +157,8 @@ class Column:
 
     def only(self, rows: Bools) -> "Column":
         """With every other row missing."""
+        if rows.all():
+            return self
         if self.is_coded:
             codes = np.where(rows, self.data.codes, -1)
             data = pd.Categorical.from_codes(codes, dtype=self.data.dtype)
@@ -164,7 +187,7 @@ def plain_text(text: str) -> str:
 
 
 def categorical(codes: Any, levels: Iterable[Any]) -> pd.Categorical:
-    return pd.Categorical.from_codes(codes, pd.Index(list(levels), dtype=object))
+    return pd.Categorical.from_codes(codes, pd.Index(list(levels), dtype=object), validate=False)
 
 
 def recode(values: pd.Categorical, old: Iterable[Any], new: list[Any]) -> pd.Categorical:

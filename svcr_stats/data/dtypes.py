@@ -47,7 +47,9 @@ def as_series(values: Any, name: str) -> pd.Series:
 
 
 def _convert(series: pd.Series, name: str) -> dict[str, Any]:
-    if isinstance(series.dtype, pd.ArrowDtype) and hasattr(series.dtype.pyarrow_dtype, "ordered"):
+    if (dtype := series.dtype) == np.float64:
+        return {"kind": "number", "data": quiet(series.to_numpy())}
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(series.dtype.pyarrow_dtype, "ordered"):
         series = series.array.__arrow_array__().to_pandas()  # Arrow's dictionary is a category
     if isinstance(series.dtype, pd.CategoricalDtype):
         levels = [v if isinstance(v, str | int | float) else str(v) for v in series.cat.categories]
@@ -69,7 +71,7 @@ def _convert(series: pd.Series, name: str) -> dict[str, Any]:
     if code == "O":
         codes, uniques = pd.factorize(series.map(_as_text, na_action="ignore"))
         return {"kind": "text", **_tidy(codes, list(uniques), sort=True)}
-    data, exact = quiet(series.to_numpy(float, na_value=np.nan)), None
+    data, exact = quiet(_floats(series)), None
     if series.dtype.kind != "f" and np.any(np.abs(data) >= LARGEST_EXACT):
         codes, uniques = pd.factorize(series, sort=True)
         if not any(isinstance(value, float) for value in uniques):
@@ -81,6 +83,12 @@ def _convert(series: pd.Series, name: str) -> dict[str, Any]:
         "exact": exact,
         "is_single": single,
     }
+
+
+def _floats(series: pd.Series) -> Floats:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+        return series.to_numpy().astype(float)
+    return series.to_numpy(float, na_value=np.nan)
 
 
 def _days(series: pd.Series) -> Floats:

@@ -11,19 +11,21 @@ import pandas as pd
 from svcr_stats.data.columns import Column, plain_text, quoted
 from svcr_stats.data.dtypes import as_series, read_column
 from svcr_stats.data.pairing import labels_of, match_rows
+from svcr_stats.data.sketch import Whole
 
 
 class Frame:
     """A view of the user's table, which is never changed."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, whole: Whole | None = None) -> None:
+        self.whole = whole
         self.table = as_dataframe(data)
         self.index, self.labels = self.table.index, labels_of(data)
         if isinstance(data, Mapping) and any(isinstance(v, pd.Series) for v in data.values()):
             self.labels = self.index
-        self.names = [plain_text(str(name)) for name in self.table.columns]
+        self.names = [plain_text(str(name)) for name in self.table.columns.tolist()]
         self._positions = {name: at for at, name in enumerate(self.names)}
-        self._repeated = set(pd.Index(self.names)[pd.Index(self.names).duplicated()])
+        self._repeated = {name for at, name in enumerate(self.names) if self._positions[name] != at}
         self._read: dict[str, Column] = {}
 
     def __len__(self) -> int:
@@ -37,9 +39,8 @@ class Frame:
             self._read[name] = read_column(self.series(name), name)
         return self._read[name]
 
-    def copy_of(self, names: Iterable[str]) -> pd.DataFrame:
-        found = {name: self._positions[plain_text(name)] for name in names}
-        return self.table.take(list(found.values()), axis=1).set_axis(list(found), axis=1)
+    def copy_of(self, names: Iterable[str]) -> dict[str, pd.Series]:
+        return {name: self.series(name).copy() for name in names}
 
     def series(self, name: str) -> pd.Series:
         name = plain_text(name)
@@ -55,7 +56,16 @@ class Frame:
             raise ValueError(f"The data has no column {name!r}. {hint}")
         if name in self._repeated:
             raise ValueError(f"The data has several columns named {name!r}. Rename or drop some.")
-        return self.table.iloc[:, self._positions[name]]
+        label = self.table.columns[self._positions[name]]
+        return (
+            self.table[label]
+            if isinstance(label, str)
+            else self.table.iloc[:, self._positions[name]]
+        )
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__")
 
 
 def as_dataframe(data: Any) -> pd.DataFrame:
@@ -78,6 +88,11 @@ def as_dataframe(data: Any) -> pd.DataFrame:
         return pd.DataFrame(data)
     if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
         return pd.DataFrame(data)
+    if is_dask(data):
+        raise TypeError(
+            "A Dask frame is for svcr() and for a fit's predictions. For this, choose rows that "
+            "fit in memory and call .compute() on them."
+        )
     import narwhals as nw
 
     table = nw.from_native(data, eager_only=True, pass_through=True)

@@ -147,8 +147,8 @@ def _design(
 
 def usual_range(values: Floats) -> Floats:
     """The 2nd, 50th and 98th percentiles down the rows."""
-    ordered = np.sort(values, axis=0)
-    ranks = np.multiply.outer([0.02, 0.5, 0.98], np.sum(~np.isnan(values), axis=0) - 1)
+    ordered = np.sort(values[:: len(values) // 20_000 * 2 + 1], axis=0)  # a plot needs no more
+    ranks = np.multiply.outer([0.02, 0.5, 0.98], np.sum(~np.isnan(ordered), axis=0) - 1)
     return np.take_along_axis(ordered, ranks.round().astype(np.intp), axis=0)
 
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.arrays import Bools, Floats, Ints, missing_cells, row_blocks
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.columns import Column
 from svcr_stats.data.sample import Sample
 
 _SAME_TIME = 1e-9  # a relative difference that arithmetic on two equal times can leave
@@ -20,8 +20,8 @@ def _in_order(y: Bounds, subjects: Ints) -> Ints:
     return np.lexsort([y.start, subjects])
 
 
-def check_no_overlap(y: Bounds, subjects: Ints, names: Column, rows: Ints) -> None:
-    """`names` identifies the subjects in the user's data, where `y` has the positions `rows`."""
+def check_no_overlap(y: Bounds, subjects: Ints, name: str, labels: pd.Index | None) -> None:
+    """`name` is the column that tells the subjects apart, and `labels` are the rows'."""
     order = _in_order(y, subjects)
     before, after = order[:-1], order[1:]
     overlaps = (subjects[before] == subjects[after]) & (
@@ -29,13 +29,13 @@ def check_no_overlap(y: Bounds, subjects: Ints, names: Column, rows: Ints) -> No
     )
     if overlaps.any():
         pair = np.array([before[overlaps][0], after[overlaps][0]])
-        first, second = names.index[rows[pair]].tolist()
+        rows = "two rows" if labels is None else "rows {!r} and {!r}".format(*labels[pair].tolist())
         shown = (
-            f"rows {first!r} and {second!r}, where one ends at {y.lower[pair[0]]:.12g} and the "
+            f"{rows}, where one ends at {y.lower[pair[0]]:.12g} and the "
             f"next starts at {max(y.start[pair[1]], 0):.12g}"
         )
         raise ValueError(
-            f"Rows with the same {names.name!r} overlap in time, so a subject would be at risk "
+            f"Rows with the same {name!r} overlap in time, so a subject would be at risk "
             f"twice: {shown} ({overlaps.sum():,} in all). Correct them. If the clusters are groups "
             "of subjects, such as hospitals, write Surv(stop, event) and give the start as entry."
         )
@@ -55,10 +55,13 @@ def join_pieces(sample: Sample) -> tuple[Sample, Ints]:
     ended = np.isfinite(y.upper) if sample.causes is None else sample.causes.codes >= 0
     joins: Bools = (clusters[before] == clusters[after]) & ~ended[before]
     joins &= np.abs(y.entry[after] - y.lower[before]) <= _SAME_TIME * np.abs(y.lower[before])
-    for values in (*sample.X.T, *sample.spread.T, sample.offset, sample.weights):
-        at = np.flatnonzero(joins)
-        first, second = values[before[at]], values[after[at]]
-        joins[at] = (first == second) | (np.isnan(first) & np.isnan(second))
+    for values in (sample.X, sample.spread, sample.offset[:, None], sample.weights[:, None]):
+        for columns in row_blocks(values.shape[1], 1 if isinstance(values, np.ndarray) else 100):
+            at, part = np.flatnonzero(joins), values[:, columns]
+            first, second = part[before[at]], part[after[at]]
+            joins[at] = (first != second).sum(axis=1) == missing_cells(first) * missing_cells(
+                second
+            )
     if not joins.any():
         return sample, places
     places[order] = np.cumsum(np.append(0, ~joins))

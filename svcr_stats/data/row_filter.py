@@ -13,6 +13,7 @@ from svcr_stats.data.columns import Column
 from svcr_stats.data.pieces import check_no_overlap
 from svcr_stats.data.responses import Interval
 from svcr_stats.data.sample import Design, Provenance, Sample
+from svcr_stats.data.sketch import Whole
 
 TRANSFORMS = ("auto", "log", "identity", "learned")
 _ROUNDING_ERROR = 1e-8  # a weight this near a whole number is one, as 0.07 * 100 is
@@ -21,12 +22,16 @@ _ROUNDING_ERROR = 1e-8  # a weight this near a whole number is one, as 0.07 * 10
 class RowMask:
     """The rows still in use, and a count of the others by reason."""
 
-    def __init__(self, index: pd.Index, missing: str, weight_type: str) -> None:
+    def __init__(
+        self, index: pd.Index, missing: str, weight_type: str, whole: Whole | None = None
+    ) -> None:
         check_choice("weight_type", weight_type, ("auto", "frequency", "sampling"))
         self.asked_type, self.weight_type = weight_type, ""
         check_choice("missing", missing, ("drop", "raise", "mean"))
         self.index, self.missing = index, missing
         self.keep = np.ones(len(index), bool)
+        self.is_part, self.guests = whole is not None, whole.guests if whole else 0
+        self.keep[: self.guests] = False
         self.left_out: dict[str, int] = {}
         self.weights = np.ones(len(index))
         self._gaps: list[str] = []
@@ -46,7 +51,8 @@ class RowMask:
                 f"{name!r} is missing in {missing.sum():,} rows, the first being "
                 f'{self.index[missing][:4].tolist()}. Fill them, or use missing="drop".'
             )
-        if not (fillable and self.missing == "mean") or missing.sum() == self.keep.sum():
+        is_empty = missing.sum() == self.keep.sum() and not self.is_part
+        if not (fillable and self.missing == "mean") or is_empty:
             self._gaps.append(f"{name!r} in {missing.sum():,}")
             self.exclude(missing, "missing values")
 
@@ -74,7 +80,7 @@ class RowMask:
         return late
 
     def check_any_left(self) -> None:
-        if not self.keep.any():
+        if not (self.keep.any() or self.is_part):
             reasons = ", ".join(f"{n:,} for {reason}" for reason, n in self.left_out.items())
             gaps = f" Missing: {', '.join(self._gaps[:5])}." if self._gaps else ""
             raise ValueError(
@@ -98,12 +104,15 @@ class RowMask:
         rows = np.flatnonzero(self.keep)
         if self.asked_type != "auto" and not self.weight_type:
             raise ValueError(f'weight_type="{self.asked_type}" needs weights. Give them too.')
-        groups = None if clusters is None else pd.factorize(clusters.categories().codes[rows])[0]
-        if groups is not None and groups.max() == 0:
-            raise ValueError("There is only one cluster. Leave out the cluster term.")
-        y, causes = response.bounds.take(rows), response.causes
-        if response.in_pieces and clusters is not None and groups is not None:
-            check_no_overlap(y, groups, clusters, rows)
+        y, causes, groups = response.bounds.take(rows), response.causes, None
+        if clusters is not None and self.is_part:
+            groups = clusters.hashes()[rows]
+        elif clusters is not None:
+            groups = pd.factorize(clusters.hashes()[rows])[0]
+            if groups.max() == 0:
+                raise ValueError("There is only one cluster. Leave out the cluster term.")
+            if response.in_pieces:
+                check_no_overlap(y, groups, clusters.name, self.index[rows])
         provenance = Provenance(
             formula=formula,
             response=response.name,
@@ -112,7 +121,7 @@ class RowMask:
             event_code=response.event_code,
             left_out=self.left_out,
             fills_missing=self.missing == "mean",
-            rows_given=len(self.keep),
+            rows_given=len(self.keep) - self.guests,
             spread_formula=spread_formula,
             weight_type=self.weight_type,
             weight_type_is_guessed=self.asked_type == "auto",
@@ -147,36 +156,52 @@ def on_scale(sample: Sample, transform: str) -> Sample:
     """The sample as a model on this scale sees it, checked to bound the fit."""
     check_choice("transform", transform, TRANSFORMS)
     sample = sample.as_read
-    if transform == "log" or (transform != "identity" and sample.provenance.is_time):
-        sample = _on_log_scale(sample)
-    y, name = sample.target, sample.provenance.response
-    if not np.isfinite(y.upper).any():
+    if is_logged(sample.provenance, transform):
+        sample = on_log_scale(sample, least_positive(sample))
+    y = sample.target
+    sides = np.isfinite(y.upper).any(), np.isfinite(y.lower).any()
+    has_scale = np.isfinite(y.upper - y.lower).any() or (all(sides) and np.ptp(y.middle) > 0)
+    check_bounded(sample.provenance.response, sides[0], sides[1], has_scale)
+    return sample
+
+
+def is_logged(provenance: Provenance, transform: str) -> bool:
+    return transform == "log" or (transform != "identity" and provenance.is_time)
+
+
+def least_positive(sample: Sample) -> float:
+    return float(
+        min(ends[ends > 0].min(initial=np.inf) for ends in (sample.y.lower, sample.y.upper))
+    )
+
+
+def check_bounded(name: str, from_above: object, from_below: object, has_scale: object) -> None:
+    if not from_above:
         raise ValueError(
             f"There are no events: every value of {name!r} is right-censored, so nothing bounds "
             "the fit from above. Check the status's coding, and the subset."
         )
-    if not np.isfinite(y.lower).any():
+    if not from_below:
         raise ValueError(
             f"Every value of {name!r} is left-censored, so nothing bounds the fit from below. "
             "Check the status's coding, and the subset."
         )
-    if np.all(np.isinf(y.upper - y.lower)) and np.ptp(y.middle) == 0:
+    if not has_scale:
         raise ValueError(
             f"Every row of {name!r} was inspected once, at the same value, which identifies no "
             "time scale. Add inspections at other times, or use logistic regression."
         )
-    return sample
 
 
 def limited_at_zero(sample: Sample) -> Bools:
     return (sample.y.upper == 0) & (sample.y.lower == -np.inf)
 
 
-def _on_log_scale(sample: Sample) -> Sample:
+def on_log_scale(sample: Sample, least: float) -> Sample:
+    """`least` is the least positive bound, at which an event at time 0 is left-censored."""
     lower, upper, provenance = sample.y.lower, sample.y.upper, sample.provenance
     negative = (upper < 0) | ((lower < 0) & (lower > -np.inf))
-    positive = np.concatenate([lower[lower > 0], upper[(upper > 0) & (upper < np.inf)]])
-    if negative.any() or not len(positive):
+    if negative.any() or least == np.inf:
         column = Column(
             "number", np.where(upper < 0, upper, lower), provenance.response, sample.index
         )
@@ -191,7 +216,7 @@ def _on_log_scale(sample: Sample) -> Sample:
             'that. Use transform="identity" or, for aft, dist="normal".'
         )
     at_zero, blank = upper == 0, (lower <= 0) & (upper == np.inf)
-    y = Bounds(np.where(lower > 0, lower, -np.inf), np.where(at_zero, positive.min(), upper))
+    y = Bounds(np.where(lower > 0, lower, -np.inf), np.where(at_zero, least, upper))
     y = y.entering(np.where(sample.y.start > 0, sample.y.start, -np.inf))
     left_out = {**provenance.left_out, "censoring at time 0": int(blank.sum())}
     provenance = replace(

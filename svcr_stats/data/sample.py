@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.arrays import Bools, Floats, Ints, dense, missing_cells
 from svcr_stats.data.bounds import Bounds
 
 
@@ -45,6 +46,7 @@ class Rows:
     """Rows of a design matrix, without the intercept. NaN marks a missing cell.
 
     `spread` holds the columns of ``strata()`` and of a formula for the spread, if there are any.
+    With a factor of very many levels, `X` is a sparse array.
     """
 
     X: Floats
@@ -54,12 +56,20 @@ class Rows:
 
     def __post_init__(self) -> None:
         if not self.spread.shape[1]:
-            object.__setattr__(self, "spread", self.X[:, :0])
+            object.__setattr__(self, "spread", np.empty((self.X.shape[0], 0)))
 
-    def covariates(self, columns: Ints, cut: slice = slice(None)) -> Floats:
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    def covariates(self, columns: Ints, cut: slice | Ints = slice(None)) -> Floats:
         """Columns by their number in `X`, counting on into `spread`."""
-        both = np.hstack([self.X[cut], self.spread[cut]]) if self.spread.size else self.X[cut]
-        return both[:, columns] if len(both) else np.empty((0, len(columns)))
+        width, own = self.X.shape[1], columns < self.X.shape[1]
+        values = np.empty((len(self.offset[cut]), len(columns)), order="F")
+        if own.any():
+            values[:, own] = dense(self.X[cut][:, columns[own]])
+        if not own.all():
+            values[:, ~own] = self.spread[cut][:, columns[~own] - width]
+        return values
 
     def part(self, rows: slice | Ints) -> "Rows":
         return Rows(self.X[rows], self.offset[rows], self.index[rows], spread=self.spread[rows])
@@ -113,16 +123,17 @@ class Sample(Rows):
     weights: Floats  # all positive
     clusters: Ints | None
     positions: Ints  # of these rows in the user's data
-    factors: Mapping[str, pd.Categorical]  # categorical covariates, to name a level by
+    factors: Mapping[
+        str, Any
+    ]  # covariates that are categories or have two values, to name a level by
     design: Design
     provenance: Provenance
     log: bool = False  # whether models work on log(y); then every finite bound is positive
     before_logs: "Sample | None" = None  # the same rows as they were read
     causes: pd.Categorical | None = None  # of the events, with competing risks
-    table: pd.DataFrame | None = None  # the formula's variables on every row that was given
-
-    def __len__(self) -> int:
-        return len(self.y)
+    table: Mapping[str, pd.Series] | None = (
+        None  # the formula's variables on every row that was given
+    )
 
     @property
     def weights_are_counts(self) -> bool:
@@ -149,7 +160,8 @@ class Sample(Rows):
     def variables(self) -> pd.DataFrame:
         """The covariates as the user gave them, from which `design` makes these rows again."""
         if self.table is not None:
-            return self.table.iloc[self.positions]
+            columns = {name: values.array[self.positions] for name, values in self.table.items()}
+            return pd.DataFrame(columns, self.index)
         table = pd.DataFrame(self.X, self.index, list(self.design.columns))
         return table.assign(**{"(offset)": self.offset})
 
@@ -181,7 +193,7 @@ class Sample(Rows):
         """Without the scale that some model has put on it."""
         return replace(self, log=False) if self.before_logs is None else self.before_logs
 
-    @property
+    @cached_property
     def target(self) -> Bounds:
         """The bounds on the model's scale, less the offset."""
         if not self.log:
@@ -228,6 +240,4 @@ def where_known(values: Floats, rows: Rows, provenance: Provenance) -> Floats:
     """NaN for a row with a missing covariate, unless the model fills those."""
     if provenance.fills_missing:
         return values
-    return np.where(
-        np.isnan(rows.X).any(axis=1) | np.isnan(rows.spread).any(axis=1), np.nan, values
-    )
+    return np.where(missing_cells(rows.X) + missing_cells(rows.spread), np.nan, values)

@@ -32,7 +32,7 @@ def decode_status(status: Column, time: Column, times: str) -> tuple[Floats, str
     codes = status.numbers()
     # The whole column decides, so a subset that holds only 1s of a 1/2 coding is not misread.
     for counted in (codes, codes[~time.missing]):
-        seen = np.unique(counted[~np.isnan(counted)])
+        seen = np.sort(pd.unique(counted[~np.isnan(counted)]))
         if set(seen) <= {0, 1}:
             return codes, status.name if status.kind == "logical" else f"{status.name} = 1"
         if set(seen) <= {1, 2}:

@@ -1,16 +1,19 @@
 """The choice among error models: the simplest, unless the data decisively demand another."""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
+from scipy.linalg.lapack import dgesv
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample, Term
 from svcr_stats.errors.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
+from svcr_stats.qp.interior import cholesky_solver
 
-# The gain in log-likelihood that bends the scale. Down to this, a lower bar gives better contrasts
-# on real data, and costs the slopes nothing where the errors do have one shape.
-BEND_GAIN = 2.0
+# The gain in log-likelihood that bends the scale. Errors of one shape seldom reach it, and a
+# higher bar gives worse contrasts on real data.
+BEND_GAIN = 3.0
 # Curves have levelled off where the bent scale ends at under this share of its mean slope. No shift
 # of log time changes a plateau's height, so there it is the straight scale that must gain.
 PLATEAU_SLOPE, STRAIGHT_GAIN = 0.35, 4.0
@@ -28,6 +31,10 @@ class Menu:
     spread: tuple[Term, ...] = ()
     candidates: tuple[Term, ...] = ()  # terms that the data may add to the spread
 
+    @property
+    def columns(self) -> Ints:
+        return np.array([c for t in (*self.spread, *self.candidates) for c in t.columns], np.intp)
+
 
 @dataclass(frozen=True, eq=False)
 class Chosen:
@@ -39,21 +46,26 @@ class Chosen:
 def choose_errors(
     sample: Sample, menu: Menu, *, location: Floats | None = None, f: Floats | None = None
 ) -> Chosen:
-    """The best of `menu` by penalised likelihood. `location` and `f` are as for `Estimator`."""
-    columns = [c for term in (*menu.spread, *menu.candidates) for c in term.columns]
-    estimator = Estimator(sample, location=location, f=f, spread=np.array(columns, np.intp))
+    """The best of `menu` by penalised likelihood. `location` and `f` are as for `Estimator.of`."""
+    return choose_by(Estimator.of(sample, location=location, f=f, spread=menu.columns), menu)
+
+
+def choose_by(estimator: Estimator, menu: Menu) -> Chosen:
     bends = [False, True] if menu.bend is None else [menu.bend]
-    rivals = [_with_spread(estimator, menu, bent) for bent in bends]
+    rivals = [_with_spread(estimator, menu, bends[0], -np.inf)]
+    rivals += [
+        _with_spread(estimator, menu, True, rivals[0].merit - STRAIGHT_GAIN) for _ in bends[1:]
+    ]
     best, why = rivals[0], "as asked" if menu.bend else ""
     if len(rivals) == 2:
-        gain, level = rivals[1].merit - best.merit, _levels_off(rivals[1].fit)
+        gain, level = rivals[1].merit - best.merit, rivals[1].fit.last_slope < PLATEAU_SLOPE
         if gain > (-STRAIGHT_GAIN if level else BEND_GAIN):
             best = rivals[1]
             why = (
                 "as the curves level off" if level else f"which gains {gain:.1f} in log-likelihood"
             )
     form = Menu(best.fit.model.bent, menu.spread + best.added)
-    return Chosen(best.fit, form, _describe(menu, best, why))
+    return Chosen(best.fit.polished(), form, _describe(menu, best, why))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,58 +76,53 @@ class _Rival:
     merit: float = 0.0  # the penalised log-likelihood, less their price
 
 
-def _with_spread(estimator: Estimator, menu: Menu, bent: bool) -> _Rival:
+def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -> _Rival:
     given = sum(len(term.columns) for term in menu.spread)
-    fit = estimator.fit(bent=bent, spread=np.arange(given))
-    plain = _Rival(fit, merit=fit.point.value)
     sizes = [len(term.columns) for term in menu.candidates]
-    if not sizes:
+    fit = estimator.fit(
+        bent=bent, spread=np.arange(given), watch=given + np.arange(sum(sizes)), to_beat=to_beat
+    )
+    plain = _Rival(fit, merit=fit.value)
+    if not sizes or fit.point.hope < to_beat:
         return plain
-    places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    places = [
+        np.arange(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
     bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)
     prices = bar + np.array(sizes) * np.log(estimator.events) / 2
-    picked = _by_score_tests(fit, given, places, prices)
+    picked = _by_score_tests(fit, places, prices)
     if not picked:
         return plain
     wider = fit.refit(given + np.concatenate([places[k] for k in picked]))
-    gain, price = wider.point.value - fit.point.value, prices[picked].sum()
+    gain, price = wider.value - fit.value, prices[picked].sum()
     if gain < price or not wider.converged:
         return plain
     added = tuple(menu.candidates[k] for k in picked)
-    return replace(plain, fit=wider, added=added, gain=gain, merit=wider.point.value - price)
+    return replace(plain, fit=wider, added=added, gain=gain, merit=wider.value - price)
 
 
-def _by_score_tests(fit: ErrorFit, given: int, places: list[Ints], prices: Floats) -> list[int]:
+def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> list[int]:
     """Forward selection on the likelihood's quadratic approximation, which needs no refit.
 
     A term promises ``U' I^-1 U / 2``, with its score U and information I given all that is in.
     """
-    model, params = fit.with_spread(given + np.concatenate(places))
-    point, known = model.evaluate(params), len(fit.point.params)
+    point, known = fit.point, len(fit.point.params)
     score, information, entering = point.gradient, point.information, np.arange(known)
     picked: list[int] = []
     while len(picked) < len(places):
-        block = information[np.ix_(entering, entering)]
-        carried = information[:, entering] @ np.linalg.pinv(block, hermitian=True)
+        carried = cholesky_solver(information[entering][:, entering])(information[entering]).T
         score = score - carried @ score[entering]
         information = information - carried @ information[entering]
         surplus = np.full(len(places), -np.inf)
         for k in set(range(len(places))) - set(picked):
             at = known + places[k]
-            promise = score[at] @ np.linalg.solve(information[np.ix_(at, at)], score[at]) / 2
+            promise = score[at] @ dgesv(information[at][:, at], score[at])[2] / 2
             surplus[k] = promise - prices[k]
         if surplus.max() <= 0:
             break
         picked.append(int(surplus.argmax()))
         entering = known + places[picked[-1]]
     return sorted(picked)
-
-
-def _levels_off(fit: ErrorFit) -> bool:
-    bend = fit.errors.bend
-    assert bend is not None
-    last = fit.estimator.y.middle.max(keepdims=True)
-    return bool(bend.spline(last)[1] < PLATEAU_SLOPE)
 
 
 def _describe(menu: Menu, best: _Rival, why: str) -> str:

@@ -1,22 +1,32 @@
-"""Estimation of one form of the error model from a sample's censored values."""
+"""Estimation of one form of the error model from censored values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.parts import Keyed, gathered, summed_by_key
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.scaling import Scaling
+from svcr_stats.data.scaling import Moments, Scaling
+from svcr_stats.data.table import NO_COLUMNS, Chunk, Table
 from svcr_stats.errors import knots as placing
-from svcr_stats.errors.likelihood import SMOOTHNESS, Block, Likelihood, Point
+from svcr_stats.errors.likelihood import SMOOTHNESS, Likelihood, Point
 from svcr_stats.errors.model import ErrorModel, Spread
 from svcr_stats.errors.predictive import error_log_likelihood
 from svcr_stats.errors.spline import Bend, Spline, SplineDistribution, on_bent_scale
+from svcr_stats.errors.terms import Block
+from svcr_stats.qp.interior import cholesky_solver
 
-NO_COLUMNS: Ints = np.arange(0)
-_TOLERANCE = 1e-6  # twice the log-likelihood left to gain: a thousandth of a standard error
+# Twice the log-likelihood that may be left to gain: for a pilot or a rival, and for the winner. The
+# last step is then taken unseen. In a large table the steps are so true that one of a whole
+# standard error leaves a hundredth.
+_ROUGH, _FINE, _IF_LARGE = 1e-2, 1e-5, 1.0
+_NEAR = 0.2  # a step that promises less is likely to end a rough fit
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
@@ -26,79 +36,164 @@ _TAIL, _MOST_IN_TAIL = 0.05, 0.2
 
 
 class Estimator:
-    """Fits forms of the error model to one sample, each from the same logistic pilot.
+    """Fits forms of the error model to one table, each from the same logistic pilot.
 
-    Parameters
-    ----------
-    location : ndarray of shape (n, p), optional
-        Columns in which the median is linear, with an intercept and slopes of its own.
-    f : ndarray of shape (n,), optional
-        In place of `location`, the median itself, on the scale of `bend` if that is given.
-    spread : ndarray of int
-        Those of the sample's `covariates` that the spread may depend on.
+    The median is linear in the table's columns, with an intercept and slopes of its own. If it is
+    not `free`, it is 0.
     """
 
-    def __init__(
-        self,
+    def __init__(self, table: Table, *, free: bool = True) -> None:
+        self.table, self.free, layout = table, free, table.layout
+        centre, unit = table.centre_and_spread
+        self.origin = centre if free else 0.0
+        self._thin = table.thinned and table.thinned.chunks.map(partial(Block, self.origin)).kept()
+        self._z = layout.spread_moments.scaling()
+        logistic = Likelihood(
+            table.chunks.map(partial(Block, self.origin)),
+            free,
+            _prior_reach(layout.moments, layout.scaling),
+            _prior_reach(layout.spread_moments, self._z),
+            NO_COLUMNS,
+            unit if free else float(np.hypot(unit, centre)),
+            np.empty(0),
+            1.0,
+        )
+        right, left = table.by_kind[1:3]
+        odds = (table.count - left) / (table.count - right)
+        start = np.concatenate([[np.log(odds) / 2] * free, 0 * logistic.reach, [0.7]])
+        point = self._started(logistic, start)
+        # The pilot only places the knots, and after thinning one step on all rows does for that.
+        point = point if self._thin else logistic.maximise(point, _ROUGH)[0]
+        params = point.params + point.step
+        self.design_effect = (
+            _design_effect(logistic, params) if table.has_clusters and free else 1.0
+        )
+        # From here on the unit is the pilot's scale, so that each log slope starts at 0.
+        steepness = float(np.exp(params[-1]))
+        self.pilot = replace(logistic, unit=logistic.unit / steepness, share=1 / self.design_effect)
+        self.start = params[:-1] * steepness
+        self.events = max(table.events / self.design_effect, 1)
+        self._residuals = partial(_residuals, self.origin, self.pilot.unit, self.start)
+
+    @classmethod
+    def of(
+        cls,
         sample: Sample,
         *,
         location: Floats | None = None,
         f: Floats | None = None,
         bend: Bend | None = None,
         spread: Ints = NO_COLUMNS,
-    ) -> None:
-        self.free = f is None
-        self.y = sample.target if f is None else on_bent_scale(sample.target, bend).minus(f)
-        self.counts, self.columns = sample.counts, spread
-        X = sample.X[:, :0] if location is None else location
-        shared = X is sample.X and np.array_equal(spread, np.arange(X.shape[1]))
-        Z = X if shared else sample.covariates(spread)
-        self.low, self.high = np.fmin.reduce(Z, axis=0), np.fmax.reduce(Z, axis=0)
-        self.scaling = _prior_scaling(Z, self.counts)
-        standardise = self.scaling if shared else _prior_scaling(X, self.counts)
-        centre, unit = self.y.centre_and_spread(self.counts)
-        self.origin = centre if self.free else 0.0
-        self.y = self.y.minus(self.origin)
-        blocks = []
-        for cut in row_blocks(len(X)):
-            columns = self.scaling(Z[cut])
-            own = columns if shared else standardise(X[cut])
-            blocks.append(Block(self.y.take(cut), self.counts[cut], own, columns))
+    ) -> "Estimator":
+        """With a median that is linear in `location`; or is `f` itself, on the scale of `bend`.
 
-        unit = unit if self.free else float(np.hypot(unit, centre))
-        logistic = Likelihood(blocks, self.free, NO_COLUMNS, unit, np.empty(0), 1.0)
-        odds = (self.counts @ np.isfinite(self.y.lower)) / (self.counts @ np.isfinite(self.y.upper))
-        start = np.concatenate([[np.log(odds) / 2] * self.free, np.zeros(X.shape[1]), [0.7]])
-        params = logistic.maximise(start, 1e-2)[0].params
-        self.design_effect = _design_effect(sample, logistic, params) if self.free else 1.0
-        if self.design_effect > 1:
-            self.counts = self.counts / self.design_effect
-            for block in blocks:
-                block.counts /= self.design_effect
-        # From here on the unit is the pilot's scale, so that each log slope starts at 0.
-        steepness = float(np.exp(params[-1]))
-        self.pilot = replace(logistic, unit=unit / steepness)
-        self.start = params[:-1] * steepness
-        self.events = max(self.y.events(self.counts), 1)
+        `spread` holds those of the sample's `covariates` that the spread may depend on.
+        """
+        if f is not None:
+            y = on_bent_scale(sample.target, bend).minus(f)
+            sample = replace(sample, y=y, log=False, offset=0 * f)
+        columns = np.empty((len(sample), 0)) if location is None else location
+        return cls(
+            Table.of(sample, None if columns is sample.X else columns, spread), free=f is None
+        )
 
-    def fit(self, *, bent: bool = False, spread: Ints = NO_COLUMNS) -> "ErrorFit":
-        """`spread` holds positions in the estimator's own `spread`."""
-        unit, shift = self.pilot.unit, self.start[: self.free].sum()
-        y, median = self.y.over(unit), self.pilot.median(self.start)
-        residuals = y.minus(median / unit)
-        if not self.free:
-            knots, width = placing.evenly_spaced(residuals, self.counts)
+    def _started(self, model: Likelihood, start: Floats, watch: Ints = NO_COLUMNS) -> Point:
+        """On all rows, at `start` or from there at the thinned rows' maximum."""
+        if self._thin:
+            share = min(self.table.rows_if_thinned / self.table.count, 1)
+            thin = replace(model, blocks=self._thin, share=share)
+            point = thin.maximise(thin.evaluate(start), _IF_LARGE)[0]
+            start = point.params + point.step
+        return model.evaluate(start, watch)
+
+    @cached_property
+    def _places(self) -> tuple[Any, ...]:
+        """Of the events: by residual, by value, and by exact value; and every finite bound."""
+        return self.table.chunks.total(partial(_histograms, self._residuals, self.table.by_kind))
+
+    def fit(
+        self,
+        *,
+        bent: bool = False,
+        spread: Ints = NO_COLUMNS,
+        watch: Ints = NO_COLUMNS,
+        to_beat: float = -np.inf,
+    ) -> "ErrorFit":
+        """A rough fit, given up if it has no hope of `to_beat`.
+
+        `spread` and `watch` hold positions among the table's columns of spread.
+        """
+        if self.free:
+            knots, width = placing.at_quantiles(self._places[1 if bent else 0], self.events)
+            knots = knots if bent else knots + self.start[0]
         else:
-            weights = placing.event_weights(residuals, self.counts)
-            points = y if bent else residuals.minus(-shift)
-            knots, width = placing.at_quantiles(points, weights, self.events)
-        model = replace(self.pilot, spread=spread, knots=knots, width=width, bent=bent)
-        if self.free and not bent:
-            stiffer = max(1, EVENTS_FOR_A_SHAPE / self.events) ** 2
-            model = replace(model, smoothness=SMOOTHNESS * stiffer)
+            residuals = self._residuals
+            moments = self.table.chunks.total(
+                lambda c: placing.telling_moments(residuals(c)[1], c.counts)
+            )
+            knots, width = placing.evenly_spaced(moments)
+        stiffer = max(1, EVENTS_FOR_A_SHAPE / self.events) ** 2 if self.free and not bent else 1
+        model = replace(
+            self.pilot,
+            spread=spread,
+            knots=knots,
+            width=width,
+            bent=bent,
+            smoothness=SMOOTHNESS * stiffer,
+        )
         start = np.concatenate([self.start, np.zeros(len(knots) + 1 + len(spread))])
-        shares = placing.mean_rates(model.spline(start), y, weights) if bent else None
-        return ErrorFit(self, model, shares, *model.maximise(start, _TOLERANCE))
+        shares = self._mean_rates(model.spline(start)) if bent else None
+        may_give_up = self._thin is not None and to_beat > -np.inf
+        point = self._started(model, start, watch if may_give_up else NO_COLUMNS)
+        if may_give_up and point.hope < to_beat:
+            return ErrorFit(self, model, shares, point, True)
+        return self.climbed(model, shares, point, watch)
+
+    def climbed(
+        self, model: Likelihood, shares: Floats | None, point: Point, watch: Ints = NO_COLUMNS
+    ) -> "ErrorFit":
+        tolerance, near = (_IF_LARGE, np.inf) if self._thin else (_ROUGH, _NEAR)
+        point, converged = model.maximise(point, tolerance, watch, near)
+        if len(point.gradient) < len(point.params) + len(watch):
+            point = model.evaluate(point.params + converged * point.step, watch)
+        return ErrorFit(self, model, shares, point, converged)
+
+    def _mean_rates(self, spline: Spline) -> Floats:
+        """The spline's mean slope over the events, per unit of each of its own slopes."""
+        _, events, exact, seen = self._places
+        values, weights = exact.points
+        total, by_kind, residuals = (
+            spline.basis(values)[1] @ weights,
+            self.table.by_kind,
+            self._residuals,
+        )
+
+        def censored(chunk: Chunk) -> Floats:
+            y, errors = residuals(chunk)
+            weights = placing.event_weights(errors, chunk.counts, by_kind)
+            return placing.rates_across(spline, y, weights, seen.points[0])
+
+        if seen is not None:
+            total = total + self.table.chunks.total(censored)
+        return np.asarray(total / events.sums[0].sum())
+
+
+def _residuals(origin: float, unit: float, coef: Floats, chunk: Chunk) -> tuple[Bounds, Bounds]:
+    """The bounds in this unit, and the same less a linear median."""
+    y = chunk.target.map(lambda ends: (ends - origin) / unit)
+    return y, y.minus(chunk.design @ coef) if len(coef) else y
+
+
+def _histograms(residuals: Any, by_kind: Floats, chunk: Chunk) -> tuple[Any, ...]:
+    y, errors = residuals(chunk)
+    weights = placing.event_weights(errors, chunk.counts, by_kind)
+    ends, exact = np.concatenate([y.lower, y.upper]), slice(chunk.ends[0])
+    by_error = placing.Histogram.of(np.concatenate([errors.lower, errors.upper]), weights)
+    by_value = placing.Histogram.of(ends, weights)
+    if not (by_kind[3] or by_kind[1:3].all()):
+        return by_error, by_value, by_value, None
+    seen = placing.Histogram.of(ends, 1.0 * np.isfinite(ends))
+    return by_error, by_value, placing.Histogram.of(y.lower[exact], chunk.counts[exact]), seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,68 +201,104 @@ class ErrorFit:
     estimator: Estimator
     model: Likelihood
     shares: Floats | None  # of each slope in a bent scale's mean slope over the events
-    point: Point
+    point: Point  # one step short of the maximum
     converged: bool
 
-    def with_spread(self, spread: Ints) -> tuple[Likelihood, Floats]:
-        """The likelihood with these further columns of spread, and this fit's place in it."""
-        model = replace(self.model, spread=np.concatenate([self.model.spread, spread]))
-        return model, np.append(self.point.params, np.zeros(len(spread)))
+    @property
+    def params(self) -> Floats:
+        return self.point.params + self.converged * self.point.step
+
+    @property
+    def value(self) -> float:
+        return self.point.value + self.converged * self.point.promised / 2
 
     def refit(self, spread: Ints) -> "ErrorFit":
         """With these further columns of spread."""
-        model, start = self.with_spread(spread)
-        return ErrorFit(self.estimator, model, self.shares, *model.maximise(start, _TOLERANCE))
+        model = self.model.with_spread(spread)
+        start = model.evaluate(np.append(self.params, np.zeros(len(spread))))
+        return self.estimator.climbed(model, self.shares, start)
+
+    def polished(self) -> "ErrorFit":
+        if self.estimator.table.thinned or not self.converged:
+            return self
+        point, converged = self.model.maximise(self.point, _FINE)
+        return replace(self, point=point, converged=converged)
+
+    def _mean_slope(self, spline: Spline) -> float:
+        return 1.0 if self.shares is None else float(self.shares @ spline.slopes)
+
+    @property
+    def last_slope(self) -> float:
+        """Of a bent scale at the last time, as a share of its mean."""
+        source, spline = self.estimator, self.model.spline(self.params)
+        last = np.array([(source.table.last - source.origin) / self.model.unit])
+        return float(spline(last)[1][0] / self._mean_slope(spline))
 
     @cached_property
     def errors(self) -> ErrorModel:
-        errors, source = self._errors_at(self.point.params), self.estimator
-        if source.y.entry is None or self.model.bent:
+        source, at, unit = self.estimator, self.model.shape(self.params), self.model.unit
+        layout, used = source.table.layout, self.model.spread
+        moments, coef = layout.spread_moments, at.gamma / source._z.scale[used]
+        ends = moments.mean[used], moments.low[used], moments.high[used]
+        spread, spline = Spread(layout.spread_columns[used], *ends, coef), at.spline
+        if self.model.bent:
+            mean_slope = self._mean_slope(spline)
+            h = Spline(spline.knots * unit, spline.width * unit, spline.slopes / mean_slope)
+            logistic = SplineDistribution(np.empty(0), 1.0, np.array([mean_slope]))
+            return ErrorModel(logistic, unit, spread, Bend(h, source.origin))
+        errors = ErrorModel(spline, unit, spread, None)
+        if not source.table.has_entry:
             return errors
-        ends = (source.y.middle - self.model.median(self.point.params)) / errors.unit
-        is_late = errors.distribution.logsf(ends) < np.log(_TAIL)
-        share = np.average(is_late, weights=source.counts * np.isfinite(source.y.upper))
-        return replace(errors, by_martingale=bool(share > _MOST_IN_TAIL))
+        in_tail, events = source.table.chunks.total(partial(_events_in_tail, errors, self.coef))
+        return replace(errors, by_martingale=bool(in_tail > _MOST_IN_TAIL * events))
 
-    def _errors_at(self, params: Floats) -> ErrorModel:
-        source, at, unit = self.estimator, self.model.spread, self.model.unit
-        coef = self.model.split(params)[3] / source.scaling.scale[at]
-        spread = Spread(
-            source.columns[at], source.scaling.mean[at], source.low[at], source.high[at], coef
-        )
-        spline = self.model.spline(params)
-        if self.shares is None:
-            return ErrorModel(spline, unit, spread, None)
-        mean_slope = self.shares @ spline.slopes
-        h = Spline(spline.knots * unit, spline.width * unit, spline.slopes / mean_slope)
-        logistic = SplineDistribution(np.empty(0), 1.0, np.array([mean_slope]))
-        return ErrorModel(logistic, unit, spread, Bend(h, source.origin))
+    @property
+    def coef(self) -> Floats:
+        """The likelihood's own intercept and slopes, on the table's design."""
+        at = self.model.shape(self.params)
+        coef = np.append(at.shift, at.slopes) * (at.unit / self._mean_slope(at.spline))
+        coef[0] += self.estimator.origin
+        return coef
 
     @property
     def median(self) -> Floats:
         """The likelihood's own f on each row."""
-        mean_slope = self.errors.distribution.slopes[0] if self.model.bent else 1.0
-        return self.estimator.origin + self.model.median(self.point.params) / mean_slope
+        coef = self.coef
+        return gathered(self.estimator.table.chunks, lambda c: (c.rows, c.design @ coef))
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        size = len(self.point.params)
+        return cholesky_solver(self.point.information[:size, :size].copy())(np.eye(size))
 
     @property
     def edf(self) -> float:
         """Of the shape and the spread: the trace of their part of ``1 - I^-1 P``."""
-        inverse = np.linalg.pinv(self.point.information, hermitian=True)
-        shares = 1 - np.einsum("ij,ji->i", inverse, self.model.precision)
+        shares = 1 - np.einsum("ij,ji->i", self._inverse, self.model.precision)
         return float(np.concatenate(self.model.split(shares)[2:]).sum())
 
-    def influence(self) -> tuple[Floats, Floats]:
+    def influence(self) -> tuple[Callable[[Block], Floats], Floats]:
         """Each subject's influence on `errors.parameters`, and the variance that the priors hide.
 
         These are ``J I^-1 score`` and ``J I^-1 P I^-1 J'``, with I the information, P the priors'
         part of it, and J the derivative of the error model's parameters in the likelihood's.
         """
-        params, here, step = self.point.params, self.errors.parameters, 1e-6
-        moved = [self._errors_at(params + d).parameters for d in step * np.eye(len(params))]
-        jacobian = (np.array(moved) - here).T / step
-        reach = jacobian @ np.linalg.pinv(self.point.information, hermitian=True)
-        scores = self.model.row_scores(params, reach) / self.estimator.design_effect
-        return scores, reach @ self.model.precision @ reach.T
+        model, params = self.model, self.params
+        shift, _, shape, gamma = model.split(self._inverse)
+        gamma = gamma / self.estimator._z.scale[model.spread, None]
+        if self.shares is None:
+            reach = np.vstack([-shift.sum(axis=0), shape, gamma])
+        else:
+            spline = model.spline(params)
+            mean = self.shares * spline.slopes / self._mean_slope(spline) @ shape
+            reach = np.vstack([0 * mean, mean, gamma, shape - mean])
+        return model.row_scores(params, reach), reach @ model.precision @ reach.T
+
+
+def _events_in_tail(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[float, float]:
+    ends = (chunk.target.middle - chunk.design @ coef) / errors.scale(chunk)
+    events = chunk.counts * np.isfinite(chunk.target.upper)
+    return events @ (errors.distribution.logsf(ends) < np.log(_TAIL)), events.sum()
 
 
 def rescaled(errors: ErrorModel, sample: Sample, f: Floats) -> ErrorModel:
@@ -197,25 +328,26 @@ def rescaled(errors: ErrorModel, sample: Sample, f: Floats) -> ErrorModel:
     return replace(errors, unit=errors.unit * float(np.exp(best)))
 
 
-def _design_effect(sample: Sample, logistic: Likelihood, params: Floats) -> float:
+def _design_effect(logistic: Likelihood, params: Floats) -> float:
     """How many times over clustered rows would count their evidence; at least 1.
 
     It is the variance of the score for the intercept, by cluster over by subject.
     """
-    if sample.clusters is None:
-        return 1.0
-    counts = sample.counts
-    scores = logistic.row_scores(params, np.eye(len(params))[:1])[:, 0]
-    totals = np.bincount(sample.clusters, counts * scores)
-    return max(float(totals @ totals / max(counts @ scores**2, 1e-300)), 1.0)
+    scores = logistic.row_scores(params, np.eye(1, len(params)))
+
+    def parts(block: Block) -> Keyed:
+        own, chunk = scores(block), block.chunk
+        return summed_by_key(chunk.clusters, chunk.counts[:, None] * np.hstack([own, own**2]))
+
+    def squares(clusters: Ints, rows: Floats) -> tuple[float, float]:
+        totals, own = summed_by_key(clusters, rows)[1].T
+        return totals @ totals, own.sum()
+
+    by_cluster, by_subject = logistic.blocks.by_key(parts, squares, 2)
+    return max(float(by_cluster / max(by_subject, 1e-300)), 1.0)
 
 
-def _prior_scaling(X: Floats, counts: Floats) -> Scaling:
-    """Standard units, but wider where a rare level or an outlier would escape the prior."""
-    scaling = Scaling.of(X, counts)
-    least, most = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
-    between = (np.any((least < X[cut]) & (most > X[cut]), axis=0) for cut in row_blocks(len(X)))
-    two_valued = ~np.any(list(between), axis=0)
-    return replace(
-        scaling, scale=np.fmax(scaling.scale, (most - least) / np.where(two_valued, 2, 8))
-    )
+def _prior_reach(moments: Moments, scaling: Scaling) -> Floats:
+    """A standard deviation, but more where a rare level or an outlier would escape the prior."""
+    reach = (moments.high - moments.low) / np.where(moments.is_two_valued, 2, 8)
+    return np.asarray(np.fmax(reach / scaling.scale, 1))

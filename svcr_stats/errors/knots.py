@@ -1,9 +1,12 @@
 """Where the error model's spline has its knots. Values are in units of a logistic pilot's scale."""
 
+import statistics
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import expit
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.errors.spline import Spline
 
@@ -11,66 +14,99 @@ from svcr_stats.errors.spline import Spline
 _FEWEST_KNOTS, _MOST_KNOTS = 3, 8
 _ROUNDING = 0.7  # a corner's width, in gaps between knots: enough that the density has no steps
 _LEAST_WIDTH = 0.1  # so that the density cannot collapse onto tied values
+# Values are gathered in bins of their inverse sinh, each a percent wide, out to 10^8.
+_BINS, _BIN_WIDTH = 4096, 0.01
 
 
-def event_weights(residuals: Bounds, counts: Floats) -> Floats:
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """Each bin's weight and weighted sum, which add up over chunks in any order."""
+
+    sums: Floats
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats) -> "Histogram":
+        values, weights = values[weights > 0], weights[weights > 0]
+        at = cls.bins(values)
+        return cls(np.array([np.bincount(at, w, _BINS) for w in (weights, weights * values)]))
+
+    @staticmethod
+    def bins(values: Floats) -> Ints:
+        places = np.arcsinh(values) / _BIN_WIDTH + (_BINS + 1) / 2
+        return np.minimum(np.maximum(places, 0), _BINS - 1).astype(np.intp)
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        return Histogram(self.sums + other.sums)
+
+    @property
+    def points(self) -> tuple[Floats, Floats]:
+        """The mean and the weight of each bin that has any."""
+        weights, totals = self.sums[:, np.flatnonzero(self.sums[0] > 0)]
+        return totals / weights, weights
+
+
+def event_weights(residuals: Bounds, counts: Floats, by_kind: Floats) -> Floats:
     """How much each lower bound, and then each upper bound, stands for a place where events lie.
 
     A row with two bounds gives half its count to each. Rows with one bound place events only as
     far as there are others on the opposite side, and as far as the pilot finds them surprising.
     """
-    kind = residuals.kind
-    right, left = counts @ (kind == 1), counts @ (kind == 2)
-    lower = np.where(kind == 1, expit(residuals.lower) * min(left / max(right, 1e-300), 1), 0.5)
-    upper = np.where(kind == 2, expit(-residuals.upper) * min(right / max(left, 1e-300), 1), 0.5)
-    return np.concatenate([lower * (kind != 2), upper * (kind != 1)]) * np.tile(counts, 2)
+    kind, (right, left) = residuals.kind, by_kind[1:3]
+    halves = np.array([1, 0, 0, 0.5])[kind], 0.5 * (kind == 3)
+    if not (right and left):
+        return np.concatenate([half * counts for half in halves])
+    lower = np.where(kind == 1, expit(residuals.lower) * min(left / right, 1), halves[0])
+    upper = np.where(kind == 2, expit(-residuals.upper) * min(right / left, 1), halves[1])
+    return np.concatenate([lower * counts, upper * counts])
 
 
-def at_quantiles(y: Bounds, weights: Floats, events: float) -> tuple[Floats, float]:
+def at_quantiles(places: Histogram, events: float) -> tuple[Floats, float]:
     """Knots at quantiles of the events, and their width.
 
     The levels are Chebyshev's, which crowd at the ends, so a curve can level off at the last event.
     """
-    values, weights = np.concatenate([y.lower, y.upper])[weights > 0], weights[weights > 0]
-    order = np.argsort(values)
-    shares = np.append(0, np.cumsum(weights[order])) / weights.sum()
-    integral = np.append(0, np.cumsum((weights * values)[order])) / weights.sum()
-    count = int(np.clip(round(events ** (1 / 3)), _FEWEST_KNOTS, _MOST_KNOTS))
+    values, weights = places.points
+    shares = np.append(0, np.cumsum(weights)) / weights.sum()
+    integral = np.append(0, np.cumsum(weights * values)) / weights.sum()
+    count = min(max(round(events ** (1 / 3)), _FEWEST_KNOTS), _MOST_KNOTS)
     # Each is the quantile function's mean over a window, which ties and row order cannot move.
     edges = (1 - np.cos(np.pi * np.arange(count + 1) / count)) / 2
     knots = np.diff(np.interp(edges, shares, integral)) / np.diff(edges)
-    return knots, max(_ROUNDING * float(np.median(np.diff(knots))), _LEAST_WIDTH)
+    return knots, max(_ROUNDING * statistics.median(np.diff(knots).tolist()), _LEAST_WIDTH)
 
 
-def mean_rates(spline: Spline, y: Bounds, weights: Floats) -> Floats:
-    """The spline's mean slope over the events, per unit of each of its own slopes.
+def rates_across(spline: Spline, y: Bounds, weights: Floats, seen: Floats) -> Floats:
+    """The spline's slope at censored events, per unit of each of its own slopes, summed.
 
-    Visits show the curve only at their times. So a censored event has the slope across its
-    interval or, if that is open, from its bound to the next that any row has.
+    Visits show the curve only at their times. So such an event has the slope across its interval
+    or, if that is open, from its bound to the next of those that are `seen`.
     """
-    ends = np.concatenate([y.lower, y.upper])
-    seen, used = np.unique(ends[np.isfinite(ends)].round(9)), weights > 0
-    lower, upper, weights = np.tile(y.lower, 2)[used], np.tile(y.upper, 2)[used], weights[used]
-    after = seen[np.minimum(np.searchsorted(seen, upper + 1e-8), len(seen) - 1)]
-    before = seen[np.maximum(np.searchsorted(seen, lower - 1e-8) - 1, 0)]
-    start = np.where(lower == -np.inf, upper, np.where(upper == np.inf, before, lower))
-    end = np.where(lower == -np.inf, after, np.where(upper == np.inf, lower, upper))
-    first, rates, _ = spline.basis(start)
+    weights = (weights[: len(y)] + weights[len(y) :]) * ~y.exact
+    y, weights = y.take(weights > 0), weights[weights > 0]
+    bins, own = Histogram.bins(seen), Histogram.bins(y.middle)
+    after = seen[np.minimum(np.searchsorted(bins, own, "right"), len(seen) - 1)]
+    before = seen[np.maximum(np.searchsorted(bins, own) - 1, 0)]
+    start = np.where(y.lower == -np.inf, y.upper, np.where(y.upper == np.inf, before, y.lower))
+    end = np.where(y.lower == -np.inf, after, np.where(y.upper == np.inf, y.lower, y.upper))
+    first, rates = spline.basis(start)
     wide = end - start > 1e-6
     rates[:, wide] = (spline.basis(end[wide])[0] - first[:, wide]) / (end - start)[wide]
-    return np.asarray(rates @ weights / weights.sum())
+    return np.asarray(rates @ weights)
 
 
-def evenly_spaced(residuals: Bounds, counts: Floats) -> tuple[Floats, float]:
-    """Four knots across the residuals that say something of the shape, and their width.
+def telling_moments(residuals: Bounds, counts: Floats) -> Floats:
+    """The weight, sum and sum of squares of the residuals that say something of the shape."""
+    ends = np.concatenate([residuals.lower, residuals.upper])
+    values = np.clip(ends, -12, 12)
+    telling = np.where(np.tile(residuals.exact, 2), 0.5, 2 * expit(values) * expit(-values))
+    return np.asarray(np.tile(counts, 2) * telling * np.isfinite(ends) @ np.vander(values, 3, True))
+
+
+def evenly_spaced(moments: Floats) -> tuple[Floats, float]:
+    """Four knots across the `telling_moments`, and their width.
 
     This is for the paper's estimator, whose bias can put f where no event lies.
     """
-    values = np.clip(np.concatenate([residuals.lower, residuals.upper]), -12, 12)
-    finite = np.isfinite(np.concatenate([residuals.lower, residuals.upper]))
-    telling = np.where(np.tile(residuals.exact, 2), 0.5, 2 * expit(values) * expit(-values))
-    weights = np.tile(counts, 2) * telling * finite
-    middle = np.average(values, weights=weights)
-    deviation = np.sqrt(np.average((values - middle) ** 2, weights=weights) + 0.25)
-    knots = middle + deviation * np.linspace(-1.3, 1.3, 4)
+    middle, square = moments[1:] / moments[0]
+    knots = middle + np.sqrt(square - middle**2 + 0.25) * np.linspace(-1.3, 1.3, 4)
     return knots, _ROUNDING * float(knots[1] - knots[0])

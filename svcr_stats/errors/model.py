@@ -6,6 +6,7 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.sample import Rows
+from svcr_stats.data.table import Chunk
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.errors.spline import Bend, SplineDistribution
 
@@ -35,14 +36,14 @@ class Spread:
         """The centred row with each dummy at 0 and every other column at its mean."""
         return np.where((self.low == 0) & (self.high == 1), -self.centre, 0)
 
-    def centred(self, rows: Rows, cut: slice = slice(None)) -> Floats:
+    def centred(self, rows: Rows | Chunk, cut: slice = slice(None)) -> Floats:
         z = rows.covariates(self.columns, cut)
         return np.nan_to_num(np.clip(z, self.low, self.high) - self.centre)
 
-    def __call__(self, rows: Rows) -> Floats:
+    def __call__(self, rows: Rows | Chunk) -> Floats:
         if not len(self.coef):
-            return np.ones(len(rows.X))
-        logs = (self.centred(rows, cut) @ self.coef for cut in row_blocks(len(rows.X)))
+            return np.ones(len(rows))
+        logs = (self.centred(rows, cut) @ self.coef for cut in row_blocks(len(rows)))
         return np.exp(bounded(np.concatenate([[], *logs]))[0])
 
 
@@ -56,7 +57,7 @@ class ErrorModel:
     bend: Bend | None
     by_martingale: bool = False  # whether the loss counts all events alike; see `AveragedLoss`
 
-    def scale(self, rows: Rows) -> Floats:
+    def scale(self, rows: Rows | Chunk) -> Floats:
         return self.unit * self.spread(rows)
 
     def predictive(self, f: Floats, rows: Rows, log: bool) -> Distribution:
@@ -111,21 +112,26 @@ class ErrorModel:
         The quantile keeps ``g(e)`` fixed, so it moves by ``-dg / g'(e)``.
         """
         g = self.distribution
-        value, rates, _ = g.basis(error)
-        rate = g.slopes @ rates
-        by_place = 1 - g(np.zeros(1))[1] / rate
-        return np.column_stack([by_place, -(value * g.slopes[:, None] / rate).T])
+        values, rates, _ = g.ramps(error)
+        gradient = np.empty((len(values) + 1, len(error)))
+        gradient[0] = -g.rate_at_zero
+        np.matmul(-g.slopes[:, None] * g.mixing, values, out=gradient[1:])
+        gradient /= g.slopes @ g.mixing @ rates
+        gradient[0] += 1
+        return gradient.T
 
     def quantile_gradient(self, f: Floats, rows: Rows, error: Floats) -> Floats:
         """The derivative in `parameters` of ``f + scale * error - h(y)``, where that is 0."""
+        y = self.bend.inverse(f + self.scale(rows) * error) if self.bend else f
+        return self.gradient_at(rows, error, y)
+
+    def gradient_at(self, rows: Rows | Chunk, error: Floats, y: Floats) -> Floats:
+        """The same, for one who knows the y that has this error."""
         scale = self.scale(rows)[:, None]
-        parts = [
-            scale * self._error_gradient(error),
-            scale * error[:, None] * self.spread.centred(rows),
-        ]
+        parts = [scale * self._error_gradient(error)]
+        if len(self.spread.coef):
+            parts.append(scale * error[:, None] * self.spread.centred(rows))
         if self.bend:
-            y = self.bend.inverse(f + scale[:, 0] * error)
-            parts.append(
-                -self.bend.spline.basis(y - self.bend.origin)[0].T * self.bend.spline.slopes
-            )
-        return np.hstack(parts)
+            h = self.bend.spline
+            parts.append(-h.basis(y - self.bend.origin)[0].T * h.slopes)
+        return np.hstack(parts) if len(parts) > 1 else parts[0]

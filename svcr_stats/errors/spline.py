@@ -1,11 +1,12 @@
 """The increasing spline that shapes the error distribution, or bends the time scale."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import log_expit, logit
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.bounds import Bounds
 
 
@@ -22,29 +23,42 @@ class Spline:
     width: float
     slopes: Floats
 
-    def basis(self, e: Floats) -> tuple[Floats, Floats, Floats]:
-        """The curve at a vector `e`, and its first two derivatives, per unit of each slope."""
-        ramps = np.zeros((3, len(self.slopes) + 1, len(e)))
-        ramps[0, 0], ramps[1, 0] = e, 1
-        past = e - self.knots[:, None]
-        root = np.sqrt(past * past + self.width**2)
-        ramps[0, 1:-1] = (e + root - np.sqrt(self.knots**2 + self.width**2)[:, None]) / 2
-        ramps[1, 1:-1] = (1 + past / root) / 2
-        ramps[2, 1:-1] = self.width**2 / 2 / (root * root * root)
-        value, rate, curvature = ramps[:, :-1] - ramps[:, 1:]
-        return value, rate, curvature
+    @cached_property
+    def mixing(self) -> Floats:
+        """From `ramps` to the curve per unit of each slope."""
+        ramps = np.eye(len(self.slopes) + 1, len(self.slopes)) / 2
+        ramps[:-1, 0] += 0.5
+        return np.asarray(ramps[:-1] - ramps[1:])
+
+    @property
+    def rate_at_zero(self) -> float:
+        weights = self.slopes @ self.mixing
+        return float(weights[0] - weights[1:] @ (self.knots / np.hypot(self.knots, self.width)))
+
+    def ramps(self, e: Floats) -> tuple[Floats, Floats, Floats]:
+        """e and each knot's root less its value at 0; their derivatives; and the roots."""
+        values, rates = np.empty((2, len(self.slopes), len(e)))
+        values[0], rates[0] = e, 1
+        past = np.subtract(e, self.knots[:, None], out=rates[1:])
+        roots = past * past
+        roots += self.width**2
+        past /= np.sqrt(roots, out=roots)
+        np.subtract(roots, np.sqrt(self.knots**2 + self.width**2)[:, None], out=values[1:])
+        return values, rates, roots
+
+    def basis(self, e: Floats) -> tuple[Floats, Floats]:
+        """The curve at a vector `e`, and its derivative, per unit of each slope."""
+        values, rates, _ = self.ramps(e)
+        return self.mixing @ values, self.mixing @ rates
 
     def __call__(self, e: Floats) -> tuple[Floats, Floats]:
         """The curve and its derivative, for any shape."""
-        finite = np.clip(e, -1e12, 1e12)
-        value = finite * (self.slopes[0] + self.slopes[-1]) / 2
-        rate = np.full(np.shape(e), (self.slopes[0] + self.slopes[-1]) / 2)
-        for knot, change in zip(self.knots, np.diff(self.slopes) / 2, strict=True):
-            past = finite - knot
-            root = np.sqrt(past * past + self.width**2)
-            value += change * (root - np.sqrt(knot * knot + self.width**2))
-            rate += change * past / root
-        return np.where(np.isinf(e), e, value), rate
+        finite, weights = np.minimum(np.maximum(e, -1e12), 1e12).ravel(), self.slopes @ self.mixing
+        value, rate = np.empty((2, len(finite)))
+        for cut in row_blocks(len(finite)):
+            values, rates, _ = self.ramps(finite[cut])
+            value[cut], rate[cut] = weights @ values, weights @ rates
+        return np.where(np.isinf(e), e, value.reshape(np.shape(e))), rate.reshape(np.shape(e))
 
     def inverse(self, value: Floats) -> Floats:
         """By Newton's method, from a table that is dense at the origin and at each knot."""

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from svcr_stats.arrays import dense
 from svcr_stats.data.pieces import join_pieces
 from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.sample import Sample
@@ -10,6 +13,7 @@ from svcr_stats.errors.choice import Menu, choose_errors
 from svcr_stats.fitting.crossfit import CrossFit, Folding
 from svcr_stats.fitting.fits import Fit, KernelFit, LearnedFit, LinearFit, Penalty
 from svcr_stats.fitting.learning import learn
+from svcr_stats.fitting.lines import train_lines
 from svcr_stats.fitting.menu import read_menu
 from svcr_stats.fitting.newton import Trained, Trainer
 from svcr_stats.fitting.options import Options
@@ -18,6 +22,7 @@ from svcr_stats.fitting.solver_choice import check_size
 from svcr_stats.fitting.splits import resolve_splits
 from svcr_stats.fitting.tuning import KernelSpec, kernel_specs, needs_tuning, tune
 from svcr_stats.fitting.working import WorkingModel
+from svcr_stats.formula.design import check_dense_size
 
 # At this C the penalty has about a thousandth of one subject's weight: it only keeps slopes finite.
 LIGHT_C = 1000.0
@@ -29,11 +34,21 @@ _EVENTS_A_COLUMN, _SMALL_MODEL, _EVENTS_A_COLUMN_IF_SMALL = 5, 10, 2
 def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
     options = replace(options, cv=resolve_splits(options.cv, observed))
     sample, places = join_pieces(observed)
+    few_columns = has_few_columns(sample.y.events(sample.counts), sample.X.shape[1])
+    in_passes = (
+        few_columns and options.kernel == "linear" and options.debias and options.standardize
+    )
+    in_passes &= options.solver == "auto" and not (
+        needs_tuning(options) or _is_learned(sample, options)
+    )
+    if not (in_passes or isinstance(sample.X, np.ndarray)):
+        check_dense_size(*sample.X.shape, "This fit needs every column in full")
+        sample = replace(sample, X=dense(sample.X))
     check_options(sample, options)
     sample, rounding = read_rounding(sample) if options.debias else (sample, "")
     if options.debias:
         check_inspections(sample)
-    menu, few_columns = read_menu(sample, options), _has_few_columns(sample)
+    menu = read_menu(sample.design, sample.provenance, options)
     given = observed, sample, places, rounding, options, menu
 
     def pilot(menu: Menu) -> WorkingModel:
@@ -67,6 +82,9 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
         errors, guess = (model.errors, model.guess) if model else (None, None)
         return Trainer(sample, kernel, options).train(penalty.C, errors, guess)
 
+    if in_passes and linear:
+        trained = train_lines(linear.chosen.fit, penalty.C, options.epsilon)
+        return LinearFit(*given, penalty, trained, linear)
     if few_columns and (is_linear or penalty.spec.name == "linear"):
         return LinearFit(*given, penalty, train(linear), linear)
     if options.debias:
@@ -99,7 +117,6 @@ def _choose_penalty(
     return Penalty(spec, float(options.C), "given"), None
 
 
-def _has_few_columns(sample: Sample) -> bool:
-    events, p = sample.y.events(sample.counts), sample.X.shape[1]
+def has_few_columns(events: float, p: int) -> bool:
     needed = _EVENTS_A_COLUMN_IF_SMALL if p <= _SMALL_MODEL else _EVENTS_A_COLUMN
     return p <= 2 or events >= needed * p

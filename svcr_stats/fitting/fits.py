@@ -9,6 +9,7 @@ import pandas as pd
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.sample import Sample
+from svcr_stats.data.table import Table
 from svcr_stats.errors.choice import Chosen, Menu, choose_errors
 from svcr_stats.errors.estimation import rescaled
 from svcr_stats.errors.model import ErrorModel
@@ -72,6 +73,12 @@ class Fit:
     def _location(self, sample: Sample, f: Floats) -> Floats:
         """The columns in which an error model of `evidence` finds its own median."""
         return as_column(sample, f)
+
+    @cached_property
+    def table(self) -> Table:
+        """Of the sample's own columns."""
+        table = self.working.chosen.fit.estimator.table if self.working else None
+        return table if table and not table.layout.location else Table.of(self.sample)
 
     @cached_property
     def chosen(self) -> Chosen:

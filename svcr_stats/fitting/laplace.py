@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from svcr_stats.arrays import Floats, row_blocks
-from svcr_stats.qp.features import weighted_gram
+from svcr_stats.arrays import Floats, row_blocks, weighted_gram
 
 
 class Laplace:

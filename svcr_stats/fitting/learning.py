@@ -24,8 +24,8 @@ from svcr_stats.kernels.learned import Learned
 
 # Prior variances to start from, in squared scales of the error. A fixed line's never changes, and
 # is about the light penalty's.
-_START = {"line": 0.1, "curve": 0.03, "joint": 0.1, "smooth": 0.3, "fixed": 1e4}
-_LEAST = 1e-6  # in the same unit: an effect of a thousandth of the scale is none
+START = {"line": 0.1, "curve": 0.03, "joint": 0.1, "smooth": 0.3, "fixed": 1e4}
+LEAST_VARIANCE = 1e-6  # in the same unit: an effect of a thousandth of the scale is none
 # A block's variance leans on its kind's as if it had this many more degrees of freedom.
 _POOLING = {"line": 4.0, "curve": 2.0}
 # The lines' common variance leans likewise on the one that makes f as variable as the errors. Few
@@ -115,7 +115,7 @@ class _State:
 
     def add(self, blocks: list[Block]) -> None:
         self.blocks += blocks
-        starts = [_START[block.kind] * self.scale**2 for block in blocks]
+        starts = [START[block.kind] * self.scale**2 for block in blocks]
         self.variance = np.append(self.variance, starts)
         terms, surfaces = self.sample.design.terms, [b.surface for b in self.blocks if b.surface]
         lines = np.empty(self.rows.shape[1], np.intp)
@@ -191,7 +191,7 @@ class _State:
                 usual = self.scale**2 / self.rows.shape[1]
                 common = (edf.sum() * common + _USUAL_DF * usual) / (edf.sum() + _USUAL_DF)
             variance[at] = (squares[at] + pooling * common) / np.maximum(edf + pooling, 1e-12)
-        return np.maximum(variance, _LEAST * self.scale**2)
+        return np.maximum(variance, LEAST_VARIANCE * self.scale**2)
 
     def effects(self) -> Floats:
         """The standard deviation of each term's part of f."""

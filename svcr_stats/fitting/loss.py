@@ -14,6 +14,7 @@ from scipy.special import expit
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
+from svcr_stats.data.table import Chunk
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.spline import on_bent_scale
 from svcr_stats.qp.problem import Problem
@@ -21,6 +22,7 @@ from svcr_stats.qp.problem import Problem
 # psi lies between -1 and 1. A box twice as wide leaves Newton's step alone unless it is wild.
 _BOX = 2.0
 _LEAST_CURVATURE = 1e-9  # per unit of scale, so that a row in a flat stretch is still a kink
+_STEP = 1e-6  # of difference quotients in the error model's parameters
 _TABLE_LOG_ODDS = 36.0  # beyond which a probability is 0 or 1 to all digits
 
 
@@ -50,7 +52,8 @@ class AveragedLoss:
     many events, the error model asks for the log-rank's: minus the martingale residual.
     """
 
-    def __init__(self, sample: Sample, errors: ErrorModel, epsilon: float) -> None:
+    def __init__(self, sample: Sample | Chunk, errors: ErrorModel, epsilon: float) -> None:
+        self.rows, self.errors = sample, errors
         self.y, self.g, self.unit = (
             on_bent_scale(sample.target, errors.bend),
             errors.distribution,
@@ -68,17 +71,55 @@ class AveragedLoss:
         psi, curvature = np.empty((2, len(f)))
         for cut in row_blocks(len(f)):
             y = self.y.take(cut).minus(f[cut]).over(self.unit * self.spread[cut])
-            psi[cut], curvature[cut] = self._bounded(np.array([y.lower, y.upper]))
+            psi[cut], by_bound = self._bounded(np.array([y.lower, y.upper]))
+            curvature[cut] = by_bound[0] + by_bound[1]
             if y.entry is not None:
                 entered, lost = self._censored(y.entry)
                 psi[cut] -= entered
                 curvature[cut] = curvature[cut] - lost if observed else self._expected(y)
         return psi / self.spread, curvature / (self.unit * self.spread**2)
 
+    def with_sensitivity(self, f: Floats) -> tuple[Floats, Floats, Floats]:
+        """psi, its observed curvature, and its derivative in the error model's `parameters`.
+
+        A parameter acts on psi by moving the error at each bound, and the spread by dividing it.
+        """
+        errors, rows = self.errors, self.rows
+        if self.tube:  # its tables move too
+            psi, curvature = self.derivatives(f, observed=True)
+            moved = (errors.moved(step) for step in _STEP * np.eye(len(errors.parameters)))
+            after = [AveragedLoss(rows, m, self.tube * self.unit).derivatives(f)[0] for m in moved]
+            return psi, curvature, (np.array(after) - psi).T / _STEP
+        e, y = self.y.minus(f).over(self.unit * self.spread), rows.target
+        psi, (lower, upper) = self._bounded(np.array([e.lower, e.upper]))
+        wide, is_left = y.kind == 3, y.lower == -np.inf
+        first = (np.where(is_left, b.upper, b.lower) for b in (e, y))
+        bounds = [(lower + upper * ~wide, *first), (upper * wide, e.upper, y.upper)]
+        if e.entry is not None:
+            entered, lost = self._censored(e.entry)
+            psi = psi - entered
+            bounds.append((-lost, e.entry, y.start))
+        curvature, sensitivity = np.zeros(len(f)), np.zeros((len(errors.parameters), len(f))).T
+        for rate, error, at in bounds:
+            if rate.any():
+                known = np.isfinite(error)
+                rate = rate * known / (self.unit * self.spread**2)
+                finite = np.where(known, error, 0), np.where(known, at, 0)
+                curvature += rate
+                sensitivity -= errors.gradient_at(rows, *finite) * rate[:, None]
+        if len(errors.spread.coef):
+            by_spread = errors.split(sensitivity.T)[2]
+            by_spread -= errors.spread.centred(rows).T * psi / self.spread
+        return psi / self.spread, curvature, sensitivity
+
     def _bounded(self, errors: Floats) -> tuple[Floats, Floats]:
+        """psi, and its derivative in the error at each bound; in a tube, half their sum."""
         if self.by_martingale:
             return self._martingale(errors)
-        return self._in_tube(errors) if self.tube else self._plain(errors)
+        if not self.tube:
+            return self._plain(errors)
+        psi, curvature = self._in_tube(errors)
+        return psi, np.array([curvature, curvature]) / 2
 
     def _martingale(self, errors: Floats) -> tuple[Floats, Floats]:
         """The cumulative hazard less the event. Across an interval of hazard w, that is the hazard
@@ -88,14 +129,14 @@ class AveragedLoss:
         width = np.clip(hazard[1] - hazard[0], 1e-6, 600)
         share = width / np.expm1(width)
         upper = (share + width - 1) / np.expm1(width)  # minus the share's derivative
-        return hazard[0] - share, (1 - upper) * slope[0] + upper * slope[1]
+        return hazard[0] - share, np.array([1 - upper, upper]) * slope
 
     def _censored(self, error: Floats) -> tuple[Floats, Floats]:
         """For a row that is right-censored at `error`, less one about which nothing is known."""
         if not (self.tube or self.by_martingale):
             return self._cdf(error)[::2]
         psi, curvature = self._bounded(np.array([error, np.full(len(error), np.inf)]))
-        return psi * (error > -np.inf), curvature * (error > -np.inf)
+        return psi * (error > -np.inf), curvature.sum(axis=0) * (error > -np.inf)
 
     def _expected(self, y: Bounds) -> Floats:
         """``K(exit) - K(entry)``. An event in an interval leaves halfway through its chance."""
@@ -114,7 +155,7 @@ class AveragedLoss:
         odds = np.sinh(np.linspace(-3.6, 7 if self.by_martingale else 3.6, 1500))
         errors = self.g.inverse(odds)
         censored = self._censored(errors)[1]
-        jump = self._bounded(np.array([errors, errors]))[1] - censored
+        jump = self._bounded(np.array([errors, errors]))[1].sum(axis=0) - censored
         steps = np.diff(censored) + (jump[1:] + jump[:-1]) / 2 * np.diff(np.logaddexp(0, odds))
         return errors, np.append(np.cumsum(np.maximum(steps, 0)[::-1])[::-1], 0)
 
@@ -137,16 +178,26 @@ class AveragedLoss:
     def _cdf(self, errors: Floats) -> tuple[Floats, Floats, Floats]:
         """F, 1 - F and the density."""
         odds, rate = self.g(errors)
-        below, above = expit(odds), expit(-odds)
+        tail = np.exp(-np.abs(odds))
+        larger = 1 / (1 + tail)
+        smaller, is_high = tail * larger, odds > 0
+        below, above = np.where(is_high, larger, smaller), np.where(is_high, smaller, larger)
         return below, above, below * above * rate
 
     def _plain(self, errors: Floats) -> tuple[Floats, Floats]:
-        below, above, density = self._cdf(errors)
-        return below[0] - above[1], density[0] + density[1]
+        """Most rows have one finite bound, or two that are equal, so F is needed once."""
+        lower, upper = errors
+        has_lower, has_upper = lower > -np.inf, upper < np.inf
+        below, above, density = self._cdf(np.where(has_lower, lower, upper))
+        by_bound = np.array([density * has_lower, density * has_upper])
+        if len(wide := np.flatnonzero(has_lower & has_upper & (lower < upper))):
+            _, above[wide], by_bound[1, wide] = self._cdf(upper[wide])
+        return below * has_lower - above * has_upper, by_bound
 
     def _exact(self, error: Floats) -> tuple[Floats, Floats]:
         """``phi(e) = F(e - epsilon) + F(e + epsilon) - 1``, an exact row's psi, and its slope."""
-        return self._plain(np.array([error - self.tube, error + self.tube]))
+        below, above, density = self._cdf(np.array([error - self.tube, error + self.tube]))
+        return below[0] - above[1], density[0] + density[1]
 
     def _in_tube(self, errors: Floats) -> tuple[Floats, Floats]:
         """A censored row's psi is the mean of phi given its bounds l and u. With density d,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from svcr_stats.data.sample import Sample, Term
+from svcr_stats.data.sample import Design, Provenance, Term
 from svcr_stats.errors.choice import Menu
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.terms import spread_side
@@ -10,10 +10,10 @@ from svcr_stats.formula.terms import spread_side
 MAX_SPREAD_COLUMNS = 50  # the likelihood's cost grows with their square, and its power falls
 
 
-def read_menu(sample: Sample, options: Options) -> Menu:
+def read_menu(design: Design, provenance: Provenance, options: Options) -> Menu:
     bend = options.transform == "learned"
-    may_bend = options.transform == "auto" and sample.log and options.debias
-    width, apart = sample.X.shape[1], sample.design.spread
+    may_bend = options.transform == "auto" and provenance.is_time and options.debias
+    width, apart = len(design.columns), design.spread
     own = [
         replace(term, columns=tuple(width + c for c in term.columns))
         for term in (apart.terms if apart else ())
@@ -23,10 +23,10 @@ def read_menu(sample: Sample, options: Options) -> Menu:
         raise ValueError(
             f'{spread[0].name} gives each level a spread, but spread="constant". Leave one out.'
         )
-    if options.spread == sample.provenance.spread_formula:
+    if options.spread == provenance.spread_formula:
         spread = own
     elif options.spread.startswith("~"):
-        spread += _find_terms(options.spread, [*own, *sample.design.terms])
+        spread += _find_terms(options.spread, [*own, *design.terms])
     if (columns := sum(len(term.columns) for term in spread)) > MAX_SPREAD_COLUMNS:
         raise ValueError(
             f"The spread has {columns:,} columns, over the limit of {MAX_SPREAD_COLUMNS}. Merge "
@@ -34,7 +34,7 @@ def read_menu(sample: Sample, options: Options) -> Menu:
         )
     # A precomputed kernel's columns are no covariates.
     searches = options.spread == "auto" and not spread and options.kernel != "precomputed"
-    candidates = sample.design.terms if searches and width <= MAX_SPREAD_COLUMNS else ()
+    candidates = design.terms if searches and width <= MAX_SPREAD_COLUMNS else ()
     return Menu(None if may_bend else bend, tuple(spread), candidates)
 
 

@@ -88,6 +88,8 @@ class Options:
         for name in changes.keys() - current.keys():
             if name in ("weights", "weight_type", "subset", "entry", "missing", "functions"):
                 raise TypeError(f"{name} belongs with the data: give it to svcr() or to SVCR.")
+            if name == "dist":
+                raise TypeError("dist has no use here: the errors' shape is learnt. Leave it out.")
             near = get_close_matches(name, current) or current
             raise TypeError(f"{name!r} is not an option of the fit. Options: {', '.join(near)}.")
         return Options(**current | changes)

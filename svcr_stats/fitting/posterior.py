@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, weighted_gram
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.fitting.solver_choice import MAX_FEATURES
@@ -12,7 +12,6 @@ from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel, Linear, Precomputed
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.kernels.lowrank import low_rank
-from svcr_stats.qp.features import weighted_gram
 
 _RANK = 300  # landmarks; what they miss keeps its prior variance
 _MAX_ROWS = 20_000  # enough to estimate a curvature matrix of that rank

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from svcr_stats.arrays import dense, weighted_gram
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.fitting.options import Options
@@ -67,7 +68,7 @@ def check_learned(sample: Sample, options: Options) -> None:
     for term in (term for term in terms if term.is_smooth and options.kernel == "linear"):
         for other in terms:
             pairs = product(term.columns, other.columns if other is not term else ())
-            if any(np.array_equal(X[:, a], X[:, b], equal_nan=True) for a, b in pairs):
+            if any(np.array_equal(*dense(X[:, [a, b]]).T, equal_nan=True) for a, b in pairs):
                 raise ValueError(
                     f"{term.name} and {other.name} share a variable, and an s() term includes each "
                     "variable's own effect. Leave one of them out."
@@ -110,9 +111,12 @@ def check_inspections(sample: Sample) -> None:
     y = sample.target
     if np.isfinite(y.upper - y.lower).any():
         return
-    design = np.column_stack([np.ones(len(y)), Scaling.of(sample.X, sample.weights)(sample.X)])
-    unexplained = y.middle - design @ np.linalg.lstsq(design, y.middle)[0]
-    confounded = len(y) > design.shape[1] and np.ptp(unexplained) < 1e-9 * np.ptp(y.middle)
+    design = Scaling.of(sample.X, sample.weights).design(sample.X)
+    looks = y.middle - y.middle.mean()
+    unexplained = (
+        looks - design @ np.linalg.lstsq(weighted_gram(design, 1 + 0 * looks), looks @ design)[0]
+    )
+    confounded = len(y) > design.shape[1] and np.ptp(unexplained) < 1e-7 * np.ptp(looks)
     if confounded or y.upper[np.isfinite(y.upper)].max() <= y.lower[np.isfinite(y.lower)].min():
         why = (
             "the covariates fix the time of inspection"

@@ -205,7 +205,9 @@ class _Search:
         bend = self.working.errors.bend if self.working else None
         if criterion == "loglik":
             # About f itself, so that neither a bias nor too much shrinkage goes unpunished.
-            errors = replace(Estimator(sample, f=f, bend=bend).fit().errors, bend=bend)
+            errors = replace(
+                Estimator.of(sample, f=f, bend=bend).fit().polished().errors, bend=bend
+            )
             values = errors.predictive(f, sample, sample.log).log_likelihood(sample.y)
             return np.array([np.average(values[p], weights=sample.weights[p]) for p in parts])
         location = (bend.inverse(f) if bend else f) + sample.offset

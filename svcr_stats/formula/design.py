@@ -8,8 +8,9 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from svcr_stats.arrays import Bools, Floats
+from svcr_stats.arrays import Bools, dense, times_rows
 from svcr_stats.data.columns import Column
 from svcr_stats.data.frames import Frame
 from svcr_stats.data.row_filter import check_finite
@@ -22,6 +23,7 @@ from svcr_stats.formula.values import Basis, Coded, Contrast
 
 MAX_BYTES = 8e9
 MAX_LEVELS = 5_000
+_SPARSE_LEVELS, _SPARSE_BYTES = 100, 2e7  # from which a sparse matrix is the quicker
 
 Value = Column | Basis | Coded
 
@@ -64,16 +66,19 @@ class Encoding:
             return [f"{self.name}: {str(p).removeprefix('T.' * reduced)}" for p in parts]
         return self.labels(reduced) if self.levels or self.width else [self.name]
 
-    def encode(self, value: Value, rows: Bools, reduced: bool) -> Floats:
+    def encode(self, value: Value, rows: Bools, reduced: bool, is_sparse: bool) -> Any:
         if isinstance(value, Basis):
             return value.data[rows]
-        column = (value.column if isinstance(value, Coded) else value).only(rows)
+        column = value.column if isinstance(value, Coded) else value
+        if not (self.levels or column.is_coded):
+            return (column.data if rows.all() else column.data[rows])[:, None]
+        column = column.only(rows)
         if not self.levels:
             return column.numbers()[rows, None]
         levels = list(self.levels)
         table = contrast_matrix(self.contrast, levels)[0] if reduced else np.eye(len(levels))
         table = np.vstack([table, np.full(table.shape[1], np.nan)])
-        return np.asarray(table[known_codes(column, levels)[rows]])
+        return (sparse.csr_array(table) if is_sparse else table)[known_codes(column, levels)[rows]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,23 +150,36 @@ class FormulaDesign:
     def _size(self, block: Block) -> int:
         return prod(self.encodings[v].size(reduced) for v, reduced in block)
 
-    def matrix(self, values: list[Value], rows: Bools) -> Floats:
+    def matrix(self, values: list[Value], rows: Bools, *, may_be_sparse: bool = False) -> Any:
         """The design matrix of `rows`, from each variable's value on all rows."""
-        n, width = int(rows.sum()), sum(self._size(b) for blocks in self.blocks for b in blocks)
+        blocks = [block for blocks in self.blocks for block in blocks]
+        n, width = int(rows.sum()), sum(map(self._size, blocks))
         widest = max(self.encodings, key=lambda encoding: encoding.size(False), default=None)
-        if widest and (
-            width > MAX_COLUMNS or 8 * n * width > MAX_BYTES or len(widest.levels) > MAX_LEVELS
-        ):
+        if widest and (width > MAX_COLUMNS or len(widest.levels) > MAX_LEVELS):
             raise ValueError(
-                f"The design matrix would have {n:,} rows and {width:,} columns "
-                f"({8e-9 * n * width:,.1f} GB). The limits are {MAX_COLUMNS:,} columns, "
-                f"{MAX_LEVELS:,} levels a factor and {MAX_BYTES / 1e9:g} GB. Merge the levels of "
-                f"{widest.node.label!r}, drop interactions, or use subset."
+                f"The design matrix would have {n:,} rows and {width:,} columns. The limits are "
+                f"{MAX_COLUMNS:,} columns and {MAX_LEVELS:,} levels a factor. Merge the levels of "
+                f"{widest.node.label!r}, or drop interactions."
             )
+        is_sparse = bool(
+            may_be_sparse
+            and widest
+            and len(widest.levels) >= _SPARSE_LEVELS
+            and 8 * n * width > _SPARSE_BYTES
+            and widest.contrast.name in ("treatment", "SAS", "sum")
+            and not self.fills_missing
+        )
+
+        def columns(block: Block) -> Any:
+            parts = (self.encodings[v].encode(values[v], rows, r, is_sparse) for v, r in block)
+            return reduce(_interact, parts)
+
+        if is_sparse:
+            return sparse.hstack([sparse.csr_array(columns(block)) for block in blocks], "csr")
+        check_dense_size(n, width, f"With {widest.node.label!r}" if widest else "")
         X, start = np.empty((n, width), order="F"), 0
-        for block in (block for blocks in self.blocks for block in blocks):
-            parts = (self.encodings[v].encode(values[v], rows, reduced) for v, reduced in block)
-            X[:, start : start + self._size(block)] = reduce(_interact, parts)
+        for block in blocks:
+            X[:, start : start + self._size(block)] = columns(block)
             start += self._size(block)
         return X
 
@@ -184,13 +202,25 @@ class FormulaDesign:
         if not self.fills_missing:
             for column in columns:
                 usable &= ~column.missing
-        X = self.matrix(values, usable)
-        if not usable.all():
+        X = self.matrix(values, usable, may_be_sparse=True)
+        if not usable.all() and not isinstance(X, np.ndarray):
+            gap = sparse.csr_array(np.pad([[np.nan]], ((0, 0), (0, X.shape[1] - 1))))
+            X = sparse.vstack([X, gap], "csr")[np.where(usable, np.cumsum(usable) - 1, -1)]
+        elif not usable.all():
             complete, X = X, np.full((len(frame), X.shape[1]), np.nan)
             X[usable] = complete
         offset = sum((o.numbers() for o in offsets), np.zeros(len(frame)))
-        spread = self.spread.rows(frame.table).X if self.spread else X[:, :0]
+        spread = dense(self.spread.rows(frame.table).X) if self.spread else np.empty((0, 0))
         return Rows(X, offset, frame.index, spread=spread)
+
+
+def check_dense_size(n: int, width: int, why: str) -> None:
+    if 8 * n * width > MAX_BYTES:
+        raise ValueError(
+            f"{why}, the design matrix would have {n:,} rows and {width:,} columns "
+            f"({8e-9 * n * width:,.1f} GB), over the limit of {MAX_BYTES / 1e9:g} GB. Merge "
+            "levels, drop interactions, use subset, or give svcr() a Dask frame."
+        )
 
 
 def columns_of(value: Value, label: str, frame: Frame) -> Iterator[Column]:
@@ -201,7 +231,16 @@ def columns_of(value: Value, label: str, frame: Frame) -> Iterator[Column]:
         yield value.column if isinstance(value, Coded) else value
 
 
-def _interact(first: Floats, second: Floats) -> Floats:
+def _interact(first: Any, second: Any) -> Any:
     """All products of a column of each, with the first varying fastest, as in R."""
     width = first.shape[1] * second.shape[1]
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        is_first = first.shape[1] <= second.shape[1]
+        narrow, wide = (first, second) if is_first else (second, first)
+        parts = [
+            times_rows(sparse.csr_array(wide), dense(narrow[:, [j]])[:, 0])
+            for j in range(narrow.shape[1])
+        ]
+        order = np.arange(width).reshape(len(parts), -1)
+        return sparse.hstack(parts, "csr")[:, (order.T if is_first else order).ravel()]
     return (second[:, :, None] * first[:, None, :]).reshape(len(first), width)

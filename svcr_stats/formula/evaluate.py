@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from svcr_stats.formula.syntax import Node
 from svcr_stats.formula.values import Basis, Coded, Context, apply_operator
 
 Functions = Mapping[str, Callable[..., Any]]
+_signature = cache(inspect.signature)
 
 
 class Evaluator:
@@ -39,6 +40,7 @@ class Evaluator:
             np.ones(len(frame)) if counts is None else counts,
             {} if state is None else state,
             training=state is None,
+            whole=frame.whole,
         )
         self.columns_used: dict[str, None] = {}
         self.functions_used: dict[str, None] = {}
@@ -49,6 +51,8 @@ class Evaluator:
         self.context.undecided.clear()
         value = self.value(node)
         if isinstance(value, Coded):
+            return value
+        if node.kind == "name" and isinstance(value, Column) and value.name == node.label:
             return value
         if not isinstance(value, Basis):
             value = self._at(node).column(value)
@@ -156,7 +160,7 @@ class Evaluator:
 
 def call_checked(function: Callable[..., Any], node: Node, /, *args: Any, **keywords: Any) -> Any:
     """Call `function`, turning a mismatch of arguments into a message about the formula."""
-    signature = inspect.signature(function)
+    signature = _signature(function)
     # As in R, arguments without names fill the places that the named ones leave.
     places = [n for n, p in signature.parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
     free = [name for name in places if name not in keywords]

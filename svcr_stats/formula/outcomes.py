@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from svcr_stats.arrays import missing_cells
 from svcr_stats.data.frames import Frame
 from svcr_stats.data.responses import Interval, paired_response
 from svcr_stats.data.row_filter import RowMask
@@ -24,6 +25,7 @@ def read_others(
     outcomes: bool,
     y: Any = None,
     weights: Any = None,
+    weight_type: str = "auto",
     entry: Any = None,
 ) -> Sample:
     """Without `outcomes` the response is a placeholder. Clusters count if their column is there."""
@@ -32,14 +34,14 @@ def read_others(
     frame = Frame(data if is_formula or hasattr(data, "columns") else {"": rows.offset})
     evaluator = Evaluator(frame, getattr(design, "functions", {}))
     left, right = parse_formula(provenance.formula) if is_formula else (None, None)
-    mask = RowMask(rows.index, "mean" if provenance.fills_missing else "drop", "auto")
+    mask = RowMask(rows.index, "mean" if provenance.fills_missing else "drop", weight_type)
     if weights is not None:
         mask.weigh(column := read_beside(weights, "weights", evaluator, mask.keep))
         mask.require(column.name, np.isnan(mask.weights))
     if not outcomes:
-        response = Interval(np.zeros(len(rows.X)))
+        response = Interval(np.zeros(len(rows)))
     elif y is not None:
-        response = paired_response(y, len(rows.X), frame.labels)
+        response = paired_response(y, len(rows), frame.labels)
     elif left is None:
         raise ValueError("This model was fitted to arrays, so give the outcomes as y.")
     else:
@@ -48,7 +50,7 @@ def read_others(
     if entry is not None:
         response = mask.enter(response, read_beside(entry, "entry", evaluator, mask.keep))
     mask.require(
-        "a covariate", np.isnan(np.hstack([rows.X, rows.spread])).any(axis=1), fillable=True
+        "a covariate", missing_cells(rows.X) + missing_cells(rows.spread) > 0, fillable=True
     )
     mask.require("the offset", np.isnan(rows.offset))
     clusters, node = None, right and read_cluster(right)
@@ -60,4 +62,4 @@ def read_others(
     mask.check_any_left()
     X, Z = rows.X[mask.keep], rows.spread[mask.keep]
     sample = mask.sample(response, X, rows.offset, clusters, {}, design, provenance.formula, Z, "")
-    return replace(sample, table=frame.table if is_formula else None)
+    return replace(sample, table=frame.copy_of(design.variables) if is_formula else None)

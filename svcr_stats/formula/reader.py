@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Bools, Floats
+from svcr_stats.arrays import Bools, Floats, dense
 from svcr_stats.data.columns import Column, plain_text
 from svcr_stats.data.dtypes import as_series
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.matrix import usual_range
 from svcr_stats.data.row_filter import RowMask, check_finite
 from svcr_stats.data.sample import Sample, Variable
-from svcr_stats.formula.design import Encoding, FormulaDesign, Value, columns_of
+from svcr_stats.formula.design import Encoding, FormulaDesign, Value, check_dense_size, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.response import read_response
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
 from svcr_stats.formula.terms import RightSide, code_terms, expand, spread_side
 from svcr_stats.formula.values import Basis, Coded, Contrast
+
+FEW_VALUES = 6  # a number with no more has levels
 
 
 def read_formula(
@@ -32,6 +34,7 @@ def read_formula(
     missing: str = "drop",
     functions: Functions | None = None,
     spread: str = "",
+    may_be_sparse: bool = False,
 ) -> Sample:
     """Read the data once. A `Sample` that was read before, such as a fold, passes through.
 
@@ -55,54 +58,96 @@ def read_formula(
                 "These rows have been read already. Give weights, subset, entry, missing and "
                 'functions to compare() itself, and a formula for one model as {"formula": ...}.'
             )
-        return data.as_read
-    left, right = parse_formula(formula)
-    frame, functions = Frame(data), dict(functions or {})
-    mask = RowMask(frame.index, missing, weight_type)
-    mask.check_any_left()
-    if subset is not None:
-        mask.exclude(~_subset(subset, Evaluator(frame, functions)), "the subset")
-    outside = Evaluator(frame, functions)  # for all that new data need not have
-    counts = np.ones(len(frame))
-    if weights is not None:
-        column = read_beside(weights, "weights", outside, mask.keep)
-        mask.weigh(column)
-        given = np.nan_to_num(mask.weights, nan=1)
-        counts = given if mask.weight_type == "frequency" else np.sign(given)
-        mask.require(column.name, np.isnan(mask.weights))
-    mask.check_any_left()
-    response = read_response(left, outside, mask.keep)
-    mask.require(left.label, np.isnan(response.lower))
-    if entry is not None:
-        response = mask.enter(response, read_beside(entry, "entry", outside, mask.keep))
-
-    clusters = None
-    if (cluster := read_cluster(right)) is not None:
-        clusters = outside.column(cluster, mask.keep)
-    dot = [name for name in frame.names if name not in outside.columns_used]
-    side, spread = expand(right, dot), spread if spread.startswith("~") else ""
-    location = _Terms.read(side, Evaluator(frame, functions, counts=counts), mask)
-    apart = _Terms.read(
-        spread_side(spread, dot, side.strata), Evaluator(frame, functions, counts=counts), mask
-    )
-    if clusters is not None:
-        mask.require(clusters.name, clusters.missing)
-    mask.check_any_left()
-
-    design, X = location.build(mask)
-    spread_design, Z = apart.build(mask)
-    if spread_design.columns:
-        variables = {**design.variables, **spread_design.variables}
-        design = replace(design, spread=spread_design, variables=variables)
-    offset = sum((column.numbers() for column in location.offsets), np.zeros(len(frame)))
-    factors = {
-        column.name: column.categories()[mask.keep]
-        for column in location.covariates
-        if column.is_coded or column.kind == "logical" or _is_dummy(column, mask.keep)
-    }
-    text = " ".join(formula.split())
-    sample = mask.sample(response, X, offset, clusters, factors, design, text, Z, spread)
+        read = data.as_read
+        if may_be_sparse or isinstance(read.X, np.ndarray):
+            return read
+        check_dense_size(*read.X.shape, "For this model")
+        return replace(read, X=dense(read.X))
+    asked = Asked(formula, weights, weight_type, subset, entry, missing, functions or {}, spread)
+    reading = Reading(asked, frame := Frame(data))
+    sample = reading.sample(design := reading.design(), may_be_sparse=may_be_sparse)
     return replace(sample, table=frame.copy_of(design.variables))
+
+
+@dataclass(frozen=True, eq=False)
+class Asked:
+    """`read_formula`'s arguments."""
+
+    formula: str
+    weights: Any
+    weight_type: str
+    subset: Any
+    entry: Any
+    missing: str
+    functions: Functions
+    spread: str
+
+
+class Reading:
+    """Every variable's values on all the rows, and the mask of those that can be used."""
+
+    def __init__(self, asked: Asked, frame: Frame) -> None:
+        left, right = parse_formula(asked.formula)
+        self.asked, self.frame, functions = asked, frame, dict(asked.functions)
+        self.mask = mask = RowMask(frame.index, asked.missing, asked.weight_type, frame.whole)
+        mask.check_any_left()
+        if asked.subset is not None:
+            mask.exclude(~_subset(asked.subset, Evaluator(frame, functions)), "the subset")
+        outside = Evaluator(frame, functions)  # for all that new data need not have
+        counts = np.ones(len(frame))
+        if asked.weights is not None:
+            column = read_beside(asked.weights, "weights", outside, mask.keep)
+            mask.weigh(column)
+            given = np.nan_to_num(mask.weights, nan=1)
+            counts = given if mask.weight_type == "frequency" else np.sign(given)
+            mask.require(column.name, np.isnan(mask.weights))
+        mask.check_any_left()
+        self.response = read_response(left, outside, mask.keep)
+        mask.require(left.label, np.isnan(self.response.lower))
+        if asked.entry is not None:
+            entry = read_beside(asked.entry, "entry", outside, mask.keep)
+            self.response = mask.enter(self.response, entry)
+        cluster = read_cluster(right)
+        self.clusters = None if cluster is None else outside.column(cluster, mask.keep)
+        dot = [name for name in frame.names if name not in outside.columns_used]
+        side, self.spread = expand(right, dot), asked.spread * asked.spread.startswith("~")
+        wider = spread_side(self.spread, dot, side.strata)
+        self.sides = [
+            _Terms.read(terms, Evaluator(frame, functions, counts=counts), mask)
+            for terms in ([side, wider] if wider.terms else [side])
+        ]
+        if self.clusters is not None:
+            mask.require(self.clusters.name, self.clusters.missing)
+        mask.check_any_left()
+
+    def design(self) -> FormulaDesign:
+        design, *apart = (terms.design(self.mask) for terms in self.sides)
+        if not apart:
+            return design
+        return replace(
+            design, spread=apart[0], variables={**design.variables, **apart[0].variables}
+        )
+
+    def sample(self, design: FormulaDesign, *, may_be_sparse: bool) -> Sample:
+        mask, location = self.mask, self.sides[0]
+        for terms in self.sides:
+            check_finite([*terms.covariates, *terms.offsets], mask.keep)
+        X = design.matrix(location.values, mask.keep, may_be_sparse=may_be_sparse)
+        Z = (
+            design.spread.matrix(self.sides[1].values, mask.keep)
+            if design.spread
+            else np.empty((0, 0))
+        )
+        offset = sum((column.numbers() for column in location.offsets), np.zeros(len(self.frame)))
+        factors = {
+            column.name: column.data[mask.keep]
+            for column in location.covariates
+            if column.is_coded or _few_values(column.data[mask.keep], 2)
+        }
+        text = " ".join(self.asked.formula.split())
+        return mask.sample(
+            self.response, X, offset, self.clusters, factors, design, text, Z, self.spread
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,30 +181,31 @@ class _Terms:
             for column in columns_of(value, node.label, frame)
         ]
         for column in covariates:
-            if column.kind == "text":
+            if column.kind == "text" and not mask.guests:
                 column.check_text_is_categorical()
             mask.require(column.name, column.missing, fillable=True)
         for column in offsets:
             mask.require(column.name, column.missing)
         return cls(side, evaluator, values, covariates, offsets)
 
-    def build(self, mask: RowMask) -> tuple[FormulaDesign, Floats]:
+    def design(self, mask: RowMask) -> FormulaDesign:
         side, evaluator, rows = self.side, self.evaluator, mask.keep
-        check_finite([*self.covariates, *self.offsets], rows)
         encodings = [
             _encoding(n, v, rows) for n, v in zip(side.variables, self.values, strict=True)
         ]
         coded = code_terms(side.terms, [bool(encoding.levels) for encoding in encodings])
-        design = FormulaDesign(
+        return FormulaDesign(
             encodings=tuple(encodings),
             blocks=tuple(tuple(blocks) for blocks in coded if blocks),
             offsets=tuple(node.text for node in side.offsets),
             state=evaluator.context.state,
-            variables=_describe([evaluator.frame.column(c) for c in evaluator.columns_used], rows),
+            variables={
+                c.name: _describe(c, rows)
+                for c in map(evaluator.frame.column, evaluator.columns_used)
+            },
             fills_missing=mask.missing == "mean",
             functions={name: evaluator.functions[name] for name in evaluator.functions_used},
         )
-        return design, design.matrix(self.values, rows)
 
 
 def split_reading(options: dict[str, Any]) -> dict[str, Any]:
@@ -173,7 +219,7 @@ def read_cluster(right: Node) -> Node | None:
     parts = tuple(
         part for part in (right.args if right.kind == "sum" else [right]) if part.is_call("cluster")
     )
-    return expand(Node("sum", "+" * len(parts), right.text, parts), ()).cluster
+    return expand(Node("sum", "+" * len(parts), right.text, parts), ()).cluster if parts else None
 
 
 def read_beside(values: Any, name: str, evaluator: Evaluator, rows: Bools) -> Column:
@@ -228,28 +274,26 @@ def _encoding(node: Node, value: Value, rows: Bools) -> Encoding:
     return replace(encoding, levels=levels, contrast=contrast)
 
 
-def _is_dummy(column: Column, rows: Bools) -> bool:
-    values = column.data[rows]
-    return bool(np.all((values == values.min()) | (values == values.max())))
+def _few_values(values: Floats, most: int) -> list[float] | None:
+    if len({v for v in values[: 10 * most].tolist() if v == v}) > most:
+        return None
+    distinct = sorted(pd.unique(values[~np.isnan(values)]).tolist())
+    return distinct if len(distinct) <= most else None
 
 
-def _describe(columns: list[Column], rows: Bools) -> dict[str, Variable]:
-    """A typical value of each covariate, and its levels if it has few or else its usual range."""
-    described = {}
-    for column in columns:
-        values = column.data[rows & ~column.missing]
-        if len(values) == 0:
-            described[column.name] = Variable(np.nan)
-        elif column.is_coded or (
-            len(np.unique(values[:1000])) <= 6 and len(np.unique(values)) <= 6
-        ):
-            counts = column.only(rows).categories().value_counts()
-            counts = counts[counts > 0]
-            levels = tuple(counts.index) if len(counts) <= 50 else ()
-            described[column.name] = Variable(counts.index[counts.argmax()], levels)
-        else:
-            low, typical, high = usual_range(values).tolist()
-            if low == high:  # nearly all rows have one value
-                low, _, high = usual_range(np.unique(values)).tolist()
-            described[column.name] = Variable(typical, low=low, high=high)
-    return {c.name: replace(described[c.name], kind=c.kind) for c in columns}
+def _describe(column: Column, rows: Bools) -> Variable:
+    """A typical value of a covariate, and its levels if it has few or else its usual range."""
+    values = column.data[rows & ~column.missing]
+    if len(values) == 0:
+        return Variable(np.nan, kind=column.kind)
+    if column.is_coded:
+        levels, counts = list(values.categories), np.bincount(values.codes, minlength=1)
+    elif few := _few_values(values, FEW_VALUES):
+        levels, counts = column.as_levels(np.array(few)), np.bincount(np.searchsorted(few, values))
+    else:
+        low, typical, high = usual_range(values).tolist()
+        if low == high:  # nearly all rows have one value
+            low, _, high = usual_range(np.unique(values)).tolist()
+        return Variable(typical, low=low, high=high, kind=column.kind)
+    seen = tuple(levels[k] for k in np.flatnonzero(counts))
+    return Variable(levels[counts.argmax()], seen if len(seen) <= 50 else (), kind=column.kind)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, NoReturn
 
 MAX_LENGTH = 100_000  # characters
@@ -45,7 +46,7 @@ class Node:
         own = [self.value] if self.kind == "name" else []
         return own + [name for child in self.children for name in child.names]
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The same for two spellings that differ only in spaces or backticks."""
         parts = [arg.key for arg in self.args] + [f"{k}={v.key}" for k, v in self.keywords]
@@ -65,6 +66,11 @@ def parse_formula(text: Any) -> tuple[Node, Node]:
             'The formula must be a string such as "Surv(time, status) ~ age + sex"; got '
             f"{type(text).__name__}. For arrays, use SVCR(y, X).fit()."
         )
+    return _parsed_formula(text)
+
+
+@lru_cache(64)  # a bootstrap or a simulation fits one formula many times
+def _parsed_formula(text: str) -> tuple[Node, Node]:
     parser = _Parser(text)
     if parser.next in ("~", "end"):
         parser.fail('a response, as in "Surv(time, status) ~ age"')

@@ -5,6 +5,7 @@ formulaic sees only placeholders, so it never evaluates anything that a user wro
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import comb
 
 import pandas as pd
@@ -40,14 +41,20 @@ def expand(right: Node, dot: Sequence[str]) -> RightSide:
     """Expand ``*``, ``:``, ``/``, ``^``, ``%in%``, ``-`` and ``.``, which stands for `dot`."""
     skeleton = _Skeleton(dot)
     text, _ = skeleton.write(right, top=True)
-    parsed = DefaultFormulaParser(include_intercept=False).get_terms(text).root if text else []
-    terms = [tuple(sorted(int(factor.expr[1:]) for factor in term.factors)) for term in parsed]
+    terms = _terms_of(text)
     used = {old: new for new, old in enumerate(sorted({v for term in terms for v in term}))}
     side = skeleton.side
     side.terms = [tuple(used[v] for v in term) for term in sorted(terms, key=len)]
     side.removed = [node for v, node in enumerate(side.variables) if v not in used]
     side.variables = [side.variables[v] for v in used]
     return side
+
+
+@lru_cache(64)
+def _terms_of(skeleton: str) -> tuple[tuple[int, ...], ...]:
+    parser = DefaultFormulaParser(include_intercept=False)
+    parsed = parser.get_terms(skeleton).root if skeleton else []
+    return tuple(tuple(sorted(int(f.expr[1:]) for f in term.factors)) for term in parsed)
 
 
 def spread_side(formula: str, dot: Sequence[str], strata: Sequence[Node] = ()) -> RightSide:

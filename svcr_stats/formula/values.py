@@ -12,6 +12,7 @@ import pandas as pd
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.columns import Column, Kind, categorical, level_key, quoted, recode, show
 from svcr_stats.data.dtypes import read_column
+from svcr_stats.data.sketch import Sketch, Unsketched, Whole
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 _ARITHMETIC |= {"%%": np.mod, "%": np.mod, "%/%": np.floor_divide, "//": np.floor_divide}
@@ -56,6 +57,8 @@ class Context:
     label: str = ""
     undefined: list[Bools] = field(default_factory=list)
     undecided: list[Bools] = field(default_factory=list)  # rows in which a condition was missing
+    whole: Whole | None = None  # if these rows are one partition
+    calls: int = 0  # of `observed`
 
     def flag(self, value: Any, name: str) -> bool:
         """TRUE or FALSE, or as in R a number. A model keeps the reading that it was fitted with."""
@@ -100,11 +103,19 @@ class Context:
 
     def observed(self, values: Floats) -> tuple[Floats, Floats]:
         """The finite training values in order, and their counts."""
-        usable = np.isfinite(values) & (self.counts > 0)
+        counts = self.counts
+        if self.whole:
+            self.calls += 1
+            if (key := f"{self.key}{self.calls}") not in self.whole.sketches:
+                raise Unsketched(
+                    key, Sketch.of(values[self.whole.guests :], counts[self.whole.guests :])
+                )
+            values, counts = self.whole.sketches[key].values, self.whole.sketches[key].counts
+        usable = np.isfinite(values) & (counts > 0)
         if not usable.any():
             raise ValueError(f"{self.label} has no values to work from: all are missing.")
         order = np.argsort(values[usable])
-        return values[usable][order], self.counts[usable][order]
+        return values[usable][order], counts[usable][order]
 
     def quantiles(self, values: Floats, shares: Any) -> Any:
         """R's default quantiles, as if each row were repeated by its count."""

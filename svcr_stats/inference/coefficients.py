@@ -1,25 +1,29 @@
 """The covariance of a linear fit's coefficients, and which of them can be tested."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.sample import Sample, ordinary_columns
-from svcr_stats.fitting.fits import Fit
+from svcr_stats.arrays import Bools, Floats, weighted_gram
+from svcr_stats.data.parts import gathered
+from svcr_stats.data.sample import Design, Sample, ordinary_columns
+from svcr_stats.data.table import Chunk
+from svcr_stats.errors.estimation import ErrorFit
+from svcr_stats.fitting.fits import Fit, LearnedFit
 from svcr_stats.inference.identification import Identification, identify, listing
 from svcr_stats.inference.records import Covariance
 from svcr_stats.inference.sandwich import (
     Equation,
     Sandwich,
     averaged_equation,
-    paper_equation,
+    paper_derivatives,
     stacked_sandwich,
 )
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Linear
 from svcr_stats.kernels.learned import Learned, Surface
-from svcr_stats.qp.features import weighted_gram
 
 MIN_EVENTS_FOR_TESTS = 10  # with fewer, simulated 95% limits are not near 95%
 # A penalty that supplies more of a coefficient's precision than this, or moves it by more standard
@@ -35,7 +39,7 @@ class Slopes:
     sandwich: Sandwich | None  # None where no limit would hold
     shrunk: Bools  # the identified coefficients that the penalty moves too far for a test
     estimates: Floats  # the intercept's place, the slopes, and those of any surfaces' features
-    gram: Floats  # of the same columns
+    gram: Floats  # of the same columns, if there are s() terms
 
 
 def why_no_limits(fit: Fit) -> str:
@@ -52,41 +56,64 @@ def too_few_events(sample: Sample) -> str:
     return "" if enough else f"they need {MIN_EVENTS_FOR_TESTS} events"
 
 
-def estimating_equation(fit: Fit, sample: Sample, design: Floats, f: Floats) -> Equation:
-    of_loss = averaged_equation if fit.options.debias else paper_equation
-    return of_loss(sample, design, f, fit.chosen.fit.errors, fit.options.epsilon)
+def equation_at(
+    fit: Fit, sample: Sample, design: Callable[[Chunk], Any], f: Floats
+) -> Callable[[Chunk], Equation]:
+    """`sample` has the rows of the fit's error model, and `f` is on those."""
+    errors, epsilon = fit.chosen.fit.errors, fit.options.epsilon
+    if fit.options.debias:
+        return lambda c: averaged_equation(c, design(c), f[c.rows], errors, epsilon)
+    whole = gathered(fit.chosen.fit.estimator.table.chunks, lambda c: (c.rows, design(c)))
+    psi, slope = paper_derivatives(sample, whole, f, errors, epsilon)
+    still = np.zeros((len(f), len(errors.parameters)))
+    return lambda c: Equation(*(part[c.rows] for part in (whole, psi, slope, slope, still)))
+
+
+def equation_of(fit: Fit) -> Callable[[Chunk], Equation]:
+    """For the fit's standardised columns, and the features of any s() terms."""
+    scaling, surfaces = fit.table.layout.scaling, surfaces_of(fit.trained.expansion)
+
+    def design(chunk: Chunk) -> Any:
+        if not isinstance(fit, LearnedFit):
+            return chunk.design
+        lines = scaling.design(fit.sample.X[chunk.rows])
+        return np.hstack([lines, *(surface(lines[:, 1:]) for surface in surfaces)])
+
+    return equation_at(fit, fit.sample, design, fit.trained.f)
 
 
 def infer_slopes(fit: Fit) -> Slopes:
-    sample, trained, identification = (
-        fit.sample,
-        fit.trained,
-        identify(fit.sample, free_scale=not fit.biased),
-    )
+    identification = identify(fit.table, fit.sample.design, free_scale=not fit.biased)
     if why_no_limits(fit):
         return Slopes(identification, None, np.zeros(0, bool), np.empty(0), np.empty(0))
-    scaling, expansion, p = identification.scaling, trained.expansion, sample.X.shape[1]
-    rows, varies = scaling(sample.X), np.isfinite(scaling.scale)
-    design = np.column_stack(
-        [np.ones(len(sample)), rows, *(s(rows) for s in surfaces_of(expansion))]
-    )
+    scaling, expansion, p = identification.scaling, fit.trained.expansion, fit.sample.X.shape[1]
     # A coefficient of the solver's is `stretch` times one of these columns'.
-    stretch = np.ones(design.shape[1] - 1)
-    np.divide(expansion.scaling.scale, scaling.scale, stretch[:p], where=varies)
+    stretch = np.ones(len(expansion.coef))
+    np.divide(expansion.scaling.scale, scaling.scale, stretch[:p], where=np.isfinite(scaling.scale))
     if isinstance(expansion.kernel, Learned):
         stretch[:p] /= expansion.kernel.lines
-    equation = estimating_equation(fit, sample, design, trained.f)
-    penalty, estimates = (
-        np.append(0, stretch**2) / trained.cost,
-        np.append(0, expansion.coef / stretch),
-    )
-    sandwich = stacked_sandwich(
-        sample, design, penalty, equation, fit.chosen.fit, surfaces=len(stretch) - p
-    )
+    ridge = np.append(0, stretch**2) * fit.table.layout.count_of_weight / fit.trained.cost
+    estimates = np.append(0, expansion.coef / stretch)
+    has_curves = isinstance(fit, LearnedFit)
+    return slopes_of(identification, fit.chosen.fit, equation_of(fit), ridge, estimates, has_curves)
+
+
+def slopes_of(
+    identification: Identification,
+    errors: ErrorFit,
+    equation: Callable[[Chunk], Equation],
+    ridge: Floats,
+    estimates: Floats,
+    has_curves: bool,
+) -> Slopes:
+    p, gram = len(identification.scaling.mean), np.empty(0)
+    sandwich = stacked_sandwich(errors, equation, ridge, surfaces=len(ridge) - p - 1)
+    if has_curves:
+        gram = errors.estimator.table.chunks.total(
+            lambda c: weighted_gram(equation(c).design, c.counts)
+        )
     shrunk = _shrunk(sandwich, identification, estimates[1 : p + 1])
-    return Slopes(
-        identification, sandwich, shrunk, estimates, weighted_gram(design, sample.weights)
-    )
+    return Slopes(identification, sandwich, shrunk, estimates, gram)
 
 
 def surfaces_of(expansion: KernelExpansion) -> tuple[Surface, ...]:
@@ -117,11 +144,15 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
                 "No standard errors or p-values: there are too many columns for the events."
             )
         return Covariance(None, tuple(notes))
-    notes = list(slopes.identification.notes)
+    return covariance_of(slopes, fit.sample.design, why_no_limits(fit))
+
+
+def covariance_of(slopes: Slopes, design: Design, why_not: str) -> Covariance:
+    notes, names = list(slopes.identification.notes), np.array(design.columns, object)
     if slopes.sandwich is None:
-        return Covariance(None, (*notes, f"No standard errors or p-values: {why_no_limits(fit)}."))
+        return Covariance(None, (*notes, f"No standard errors or p-values: {why_not}."))
     # An s() term is centred, so the intercept is for its columns at their means.
-    scaling, ordinary = slopes.identification.scaling, ordinary_columns(fit.sample.design)
+    scaling, ordinary = slopes.identification.scaling, ordinary_columns(design)
     unscale = replace(scaling, centre=scaling.centre * ordinary).to_coefficients()
     matrix = unscale @ slopes.sandwich.covariance[: len(unscale), : len(unscale)] @ unscale.T
     if slopes.shrunk.any():

@@ -1,12 +1,13 @@
 """In-sample checks of a fit."""
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from svcr_stats import metrics
-from svcr_stats.data.scaling import Scaling
+from svcr_stats.arrays import dense
+from svcr_stats.data.table import Table
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.fitting.fits import Fit, KernelFit, LearnedFit
-from svcr_stats.inference.identification import independent_columns
 from svcr_stats.inference.records import DataInfo, Diagnostics
 
 
@@ -36,10 +37,11 @@ def diagnose(fit: Fit, errors: ErrorModel, data: DataInfo) -> Diagnostics:
 def _parameters(fit: Fit) -> float:
     if isinstance(fit, KernelFit):
         return np.nan
-    if isinstance(fit, LearnedFit):
-        slopes = fit.learning.edf.sum()
-    else:
-        slopes = len(
-            independent_columns(Scaling.of(fit.sample.X, fit.sample.weights)(fit.sample.X))
-        )
+    slopes = fit.learning.edf.sum() if isinstance(fit, LearnedFit) else table_rank(fit.table)
     return float(1 + slopes + fit.chosen.fit.edf)
+
+
+def table_rank(table: Table) -> int:
+    """How many of its columns are linearly independent of the others and the intercept."""
+    gram = table.chunks.total(lambda chunk: dense(chunk.design.T @ chunk.design))
+    return int(dpstrf(gram, tol=1e-11 * gram.max())[2]) - 1

@@ -1,16 +1,27 @@
 """What the data cannot tell about a linear model's coefficients, and why."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.linalg.lapack import dpstrf
 
-from svcr_stats.arrays import Bools, Floats, Ints
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.sample import Sample
+from svcr_stats.arrays import Bools, Floats, Ints, dense, times_rows, weighted_gram
+from svcr_stats.data.parts import Parts
+from svcr_stats.data.sample import Design, Sample
 from svcr_stats.data.scaling import Scaling
+from svcr_stats.data.table import Chunk, Table
 from svcr_stats.errors.model import Spread
-from svcr_stats.qp.features import weighted_gram
+
+_CUTS = 200  # constraints that each round of a linear programme takes in
+NO_MAXIMUM = (
+    "Not identified: a line satisfies every row's bounds, so the data show no error and the "
+    "likelihood has no maximum. No coefficient has a p-value."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,68 +34,170 @@ class Identification:
 
     def unknown(self, X: Floats) -> Bools:
         """The rows at which f is not identified."""
-        design = np.column_stack([np.ones(len(X)), self.scaling(X)])
-        return np.asarray(np.linalg.norm(design @ self.null_space, axis=1) > 1e-4)
+        if not self.null_space.size:
+            return np.zeros(X.shape[0], bool)
+        return np.asarray(np.linalg.norm(self.scaling.design(X) @ self.null_space, axis=1) > 1e-4)
 
     @property
     def unknown_coefficients(self) -> Bools:
         """The intercept's, then each column's."""
-        slopes = (np.linalg.norm(self.null_space[1:], axis=1) > 1e-4) | np.isinf(self.scaling.scale)
+        slopes = (np.sum(self.null_space[1:] ** 2, axis=1) > 1e-8) | np.isinf(self.scaling.scale)
         return np.append(self.unknown(np.zeros((1, len(slopes)))), slopes)
 
 
-def identify(sample: Sample, *, free_scale: bool) -> Identification:
-    scaling = Scaling.of(sample.X, sample.weights)
-    design = np.column_stack([np.ones(len(sample)), scaling(sample.X)])
-    names, constant = np.array(sample.design.columns, dtype=object), np.isinf(scaling.scale)
-    notes = []
-    if constant.any():
-        notes.append(f"Constant, so not identified: {listing(names[constant])}.")
-    aliased = null_space(design, np.ones(len(sample), bool))
-    collinear = (np.linalg.norm(aliased[1:], axis=1) > 1e-4) & ~constant
-    if collinear.any():
-        notes.append(f"Collinear, so not identified apart: {listing(names[collinear])}.")
-    separated = _separated(design, sample.y, aliased.shape[1])
-    unknown = null_space(design, ~separated) if separated.any() else aliased
-    if separated.any():
-        notes.append(_separation_note(sample, separated))
-    if free_scale and fits_exactly(sample):
-        unknown = np.eye(design.shape[1])
-        notes.append(
-            "Not identified: a line satisfies every row's bounds, so the data show no error and "
-            "the likelihood has no maximum. No coefficient has a p-value."
-        )
+def identify(table: Table, design: Design, *, free_scale: bool) -> Identification:
+    scaling, (centre, spread) = table.layout.scaling, table.centre_and_spread
+    exact, wide, one_sided, products, squares = table.chunks.total(partial(_grams, centre, spread))
+    names, constant = np.array(design.columns, dtype=object), np.isinf(scaling.scale)
+    notes = [f"Constant, so not identified: {listing(names[constant])}."] if constant.any() else []
+    values, vectors = np.linalg.eigh(exact)
+    in_range = values > 1e-12 * max(values[-1], 1)
+    unknown = vectors[:, ~in_range]
+    if unknown.size:
+        free, unknown = _null_space(exact + wide), _null_space(exact + wide + one_sided)
+        collinear = (np.linalg.norm(unknown[1:], axis=1) > 1e-4) & ~constant
+        if collinear.any():
+            notes.append(f"Collinear, so not identified apart: {listing(names[collinear])}.")
+        if free.shape[1] > unknown.shape[1] and (away := _separating(table.chunks, free)).any():
+            gram, *found = table.chunks.total(partial(_separated_sums, away))
+            unknown = _null_space(gram)
+            notes.append(_separation_note(*found))
+    explained = np.sum((products @ vectors[:, in_range]) ** 2 / values[in_range])
+    may_fit = squares - explained <= 1e-9 * squares
+    if free_scale and may_fit and _fits_exactly(table.chunks, centre, spread, len(values)):
+        unknown = np.eye(len(values))
+        notes.append(NO_MAXIMUM)
     return Identification(scaling, unknown, tuple(notes))
 
 
-def fits_exactly(sample: Sample) -> bool:
-    """Whether some linear f lies within every row's bounds. A few rows usually rule that out."""
+def _grams(centre: float, spread: float, chunk: Chunk) -> tuple[Any, ...]:
+    """Of the exact, the interval-censored and the other rows; and the exact values' own sums."""
+    (exact, left, tops), X = chunk.ends, chunk.design
+    y = (chunk.target.lower[:exact] - centre) / spread
+    first, second, third, fourth = (
+        dense((part := X[cut]).T @ part)
+        for cut in map(slice, (0, exact, left, tops), (exact, left, tops, None))
+    )
+    return first, third, second + fourth, y @ X[:exact], y @ y
+
+
+def _programme(
+    chunks: Parts[Chunk], rows: Callable[[Chunk], tuple[Any, Floats]], gain: Floats, reach: Any
+) -> Floats | None:
+    """Maximise ``gain'd`` within `reach` subject to every chunk's ``A d <= b``; None if none is.
+
+    Each round takes in the constraints that its answer breaks most.
+    """
     from scipy.optimize import linprog
 
-    y, p = sample.target, sample.X.shape[1]
-    centre, spread = y.centre_and_spread(sample.weights)
-    scaling, order = Scaling.of(sample.X, sample.weights), np.argsort(~y.exact, kind="stable")
-    for rows in (order[: 2 * p + 5], order[:: len(y) // (20 * p + 200) + 1], order):
-        design = np.column_stack([np.ones(len(rows)), scaling(sample.X[rows])])
-        lower, upper = (np.array([y.lower[rows], y.upper[rows]]) - centre) / spread
-        exact = lower == upper
-        fitted = design[exact] @ np.linalg.lstsq(design[exact], lower[exact])[0]
-        if np.any(np.abs(fitted - lower[exact]) > 1e-7):
-            return False
-        A, b = np.vstack([design, -design]), np.concatenate([upper, -lower])
-        if linprog(0 * A[0], A[np.isfinite(b)], b[np.isfinite(b)], bounds=(None, None)).status:
-            return False
-    return True
+    def broken(d: Floats, chunk: Chunk) -> _Worst:
+        A, b = rows(chunk)
+        excess = A @ d - b
+        at = np.unique(excess, return_index=True)[1][-_CUTS:]
+        at = at[excess[at] > 1e-6]
+        return _Worst(np.column_stack([dense(A[at]), b[at], excess[at]]))
+
+    cuts = np.zeros((1, len(gain) + 2))
+    while (d := linprog(-gain, cuts[:, :-2], cuts[:, -2], bounds=reach).x) is not None:
+        if not len(worst := chunks.total(partial(broken, d)).rows):
+            return np.asarray(d)
+        cuts = np.vstack([cuts, worst])
+    return None
 
 
-def unknown_scales(sample: Sample, spread: Spread) -> tuple[int, ...]:
+@dataclass(frozen=True, eq=False)
+class _Worst:
+    rows: Floats  # each ends with its excess
+
+    def __add__(self, other: "_Worst") -> "_Worst":
+        both = np.vstack([self.rows, other.rows])
+        return _Worst(both[np.unique(both[:, -1], return_index=True)[1][-5 * _CUTS :]])
+
+
+def _fits_exactly(chunks: Parts[Chunk], centre: float, spread: float, size: int) -> bool:
+    """Whether some linear f lies within every row's bounds."""
+
+    def rows(chunk: Chunk) -> tuple[Any, Floats]:
+        y = chunk.target.minus(centre).over(spread)
+        tops, bottoms = np.flatnonzero(y.upper < np.inf), np.flatnonzero(y.lower > -np.inf)
+        signs = np.repeat([1.0, -1.0], [len(tops), len(bottoms)])
+        A = times_rows(chunk.design[np.append(tops, bottoms)], signs)
+        return A, np.append(y.upper[tops], -y.lower[bottoms])
+
+    return _programme(chunks, rows, np.zeros(size), (None, None)) is not None
+
+
+def _outward(chunk: Chunk) -> Floats:
+    """The way that f can move for ever at no cost: 1, -1, or 0 for a row with two bounds."""
+    return 1.0 * (chunk.target.upper == np.inf) - (chunk.target.lower == -np.inf)
+
+
+def _separating(chunks: Parts[Chunk], free: Floats) -> Floats:
+    """A direction, among those that move no row with two bounds, in which all rows move outward
+    that can; or zeros."""
+    found = np.zeros(len(free))
+
+    def rows(chunk: Chunk) -> tuple[Floats, Floats]:
+        return times_rows(chunk.design, -_outward(chunk)) @ free, np.zeros(len(chunk))
+
+    def gain(found: Floats, chunk: Chunk) -> Floats:
+        return np.asarray(_outward(chunk) * ~_moves(found, chunk) @ chunk.design @ free)
+
+    while True:
+        wanted = chunks.total(partial(gain, found))
+        best = _programme(chunks, rows, wanted, (-1, 1))
+        if best is None or wanted @ best < 1e-3:
+            return found
+        found = found + free @ best
+
+
+def _moves(direction: Floats, chunk: Chunk) -> Bools:
+    return np.asarray(chunk.design @ direction * _outward(chunk) > 1e-5)
+
+
+def _separated_sums(direction: Floats, chunk: Chunk) -> tuple[Any, ...]:
+    """The other rows' Gram matrix; the separated rows, and those that are left-censored; and each
+    factor's levels among them and among the rest."""
+    moved = _moves(direction, chunk)
+    levels = [
+        Counter(
+            (name, f"{level:g}" if isinstance(level, float) else level)
+            for name, values in chunk.source.factors.items()
+            for level in pd.Series(values[chunk.rows[side]])
+            .dropna()
+            .drop_duplicates()
+            .sort_values()
+        )
+        for side in (moved, ~moved)
+    ]
+    gram = weighted_gram(chunk.design, 1.0 * ~moved)
+    return gram, moved.sum(), np.sum(_outward(chunk)[moved] < 0), *levels
+
+
+def _separation_note(rows: int, from_above: int, among: Counter[Any], others: Counter[Any]) -> str:
+    levels = [f"{name} = {level}" for name, level in among if (name, level) not in others]
+    where = listing(levels) if levels else f"a group of {rows:,} rows"
+    lack = "bounds on one side only" if from_above else "no events"
+    return (
+        f"Not identified, having {lack}: {where}. Coefficients that depend on it have no p-value, "
+        "and their size means nothing."
+    )
+
+
+def unknown_scales(chunks: Parts[Chunk], spread: Spread) -> tuple[int, ...]:
     """Of the reference row's scale and the spread's coefficients, those that rest on no event."""
-    above, below = np.isfinite(sample.y.upper), np.isfinite(sample.y.lower)
+    if not len(spread.coef):
+        return ()
     reach = np.where(spread.high > spread.low, spread.high - spread.low, 1)
-    design = np.column_stack([np.ones(len(sample)), spread.centred(sample) / reach])
-    wanted = np.eye(design.shape[1])
+
+    def grams(chunk: Chunk) -> tuple[Floats, ...]:
+        design = np.column_stack([np.ones(len(chunk)), spread.centred(chunk) / reach])
+        ends = chunk.target.upper, chunk.target.lower
+        return tuple(weighted_gram(design, 1.0 * np.isfinite(end)) for end in ends)
+
+    wanted = np.eye(len(reach) + 1)
     wanted[0, 1:] = spread.reference / reach
-    free = np.hstack([null_space(design, above), null_space(design, below)])
+    free = np.hstack([_null_space(gram) for gram in chunks.total(grams)])
     return tuple(np.flatnonzero(np.linalg.norm(wanted @ free, axis=1) > 1e-4).tolist())
 
 
@@ -107,54 +220,11 @@ def independent_columns(scaled: Floats) -> Ints:
     return np.asarray(np.sort(order[:rank] - 1))
 
 
-def null_space(design: Floats, rows: Bools) -> Floats:
-    values, vectors = np.linalg.eigh(weighted_gram(design, rows * 1.0))
+def _null_space(gram: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(gram)
     return np.asarray(vectors[:, values <= 1e-12 * max(values[-1], 1)])
 
 
 def listing(names: object) -> str:
     items = [str(name) for name in np.atleast_1d(np.asarray(names, dtype=object))]
     return ", ".join(items[:8]) + (f" and {len(items) - 8:,} more" if len(items) > 8 else "")
-
-
-def _separated(design: Floats, y: Bounds, aliased: int) -> Bools:
-    """Rows bounded on one side whose f can move away from the bound for ever, at no cost."""
-    one_sided = np.isinf(y.upper - y.lower)
-    free = null_space(design, ~one_sided)
-    separated = np.zeros(len(y), bool)
-    if free.shape[1] == aliased:
-        return separated
-    if len(y) > 4000:
-        part = slice(None, None, len(y) // 2000)
-        spans = null_space(design[part], np.ones(len(design[part]), bool)).shape[1] == aliased
-        if spans and not _separated(design[part], y.take(part), aliased).any():
-            return separated
-    from scipy.optimize import linprog
-
-    away = np.where(y.upper == np.inf, 1, -1)[one_sided, None] * (design[one_sided] @ free)
-    distinct, which = np.unique(away.round(9), axis=0, return_inverse=True)
-    found = np.zeros(len(distinct), bool)
-    while not found.all():
-        rest = distinct[~found]
-        direction = linprog(-rest.sum(axis=0), -rest, np.zeros(len(rest)), bounds=(-1, 1)).x
-        moved = rest @ direction > 1e-5 if direction is not None else np.zeros(len(rest), bool)
-        if not moved.any():
-            break
-        found[~found] = moved
-    separated[one_sided] = found[which]
-    return separated
-
-
-def _separation_note(sample: Sample, separated: Bools) -> str:
-    levels = [
-        f"{name} = {level}"
-        for name, values in sample.factors.items()
-        for code, level in enumerate(values.categories)
-        if np.any(values.codes == code) and separated[values.codes == code].all()
-    ]
-    where = listing(levels) if levels else f"a group of {separated.sum():,} rows"
-    lack = "no events" if np.all(sample.y.upper[separated] == np.inf) else "bounds on one side only"
-    return (
-        f"Not identified, having {lack}: {where}. Coefficients that depend on it have no p-value, "
-        "and their size means nothing."
-    )

@@ -5,16 +5,22 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats, Ints, check_size
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.spline import Bend
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fits import Fit, LearnedFit, LinearFit
-from svcr_stats.inference.coefficients import Slopes, coefficient_covariance, infer_slopes
+from svcr_stats.inference.coefficients import (
+    Slopes,
+    coefficient_covariance,
+    equation_of,
+    infer_slopes,
+)
 from svcr_stats.inference.diagnostics import diagnose
 from svcr_stats.inference.identification import unknown_scales
 from svcr_stats.inference.importance import permutation_importance
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, data_info
+from svcr_stats.inference.sandwich import row_influence
 from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
 
@@ -73,7 +79,7 @@ class Inference:
 
     @cached_property
     def error_info(self) -> ErrorInfo:
-        unknown = unknown_scales(self.fit.sample, self.errors.spread)
+        unknown = unknown_scales(self.fit.table.chunks, self.errors.spread)
         return ErrorInfo(self.fit.chosen.description, self.fit.rounding, unknown)
 
     @cached_property
@@ -85,7 +91,8 @@ class Inference:
         """Each fitted row's, on the estimates of `uncertainty`; None if that is a posterior."""
         slopes, uncertainty = self._slopes, self.uncertainty
         if slopes and slopes.sandwich and uncertainty and not uncertainty.posterior:
-            return slopes.sandwich.influence
+            check_size(len(self.fit.sample), len(slopes.sandwich.carry))
+            return row_influence(self.fit.chosen.fit, equation_of(self.fit), slopes.sandwich.carry)
         return None
 
     @cached_property
@@ -107,5 +114,6 @@ class Inference:
     @cached_property
     def smooths(self) -> pd.DataFrame | None:
         if isinstance(self.fit, LearnedFit) and self.fit.options.kernel == "linear":
-            return smooth_tests(self.fit, self._slopes)
+            learning = self.fit.learning
+            return smooth_tests(self.design.terms, learning.blocks, learning.edf, self._slopes)
         return None

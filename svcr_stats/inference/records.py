@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats
+from svcr_stats.arrays import Bools, Floats, missing_cells
 from svcr_stats.data.sample import Provenance, Sample
 
 
@@ -45,10 +45,10 @@ def data_info(sample: Sample) -> DataInfo:
         subjects=float(counts.sum()),
         by_kind=tuple(np.bincount(sample.y.kind, counts, 4).tolist()),
         events=float(sample.weights @ np.isfinite(sample.y.upper)),
-        clusters=0 if sample.clusters is None else len(np.unique(sample.clusters)),
+        clusters=0 if sample.clusters is None else int(sample.df) + 1,
         earliest=float(ends[np.isfinite(ends)].min()),
         follow_up=float(ends[np.isfinite(ends)].max()),
-        filled_cells=int(np.isnan(sample.X).sum()),
+        filled_cells=int(missing_cells(sample.X).sum()) if sample.provenance.fills_missing else 0,
         late=_late(sample),
         first_entry=float(sample.y.start.min()),
     )

@@ -4,32 +4,44 @@ Two estimating equations are stacked: the error model's score, and ``sum x psi =
 A subject's influence on the first is carried into the second. docs/method.md derives this.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy import sparse
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import (
+    Floats,
+    Ints,
+    dense,
+    positive_definite,
+    row_blocks,
+    times_rows,
+    weighted_gram,
+)
+from svcr_stats.data.parts import Keyed, Most, gathered, summed_by_key
 from svcr_stats.data.sample import Sample
+from svcr_stats.data.table import Chunk
 from svcr_stats.errors.estimation import ErrorFit
 from svcr_stats.errors.model import ErrorModel
+from svcr_stats.errors.terms import Block
 from svcr_stats.fitting.loss import AveragedLoss
-from svcr_stats.qp.features import weighted_gram
 
-_STEP = 1e-6  # of the difference quotients in the error model's parameters
 _FEW_ROWS = 5  # with a plain sandwich, a level this small is rejected three times too often
+_SLIGHT = 0.03  # `_FEW_ROWS` times a leverage under which a row hides a thousandth of its variance
 
 
 @dataclass(frozen=True, eq=False)
 class Equation:
-    """The rows' terms of ``sum x psi``, for either loss."""
+    """A chunk's terms of ``sum x psi``, for either loss."""
 
+    design: Any  # with the intercept
     psi: Floats
-    curvature: (
-        Floats  # minus psi's derivative in f or, at a kink or after late entry, its expectation
-    )
+    curvature: Floats  # minus psi's derivative in f; at a kink or after late entry, its expectation
     observed: Floats  # the same, but the derivative itself after a late entry
-    sensitivity: Floats  # the sum's derivative in the error model's parameters
+    sensitivity: Floats  # psi's derivative in the error model's parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,25 +49,23 @@ class Sandwich:
     covariance: Floats  # of the coefficients, and then the error model's parameters
     inverse_bread: Floats
     ridge: Floats  # the penalty's part of the bread's diagonal
-    influence: Floats  # of a subject in each row, on the same estimates
+    carry: Floats  # from a subject's ``x psi`` and t to its influence
+    dispersion: float  # the variance of ``sum psi``, over its slope
+    df: float  # of Student's t
 
 
 def averaged_equation(
-    sample: Sample, design: Floats, f: Floats, errors: ErrorModel, epsilon: float
+    chunk: Chunk, design: Any, f: Floats, errors: ErrorModel, epsilon: float
 ) -> Equation:
-    loss = AveragedLoss(sample, errors, epsilon)
-    psi, observed = loss.derivatives(f, observed=True)
-    curvature = observed if sample.y.entry is None else loss.derivatives(f)[1]
-    counts, columns = sample.counts, []
-    for step in _STEP * np.eye(len(errors.parameters)):
-        moved = AveragedLoss(sample, errors.moved(step), epsilon).derivatives(f, observed=True)[0]
-        columns.append(counts * (moved - psi) @ design / _STEP)
-    return Equation(psi, curvature, observed, np.column_stack(columns))
+    loss = AveragedLoss(chunk, errors, epsilon)
+    psi, observed, sensitivity = loss.with_sensitivity(f)
+    curvature = observed if chunk.target.entry is None else loss.derivatives(f)[1]
+    return Equation(design, psi, curvature, observed, sensitivity)
 
 
-def paper_equation(
+def paper_derivatives(
     sample: Sample, design: Floats, f: Floats, errors: ErrorModel, epsilon: float
-) -> Equation:
+) -> tuple[Floats, Floats]:
     """Median regression on exact values: psi is a sign, which falls at twice the errors' density.
 
     Equal rows on one kink change sign together, so each has the variance of them all.
@@ -66,63 +76,115 @@ def paper_equation(
     which = np.unique(design[on_kink], axis=0, return_inverse=True)[1]
     psi[on_kink] = np.sqrt(np.bincount(which, sample.counts[on_kink]))[which]
     density = np.exp(errors.distribution.logpdf(np.outer([-epsilon, epsilon], 1 / scale))) / scale
-    curvature = density.sum(axis=0)
-    return Equation(psi, curvature, curvature, np.zeros((design.shape[1], len(errors.parameters))))
+    return psi, density.sum(axis=0)
 
 
 def stacked_sandwich(
-    sample: Sample,
-    design: Floats,
-    penalty: Floats,
-    equation: Equation,
-    error_fit: ErrorFit,
-    *,
-    surfaces: int = 0,
+    error_fit: ErrorFit, equation: Callable[[Chunk], Equation], ridge: Floats, *, surfaces: int = 0
 ) -> Sandwich:
-    """`design` includes the intercept, and `penalty` is each column's ridge per unit of weight.
+    """`equation` is for the chunks of the error model's own table, and `ridge` is per count.
 
     With the bread ``B = sum curvature x x' + ridge``, the sensitivity A, and a subject's influence
     t on the error model, its influence on the coefficients is ``B^-1 (x psi + A t)``.
 
     The last `surfaces` columns belong to s() terms. Their ridge is a prior, and adds its variance.
     """
-    counts = sample.counts
-    ridge = penalty * counts.sum() / sample.weights.sum()
-    bread = weighted_gram(design, counts * equation.observed) + np.diag(ridge)
-    inverse = np.linalg.pinv(bread, rcond=1e-14, hermitian=True)
+    table, size, alike = error_fit.estimator.table, len(ridge), error_fit.estimator.design_effect
     on_errors, prior = error_fit.influence()
-    carry = np.vstack([inverse @ equation.sensitivity, np.eye(len(prior))])
-    reach = design @ inverse
-    influence = on_errors @ carry.T
-    influence[:, : len(inverse)] += reach * equation.psi[:, None]
-    covariance = meat(influence, sample) + carry @ prior @ carry.T
-    alike = error_fit.estimator.design_effect  # rows that count as one
-    leverage = alike * np.einsum("ij,ij->i", reach, design) * equation.curvature
-    hidden = alike * counts * _hidden_variance(equation, counts, leverage)
-    covariance[: len(inverse), : len(inverse)] += weighted_gram(reach, hidden)
+    terms = error_fit.model.blocks.map(partial(_terms, equation, on_errors))
+    power = 0 if table.has_clusters else 1 if table.weights_are_counts else 2
+    bread, sensitivity, meat, squares, slope, heaviest = terms.total(partial(_sums, power))
+    clusters = np.inf
+    if table.has_clusters:
+        meat, clusters = terms.by_key(_cluster_totals, _cluster_meat, size + len(prior))
+        meat *= clusters / max(clusters - 1, 1)
+    values, vectors = np.linalg.eigh(positive_definite(bread + np.diag(ridge)))
+    sizes = np.divide(1, values, out=np.zeros(size), where=values > 1e-14 * values[-1])
+    inverse, carry = vectors * sizes @ vectors.T, np.eye(len(meat))
+    carry[:size, :size], carry[:size, size:] = inverse, inverse @ sensitivity
+    dispersion = meat[0, 0] / max(slope, 1e-300)
+    meat[size:, size:] += prior
+    if _FEW_ROWS * alike * heaviest.value * sizes.max() > _SLIGHT:
+        meat[:size, :size] += terms.total(
+            partial(_hidden, inverse, alike, squares / max(slope, 1e-300))
+        )
     # A surface's columns count by their effective degrees of freedom.
-    smoothing = ridge * (np.arange(len(ridge)) >= len(ridge) - surfaces)
-    covariance /= max(1 - (len(ridge) - inverse.diagonal() @ smoothing) / counts.sum(), 0.25)
-    if surfaces:
-        dispersion = meat(equation.psi[:, None], sample).item() / (counts @ equation.curvature)
-        covariance[: len(inverse), : len(inverse)] += dispersion * inverse * smoothing @ inverse
-    return Sandwich(covariance, inverse, ridge, influence)
+    smoothing = ridge * (np.arange(size) >= size - surfaces)
+    meat /= max(1 - (size - inverse.diagonal() @ smoothing) / table.count, 0.25)
+    meat[np.arange(size), np.arange(size)] += dispersion * smoothing
+    return Sandwich(carry @ meat @ carry.T, inverse, ridge, carry, float(dispersion), clusters - 1)
 
 
-def _hidden_variance(equation: Equation, counts: Floats, leverage: Floats) -> Floats:
+Terms = tuple[Chunk, Equation, Floats]  # with each subject's t
+
+
+def _terms(equation: Any, on_errors: Any, block: Block) -> Terms:
+    return block.chunk, equation(block.chunk), on_errors(block)
+
+
+def _sums(power: int, terms: Terms) -> tuple[Any, ...]:
+    """The meat is by subject, with their counts to this `power`; with 0 there is none."""
+    chunk, equation, t = terms
+    X, psi, counts, meat = equation.design, equation.psi, chunk.counts, None
+    if power:
+        weighted = t.T * (sizes := counts**power)
+        crossed = weighted * psi @ X
+        top = np.hstack([weighted_gram(X, sizes * psi**2), crossed.T])
+        meat = np.vstack([top, np.hstack([crossed, weighted @ t])])
+    lengths = np.einsum("ij,ij->i", X, X) if isinstance(X, np.ndarray) else (X * X).sum(axis=1)
+    return (
+        weighted_gram(X, counts * equation.observed),
+        (equation.sensitivity.T * counts @ X).T,
+        meat,
+        counts @ psi**2,
+        counts @ equation.curvature,
+        Most(np.max(lengths * equation.curvature)),
+    )
+
+
+def _scores(terms: Terms) -> Any:
+    _, equation, t = terms
+    parts = [times_rows(equation.design, equation.psi), t]
+    return np.hstack(parts) if isinstance(parts[0], np.ndarray) else sparse.hstack(parts, "csr")
+
+
+def _cluster_totals(terms: Terms) -> Keyed:
+    return summed_by_key(terms[0].clusters, times_rows(_scores(terms), terms[0].counts))
+
+
+def _cluster_meat(clusters: Ints, rows: Any) -> tuple[Floats, int]:
+    distinct, totals = summed_by_key(clusters, rows)
+    return dense(totals.T @ totals), len(distinct)
+
+
+def _hidden(inverse: Floats, alike: float, dispersion: float, terms: Terms) -> Floats:
     """What psi^2 lacks of its expected value, in rows that carry a coefficient almost alone.
 
     Such rows draw f to themselves, and two or three residuals are no estimate of a variance. The
     expected value is ``dispersion * curvature``, and it counts by ``min(1, (5 leverage)^2)``.
+    `alike` rows count as one.
     """
-    dispersion = (counts @ equation.psi**2) / max(counts @ equation.curvature, 1e-300)
+    chunk, equation, _ = terms
+    X = equation.design
+    parts = ((X[cut] * (X[cut] @ inverse)).sum(axis=1) for cut in row_blocks(len(chunk)))
+    leverage = alike * np.concatenate(list(parts)) * equation.curvature
     lack = np.maximum(dispersion * equation.curvature - equation.psi**2, 0)
-    return np.asarray(lack * np.minimum(1, (_FEW_ROWS * leverage) ** 2))
+    return weighted_gram(
+        X, alike * chunk.counts * lack * np.minimum(1, (_FEW_ROWS * leverage) ** 2)
+    )
+
+
+def row_influence(
+    error_fit: ErrorFit, equation: Callable[[Chunk], Equation], carry: Floats
+) -> Floats:
+    """Of a subject in each row that is in memory."""
+    terms = partial(_terms, equation, error_fit.influence()[0])
+    return gathered(error_fit.model.blocks, lambda b: (b.chunk.rows, _scores(terms(b)) @ carry.T))
 
 
 def meat(influence: Floats, sample: Sample) -> Floats:
     """The covariance of the subjects' summed influence, given their weights and clusters."""
-    if sample.clusters is None and not sample.provenance.cause:  # a cause may have halved rows
+    if sample.clusters is None:
         counts = sample.counts
         return weighted_gram(influence, counts if sample.weights_are_counts else counts**2)
     totals, units = unit_totals(influence, sample), sample.df + 1
@@ -134,4 +196,6 @@ def unit_totals(influence: Floats, sample: Sample) -> Floats:
     counts, units = sample.counts, sample.positions if sample.clusters is None else sample.clusters
     if sample.clusters is None and sample.weights_are_counts:
         counts = counts / np.sqrt(np.bincount(units, counts))[units]
-    return np.asarray(coo_array((counts, (units, np.arange(len(units))))).tocsr() @ influence)
+    return np.asarray(
+        sparse.coo_array((counts, (units, np.arange(len(units))))).tocsr() @ influence
+    )

@@ -4,22 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.sample import Rows
 from svcr_stats.data.scaling import Scaling
+from svcr_stats.data.table import Chunk
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.fitting.fits import Fit, LearnedFit
+from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.posterior import Posterior, posterior
 from svcr_stats.inference.coefficients import (
     Slopes,
-    estimating_equation,
+    equation_at,
     surfaces_of,
     why_no_limits,
 )
 from svcr_stats.inference.delta import STEP, Linearised
 from svcr_stats.inference.identification import Identification
-from svcr_stats.inference.sandwich import meat, stacked_sandwich
+from svcr_stats.inference.sandwich import paper_derivatives, stacked_sandwich
 from svcr_stats.kernels.learned import Surface
 
 
@@ -38,11 +40,11 @@ class Uncertainty:
     df: float  # of Student's t: one less than the clusters, or infinite
 
     def design(self, X: Floats) -> Floats:
-        scaled = self.scaling(X) if self.scaling else X[:, :0]
-        return np.column_stack([np.ones(len(X)), scaled, *(s(scaled) for s in self.surfaces)])
+        scaled = self.scaling(X) if self.scaling else np.empty((X.shape[0], 0))
+        return np.column_stack([np.ones(len(scaled)), scaled, *(s(scaled) for s in self.surfaces)])
 
     def linearise(self, rows: Rows, distribution: Distribution, errors: ErrorModel) -> Linearised:
-        X, f, n = rows.X, distribution.location - rows.offset, len(rows.X)
+        X, f, n = dense(rows.X), distribution.location - rows.offset, len(rows)
         steps = STEP * np.eye(len(errors.parameters))
         moved = [errors.moved(step).predictive(f, rows, distribution.log) for step in steps]
         factors, own = self.posterior.factors(X) if self.posterior else (X[:, :0], np.zeros(n))
@@ -51,11 +53,14 @@ class Uncertainty:
 
     def quantile_se(self, rows: Rows, f: Floats, errors: ErrorModel, error: Floats) -> Floats:
         """On the scale of f, for the quantile ``f + scale * error`` in each column of `error`."""
-        X, design = rows.X, self.design(rows.X)
-        variance = np.empty(error.shape)
+        X, design = dense(rows.X), self.design(rows.X)
+        variance, size = np.empty(error.shape), design.shape[1]
+        shared = design @ self.covariance[:size]
+        of_f = np.einsum("ij,ij->i", shared[:, :size], design)
         for column, e in enumerate(error.T):
-            gradient = np.hstack([design, errors.quantile_gradient(f, rows, e)])
-            variance[:, column] = np.einsum("ij,ij->i", gradient @ self.covariance, gradient)
+            gradient = errors.quantile_gradient(f, rows, e)
+            beyond = 2 * shared[:, size:] + gradient @ self.covariance[size:, size:]
+            variance[:, column] = of_f + np.einsum("ij,ij->i", beyond, gradient)
         if self.posterior:
             variance += self.posterior.variance(X)[:, None]
         if self.identification:
@@ -85,19 +90,22 @@ def uncertainty_of(fit: Fit, slopes: Slopes | None) -> Uncertainty | None:
             df,
         )
     # The level of f and the error model are estimated together, and the shape of f apart from them.
-    sample, f = fit.evidence
-    level, counts = np.ones((len(sample), 1)), sample.counts
-    equation = estimating_equation(fit, sample, level, f)
-    sandwich = stacked_sandwich(sample, level, np.zeros(1), equation, fit.chosen.fit)
-    dispersion = meat(equation.psi[:, None], sample).item() * sandwich.inverse_bread.item()
-    dispersion = max(dispersion * sample.weights.sum() / counts.sum(), 1e-100)
+    (sample, f), errors = fit.evidence, fit.chosen.fit
+    sandwich = stacked_sandwich(errors, equation_at(fit, sample, _level, f), np.zeros(1))
+    dispersion = max(sandwich.dispersion / errors.estimator.table.layout.count_of_weight, 1e-100)
     if isinstance(fit, LearnedFit):
         shape = fit.deletion.scaled(fit.learning.dispersion)
     else:
-        curvature = estimating_equation(
-            fit, fit.sample, np.ones((len(fit.sample), 1)), fit.trained.f
-        ).curvature
+        rows, f, epsilon = fit.sample, fit.trained.f, fit.options.epsilon
+        if fit.options.debias:
+            curvature = AveragedLoss(rows, errors.errors, epsilon).derivatives(f)[1]
+        else:
+            curvature = paper_derivatives(rows, np.ones((len(f), 1)), f, errors.errors, epsilon)[1]
         shape = posterior(
             fit.sample, fit.trained.expansion, fit.trained.cost, curvature, dispersion
         )
     return Uncertainty(sandwich.covariance, None, None, (), shape, df)
+
+
+def _level(chunk: Chunk) -> Floats:
+    return np.ones((len(chunk), 1))

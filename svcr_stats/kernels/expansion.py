@@ -6,7 +6,7 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.kernels.functions import Kernel
+from svcr_stats.kernels.functions import Kernel, Linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +20,11 @@ class KernelExpansion:
     intercept: float
 
     def __call__(self, X: Floats) -> Floats:
-        f = np.empty(len(X))
-        for cut in row_blocks(len(X), 20_000):
+        if isinstance(self.kernel, Linear) and not isinstance(X, np.ndarray):
+            slopes = self.coef / self.scaling.scale
+            return np.asarray(X @ slopes + (self.intercept - self.scaling.centre @ slopes))
+        f = np.empty(X.shape[0])
+        for cut in row_blocks(len(f), max(min(20_000, 4_000_000 // max(X.shape[1], 1)), 1)):
             rows = self.scaling(X[cut])
             if self.points is None:
                 part = self.kernel.features(rows) @ self.coef

@@ -61,7 +61,7 @@ class Outcomes:
     def __init__(self, y: Bounds, counted: Bools, weights: Floats, time: float) -> None:
         self.y, self.weights, self.time = y, weights, time
         self.happened = counted & (y.lower <= time)
-        self.known = weights * known_outcome_weights(y, weights, np.array([time]))[:, 0]
+        self.known = weights * next(known_outcome_weights(y, weights, np.array([time])))
 
     def _with_censoring(self, parts: Floats) -> Floats:
         """Add the error of Kaplan-Meier's curve of the censoring, ``integral of q / Y dM``.

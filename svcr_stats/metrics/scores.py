@@ -1,5 +1,6 @@
 """The scores themselves. `svcr_stats.metrics` states the rules that they share."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -96,31 +97,43 @@ def brier_score(
         )
     bounds, values, counts = _read(y, survival, weights, columns=len(grid))
     _check_right_censored(bounds, "The Brier score")
-    if np.any((values < 0) | (values > 1)):
+    if values.min() < 0 or values.max() > 1:
         raise ValueError("survival must hold probabilities, between 0 and 1.")
-    counted, risk = bounds.exact, 1 - values
+    counted = bounds.exact
     if cause is not None:
         own = as_response(y).of_cause(cause)
-        counted, risk = _read(own, survival, weights, len(grid))[0].exact, values
-    return np.asarray(np.average(brier_errors(bounds, counted, counts, risk, grid), 0, counts))
+        counted = _read(own, survival, weights, len(grid))[0].exact
+    return brier_scores(bounds, counted, counts, values, grid, of_survival=cause is None)
 
 
-def brier_errors(y: Bounds, counted: Bools, counts: Floats, risk: Floats, times: Floats) -> Floats:
-    """Each row's part at each time. `y` has every cause's events, and `counted` marks one's."""
-    happened = (y.lower[:, None] <= times) & counted[:, None]
-    return np.asarray((risk - happened) ** 2 * known_outcome_weights(y, counts, times))
+def brier_scores(
+    y: Bounds,
+    counted: Bools,
+    counts: Floats,
+    predicted: Floats,
+    times: Floats,
+    *,
+    of_survival: bool = False,
+) -> Floats:
+    """Of predicted risks. `y` has every cause's events, and `counted` marks one's."""
+    scores = np.empty(len(times))
+    for k, known in enumerate(known_outcome_weights(y, counts, times)):
+        outcome = ((y.lower <= times[k]) & counted) ^ of_survival
+        scores[k] = np.average((predicted[:, k] - outcome) ** 2 * known, weights=counts)
+    return scores
 
 
-def known_outcome_weights(y: Bounds, counts: Floats, times: Floats) -> Floats:
-    """For each row and time, the weight with which it stands in for the rows that are not seen."""
-    survivor = inverse_chance(y, counts, times, just_after=True)
-    if np.isinf(survivor).any():
+def known_outcome_weights(y: Bounds, counts: Floats, times: Floats) -> Iterator[Floats]:
+    """At each time, the weight with which each row stands in for the rows that are not seen."""
+    survivors = inverse_chance(y, counts, times, just_after=True)
+    if np.isinf(survivors).any():
         raise ValueError(
-            f"No one is at risk just after {times[np.isinf(survivor)][0]:g}. times must lie before "
-            f"the end of follow-up, {y.lower.max():g}, and after any entry."
+            f"No one is at risk just after {times[np.isinf(survivors)][0]:g}. times must lie "
+            f"before the end of follow-up, {y.lower.max():g}, and after any entry."
         )
-    failed = np.where(y.exact, inverse_chance(y, counts, y.lower), 0)[:, None]
-    return np.where(y.lower[:, None] <= times, failed, survivor * (y.start[:, None] <= times))
+    failed = np.where(y.exact, inverse_chance(y, counts, y.lower), 0)
+    for time, survivor in zip(times, survivors, strict=True):
+        yield np.where(y.lower <= time, failed, survivor * (y.start <= time))
 
 
 def integrated_brier_score(
@@ -188,14 +201,14 @@ def _read(
     used = ~np.isnan(response.lower) & (counts > 0)
     if not used.any():
         raise ValueError("There are no rows to score.")
-    gaps = used & np.isnan(values.reshape(n, -1)).any(axis=1)
+    gaps = used & np.isnan(values.reshape(n, -1).max(axis=1))
     if gaps.any():
         raise ValueError(
             f"{gaps.sum():,} predictions are missing, the first in rows "
             f"{response.index[gaps][:4].tolist()}. Leave those rows out of both arguments."
         )
     values = values.reshape((n, columns) if columns else n)
-    return response.bounds.take(used), values[used], counts[used]
+    return response.bounds.take(used), values if used.all() else values[used], counts[used]
 
 
 def _check_right_censored(y: Bounds, what: str) -> None:

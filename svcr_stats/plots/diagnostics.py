@@ -14,7 +14,7 @@ from svcr_stats.errors.predictive import Distribution
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
 from svcr_stats.plots.axes import GUIDE, as_text, check_one_cause, line_style, log_axis, plain_axes
 from svcr_stats.prediction import critical_value
-from svcr_stats.results.groups import MAX_GROUPS
+from svcr_stats.results.groups import MAX_GROUPS, read_covariate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,20 +24,20 @@ _LEAST_AT_RISK = 10  # and as many events, before which a quantile is noise
 
 
 def residuals(
-    fit: Any, variable: str | None = None, *, type: str = "martingale", ax: "Axes | None" = None
+    fit: Any, variable: Any = None, *, type: str = "martingale", ax: "Axes | None" = None
 ) -> "Axes":
     """Residuals against a covariate, or else the linear predictor, with their means in ten bins.
 
-    Martingale residuals have mean zero everywhere if the covariate has the right form.
+    Martingale residuals have mean zero everywhere if the covariate has the right form. For one
+    that the model lacks, give a Series on the data's index.
     """
     check_one_cause(fit)
     check_choice("type", type, ("martingale", "deviance", "cox-snell", "response"))
-    if variable is not None:
-        check_choice("The variable", variable, list(fit.design.variables))
     sample, values = fit.sample, fit.residuals(type).to_numpy()
-    along = fit.decision_function() if variable is None else sample.variables()[variable]
-    column, ax = read_column(along, ""), plain_axes(ax)
-    x = column.data.codes * 1.0 if column.is_coded else column.numbers()
+    along = fit.decision_function().rename("Linear predictor") if variable is None else None
+    column = read_covariate(sample, variable) if along is None else read_column(along, "")
+    ax = plain_axes(ax)
+    x = np.where(column.missing, np.nan, column.data.codes) if column.is_coded else column.numbers()
     if column.is_coded:
         ax.set_xticks(range(len(column.data.categories)), map(as_text, column.data.categories))
     step = len(x) // _MAX_POINTS + 1
@@ -52,7 +52,7 @@ def residuals(
         se = np.sqrt(sizes @ (values[rows] - mean) ** 2) / weights.sum()
         ax.errorbar(np.average(x[rows], weights=weights), mean, 2 * se, fmt="ko", markersize=4)
     ax.axhline(0, **GUIDE)
-    ax.set(xlabel=as_text(variable or "Linear predictor"), ylabel=f"{type.title()} residual")
+    ax.set(xlabel=as_text(column.name), ylabel=f"{type.title()} residual")
     return ax
 
 
@@ -105,9 +105,9 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
     for k, (level, (model, observed, se)) in enumerate(others):
         change, margin, style = observed - base[1], z * np.hypot(se, base[2]), line_style(k)
         model = np.where(np.isnan(change), np.nan, model - base[0])
-        label = as_text(f"{variable}: {level} against {first}")
+        label = as_text(f"{level} against {first}")
         ax.plot(shares, shown(model), label=label, linewidth=2, **style)
-        ax.plot(shares, shown(change), color=style["color"], linewidth=0.8)
+        ax.plot(shares, shown(change), linewidth=0.8, **style)
         band = shown(change - margin), shown(change + margin)
         ax.fill_between(shares, *band, color=style["color"], alpha=0.15, linewidth=0)
     if not any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
@@ -116,8 +116,11 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
     ax.axhline(float(log), **GUIDE)
     if log:
         log_axis(ax, "y")
-    ax.set(xlabel="Share who have had the event", ylabel="Time ratio" if log else "Difference")
-    ax.legend(frameon=False, handlelength=3)
+    ax.set(
+        xlabel="Share who have had the event",
+        ylabel=f"{'Time ratio' if log else 'Difference'}, by {as_text(variable)}",
+    )
+    ax.legend(frameon=False, handlelength=3, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
 

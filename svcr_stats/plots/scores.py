@@ -7,7 +7,7 @@ import pandas as pd
 
 from svcr_stats.comparing.comparison import METRICS, Comparison
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.plots.axes import GUIDE, as_text, draw_dots, name_rows, plain_axes
+from svcr_stats.plots.axes import GUIDE, as_text, draw_dots, line_style, name_rows, plain_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,10 +27,11 @@ def tuning(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
         raise ValueError('C was not tuned for this fit. Fit with C="cv".')
     ax = plain_axes(ax)
     shown = [name for name in ("kernel", "degree", "gamma") if name in table]
-    for key, rows in table.groupby(shown, dropna=False, sort=False) if shown else [((), table)]:
+    settings = table.groupby(shown, dropna=False, sort=False) if shown else [((), table)]
+    for k, (key, rows) in enumerate(settings):
         parts = zip(shown, key, strict=True)
         label = ", ".join(v if n == "kernel" else f"{n} {v:.3g}" for n, v in parts if pd.notna(v))
-        ax.plot(rows["C"], rows["score"], ".-", label=label or "candidates")
+        ax.plot(rows["C"], rows["score"], marker=".", label=label or "candidates", **line_style(k))
     best = table[table["chosen"]]
     ax.plot(best["C"], best["score"], "ko", ms=11, mfc="none", label="chosen")
     ax.set(xlabel="C", ylabel=f"Held-out {METRICS[fit.criterion]}", xscale="log")

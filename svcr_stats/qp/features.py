@@ -6,25 +6,11 @@ a corner are fixed, the rest are solved, and any that were fixed wrongly are let
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, Ints, row_blocks
+from svcr_stats.arrays import Bools, Floats, Ints, row_blocks, weighted_gram
 from svcr_stats.qp.interior import Step, cholesky_solver, interior_point
 from svcr_stats.qp.problem import Problem, Solution, Start
 
 _SCREEN_ABOVE = 12_000  # kinks
-
-
-def weighted_gram(matrix: Floats, weight: Floats) -> Floats:
-    """``matrix' diag(weight) matrix``, a block of rows at a time."""
-    if np.any(weight < 0):
-        return weighted_gram(matrix, np.maximum(weight, 0)) - weighted_gram(
-            matrix[weight < 0], -weight[weight < 0]
-        )
-    root = np.sqrt(weight)[:, None]
-    gram = np.zeros((matrix.shape[1],) * 2)
-    for cut in row_blocks(len(matrix)):
-        block = matrix[cut] * root[cut]
-        gram += block.T @ block
-    return gram
 
 
 class _NormalEquations:

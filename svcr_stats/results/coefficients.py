@@ -1,6 +1,7 @@
 """Wald inference on coefficients, in statsmodels' vocabulary."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Design, ordinary_columns
+from svcr_stats.data.sample import Design, coefficient_names, ordinary_columns
 from svcr_stats.inference.records import DataInfo
 from svcr_stats.inference.smooths import wald_pvalue, wald_statistic
 from svcr_stats.prediction import critical_value
@@ -43,6 +44,12 @@ class Coefficients(ABC):
     @abstractmethod
     def _covariance(self) -> Floats | None: ...
 
+    @cached_property
+    def _names(self) -> pd.Index:
+        if getattr(self, "kernel", "linear") != "linear":
+            return self.params.index  # which says why there are none
+        return pd.Index(coefficient_names(self.design))
+
     @property
     def nobs(self) -> int:
         """The number of rows fitted or, with whole-number weights, their sum."""
@@ -50,13 +57,13 @@ class Coefficients(ABC):
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of `params`."""
-        names, covariance = self.params.index, self._covariance()
+        names, covariance = self._names, self._covariance()
         return pd.DataFrame(np.nan if covariance is None else covariance.copy(), names, names)
 
     @property
     def bse(self) -> pd.Series:
         """Standard errors."""
-        names, covariance = self.params.index, self._covariance()
+        names, covariance = self._names, self._covariance()
         return pd.Series(np.nan if covariance is None else np.sqrt(covariance.diagonal()), names)
 
     @property
@@ -142,6 +149,12 @@ class Coefficients(ABC):
 
         effect, values, variance = self._combinations(r_matrix)
         statistic, df = wald_statistic(effect - values, variance)
+        if (
+            df < len(values)
+            and np.linalg.matrix_rank(np.column_stack(read_hypotheses(r_matrix, list(self._names))))
+            > df
+        ):
+            raise ValueError("These hypotheses contradict each other.")
         shaped = np.float64(statistic) if scalar else np.array([[statistic]])
         if not self.data.clusters:
             return ContrastResults(

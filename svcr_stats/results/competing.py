@@ -20,6 +20,7 @@ from svcr_stats.inference.records import DataInfo, data_info
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.prediction import Estimates
 from svcr_stats.results.curves import Curves, NoData
+from svcr_stats.results.lazy import lazily
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import StoredRisks
 
@@ -97,6 +98,10 @@ class CompetingResults(Curves):
     def _inputs(self) -> tuple[Sample, Any]:
         return self.sample.as_read, self._first._inputs[1]
 
+    def _without_rows(self) -> "CompetingResults":
+        causes = {cause: fit._without_rows() for cause, fit in self.causes.items()}
+        return CompetingResults(causes, self.data, None, self._joint)
+
     def _stacked(self, part: Callable[[Any], Any]) -> Any:
         parts = {cause: part(fit) for cause, fit in self.causes.items()}
         return pd.concat(parts, names=["cause", "term"])
@@ -155,6 +160,7 @@ class CompetingResults(Curves):
         at = find_cause(cause, list(self.causes))
         return self._quantity("incidence", rows, self._times(times)[None], given, at)
 
+    @lazily
     def predict_cif(
         self,
         new: Any = None,
@@ -176,6 +182,7 @@ class CompetingResults(Curves):
         columns = pd.Index(quantity.at[0], name="time")
         return pd.DataFrame(self._values(quantity, rows), rows.index, columns, copy=False)
 
+    @lazily
     def get_prediction(
         self,
         new: Any = None,

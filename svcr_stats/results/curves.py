@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.arrays import Floats, check_size, row_blocks
 from svcr_stats.data.arguments import is_duration, read_numbers, read_vector
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.paths import read_paths
@@ -21,10 +21,10 @@ from svcr_stats.formula.outcomes import read_others
 from svcr_stats.inference.delta import Estimate, Linearised, covariance_root, delta_method
 from svcr_stats.inference.records import DataInfo
 from svcr_stats.prediction import Estimates
+from svcr_stats.results.lazy import lazily
 from svcr_stats.results.marginal import MarginalEffects, set_to_levels, standardise
 from svcr_stats.results.validation import Validation, validate
 
-MAX_CELLS = 100_000_000
 _BLOCK = 500_000  # values held at once on the way to a prediction
 
 
@@ -32,7 +32,10 @@ class NoData(ValueError, AttributeError):
     """Also an AttributeError, so that tools that list an object's attributes pass over it."""
 
     def __str__(self) -> str:
-        return "A loaded model holds no training rows. Pass it new data, or fit it again."
+        return (
+            "A loaded model holds no training rows, nor does one fitted to a Dask frame. Pass it "
+            "data in memory, or fit it again."
+        )
 
 
 class Curves(ABC):
@@ -44,6 +47,11 @@ class Curves(ABC):
 
     design: Design
     data: DataInfo
+    _frame: Any = None  # the Dask frame that was fitted, if it was one
+
+    @abstractmethod
+    def _without_rows(self) -> "Curves":
+        """A copy that is small enough to send to every partition."""
 
     @property
     def follow_up(self) -> float:
@@ -96,7 +104,7 @@ class Curves(ABC):
 
     def _quantity(self, name: Any, rows: Rows, at: Floats, given: Any, cause: int = 0) -> Quantity:
         self._check_units(given=given)
-        check_size(rows, at.shape[1])
+        check_size(len(rows), at.shape[1])
         if name == "incidence" and np.isposinf(at).any():
             raise ValueError("times must be finite: the data say nothing of the far tail.")
         survived = None if given is None else _per_row(given, rows, "given")
@@ -114,7 +122,7 @@ class Curves(ABC):
         return quantity
 
     def _values(self, quantity: Quantity, rows: Rows) -> Floats:
-        values = np.empty((len(rows.X), quantity.at.shape[1]))
+        values = np.empty((len(rows), quantity.at.shape[1]))
         width = values.shape[1] + 100 * (quantity.name in ("rmst", "incidence"))
         for cut in row_blocks(len(values), _BLOCK // width + 1):
             values[cut] = quantity.take(cut)(self._distributions(rows.part(cut)))
@@ -126,8 +134,10 @@ class Curves(ABC):
         return delta_method(function, self._linearised(rows), self._root, sums)
 
     def _with_limits(self, quantity: Quantity, rows: Rows) -> Estimates:
-        value, se = np.empty((2, len(rows.X), quantity.at.shape[1]))
-        for cut in row_blocks(len(value), _BLOCK // (100 * value.shape[1]) + 1):
+        value, se = np.empty((2, len(rows), quantity.at.shape[1]))
+        for cut in row_blocks(
+            len(value), 4 * _BLOCK // ((400 + rows.X.shape[1]) * value.shape[1]) + 1
+        ):
             estimate = self._estimate(quantity.take(cut), rows.part(cut))
             value[cut], se[cut] = estimate.value, estimate.se
         return Estimates(rows.index, quantity, value, se, self.data, self._limits_df)
@@ -140,7 +150,7 @@ class Curves(ABC):
             raise ValueError("start and id describe a path in new data. Give both new and start.")
         paths, rows, grid = read_paths(new, start, id), self._rows(new), self._times(times)
         self._check_units(start=paths.column)
-        check_size(rows, len(grid))
+        check_size(len(rows), len(grid))
         subjects = Rows(np.empty((len(paths.index), 0)), np.zeros(len(paths.index)), paths.index)
         quantity = self._quantity("survival", subjects, grid[None], given)
         begins = paths.start[:, None]
@@ -159,6 +169,7 @@ class Curves(ABC):
         survival = np.exp(-total)
         return Estimates(paths.index, quantity, survival, survival * se, self.data, self._limits_df)
 
+    @lazily
     def predict_survival(
         self,
         new: Any = None,
@@ -191,6 +202,7 @@ class Curves(ABC):
             index, grid, values = path.index, path.quantity.at[0], path.value
         return pd.DataFrame(values, index, pd.Index(grid, name="time"), copy=False)
 
+    @lazily
     def predict_rmst(
         self, new: Any = None, horizon: ArrayLike | None = None, given: ArrayLike | None = None
     ) -> pd.Series:
@@ -213,6 +225,7 @@ class Curves(ABC):
         cause: Any = None,
         data: Any = None,
         weights: Any = None,
+        weight_type: str = "auto",
         alpha: float = 0.05,
     ) -> MarginalEffects:
         """Give everyone each level of `variable` in turn, and average the predictions.
@@ -224,20 +237,27 @@ class Curves(ABC):
         levels : list, optional
             The values to compare. A factor, or a number with up to six values, has its own.
         given : float, optional
-            A time that all have survived.
+            Among those who would be alive at this time: a row counts by its chance of that.
         cause : optional
             With competing risks, the one incidence to give.
-        data, weights : optional
+        data, weights, weight_type : optional
             The population, and its weights as for `svcr`. By default it is the fitted rows, with
             their weights and clusters, and of a subject in pieces the first.
         """
-        if data is None and weights is not None:
-            raise ValueError("weights go with data. The fitted rows keep their own.")
+        if data is None and (weights is not None or weight_type != "auto"):
+            raise ValueError(
+                "weights and weight_type go with data. The fitted rows keep their own."
+            )
         if data is None:
             people = first_pieces(self.sample)
         else:
             people = read_others(
-                self.design, self.data.provenance, data, outcomes=False, weights=weights
+                self.design,
+                self.data.provenance,
+                data,
+                outcomes=False,
+                weights=weights,
+                weight_type=weight_type,
             )
         settings = set_to_levels(self, people, variable, levels)
         asked = {"times": times, "horizon": horizon, "given": given, "cause": cause}
@@ -251,6 +271,7 @@ class Curves(ABC):
         cause: Any = None,
         y: Any = None,
         weights: Any = None,
+        weight_type: str = "auto",
         entry: Any = None,
         alpha: float = 0.05,
     ) -> Validation:
@@ -267,7 +288,7 @@ class Curves(ABC):
             With competing risks, the one to score.
         y : Surv or Interval, optional
             The outcomes, if they are not in `data` under the formula's names.
-        weights, entry : optional
+        weights, weight_type, entry : optional
             As for `svcr`. The fit's own are not carried over.
         """
         if data is None:
@@ -276,20 +297,17 @@ class Curves(ABC):
             return validate(self, self.sample.as_read, times, cause, alpha)
         if self.data.late and not self.data.provenance.in_pieces and entry is None and y is None:
             raise ValueError('The model had late entry. Give entry too, or entry="0" for none.')
-        reading = {"y": y, "weights": weights, "entry": entry}
+        reading = {"y": y, "weights": weights, "weight_type": weight_type, "entry": entry}
         rows = read_others(self.design, self.data.provenance, data, outcomes=True, **reading)
+        codes = self.data.provenance.event_code, rows.provenance.event_code
+        if codes[0].endswith("= 2") and codes[1].endswith("= 1") and rows.y.exact.all():
+            raise ValueError(
+                f"The model's event was {codes[0]}, and here every status is 1, which meant "
+                "censored. If these are all events, give them as y."
+            )
         if rows.provenance.unit != self.data.provenance.unit and not self.data.provenance.unit:
             raise ValueError("The response is a duration, but the model's was plain numbers.")
         return validate(self, rows, times, cause, alpha)
-
-
-def check_size(rows: Rows, columns: int) -> None:
-    cells = len(rows.index) * columns
-    if cells > MAX_CELLS:
-        raise ValueError(
-            f"{len(rows.index):,} rows by {columns:,} values are {8e-9 * cells:,.1f} GB, "
-            f"over the limit of {MAX_CELLS:,} cells. Ask for fewer, or pass the rows in batches."
-        )
 
 
 def _per_row(values: Any, rows: Rows, name: str) -> Floats:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients
 from svcr_stats.results.competing import fit_causes
 from svcr_stats.results.curves import NoData
+from svcr_stats.results.lazy import lazily
 from svcr_stats.results.predictor import Predictor
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import Stored
@@ -55,8 +56,8 @@ class SVCRResults(Predictor, Coefficients):
         Which ran. All but the last are exact.
     """
 
-    def __init__(self, fit: Inference | Stored) -> None:
-        self._fit = fit
+    def __init__(self, fit: Inference | Stored, frame: Any = None) -> None:
+        self._fit, self._frame = fit, frame
         info = fit.info
         self.design, self.data = fit.design, info.data
         self._errors_are_held_out = info.errors_held_out
@@ -104,7 +105,7 @@ class SVCRResults(Predictor, Coefficients):
         lines = expansion.kernel.lines if isinstance(expansion.kernel, Learned) else 1.0
         slopes = (expansion.coef[: len(ordinary)] * lines / expansion.scaling.scale + 0.0)[ordinary]
         intercept = expansion.intercept - slopes @ expansion.scaling.centre[ordinary]
-        return pd.Series([intercept, *slopes], coefficient_names(self.design))
+        return pd.Series(np.append(intercept, slopes), coefficient_names(self.design))
 
     @property
     def _smooths(self) -> pd.DataFrame | None:
@@ -151,6 +152,9 @@ class SVCRResults(Predictor, Coefficients):
     def aic(self) -> float:
         """From `llf` and the effective number of parameters; NaN for a fixed kernel."""
         return 2 * self._parameters - 2 * self.llf
+
+    def _without_rows(self) -> "SVCRResults":
+        return SVCRResults(Stored(*(getattr(self._fit, field.name) for field in fields(Stored))))
 
     def _refitted(self, sample: Sample) -> Any:
         return fit_results(sample, self._inputs[1], ())
@@ -199,6 +203,7 @@ class SVCRResults(Predictor, Coefficients):
             self._as_fitted.index[rows],
         )
 
+    @lazily
     def predict(self, new: Any = None) -> pd.Series:
         """The median, in the response's units: larger means longer."""
         rows = self._rows(new)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.arguments import check_choice
+from svcr_stats.data.columns import Column
 from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.predictive import Distribution
@@ -21,12 +22,10 @@ MAX_GROUPS = 8
 _MAX_ROWS = 2000  # of a group, whose mean curve is then within about 0.01 of the whole group's
 
 
-def read_groups(sample: Sample, by: Any) -> dict[str, Ints]:
-    """The rows of each level of a covariate, or of a Series on the data's index, by label."""
-    if by is None:
-        return {"": np.arange(len(sample))}
+def read_covariate(sample: Sample, by: Any) -> Column:
+    """A covariate of the model by its name, or a Series with a value for each row of the data."""
     if isinstance(by, str):
-        check_choice("by", by, list(sample.design.variables))
+        check_choice("The variable", by, list(sample.design.variables))
         column = read_column(sample.variables()[by], by)
     elif isinstance(by, pd.Series) and len(by) == sample.provenance.rows_given:
         aligned = by.iloc[sample.positions]
@@ -34,7 +33,17 @@ def read_groups(sample: Sample, by: Any) -> dict[str, Ints]:
             aligned if aligned.index.equals(sample.index) else by.loc[sample.index], "group"
         )
     else:
-        raise TypeError("by must name a covariate, or be a Series with a value for each row.")
+        raise TypeError(
+            "Name a covariate of the model, or give a Series with a value for each row."
+        )
+    return column
+
+
+def read_groups(sample: Sample, by: Any) -> dict[str, Ints]:
+    """The rows of each level of a covariate, or of a Series on the data's index, by label."""
+    if by is None:
+        return {"": np.arange(len(sample))}
+    column = read_covariate(sample, by)
     values = column.categories().remove_unused_categories()
     if len(values.categories) > MAX_GROUPS:
         raise ValueError(
@@ -80,7 +89,9 @@ def expected_curve(fit: Curves, rows: Sample, grid: Floats, cause: int | None = 
 
     def hazards(causes: Sequence[Distribution]) -> Floats:
         each = (np.diff(cumulative_hazard(c.log_survival, watched, None)) for c in causes)
-        return np.hstack([steps / np.maximum(share_of_cell, 1e-300) for steps in each])
+        return np.hstack(
+            [steps * (np.diff(watched) > 0) / np.maximum(share_of_cell, 1e-300) for steps in each]
+        )
 
     def curve(steps: Floats) -> Floats:
         total = np.cumsum(np.pad(steps.reshape(-1, len(grid) - 1), ((0, 0), (1, 0))), axis=1)

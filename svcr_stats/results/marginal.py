@@ -1,6 +1,6 @@
 """Survival, restricted means and incidence, standardised over a population."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from svcr_stats.data.arguments import check_choice, read_vector
 from svcr_stats.data.columns import level_key, show
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.status import find_cause
+from svcr_stats.errors.predictive import Distribution
 from svcr_stats.errors.quantities import Quantity
 from svcr_stats.inference.delta import Estimate, limits
 from svcr_stats.inference.records import DataInfo
@@ -83,24 +84,35 @@ def standardise(
     ranges = (np.broadcast_arrays(*q.limits_of_range(fit.data.log), q.at)[:2] for q in asked)
     ends = np.hstack([np.vstack(pair) for pair in ranges])
     df = min(fit._limits_df, people.df)
-    return MarginalEffects(variable, labels, estimates, ends, people, fit.data, df, alpha)
+    return MarginalEffects(variable, labels, estimates, ends, people, fit.data, df, alpha, given)
 
 
 def _mean(fit: "Curves", quantity: Quantity, rows: Rows, people: Sample) -> Estimate:
-    """Its error has two independent parts: the fit's, and that of who is in the population."""
-    shares = people.weights / people.weights.sum()
-    values = fit._values(quantity, rows)
+    """Its error has two independent parts: the fit's, and that of who is in the population.
+
+    With `given`, each row counts by its chance of living that long, from any entry.
+    """
+    shares, entry = people.weights / people.weights.sum(), people.y.entry
+    values, alive = fit._values(quantity, rows), np.ones((len(rows), 1))
     chosen, parts = np.arange(len(shares)), shares
     if len(shares) > _GRADIENT_ROWS:  # the same rows at every level
         order = np.argsort(fit._distributions(people)[0].location, kind="stable")
         steps = (np.arange(_GRADIENT_ROWS) + 0.5) / _GRADIENT_ROWS
-        chosen, parts = (
-            order[np.searchsorted(np.cumsum(shares[order]), steps)],
-            0 * steps + 1 / len(steps),
-        )
-    of_fit = fit._estimate(quantity, rows.part(chosen), parts[None])
-    mean = shares @ values
-    of_people = unit_totals((values - mean) / people.counts.sum(), people)
+        chosen = order[np.searchsorted(np.cumsum(shares[order]), steps)]
+        parts = np.full(len(steps), 1 / len(steps))
+    if quantity.given is not None:
+        since = None if entry is None else entry[:, None]
+        surviving = replace(quantity, name="survival", at=quantity.given, given=since)
+        alive = fit._values(surviving, rows)
+    total = shares @ alive[:, 0]
+    mean = shares @ (alive * values) / total
+
+    def departures(causes: Sequence[Distribution]) -> Floats:
+        counts = 1 if quantity.given is None else surviving.take(chosen)(causes)
+        return np.asarray(counts * (quantity(causes) - mean) / total)
+
+    of_fit = fit._estimate(departures, rows.part(chosen), parts[None])
+    of_people = unit_totals(alive * (values - mean) / (total * people.counts.sum()), people)
     return Estimate(mean, np.hstack([of_fit.loadings[0], of_people.T]), of_fit.own[0])
 
 
@@ -124,6 +136,7 @@ class MarginalEffects:
     data: DataInfo
     _df: float
     alpha: float
+    given: Any
 
     def _table(self, level: Any, estimate: Estimate, lower: Floats, upper: Floats) -> pd.DataFrame:
         table = self._labels.assign(
@@ -190,15 +203,21 @@ class MarginalEffects:
             ]
             return estimate_grid(table.set_axis(names), heading, self.alpha)
 
-        over = f"{self._people.subjects.sum():,.0f} subjects, at each level of {self.variable}"
+        over = f"{self._people.subjects.sum():,.0f} observations, at each level of {self.variable}"
         grids = [
             Grid([["Formula:", self.data.provenance.formula or "none"], ["Averaged over:", over]])
         ]
+        if left_out := self._people.provenance.left_out:
+            grids[0].rows.append(["Rows left out:", f"{sum(left_out.values()):,}"])
+        if self.given is not None:
+            grids[0].rows.append(["Among:", f"those who would be alive at {self.given}"])
         grids.append(grid(self.estimates, self.variable))
         if len(self._means) > 1:
             base = next(iter(self._means)) if reference is None else reference
             grids.append(grid(self.contrasts(reference), f"less {base}"))
         notes = ["The limits allow for the fit's error and for the variation of the covariates."]
+        if self.given is None and self.data.first_entry > -np.inf:
+            notes.append("No one was seen from the origin, so give a time in given to start from.")
         if self.data.is_outside(self._labels["time"].to_numpy()).any():
             notes.append(
                 "Some times lie outside the fitted data, so those figures are extrapolated."

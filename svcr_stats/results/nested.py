@@ -11,9 +11,10 @@ from scipy.linalg import orth
 from svcr_stats.arrays import Floats
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.data.sample import Sample, ordinary_columns
-from svcr_stats.inference.smooths import leading_test
+from svcr_stats.inference.smooths import leading_test, wald_pvalue
 
 _IN_SPAN = 1e-6  # of a column's length, that may be left outside a space which holds it
+_NESTED_FAMILIES = {"exponential", "weibull"}
 _COLUMNS = ["parameters", "loglik", "aic", "statistic", "df", "pvalue"]
 
 
@@ -70,8 +71,8 @@ def nested_table(fits: list[Any], samples: list[Sample]) -> pd.DataFrame:
 def _check_testable(fit: Any) -> None:
     if getattr(fit, "kernel", "linear") != "linear" or np.isnan(fit._parameters + fit.llf):
         raise ValueError(
-            "anova needs fits with few linear or s() terms, made by this version. For a kernel or "
-            "a penalised fit, use compare()."
+            "anova needs fits with few linear or s() terms. For a kernel or a penalised fit, use "
+            "compare(); and fit a model from an older version again."
         )
 
 
@@ -80,6 +81,8 @@ def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float,
     both = [(fit, rows, fit._linearised(rows)[0]) for fit, rows in (first, second)]
     if any(fit._root is None or part.factors.size for fit, _, part in both):
         return np.nan, np.nan, np.nan
+    if getattr(first[0], "dist", "") != getattr(second[0], "dist", ""):
+        return _test_of_shape(first, second)
     root = np.sqrt(first[1].weights)[:, None]
     spans = [orth(_unit(root * part.design), 1e-10) for *_, part in both]
     if spans[0].shape[1] > spans[1].shape[1]:
@@ -87,8 +90,8 @@ def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float,
     (small, *_), (large, rows, part), (inner, outer) = *both, spans
     if np.abs(_outside(outer, inner)).max() > _IN_SPAN or inner.shape == outer.shape:
         raise ValueError(
-            "Neither fit lies strictly inside the other, so there is no test. Use their aic, or "
-            "compare()."
+            "Neither fit's terms lie strictly inside the other's, so there is no test. Use their "
+            "aic or compare(); for strata or a spread, see the limits in the scale table."
         )
     added = orth(_outside(inner, outer), 1e-4)
     shared = {term.name for term in small.design.terms}
@@ -112,19 +115,37 @@ def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float,
     return statistic, rank, pvalue
 
 
+def _test_of_shape(*pairs: tuple[Any, Sample]) -> tuple[float, float, float]:
+    """The exponential against the Weibull with the same terms."""
+    (small, rows), (large, _) = sorted(pairs, key=lambda pair: pair[0].dist)
+    if small.design.columns != large.design.columns:
+        raise ValueError("Test the Weibull against the exponential with the same terms in both.")
+    statistic = 2 * (large.llf - small.llf)
+    if rows.clusters is not None or not rows.weights_are_counts:
+        statistic = np.log(large.scale) ** 2 / large._joint[-1, -1]
+    return statistic, 1, wald_pvalue(statistic, 1, rows.df)
+
+
 def _check_alike(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> None:
     (one, a), (other, b) = first, second
     for fit in (one, other):
         _check_testable(fit)
-    if (one.data.log, getattr(one, "dist", "")) != (other.data.log, getattr(other, "dist", "")):
+    families = {getattr(fit, "dist", "") for fit in (one, other)}
+    if one.data.log != other.data.log or (len(families) > 1 and families != _NESTED_FAMILIES):
         raise ValueError("The fits must be of one kind, on one scale. Use their aic, or compare().")
-    views = [[s.y.lower, s.y.upper, s.y.start, s.weights, s.offset] for s in (a, b)]
-    if len(a) != len(b) or not np.array_equal(views[0], views[1]) or a.df != b.df:
+    if len(a) != len(b):
         raise ValueError(
-            f"The fits must have the same rows in the same order, and the same response, weights, "
-            f"offset and clusters; they have {len(a):,} and {len(b):,} rows. Leave out the rows "
-            "with missing values first."
+            f"The fits must have the same rows, but have {len(a):,} and {len(b):,}. Leave out the "
+            "rows with missing values first."
         )
+    for name, view in {
+        "response, in the same order": lambda s: [s.y.lower, s.y.upper, s.y.start],
+        "weights": lambda s: s.weights,
+        "offset": lambda s: s.offset,
+        "clusters": lambda s: s.df,
+    }.items():
+        if not np.array_equal(view(a), view(b)):
+            raise ValueError(f"The fits must have the same {name}.")
 
 
 def _unit(columns: Floats) -> Floats:

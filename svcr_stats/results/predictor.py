@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, check_size
 from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.data.sample import Rows, Sample, where_known
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.prediction import Estimates, Prediction
 from svcr_stats.results import residuals
-from svcr_stats.results.curves import Curves, check_size
+from svcr_stats.results.curves import Curves
+from svcr_stats.results.lazy import lazily
 
 
 class Predictor(Curves):
@@ -52,6 +53,7 @@ class Predictor(Curves):
     def _location(self, rows: Rows) -> Floats:
         return where_known(self._function(rows.X) + rows.offset, rows, self.data.provenance)
 
+    @lazily
     def decision_function(self, new: Any = None) -> pd.Series:
         """``f(x)`` plus any offset, on the model's scale: for `Surv`, on log time."""
         rows = self._rows(new)
@@ -62,10 +64,12 @@ class Predictor(Curves):
         rows = self._rows(new)
         return replace(self._distribution(rows), labels=rows.index)
 
+    @lazily
     def predict(self, new: Any = None) -> pd.Series:
         """The median, in the response's units: larger means longer."""
         return self.predict_quantile(new, 0.5).iloc[:, 0].rename("median")
 
+    @lazily
     def predict_quantile(
         self, new: Any = None, q: ArrayLike = 0.5, given: ArrayLike | None = None
     ) -> pd.DataFrame:
@@ -103,6 +107,7 @@ class Predictor(Curves):
         """For each fitted row, Cook's distance ``cooks_d`` and then its ``"dfbetas"``."""
         return residuals.influence(self)
 
+    @lazily
     def get_prediction(
         self,
         new: Any = None,
@@ -133,11 +138,11 @@ class Predictor(Curves):
         name, at = ("quantile", shares) if times is None else ("survival", self._times(times))
         if given is not None:
             return self._with_limits(self._quantity(name, rows, at[None], given), rows)
-        check_size(rows, np.size(at))
+        check_size(len(rows), np.size(at))
         return Prediction(
-            index=rows.index,
-            distribution=self._distribution(rows),
-            quantile_se=lambda error: self._quantile_se(rows, error),
+            rows=rows,
+            distribution_of=self._distribution,
+            quantile_se=self._quantile_se,
             errors_are_held_out=self._errors_are_held_out,
             data=self.data,
             df=self._limits_df,

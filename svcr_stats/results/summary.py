@@ -126,6 +126,7 @@ def summarise(
         ["Estimator:", _estimator(info)],
         ["Solver:", _solver(info)],
     ]
+    closing = closing[1:] if np.isnan(diagnostics.rank_score) else closing
     if test and not np.isnan(test[0]):
         statistic, p, df = test
         label = "All terms:" if df == len(fit.design.columns) else "Coefficients:"

@@ -37,13 +37,15 @@ def test_the_likelihood_and_its_gradient(free, bent):
     X, lower, upper = mixed(60)
     sample = SVCR(Interval(lower, upper), X).sample
     median = {"location": X} if free else {"f": X[:, 0]}
-    fit = Estimator(sample, spread=np.arange(2), **median).fit(bent=bent, spread=np.arange(2))
-    params = fit.point.params
+    fit = Estimator.of(sample, spread=np.arange(2), **median).fit(bent=bent, spread=np.arange(2))
+    params = fit.params
     numeric = optimize.approx_fprime(params + 0.1, lambda p: fit.model.evaluate(p).value, 1e-7)
     assert_allclose(fit.model.evaluate(params + 0.1).gradient, numeric, atol=1e-3, rtol=1e-4)
     predictive = fit.errors.predictive(fit.median if free else X[:, 0], sample, log=False)
     prior = params @ fit.model.precision @ params / 2 + 0.01 * fit.model.spline(params).slopes.sum()
-    assert predictive.log_likelihood(sample.y).sum() - prior == pytest.approx(fit.point.value)
+    assert predictive.log_likelihood(sample.y).sum() - prior == pytest.approx(
+        fit.model.evaluate(params).value
+    )
 
 
 @pytest.mark.parametrize("transform", ["log", "learned"])

@@ -52,7 +52,9 @@ def test_marginal_error_is_the_jackknifes(model):
     formula = "Surv(time, status) ~ arm * x + cluster(centre)"
 
     def both(data):
-        effect = model(formula, data, weights="weight").marginal("arm", times=1.5, horizon=2)
+        effect = model(formula, data, weights="weight").marginal(
+            "arm", times=1.5, horizon=2, given=0.4
+        )
         return pd.concat([effect.estimates, effect.contrasts()])
 
     left_out = [both(frame[frame.centre != k])["estimate"] for k in range(60)]
@@ -69,7 +71,8 @@ def test_marginal_is_the_mean_prediction(lung, tmp_path):
         *fit.predict_survival(women, [100, 365], 50).T.to_numpy(),
         fit.predict_rmst(women, 365, 50),
     ]
-    assert_allclose(found["estimate"][3:], np.average(expected, 1, lung.sex))
+    alive = fit.predict_survival(women, 50).iloc[:, 0]
+    assert_allclose(found["estimate"][3:], np.average(expected, 1, lung.sex * alive))
     fit.save(tmp_path / "fit")
     repeated = lung.loc[lung.index.repeat(lung.sex), ["age", "sex"]]
     lung["age"] = 0  # the fit keeps its own copy
@@ -138,6 +141,11 @@ def test_nested_fits(r, lung):
     assert_allclose(
         anova(aft(formula, lung))[["df", "statistic", "pvalue"]], theirs[:, [0, 1, 4]], rtol=1e-5
     )
+    families = anova(aft(LUNG, lung, "exponential"), aft(LUNG, lung))["statistic"].iloc[1]
+    code = (
+        f"made <- survreg({LUNG}, lung); anova(update(made, dist = 'exponential'), made)$Deviance"
+    )
+    assert families == pytest.approx(r(code).iloc[1])
     square = svcr(LUNG + " + I(age^2)", lung)
     found = anova(svcr("Surv(time, status) ~ poly(age, 2) + sex", lung), svcr(LUNG, lung))
     assert found["pvalue"].iloc[1] == pytest.approx(square.pvalues.iloc[-1], rel=0.01)
@@ -323,6 +331,7 @@ def test_figures_have_the_users_labels(r, deaths):
         (lambda f, d: f.predict_rmst(d, 100, given=200), "counts from the origin"),
         (lambda f, d: f.validate(d, 5000), "end of follow-up"),
         (lambda f, d: f.validate(d.drop(columns="status")), "no column 'status'"),
+        (lambda f, d: f.wald_test("age = 0, age = 1"), "contradict"),
         (lambda f, d: f.residuals("pearson"), "type must be one of"),
         (lambda f, d: f.fit(kernel="rbf").residuals("dfbeta"), "needs coefficients"),
     ],

@@ -12,6 +12,19 @@ extractAIC.svcr <- function(fit, scale = 0, k = 2, trace = 0, ...) {
   c(attr(logLik(fit), "df"), AIC(fit, k = k))
 }
 
+# The default methods would take twice the change in log-likelihood for chi-squared.
+drop1.svcr <- function(object, scope, test = c("none", "Chisq"), ...) {
+  tested <- match.arg(test) == "Chisq"
+  table <- NextMethod(test = "none")
+  if (tested) table[c("Wald", "Pr(>Chi)")] <- rbind(NA, object$term_tests[match(rownames(table)[-1], object$term_names), , drop = FALSE])
+  table
+}
+
+add1.svcr <- function(object, scope, test = "none", ...) {
+  if (test != "none") stop("test is not supported here. Give both fits to anova().", call. = FALSE)
+  NextMethod()
+}
+
 anova.svcr <- function(object, ..., test = c("Chisq", "none")) {
   test <- match.arg(test)
   fits <- list(object, ...)

@@ -1,7 +1,7 @@
 # Standardised effects, validation, and emmeans.
 
 svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels = NULL, reference = NULL,
-                          given = NULL, cause = NULL, data = NULL, weights = NULL, level = 0.95) {
+                          given = NULL, cause = NULL, data = NULL, weights = NULL, weight_type = "auto", level = 0.95) {
   if (is.null(data) && !is.null(weights)) stop("weights go with data. The fitted rows keep their own.", call. = FALSE)
   table <- if (is.null(data)) object[["variables"]] else as.data.frame(data)
   if (is.null(table)) stop("This fit does not keep its variables. Give data.", call. = FALSE)
@@ -16,7 +16,7 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
     table[[variable]] <- rep(if (is.factor(seen)) factor(levels[k], union(base::levels(seen), as.character(levels))) else levels[k], nrow(table))
     new_rows(object, table)$sent
   })
-  people <- if (is.null(data)) list(fitted = fitted_rows(object), used = object$used) else list(weights = weights)
+  people <- if (is.null(data)) list(fitted = fitted_rows(object), used = object$used) else list(weights = weights, weight_type = weight_type)
   options <- list(times = times, horizon = horizon, given = given, cause = cause, alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference))
   parts <- ask_python(
     "marginal",
@@ -27,16 +27,16 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
 }
 
 svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, weights = NULL, entry = NULL,
-                          groups = 5, level = 0.95) {
+                          weight_type = "auto", groups = 5, level = 0.95) {
   weights <- eval(substitute(weights), newdata, parent.frame())
   entry <- eval(if (missing(entry) && !is.null(newdata)) object$call$entry else substitute(entry), newdata, parent.frame())
   if (is.null(newdata) && !is.null(c(weights, entry))) stop("weights and entry go with newdata.", call. = FALSE)
   rows <- if (is.null(newdata)) {
     list(fitted = fitted_rows(object))
   } else if (is.null(object$from_python)) {
-    list(data = other_rows(object, newdata, weights, entry))
+    list(data = replace(other_rows(object, newdata, weights, entry), "weight_type", weight_type))
   } else {
-    list(frame = pack(as.data.frame(newdata)), weights = weights, entry = entry)
+    list(frame = pack(as.data.frame(newdata)), weights = weights, weight_type = weight_type, entry = entry)
   }
   options <- list(times = times, cause = cause, alpha = 1 - level, groups = groups)
   parts <- ask_python("validation", saved = object$saved, rows = rows, options = options)
@@ -49,12 +49,13 @@ plot.svcr_validation <- function(x, ...) {
   times <- factor(groups$time)
   reach <- c(0, max(groups$predicted, groups$ci_upper, na.rm = TRUE))
   do.call(graphics::plot.default, utils::modifyList(list(
-    x = groups$predicted, y = groups$observed, pch = 14 + as.integer(times), xlim = reach, ylim = reach,
+    x = groups$predicted, y = groups$observed, pch = as.integer(times), xlim = reach, ylim = reach,
     xlab = "Predicted risk", ylab = "Observed risk"
   ), list(...)))
   graphics::segments(groups$predicted, groups$ci_lower, y1 = groups$ci_upper)
-  graphics::abline(0, 1, lty = 2)
-  graphics::legend("topleft", paste("by", levels(times)), pch = 14 + seq_len(nlevels(times)), bty = "n")
+  for (k in seq_len(nlevels(times))) graphics::lines(observed ~ predicted, groups[as.integer(times) == k, ], lty = k)
+  graphics::abline(0, 1, col = "grey60")
+  graphics::legend("topleft", paste("by", levels(times)), pch = seq_len(nlevels(times)), lty = seq_len(nlevels(times)), bty = "n")
   invisible(x)
 }
 
@@ -88,7 +89,7 @@ recover_data.svcr <- function(object, data = NULL, ...) {
 # The first column is the estimate and the others are its errors, so that any kernel will do.
 emm_basis.svcr <- function(object, trms, xlev, grid, ...) {
   x <- new_columns(object, grid)$x
-  found <- ask_python("basis", saved = object$saved, new = list(x = x, offset = numeric(nrow(x)), spread = x[, 0, drop = FALSE]))
+  found <- ask_python("basis", saved = object$saved, new = for_location(object, x))
   known <- !is.na(found$own)
   own <- diag(sqrt(replace(found$own, !known, 0)), nrow(x))[, known & found$own > 0, drop = FALSE]
   X <- unname(cbind(found$f, found$loadings, own, !known))

@@ -8,6 +8,7 @@ predict.svcr <- function(object, newdata = NULL,
   type <- switch(type, response = "time", lp = , linear = "link", type)
   is_quantile <- type %in% c("quantile", "uquantile")
   options <- list(q = if (is_quantile || !missing(p)) p, times = times, given = given, horizon = horizon, start = start, id = id)
+  if (!all(p > 0 & p < 1)) stop("p must lie strictly between 0 and 1.", call. = FALSE)
   if (!is.null(terms) && type != "terms") stop("terms needs type = \"terms\".", call. = FALSE)
   if (!is.null(level) && (se.fit || type %in% c("link", "uquantile", "terms"))) {
     stop("level is for the types time, quantile, survival and rmst, in place of se.fit.", call. = FALSE)
@@ -40,7 +41,7 @@ term_effects <- function(object, newdata, wanted, se.fit) {
   each <- lapply(places, function(k) {
     x <- matrix(colMeans(object$x, na.rm = TRUE), length(new$rows) + 1, ncol(object$x), byrow = TRUE)
     x[-1, object$assign == k] <- new$sent$x[, object$assign == k]
-    found <- ask_python("basis", saved = object$saved, new = list(x = x, offset = numeric(nrow(x)), spread = x[, 0, drop = FALSE]))
+    found <- ask_python("basis", saved = object$saved, new = for_location(object, x))
     list(fit = found$f[-1] - found$f[1], se.fit = sqrt(rowSums(sweep(found$loadings, 2, found$loadings[1, ])^2) + found$own)[-1])
   })
   both <- lapply(c(fit = "fit", se.fit = "se.fit"), function(part) {
@@ -87,7 +88,7 @@ option_types <- list(
 predicted <- function(object, newdata, type, options, level) {
   options <- Filter(Negate(is.null), options)
   for (name in names(options)) {
-    if (!type %in% option_types[[name]]) stop(sub("^q$", "p", name), " needs type = \"", option_types[[name]][1], "\".", call. = FALSE)
+    if (!type %in% option_types[[name]]) stop(sub("^q$", "p", name), " needs type = ", paste0("\"", setdiff(option_types[[name]], if (!inherits(object, "svcr_risks") && name != "cause") "cif"), "\"", collapse = " or "), ".", call. = FALSE)
   }
   if (type %in% option_types$times && is.null(options$times)) options$times <- time_grid(object)[-1]
   if (type == "rmst" && is.null(options$horizon)) options$horizon <- object$follow_up
@@ -119,6 +120,9 @@ predicted <- function(object, newdata, type, options, level) {
   if (is.matrix(value)) dimnames(value) <- list(new$rows, columns) else names(value) <- new$rows
   napredict(gone, value)
 }
+
+# Rows for a request that needs only the linear predictor, which the spread does not move.
+for_location <- function(object, x) list(x = x, offset = numeric(nrow(x)), spread = matrix(0, nrow(x), length(colnames(object[["spread"]]$x))))
 
 time_grid <- function(object) seq(c(object[["origin"]], 0)[1], object$follow_up, length.out = 101)
 

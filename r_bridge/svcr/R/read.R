@@ -40,8 +40,8 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   penalised <- vapply(frame, inherits, NA, "coxph.penalty")
   if (any(penalised)) {
     stop(
-      names(frame)[penalised][1], " is not supported: this model has one penalty. Use a plain ",
-      "covariate, ns() or cluster().",
+      names(frame)[penalised][1], " is not supported: this model has one penalty. For a curve ",
+      "use s(), and for a frailty cluster().",
       call. = FALSE
     )
   }

@@ -35,6 +35,10 @@ fitted.svcr_risks <- function(object, ...) {
   predict(object, times = object$follow_up)
 }
 
+anova.svcr_risks <- concordance.svcr_risks <- function(object, ...) stop("Ask this of one cause's fit, in $causes.", call. = FALSE)
+
+survfit.svcr_risks <- function(formula, ...) stop("For the curves of competing risks, use predict() or plot().", call. = FALSE)
+
 update.svcr_risks <- update.svcr
 
 by_cause <- function(x, table) {

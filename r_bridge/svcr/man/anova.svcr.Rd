@@ -22,7 +22,7 @@
   \item{...}{Further fits, for \code{anova} and \code{concordance}.}
   \item{test}{\code{"none"} leaves out the p-values.}
   \item{type}{\code{"response"} is the distance from the linear predictor to a row's interval, on the
-    model's scale. \code{"deviance"} has the same sign, positive for a long life, as in \code{survreg};
+    model's scale. \code{"deviance"} has the same sign, positive for a long life, as in \code{survreg} and unlike Python's;
     \code{"martingale"} has the opposite, as in \code{coxph}. The others are \code{"cox-snell"},
     \code{"dfbeta"}, \code{"dfbetas"}, \code{"ldcase"}, \code{"working"} and \code{"matrix"}.}
   \item{rsigma, collapse, weighted}{As for \code{\link[survival]{residuals.survreg}}.}
@@ -38,7 +38,8 @@
 
   Two fits may choose different error models, so twice the difference of their log-likelihoods is not
   chi-squared. In \code{anova}, the column \code{Deviance} is instead Wald's statistic in the larger
-  fit, for what the smaller leaves out. It allows for clusters and weights.
+  fit, for what the smaller leaves out. It allows for clusters and weights. \code{drop1} tests in
+  the same way.
 
   emmeans works on the linear predictor, so its contrasts are log time ratios.
 }

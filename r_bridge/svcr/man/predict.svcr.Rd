@@ -40,7 +40,8 @@
 }
 \value{A vector, or a matrix with a column for each \code{p} or time. As in \code{survreg}, quantiles
   for one row or one \code{p} are a vector. \code{survfit} returns curves like a Cox model's, for
-  survival's own \code{plot}, \code{summary} and \code{quantile}.}
+  survival's own \code{plot}, \code{summary} and \code{quantile}. They are steps at their times, so
+  for a quantile or a mean with the model's own limits use \code{predict}.}
 \examples{
 fit <- svcr(Surv(time, status) ~ age + sex, data = lung)
 predict(fit, data.frame(age = 60, sex = 1:2), type = "survival", times = 365)

@@ -10,9 +10,10 @@
 \usage{
 svcr_marginal(object, variable, times = NULL, horizon = NULL, levels = NULL,
               reference = NULL, given = NULL, cause = NULL, data = NULL,
-              weights = NULL, level = 0.95)
+              weights = NULL, weight_type = "auto", level = 0.95)
 svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
-              weights = NULL, entry = NULL, groups = 5, level = 0.95)
+              weights = NULL, entry = NULL, weight_type = "auto",
+              groups = 5, level = 0.95)
 }
 \arguments{
   \item{object}{A fit from \code{\link{svcr}}.}
@@ -20,10 +21,10 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{times, horizon}{Of survival or incidence, and of the restricted mean. In
     \code{svcr_validate}, after late entry, times count from each row's entry.}
   \item{levels, reference}{The values to compare, and the one that the others are set against.}
-  \item{given}{A time that all have survived.}
+  \item{given}{Among those who would be alive at this time.}
   \item{cause}{With competing risks, the one to give or to score.}
   \item{data, newdata}{The population, or the rows to score. By default, the fitted rows.}
-  \item{weights, entry}{Those of \code{data} or \code{newdata}.}
+  \item{weights, weight_type, entry}{Those of \code{data} or \code{newdata}.}
   \item{groups}{How many groups of predicted risk the calibration has.}
   \item{level}{Of the confidence limits.}
 }

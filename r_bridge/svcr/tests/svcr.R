@@ -188,6 +188,7 @@ same(sum(residuals(padded, "martingale"), na.rm = TRUE), with(padded$glance, eve
 same(sum(residuals(fit, "matrix")[, "g"]), c(logLik(fit)))
 same(anova(update(fit, . ~ age), fit)$Deviance[2], summary(fit)$table["sex", "z"]^2)
 same(anova(fit)["sex", "Pr(>Chi)"], summary(fit)$table["sex", "p"])
+same(drop1(fit, test = "Chisq")["age", "Pr(>Chi)"], summary(fit)$table["age", "p"])
 fails(anova(fit, padded), "same rows")
 same(concordance(fit)$concordance, concordance(Surv(time, status) ~ predict(fit), lung)$concordance)
 same(concordance(pieces)$var, concordance(fit)$var, 1e-4)
@@ -213,5 +214,6 @@ if (requireNamespace("emmeans", quietly = TRUE)) {
   same(summary(pairs(emmeans::emmeans(fit, "sex")))$SE, sqrt(vcov(fit)[3, 3]), 1e-5)
   same(summary(pairs(emmeans::emmeans(smooth, "sex")))$estimate, -coef(smooth)[2])
   same(summary(emmeans::emmeans(fit, "sex", at = list(age = 60)), type = "response")$response, predict(fit, data.frame(age = 60, sex = 1:2)))
+  stopifnot(summary(emmeans::emmeans(layered, "age"))$SE > 0, ncol(predict(layered, type = "terms")) == 1)
   stopifnot(summary(emmeans::emmeans(kernel, "sex"))$SE > 0, nrow(summary(emmeans::emmeans(pieces, "sex"))) == 2)
 }

@@ -1,0 +1,1 @@
+"""A fit to a Dask frame, whose rows stay in their partitions."""

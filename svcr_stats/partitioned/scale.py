@@ -1,0 +1,102 @@
+"""Partitions' samples on the model's scale, with the whole data's counts and grid of ties."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.parts import Keyed, Most, Parts
+from svcr_stats.data.pieces import check_no_overlap
+from svcr_stats.data.rounding import at_zero, find_grid
+from svcr_stats.data.row_filter import check_bounded, is_logged, least_positive, on_log_scale
+from svcr_stats.data.sample import Sample
+from svcr_stats.data.sketch import Sketch
+from svcr_stats.inference.records import DataInfo
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    samples: Parts[Sample]  # none of them empty
+    data: DataInfo  # but for its clusters
+    rounding: str
+
+
+def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
+    provenance = example.provenance
+    if log := is_logged(provenance, transform):
+        least = -samples.total(lambda sample: Most(-least_positive(sample))).value
+        samples = samples.map(partial(on_log_scale, least=least))
+    left_out, counts, by_kind, most, exact = samples.total(_counts)
+    given, rows, events, zeros, zero_rows, filled, late = counts
+    below_least, follow_up, below_entry = most.value
+    has_scale = by_kind[0] or by_kind[3] or follow_up > -below_least
+    check_bounded(
+        provenance.response, by_kind.sum() > by_kind[1], by_kind.sum() > by_kind[2], has_scale
+    )
+    samples = samples.split(lambda sample: [sample] * (len(sample) > 0))
+    if provenance.in_pieces and late and example.clusters is not None:
+        late = samples.by_key(_pieces, _late_subjects, 2)
+    provenance = replace(
+        provenance, left_out=dict(left_out), rows_given=int(given), events_at_zero=int(zero_rows)
+    )
+    data = DataInfo(
+        provenance=provenance,
+        log=log,
+        rows=int(rows),
+        subjects=float(by_kind.sum()),
+        by_kind=tuple(by_kind.tolist()),
+        events=float(events),
+        clusters=0,
+        earliest=float(-below_least),
+        follow_up=float(follow_up),
+        filled_cells=int(filled),
+        late=float(late),
+        first_entry=float(-below_entry),
+    )
+    reading: dict[str, Any] = {
+        "is_time": provenance.is_time,
+        "log": log,
+        "distinct_rows": lambda: rows,
+    }
+    grid = (
+        find_grid(exact.values, exact.counts, by_kind, zeros, **reading) if exact.is_exact else None
+    )
+    return Scaled(samples.map(grid.read), data, grid.words) if grid else Scaled(samples, data, "")
+
+
+def _counts(sample: Sample) -> tuple[Any, ...]:
+    y, subjects, provenance = sample.y, sample.subjects, sample.provenance
+    ends = np.concatenate([y.lower[y.lower > -np.inf], y.upper[y.upper < np.inf]])
+    counts = [
+        provenance.rows_given,
+        len(sample),
+        sample.weights @ np.isfinite(y.upper),
+        at_zero(sample),
+        provenance.events_at_zero,
+        np.isnan(sample.X).sum() if provenance.fills_missing else 0,
+        subjects @ (y.start > -np.inf),
+    ]
+    extremes = [np.max(values, initial=-np.inf) for values in (-ends, ends, -y.start)]
+    return (
+        Counter(provenance.left_out),
+        np.array(counts),
+        np.bincount(y.kind, subjects, 4),
+        Most(np.array(extremes)),
+        Sketch.of(y.lower[y.exact], subjects[y.exact]),
+    )
+
+
+def _pieces(sample: Sample) -> Keyed:
+    assert sample.clusters is not None
+    return sample.clusters, np.column_stack([sample.y.start, sample.y.lower])
+
+
+def _late_subjects(keys: Ints, pieces: Floats) -> int:
+    """Their pieces are together here, so this also checks that none overlap."""
+    subjects, (start, stop) = np.unique(keys, return_inverse=True)[1], pieces.T
+    check_no_overlap(Bounds(stop, stop, start), subjects, "cluster", None)
+    return int(np.sum(np.bincount(subjects, start == -np.inf) == 0))

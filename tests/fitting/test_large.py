@@ -1,0 +1,64 @@
+"""Large tables: thinned starts, sparse factors and predictions in blocks."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from svcr_stats import datasets, load, svcr
+from svcr_stats.data import table
+from svcr_stats.formula import design
+
+
+@pytest.mark.parametrize(("censoring", "errors"), [("random", "extreme"), ("visits", "unequal")])
+def test_a_thinned_start_changes_nothing_that_matters(censoring, errors, monkeypatch):
+    frame = datasets.simulate(40_000, censoring=censoring, errors=errors)
+    formula = 'Surv(lower, upper, type="interval2") ~ x1 + x2 + x3'
+    quick = svcr(formula, frame)
+    assert quick._fit.fit.table.thinned
+    monkeypatch.setattr(table, "_THIN_ROWS", 10**9)
+    slow = svcr(formula, frame)
+    assert_allclose((quick.params - slow.params) / slow.bse, 0, atol=0.03)
+    assert_allclose(quick.bse, slow.bse, rtol=0.005)
+
+
+@pytest.mark.parametrize(
+    "right", ["x1 + g", "x1 + g + x2:half + cluster(centre)", "x1 + g + g:half + strata(half)"]
+)
+def test_a_sparse_factor_gives_the_dense_fit(right, monkeypatch, tmp_path):
+    rng, frame = np.random.default_rng(0), datasets.simulate(12_000)
+    frame = frame.assign(
+        g=pd.Categorical(rng.integers(120, size=12_000)), half=frame.x3 > 0, centre=frame.index // 4
+    )
+    frame.loc[frame.g == 7, "status"] = 0
+    full = svcr("Surv(time, status) ~ " + right, frame, C=1000.0, solver="features")
+    monkeypatch.setattr(design, "_SPARSE_BYTES", 0)
+    thin = svcr("Surv(time, status) ~ " + right, frame)
+    assert sparse.issparse(thin.sample.X)
+    assert_allclose(((thin.params - full.params) / full.bse).dropna(), 0, atol=0.03)
+    assert_allclose(thin.bse, full.bse, rtol=0.01)
+    assert "g = 7" in thin.notes[0]
+    thin.save(tmp_path / "fit")
+    new = frame[:200].assign(x1=lambda d: d.x1.mask(d.index == 3)).query("g != 7")
+    found, expected = (
+        f.get_prediction(new, times=1).summary_frame() for f in (load(tmp_path / "fit"), full)
+    )
+    assert_allclose(found.astype(float), expected.astype(float), atol=0.003)
+    assert_allclose(thin.residuals().sum(), thin.data.events - thin.expected_events)
+    assert len(thin.marginal("x1", times=1, levels=[0, 1]).contrasts()) == 1
+
+
+def test_predictions_take_memory_by_the_block():
+    fit = svcr("Surv(time, status) ~ x1 + x2", datasets.simulate(600), kernel="rbf", C=1)
+    peaks = []
+    for n in (20_000, 80_000):
+        new = datasets.simulate(n)
+        fit.get_prediction(new[:5000]).summary_frame()
+        tracemalloc.start()
+        fit.get_prediction(new).summary_frame()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert (peaks[1] - peaks[0]) / 60_000 < 200  # bytes a row, where one for each landmark is 2,400
