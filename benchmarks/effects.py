@@ -141,4 +141,4 @@ def validation(runs: int) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main(__doc__, {"limits": limits, "nested": nested, "validation": validation}, 500)
+    main(__doc__, {"limits": limits, "nested": nested, "validation": validation}, 300)

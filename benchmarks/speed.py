@@ -24,6 +24,7 @@ from tqdm import tqdm
 import r_bridge
 from benchmarks.arff import read_regression_set
 from svcr_stats import SVCR, Surv, datasets, svcr
+from svcr_stats.fitting.solver_choice import LOW_RANK_ROWS
 
 PAPER = {"debias": False, "standardize": False}
 
@@ -124,7 +125,7 @@ def survreg(folder: Path) -> str:
             ours.append((time.perf_counter() - start) / len(errors))
         mine, peer = np.median(ours), np.median(theirs)
         reports.append(
-            f"{name}: {peer / mine:.2f}x survreg's speed ({1e3 * mine:.1f} ms, {1e3 * peer:.1f} ms)"
+            f"{name}: {mine / peer:.2f} of survreg's time ({1e3 * mine:.1f}, {1e3 * peer:.1f} ms)"
         )
     return "; ".join(reports)
 
@@ -153,7 +154,7 @@ def predictions(folder: Path) -> str:
     tracemalloc.start()
     seconds, frame = timed(lambda: fit.get_prediction(new).summary_frame(), repeats=1)
     beyond = (tracemalloc.get_traced_memory()[1] - frame.memory_usage().sum()) / 1e9
-    return f"{seconds:.0f} s; {beyond:.2f} GB beyond input and result, and a peak of {peak_gb():.2f} GB in all"
+    return f"{seconds:.0f} s; {beyond:.2f} GB beyond input and result; peak {peak_gb():.2f} GB"
 
 
 def write_parquet(folder: Path, millions: int) -> None:
@@ -173,7 +174,7 @@ def parquet(folder: Path) -> str:
                     partial(svcr, "Surv(time, status) ~ .", dd.read_parquet(scratch)), 1
                 )
         reports.append(
-            f"{millions} million rows: {seconds:.0f} s, {passes.call_count} passes, peak {peak_gb():.2f} GB"
+            f"{millions} million: {seconds:.0f} s, {passes.call_count} passes, peak {peak_gb():.2f} GB"
         )
     return "; ".join(reports)
 
@@ -198,11 +199,12 @@ def sizes(folder: Path, debias: bool) -> str:
         "Surv(time, status) ~ x1 + x2 + x3",
         datasets.simulate(5000, nonlinear=True, seed=1),
     )
-    rows = datasets.simulate(60_000, nonlinear=True)
+    rows = datasets.simulate(140_000, nonlinear=True)
     fit, reports = partial(svcr, formula, kernel="rbf", gamma=0.3, C=1, debias=debias), []
     fit(rows[:3500])
-    for n in (500, 501, 1000, 2000, 4000, 4001, 8000, 16_000, 32_000, 50_000, 50_001):
-        seconds, made = timed(partial(fit, rows[:n]), repeats=2)
+    switch = LOW_RANK_ROWS[debias]
+    for n in (500, 501, 2048, 2049, 5000, switch, switch + 1):
+        seconds, made = timed(partial(fit, rows[:n]), repeats=2 if n < 20_000 else 1)
         error = np.sqrt(np.mean(np.log(made.predict(test) / test["true_median"]) ** 2))
         reports.append(f"\n  {n:,} by {made.solver}: {seconds:.2f} s, error {error:.3f}")
     return "".join(reports)

@@ -6,7 +6,7 @@ from typing import Any, Self
 from svcr_stats.data.frames import is_dask
 from svcr_stats.data.matrix import read_arrays
 from svcr_stats.data.sample import Sample
-from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.options import DEFAULTS
 from svcr_stats.formula.evaluate import Functions
 from svcr_stats.formula.reader import Asked, read_formula
 from svcr_stats.results.fitted import SVCRResults, fit_results
@@ -94,7 +94,7 @@ def svcr(
     SVCRResults
         Or, for ``Surv(time, cause, censored=...)``, a `CompetingResults`.
     """
-    checked = Options().updated(**options)
+    checked = DEFAULTS.updated(**options)
     if is_dask(data) and isinstance(formula, str):
         from svcr_stats.partitioned.fit import fit_frame
 
@@ -157,7 +157,7 @@ class SVCR:
         formula: str = "",
         **options: Any,
     ) -> None:
-        self._options = Options().updated(**options)
+        self._options = DEFAULTS.updated(**options)
         self.sample = read_arrays(
             y,
             X,
@@ -187,7 +187,7 @@ class SVCR:
     ) -> Self:
         """Read a formula and data; the arguments are those of `svcr`."""
         model = cls.__new__(cls)
-        model._options = Options().updated(**options)
+        model._options = DEFAULTS.updated(**options)
         model.sample = read_formula(
             formula,
             data,

@@ -18,7 +18,8 @@ print(fit.get_prediction(patients).summary_frame().round(), end="\n\n")
 
 result = compare(formula, lung)
 for name, ax in {
-    "coefficients": plots.coefficients(fit),
+    "forest": plots.forest(fit),
+    "groups": plots.survival_by_group(fit, "sex"),
     "survival": plots.survival_curves(fit, patients),
     "calibration": plots.calibration(fit),
     "comparison": plots.comparison(result),

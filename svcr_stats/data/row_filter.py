@@ -215,6 +215,8 @@ def on_log_scale(sample: Sample, least: float) -> Sample:
             f"being {sample.index[limited][:4].tolist()}, and no value on the log scale lies below "
             'that. Use transform="identity" or, for aft, dist="normal".'
         )
+    if not (np.any(lower <= 0) or np.any(sample.y.start == 0)):
+        return replace(sample, log=True, before_logs=sample)
     at_zero, blank = upper == 0, (lower <= 0) & (upper == np.inf)
     y = Bounds(np.where(lower > 0, lower, -np.inf), np.where(at_zero, least, upper))
     y = y.entering(np.where(sample.y.start > 0, sample.y.start, -np.inf))

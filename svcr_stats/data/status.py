@@ -30,6 +30,8 @@ def decode_status(status: Column, time: Column, times: str) -> tuple[Floats, str
                 + _competing_hint(times, name, list(levels))
             )
     codes = status.numbers()
+    if np.all((codes == 0) | (codes == 1)):
+        return codes, status.name if status.kind == "logical" else f"{status.name} = 1"
     # The whole column decides, so a subset that holds only 1s of a 1/2 coding is not misread.
     for counted in (codes, codes[~time.missing]):
         seen = np.sort(pd.unique(counted[~np.isnan(counted)]))

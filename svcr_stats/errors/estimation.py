@@ -22,11 +22,10 @@ from svcr_stats.errors.spline import Bend, Spline, SplineDistribution, on_bent_s
 from svcr_stats.errors.terms import Block
 from svcr_stats.qp.interior import cholesky_solver
 
-# Twice the log-likelihood that may be left to gain: for a pilot or a rival, and for the winner. The
-# last step is then taken unseen. In a large table the steps are so true that one of a whole
-# standard error leaves a hundredth.
-_ROUGH, _FINE, _IF_LARGE = 1e-2, 1e-5, 1.0
-_NEAR = 0.2  # a step that promises less is likely to end a rough fit
+# A step's squared length in standard errors, under which it is the last and is taken unseen. It
+# leaves about a tenth of its length to go, or in a large table a hundredth.
+_PILOT, _RIVAL, _WINNER, _IF_LARGE = 1.0, 0.1, 1e-3, 1.0
+_NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
@@ -63,7 +62,7 @@ class Estimator:
         start = np.concatenate([[np.log(odds) / 2] * free, 0 * logistic.reach, [0.7]])
         point = self._started(logistic, start)
         # The pilot only places the knots, and after thinning one step on all rows does for that.
-        point = point if self._thin else logistic.maximise(point, _ROUGH)[0]
+        point = point if self._thin else logistic.maximise(point, _PILOT)[0]
         params = point.params + point.step
         self.design_effect = (
             _design_effect(logistic, params) if table.has_clusters and free else 1.0
@@ -152,7 +151,7 @@ class Estimator:
     def climbed(
         self, model: Likelihood, shares: Floats | None, point: Point, watch: Ints = NO_COLUMNS
     ) -> "ErrorFit":
-        tolerance, near = (_IF_LARGE, np.inf) if self._thin else (_ROUGH, _NEAR)
+        tolerance, near = (_IF_LARGE, np.inf) if self._thin else (_RIVAL, _NEAR)
         point, converged = model.maximise(point, tolerance, watch, near)
         if len(point.gradient) < len(point.params) + len(watch):
             point = model.evaluate(point.params + converged * point.step, watch)
@@ -221,7 +220,7 @@ class ErrorFit:
     def polished(self) -> "ErrorFit":
         if self.estimator.table.thinned or not self.converged:
             return self
-        point, converged = self.model.maximise(self.point, _FINE)
+        point, converged = self.model.maximise(self.point, _WINNER)
         return replace(self, point=point, converged=converged)
 
     def _mean_slope(self, spline: Spline) -> float:

@@ -1,7 +1,7 @@
 """The increasing spline that shapes the error distribution, or bends the time scale."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 from scipy.special import log_expit, logit
@@ -23,12 +23,10 @@ class Spline:
     width: float
     slopes: Floats
 
-    @cached_property
+    @property
     def mixing(self) -> Floats:
         """From `ramps` to the curve per unit of each slope."""
-        ramps = np.eye(len(self.slopes) + 1, len(self.slopes)) / 2
-        ramps[:-1, 0] += 0.5
-        return np.asarray(ramps[:-1] - ramps[1:])
+        return _mixing(len(self.slopes))
 
     @property
     def rate_at_zero(self) -> float:
@@ -72,6 +70,13 @@ class Spline:
             reached, rate = self(e)
             e = e - (reached - finite) / rate
         return np.where(np.isinf(value), value, e)
+
+
+@cache
+def _mixing(size: int) -> Floats:
+    ramps = np.eye(size + 1, size) / 2
+    ramps[:-1, 0] += 0.5
+    return np.asarray(ramps[:-1] - ramps[1:])
 
 
 class SplineDistribution(Spline):

@@ -16,7 +16,7 @@ from svcr_stats.fitting.learning import learn
 from svcr_stats.fitting.lines import train_lines
 from svcr_stats.fitting.menu import read_menu
 from svcr_stats.fitting.newton import Trained, Trainer
-from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.options import DEFAULTS, Options
 from svcr_stats.fitting.refusals import check_inspections, check_learned, check_options, check_used
 from svcr_stats.fitting.solver_choice import check_size
 from svcr_stats.fitting.splits import resolve_splits
@@ -99,7 +99,7 @@ def _is_learned(sample: Sample, options: Options) -> bool:
     if any(term.is_smooth for term in sample.design.terms):
         return True
     searches = (options.C, options.gamma, options.criterion) != (None, None, "loglik")
-    searches |= not (isinstance(options.cv, int) and options.cv == Options().cv)
+    searches |= not (isinstance(options.cv, int) and options.cv == DEFAULTS.cv)
     return options.kernel == "auto" and options.debias and not searches and sample.X.shape[1] > 0
 
 

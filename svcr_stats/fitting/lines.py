@@ -21,7 +21,7 @@ from svcr_stats.qp.certificate import Certificate
 from svcr_stats.qp.interior import cholesky_solver
 
 # The squared length, in standard errors, of a step that is the last: in a small table and a large.
-_SETTLED, _SETTLED_IF_LARGE = 1e-9, 1e-3
+_SETTLED, _SETTLED_IF_LARGE = 1e-6, 1e-3
 
 
 @dataclass(frozen=True, eq=False)

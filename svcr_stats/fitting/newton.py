@@ -90,7 +90,8 @@ class Trainer:
             solution, certificate = self.space.solve(problem, Start(f, beta))
             beta, derivatives = solution.beta, loss.derivatives(solution.f)
             error = np.abs(problem.psi(solution.f) - cost * derivatives[0]).sum()
-            if error <= self.precision * np.abs(beta).sum() + 1e-10 * cost.sum():
+            is_solved = certificate.holds(self.space.tolerance) or self.space.method != "cg"
+            if is_solved and error <= self.precision * np.abs(beta).sum() + 1e-10 * cost.sum():
                 return solution, certificate, True
             # The guess need not be a function of this kernel, so the first step is taken whole.
             length = (

@@ -84,6 +84,8 @@ class Options:
             object.__setattr__(self, name, tuple(sorted(set(values))))
 
     def updated(self, **changes: Any) -> "Options":
+        if not changes:
+            return self
         current = {field.name: getattr(self, field.name) for field in fields(self)}
         for name in changes.keys() - current.keys():
             if name in ("weights", "weight_type", "subset", "entry", "missing", "functions"):
@@ -93,3 +95,6 @@ class Options:
             near = get_close_matches(name, current) or current
             raise TypeError(f"{name!r} is not an option of the fit. Options: {', '.join(near)}.")
         return Options(**current | changes)
+
+
+DEFAULTS = Options()

@@ -8,7 +8,7 @@ import numpy as np
 from svcr_stats.arrays import dense, weighted_gram
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.options import DEFAULTS, Options
 
 _KERNELS_OF = {
     "gamma": ("poly", "rbf", "additive", "auto"),
@@ -95,7 +95,7 @@ def check_learned(sample: Sample, options: Options) -> None:
 
 def _is_default(options: Options, name: str) -> bool:
     value = getattr(options, name)
-    return np.isscalar(value) and bool(value == getattr(Options(), name))
+    return np.isscalar(value) and bool(value == getattr(DEFAULTS, name))
 
 
 def _belongs(name: str, options: Options) -> str:

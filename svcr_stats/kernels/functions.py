@@ -14,6 +14,8 @@ from scipy.spatial.distance import cdist
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.sample import Term
 
+COMPILED_ROWS = 2048  # from which the RBF kernel's products repay loading numba
+
 
 class Kernel(ABC):
     @abstractmethod
@@ -99,7 +101,12 @@ class Rbf(Kernel):
         return np.ones(len(rows))
 
     def matvec(self, rows: Floats, points: Floats, coef: Floats) -> Floats:
-        if coef.ndim > 1 or len(rows) * len(points) < 2e5 or rows.shape[1] > 40 or len(rows) < 3000:
+        if (
+            coef.ndim > 1
+            or len(rows) * len(points) < 2e5
+            or rows.shape[1] > 40
+            or len(rows) < COMPILED_ROWS
+        ):
             return super().matvec(rows, points, coef)
         from joblib import cpu_count
 

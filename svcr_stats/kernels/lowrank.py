@@ -23,6 +23,7 @@ class LowRank:
     landmarks: Floats
     whitening: Floats
     features: Floats
+    unexplained: Floats  # of each row's value with itself
 
 
 def low_rank(kernel: Kernel, rows: Floats, points: Floats, rank: int, seed: int) -> LowRank:
@@ -49,4 +50,4 @@ def low_rank(kernel: Kernel, rows: Floats, points: Floats, rank: int, seed: int)
         chosen.extend(batch[order])
     features = features[:, : len(chosen)]
     whitening = solve_triangular(features[chosen], np.eye(len(chosen)), lower=True).T
-    return LowRank(points[chosen], whitening, features)
+    return LowRank(points[chosen], whitening, features, np.maximum(unexplained, 0))

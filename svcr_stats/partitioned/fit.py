@@ -18,7 +18,7 @@ from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import LIGHT_C, has_few_columns
 from svcr_stats.fitting.lines import fit_lines, light_ridge
 from svcr_stats.fitting.menu import read_menu
-from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.options import DEFAULTS, Options
 from svcr_stats.fitting.refusals import check_learned
 from svcr_stats.formula.reader import Asked
 from svcr_stats.inference.coefficients import MIN_EVENTS_FOR_TESTS, covariance_of, slopes_of
@@ -62,7 +62,7 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
     for name in named:
         value = getattr(options, name)
         if name not in _SUPPORTED and not (
-            np.ndim(value) == 0 and value == getattr(Options(), name)
+            np.ndim(value) == 0 and value == getattr(DEFAULTS, name)
         ):
             raise ValueError(
                 f"{name}={value!r} is not supported on a Dask frame, which takes linear and s() "

@@ -52,7 +52,7 @@ class SVCRResults(Predictor, Coefficients):
     gamma : float
         Likewise; NaN for a kernel without one.
     criterion : str
-    solver : {"features", "dense", "smo", "lowrank"}
+    solver : {"features", "dense", "cg", "smo", "lowrank"}
         Which ran. All but the last are exact.
     """
 

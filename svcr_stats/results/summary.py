@@ -22,6 +22,7 @@ _ONE_CAUSE = (
 _SOLVERS = {
     "features": "explicit features",
     "dense": "kernel matrix",
+    "cg": "conjugate gradients",
     "smo": "SMO",
     "lowrank": "low-rank features (approximate)",
 }

@@ -42,7 +42,7 @@ def test_a_sparse_factor_gives_the_dense_fit(right, monkeypatch, tmp_path):
     assert_allclose(thin.bse, full.bse, rtol=0.01)
     assert "g = 7" in thin.notes[0]
     thin.save(tmp_path / "fit")
-    new = frame[:200].assign(x1=lambda d: d.x1.mask(d.index == 3)).query("g != 7")
+    new = frame[:200].assign(x1=lambda d: d.x1.mask(d.index == 3))[lambda d: d.g != 7]
     found, expected = (
         f.get_prediction(new, times=1).summary_frame() for f in (load(tmp_path / "fit"), full)
     )

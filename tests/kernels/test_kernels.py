@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,7 +73,7 @@ def test_solver_follows_the_shape(monkeypatch):
     assert solver(600, 3, "poly").solver == "features"
     assert solver(30, 50, "linear").solver == "dense"
     assert "SMO, " in str(solver(600, 3, "rbf").summary())
-    monkeypatch.setattr(solver_choice, "MAX_EXACT_ROWS", 550)
+    monkeypatch.setattr(solver_choice, "MAX_EXACT_ROWS", {True: 550, False: 550})
     assert "low-rank features (approximate)" in str(solver(600, 3, "rbf").summary())
 
 
@@ -96,3 +98,13 @@ def test_refusals():
         small.fit(kernel=lambda a, b: -a @ b.T)
     with pytest.raises(ValueError, match="must return a finite"):
         small.fit(kernel=lambda a, b: np.ones(3))
+
+
+def test_conjugate_gradients_are_exact_and_give_way_to_a_good_low_rank(monkeypatch):
+    frame = datasets.simulate(900, nonlinear=True)
+    fit = partial(svcr, "Surv(time, status) ~ x1 + x2 + x3", frame, kernel="rbf", C=3)
+    found, expected = fit(gamma=0.3), fit(gamma=0.3, solver="dense")
+    assert (found.solver, found.converged) == ("cg", True)
+    assert_allclose(found.decision_function(), expected.decision_function(), atol=0.005)
+    monkeypatch.setattr(solver_choice, "LOW_RANK_ROWS", {True: 600})
+    assert [fit(gamma=gamma).solver for gamma in (0.3, 20)] == ["lowrank", "cg"]

@@ -91,7 +91,7 @@ def test_visits_and_pieces():
 def test_smooth_terms():
     frame = r_bridge.load_dataset("rotterdam").sort_values(["death", "dtime"], ignore_index=True)
     formula = "Surv(dtime, death) ~ size + hormon + s(age) + s(nodes, pgr)"
-    whole, parts = svcr(formula, frame), svcr(formula, dd.from_pandas(frame, 4))
+    whole, parts = (svcr(formula, d, spread="constant") for d in (frame, dd.from_pandas(frame, 4)))
     assert_allclose(((parts.params - whole.params) / whole.bse)[1:], 0, atol=0.25)
     assert_allclose(parts.bse, whole.bse, rtol=0.1)
     assert np.corrcoef(parts.decision_function(frame), whole.decision_function())[0, 1] > 0.995
