@@ -6,7 +6,6 @@ Tables are printed as by `benchmarks.simulation`.
 """
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,6 @@ def confounded(rng: np.random.Generator, design: str) -> pd.DataFrame:
     return pd.DataFrame(columns | {"time": np.minimum(time, end), "status": time <= end})
 
 
-@cache
 def truths(curved: bool) -> list[float]:
     def gain(time: float) -> float:
         treated, control = (ERROR.sf(np.log(time) - location(NODES, a, curved)) for a in (1, 0))
@@ -62,14 +60,13 @@ def truths(curved: bool) -> list[float]:
     return [gain(TIME), integrate.quad(gain, 0, TIME)[0], GIVEN + area / alive, median]
 
 
-@cache
 def true_incidence_gain() -> float:
     treated, control = (histories.true_incidence(NODES, a, "relapse", TIME) for a in (1, 0))
     return (treated - control) @ SHARES / SHARES.sum()
 
 
-def limits_run(seed: int, design: str) -> Row:
-    rng, (right, options, curved) = np.random.default_rng(seed), DESIGNS[design]
+def limits_run(seed: int, design: str, true: list[float]) -> Row:
+    rng, (right, options, _) = np.random.default_rng(seed), DESIGNS[design]
     fit = svcr("Surv(time, status) ~ " + right, frame := confounded(rng, design), **options)
     frames = [
         fit.marginal("arm", times=TIME, horizon=TIME).contrasts(),
@@ -80,7 +77,7 @@ def limits_run(seed: int, design: str) -> Row:
     frame = frame.assign(time=causes["stop"], cause=causes["cause"])
     risks = svcr('Surv(time, cause, censored="alive") ~ ' + right, frame, **options)
     frames.append(risks.marginal("arm", times=TIME, cause="relapse").contrasts())
-    limits, true = pd.concat(frames), [*truths(curved), true_incidence_gain()]
+    limits = pd.concat(frames)
     names = ["survival gain", "mean gain", "remaining mean", "remaining median", "incidence gain"]
     return dict(
         zip(names, (limits["ci_lower"] <= true) & (limits["ci_upper"] >= true), strict=True)
@@ -88,7 +85,8 @@ def limits_run(seed: int, design: str) -> Row:
 
 
 def limits_cell(design: str, runs: int, jobs: int = -1) -> Row:
-    found = repeat(limits_run, runs, design, jobs=jobs)
+    true = [*truths(DESIGNS[design][2]), true_incidence_gain()]
+    found = repeat(limits_run, runs, design, true, jobs=jobs)
     return {"design": design, **{name: covers(values) for name, values in found.items()}}
 
 
@@ -116,7 +114,6 @@ def nested(runs: int) -> Iterator[Row]:
         yield {"x against": larger, "size": size, "power": power}
 
 
-@cache
 def model_and_truth() -> tuple[Any, pd.Series]:
     """A poor model, and its measures on a vast sample."""
     rng = np.random.default_rng(10**6)
@@ -125,19 +122,18 @@ def model_and_truth() -> tuple[Any, pd.Series]:
     return fit, fit.validate(vast, TIME).table["estimate"]
 
 
-def validation_run(seed: int) -> Row:
-    fit, truth = model_and_truth()
+def validation_run(seed: int, fit: Any, truth: pd.Series) -> Row:
     table = fit.validate(confounded(np.random.default_rng(seed), "lines"), TIME).table
     return dict((table["ci_lower"] <= truth) & (table["ci_upper"] >= truth))
 
 
 def validation_cell(runs: int, jobs: int = -1) -> Row:
-    found = repeat(validation_run, runs, jobs=jobs)
+    found = repeat(validation_run, runs, *model_and_truth(), jobs=jobs)
     return {name: covers(values) for name, values in found.items()}
 
 
 def validation(runs: int) -> Iterator[Row]:
-    yield validation_cell(runs, jobs=1)
+    yield validation_cell(runs)
 
 
 if __name__ == "__main__":

@@ -173,9 +173,8 @@ def parquet(folder: Path) -> str:
                 seconds, _ = timed(
                     partial(svcr, "Surv(time, status) ~ .", dd.read_parquet(scratch)), 1
                 )
-        reports.append(
-            f"{millions} million: {seconds:.0f} s, {passes.call_count} passes, peak {peak_gb():.2f} GB"
-        )
+        cost = f"{seconds:.0f} s, {passes.call_count} passes, peak {peak_gb():.2f} GB"
+        reports.append(f"{millions} million: {cost}")
     return "; ".join(reports)
 
 

@@ -51,6 +51,8 @@ def weighted_gram(matrix: Any, weight: Floats) -> Floats:
     """``matrix' diag(weight) matrix``, a block of rows at a time."""
     if not isinstance(matrix, np.ndarray):
         return dense(matrix.T @ times_rows(matrix, weight))
+    if matrix.size < 20_000:
+        return np.asarray(matrix.T * weight @ matrix)
     gram = np.zeros((matrix.shape[1],) * 2)
     is_square = matrix.shape[1] > 50 and weight.min(initial=0) >= 0  # which halves the work
     for cut in row_blocks(len(matrix)):

@@ -45,7 +45,8 @@ class Prediction:
             ``pi_lower`` and ``pi_upper``, which hold a new subject's response with probability
             ``1 - alpha``.
         """
-        z, width = critical_value(alpha, self.df), np.size(self.q) * np.size(self.times)
+        z = critical_value(alpha, self.df)
+        width = next((len(at) for at in (self.q, self.times) if at is not None), 1)
         size = _BLOCK // (10 * width + self.rows.X.shape[1] + 300) + 1
         whole: dict[str, Any] = {}
         for cut in row_blocks(max(len(self.rows), 1), size):

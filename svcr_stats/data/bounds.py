@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,11 +26,11 @@ class Bounds:
     def __len__(self) -> int:
         return len(self.lower)
 
-    @property
+    @cached_property
     def exact(self) -> Bools:
         return self.lower == self.upper
 
-    @property
+    @cached_property
     def kind(self) -> Ints:
         """Each row's position in `KINDS`."""
         wide = np.where(self.upper == np.inf, 1, 3 - (self.lower == -np.inf))

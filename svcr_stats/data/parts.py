@@ -15,7 +15,8 @@ from scipy import sparse
 
 from svcr_stats.arrays import Floats, Ints
 
-Part, Other = TypeVar("Part"), TypeVar("Other")
+Part = TypeVar("Part")
+Other = TypeVar("Other")
 Keyed = tuple[Ints, Any]  # a key for each row of a matrix
 
 

@@ -93,7 +93,7 @@ class Table:
         """`location` is the columns in place of X, or a function that makes them, standardised."""
         parts = InMemory([samples]) if isinstance(samples, Sample) else samples
         is_given = isinstance(location, np.ndarray)
-        columns: Any = partial(_given, location) if is_given else location
+        columns: Any = partial(_given, np.asarray(location)) if is_given else location
         moments, apart, ends, by_kind, rows, squares, most = parts.total(
             partial(_sums, columns, spread)
         )

@@ -83,7 +83,7 @@ def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -
         bent=bent, spread=np.arange(given), watch=given + np.arange(sum(sizes)), to_beat=to_beat
     )
     plain = _Rival(fit, merit=fit.value)
-    if not sizes or fit.point.hope < to_beat:
+    if not sizes or (to_beat > -np.inf and fit.point.hope < to_beat):
         return plain
     places = [
         np.arange(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)

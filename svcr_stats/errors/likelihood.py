@@ -10,7 +10,7 @@ on a given f has no shift and no b. The priors keep small or degenerate samples 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -100,13 +100,8 @@ class Likelihood:
             [_LOG_SLOPE_PRECISION] * size,
             _SPREAD_PRECISION * self.spread_reach[self.spread] ** 2,
         ]
-        precision, changes = (
-            np.diag(np.concatenate(diagonal)),
-            np.eye(size - 1, size, 1) - np.eye(size - 1, size),
-        )
-        precision[start : start + size, start : start + size] += (
-            self.smoothness * changes.T @ changes
-        )
+        precision = np.diag(np.concatenate(diagonal))
+        precision[start : start + size, start : start + size] += self.smoothness * _roughness(size)
         return precision
 
     @cached_property
@@ -140,7 +135,9 @@ class Likelihood:
             params,
             self.share * (value - charge.sum()) - pull @ params / 2,
             self.share * gradient[places] - pull,
-            positive_definite(self.share * information[places][:, places] + self.precision),
+            positive_definite(
+                self.share * information.take(places, 0).take(places, 1) + self.precision
+            ),
         )
 
     def maximise(
@@ -177,6 +174,12 @@ class Likelihood:
         ramps = slice(-len(at.spline.slopes), None)
         columns[ramps] = (at.spline.slopes[:, None] * at.spline.mixing).T @ columns[ramps]
         return partial(Block.row_scores, at=at, directions=columns)
+
+
+@cache
+def _roughness(size: int) -> Floats:
+    changes = np.diff(np.eye(size), axis=0)
+    return changes.T @ changes
 
 
 @lru_cache(8)

@@ -70,7 +70,7 @@ class Block:
 
     def _spread(self, columns: Ints) -> Floats:
         spread = self.chunk.spread
-        return spread if np.array_equal(columns, np.arange(spread.shape[1])) else spread[:, columns]
+        return spread if columns.tolist() == list(range(spread.shape[1])) else spread[:, columns]
 
     def _terms(self, at: Shape) -> tuple[float, Floats, Floats, Floats]:
         """The log-likelihood; each term's derivative and information in its argument; and that
@@ -81,7 +81,7 @@ class Block:
             self._at_bounds(self.location @ at.slopes + at.shift),
         )
         narrow: Any = 1.0
-        if stretches := bool(at.gamma.any()):
+        if stretches := any(at.gamma.tolist()):
             log_scale, by_gamma = map(self._at_bounds, bounded(self._spread(at.spread) @ at.gamma))
             narrow = np.exp(-log_scale)
         jacobian = np.empty((3 + len(weights), len(self.counts)))
@@ -95,7 +95,7 @@ class Block:
             steepness, dz, dlog = weights @ rates[:, exact], 1.0, 0.0
         else:
             bounds[3:], dz, near = values, weights @ rates, roots[:, exact]
-            steepness = dz[exact]  # type: ignore[index]
+            steepness = dz[exact]
             dlog = weights[1:] * spline.width**2 @ (1 / (near * near * near)) / steepness
         np.divide(rates[:, exact], steepness, out=densities[3:])
         bounds[0], bounds[1] = -dz * narrow, -dz * e

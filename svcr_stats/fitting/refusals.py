@@ -68,7 +68,9 @@ def check_learned(sample: Sample, options: Options) -> None:
     for term in (term for term in terms if term.is_smooth and options.kernel == "linear"):
         for other in terms:
             pairs = product(term.columns, other.columns if other is not term else ())
-            if any(np.array_equal(*dense(X[:, [a, b]]).T, equal_nan=True) for a, b in pairs):
+            if any(
+                np.array_equal(dense(X[:, [a]]), dense(X[:, [b]]), equal_nan=True) for a, b in pairs
+            ):
                 raise ValueError(
                     f"{term.name} and {other.name} share a variable, and an s() term includes each "
                     "variable's own effect. Leave one of them out."

@@ -277,7 +277,7 @@ def _encoding(node: Node, value: Value, rows: Bools) -> Encoding:
 def _few_values(values: Floats, most: int) -> list[float] | None:
     if len({v for v in values[: 10 * most].tolist() if v == v}) > most:
         return None
-    distinct = sorted(pd.unique(values[~np.isnan(values)]).tolist())
+    distinct = np.unique(values[~np.isnan(values)]).tolist()
     return distinct if len(distinct) <= most else None
 
 

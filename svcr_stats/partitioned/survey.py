@@ -107,9 +107,9 @@ class Survey:
 
 
 def survey(partitions: Parts[pd.DataFrame], asked: Asked) -> tuple[Survey, FormulaDesign]:
-    guests, columns, is_fractional = partitions.total(partial(_columns, asked)) or (None,) * 3
-    if guests is None:
+    if not (seen := partitions.total(partial(_columns, asked))):
         raise ValueError("No rows are left to fit: 0 given. Check the data.")
+    guests, columns, is_fractional = seen
     if asked.weights is not None and asked.weight_type == "auto":
         asked = replace(asked, weight_type="sampling" if is_fractional.value else "frequency")
     found = Survey(asked, _rows_of(guests), {})

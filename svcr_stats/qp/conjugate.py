@@ -30,7 +30,7 @@ class ConjugateSolver:
             beta = start.beta - start.beta.mean()
             products = self.product(beta)
         soft, precondition = problem.soft, self._preconditioner(problem.soft)
-        direction, before, first = np.zeros(len(beta)), 1.0, None
+        direction, before, first = np.zeros(len(beta)), 1.0, 0.0
         with progress_bar("Solving", unit=" steps") as bar:
             for step in range(_MAX_STEPS):  # noqa: B007 (it is returned)
                 residual = problem.target - soft * beta - products
@@ -38,18 +38,20 @@ class ConjugateSolver:
                 gap = (
                     residual @ (residual / soft) / (beta @ products + beta @ (soft * beta) + 1e-300)
                 )
-                first = min(gap, 1.0) if first is None else first
+                first = first or min(float(gap), 1.0)
                 if gap <= max(tolerance / 10, _ENOUGH * first):
                     break
                 preferred = precondition(residual)
-                size = residual @ preferred
+                size = float(residual @ preferred)
                 direction, before = preferred + size / before * direction, size
                 moved = self.product(direction)
                 length = size / (direction @ (moved + soft * direction))
                 beta, products = beta + length * direction, products + length * moved
                 bar.update()
         self.last = beta, products
-        return Solution(beta, beta, intercept, products + intercept, beta @ products, 0.0, step)
+        return Solution(
+            beta, beta, intercept, products + intercept, float(beta @ products), 0.0, step
+        )
 
     def _preconditioner(self, soft: Floats) -> Callable[[Floats], Floats]:
         """By Woodbury's identity, and then made to sum to zero."""

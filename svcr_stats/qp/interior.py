@@ -106,7 +106,7 @@ def cholesky_solver(matrix: Floats) -> Callable[[Floats], Floats]:
     """Factor a matrix that is positive definite, but perhaps only in exact arithmetic."""
     diagonal = matrix.diagonal().copy()
     for jitter in (1e-15, 1e-13, 1e-11, 1e-9):
-        np.fill_diagonal(matrix, diagonal * (1 + jitter))
+        matrix.flat[:: len(matrix) + 1] = diagonal * (1 + jitter)
         factor, failed = dpotrf(matrix.T, lower=True, clean=False)
         if not failed:
             break
