@@ -36,6 +36,12 @@ class Column:
     blank: Bools | None = None  # cells of text that are empty, and so missing in `data`
     exact: pd.Categorical | None = None  # whole numbers that `data` cannot tell apart
     is_single: bool = False  # it was float32, so its 0.2 is not quite a formula's 0.2
+    is_computed: bool = False  # so `name` is an expression
+
+    @property
+    def spelling(self) -> str:
+        """In a formula."""
+        return self.name if self.is_computed else quoted(self.name)
 
     @property
     def is_coded(self) -> bool:
@@ -57,7 +63,7 @@ class Column:
             raise ValueError(
                 f"{self.name!r} holds text where numbers are needed: {self.cells(unread)}. Read it "
                 'as numbers, with na_values, decimal=",", thousands or parse_dates in read_csv, '
-                f"or write factor({quoted(self.name)}) if it is a category."
+                f"or write factor({self.spelling}) if it is a category."
             )
         return values
 
@@ -109,11 +115,11 @@ class Column:
         data = categorical(codes, [*self.data.categories, ""]).set_ordered(self.data.ordered)
         return replace(self, data=data, blank=None)
 
-    def check_text_is_categorical(self) -> None:
+    def check_text_is_categorical(self, *, has_all_rows: bool) -> None:
         """Refuse text that would become a factor only by accident."""
         levels = [v for v in self.data.categories if v.lower() not in _PLACEHOLDERS]
         numeric = sum(bool(_NUMBER_LIKE.fullmatch(level)) for level in levels)
-        name = quoted(self.name)
+        name = self.spelling
         if (
             numeric
             and numeric >= max(len(levels) / 2, min(2, len(levels)))
@@ -126,7 +132,7 @@ class Column:
                     f"as.numeric({name}) for a quantity or factor({name}) for a category."
                 )
         self.check_one_spelling()
-        if len(levels) > max(20, np.sum(~self.missing) / 2):
+        if has_all_rows and len(levels) > max(20, np.sum(~self.missing) / 2):
             raise ValueError(
                 f"{self.name!r} is text with {len(levels):,} different values, like an identifier "
                 f"or a date: {self.cells(~self.missing)}. Leave it out, convert it, or write "
@@ -142,7 +148,7 @@ class Column:
                 raise ValueError(
                     f"{self.name!r} has levels that look like one: {show(spellings[folded])} and "
                     f"{self.cells(np.asarray(self.data == level))}. Spell them alike, or write "
-                    f"factor({quoted(self.name)}) to keep them apart."
+                    f"factor({self.spelling}) to keep them apart."
                 )
 
     def cells(self, where: Bools) -> str:

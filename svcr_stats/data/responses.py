@@ -11,7 +11,7 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.bounds import KINDS, Bounds
-from svcr_stats.data.columns import Column, categorical, quoted
+from svcr_stats.data.columns import Column, categorical
 from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.pairing import labels_of, match_rows
@@ -228,7 +228,7 @@ class Surv(Interval):
             return
         if type in ("right", "left"):
             status = event if time2 is None else time2
-            self._set_one_sided(first, status, type, censored, quoted(first.name))
+            self._set_one_sided(first, status, type, censored, first.spelling)
             return
         if time2 is None or (type == "interval" and event is None):
             raise ValueError(
@@ -267,7 +267,7 @@ class Surv(Interval):
         return cls(time, **named, type=type, censored=censored)
 
     def _set_piece(self, start: Column, stop: Column, event: Any, censored: Any) -> None:
-        begins, ends = quoted(start.name), quoted(stop.name)
+        begins, ends = start.spelling, stop.spelling
         if (empty := _finite(stop) <= _finite(start)).any():
             raise ValueError(
                 f"In Surv(start, stop, event), {stop.name!r} must be after {start.name!r}, but is "

@@ -232,6 +232,12 @@ def coefficient_names(design: Design) -> list[str]:
     return ["Intercept", *(f'Q("{name}")' if name == "Intercept" else name for name in names)]
 
 
+def coefficient_terms(design: Design) -> list[Term]:
+    """The term of each coefficient after the intercept."""
+    owners = {c: term for term in design.terms if not term.is_smooth for c in term.columns}
+    return [owners[c] for c in sorted(owners)]
+
+
 def rows_of(new: Any, design: Design) -> Rows:
     return new if isinstance(new, Rows) else design.rows(new)
 

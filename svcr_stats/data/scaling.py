@@ -71,7 +71,7 @@ class Moments:
         stored = np.bincount(cells.col, share, size)
         squares = np.bincount(cells.col, share * (cells.data - mean[cells.col]) ** 2, size)
         low, high = (np.ravel(dense(end)) for end in (X.min(axis=0), X.max(axis=0)))
-        squares += np.maximum(total - stored, 0) * mean**2
+        squares = squares + np.maximum(total - stored, 0) * mean**2
         return cls(total, np.full(size, total), mean, squares, low, high, stored)
 
     @classmethod

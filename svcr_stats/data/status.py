@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.columns import Column, level_key, quoted, recode, show
+from svcr_stats.data.columns import Column, level_key, recode, show
 
 MAX_CAUSES = 20
 
@@ -16,7 +16,7 @@ def decode_status(status: Column, time: Column, times: str) -> tuple[Floats, str
 
     `times` is how Surv's arguments before the status were written.
     """
-    name = quoted(status.name)
+    name = status.spelling
     if status.is_coded:
         levels = status.data.remove_unused_categories().categories
         if pd.to_numeric(pd.Series(levels), errors="coerce").isna().all():

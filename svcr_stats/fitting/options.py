@@ -92,8 +92,11 @@ class Options:
                 raise TypeError(f"{name} belongs with the data: give it to svcr() or to SVCR.")
             if name == "dist":
                 raise TypeError("dist has no use here: the errors' shape is learnt. Leave it out.")
-            near = get_close_matches(name, current) or current
-            raise TypeError(f"{name!r} is not an option of the fit. Options: {', '.join(near)}.")
+            if name in ("cluster", "strata", "offset"):
+                raise TypeError(f"{name} goes in the formula, as in ~ x + {name}(column).")
+            near = " or ".join(get_close_matches(name, current))
+            hint = f"Did you mean {near}?" if near else f"Options: {', '.join(current)}."
+            raise TypeError(f"{name!r} is not an option of the fit. {hint}")
         return Options(**current | changes)
 
 

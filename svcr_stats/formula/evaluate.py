@@ -67,7 +67,9 @@ class Evaluator:
                     f"{self.frame.index[wrong][:4].tolist()}: the log or root of a negative "
                     "number, or 0/0. Correct those rows, or change the term."
                 )
-        return replace(value, name=node.label) if isinstance(value, Column) else value
+        if isinstance(value, Basis):
+            return value
+        return replace(value, name=node.label, is_computed=node.kind != "name")
 
     def column(self, node: Node, rows: Bools) -> Column:
         value = self.variable(node, rows)

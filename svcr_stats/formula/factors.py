@@ -195,8 +195,8 @@ def known_codes(column: Column, levels: list[Any]) -> Any:
     if np.any(unseen := (codes < 0) & ~column.missing):
         raise ValueError(
             f"{column.name!r} has a level that the model was not fitted on: "
-            f"{column.cells(unseen)}. Its levels are {', '.join(map(show, levels[:12]))}. Recode "
-            "those rows, or mark them as missing."
+            f"{column.cells(unseen)}. Its levels {'begin' if len(levels) > 12 else 'are'} "
+            f"{', '.join(map(show, levels[:12]))}. Recode those rows, or mark them as missing."
         )
     return codes
 

@@ -182,7 +182,7 @@ class _Terms:
         ]
         for column in covariates:
             if column.kind == "text" and not mask.guests:
-                column.check_text_is_categorical()
+                column.check_text_is_categorical(has_all_rows=not mask.is_part)
             mask.require(column.name, column.missing, fillable=True)
         for column in offsets:
             mask.require(column.name, column.missing)

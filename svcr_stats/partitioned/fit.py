@@ -42,18 +42,23 @@ _SUPPORTED = ("epsilon", "transform", "spread", "seed")
 
 def fit_frame(frame: Any, asked: Asked, options: Options, named: Iterable[str]) -> SVCRResults:
     _check_supported(frame, asked, options, named)
-    used = frame[columns_named(asked, list(frame.columns))]
+    used = frame[columns_named(asked, frame._meta)]
     with progress_bar("Fitting", unit=" passes") as bar:
         partitions: Partitions[Any] = Partitions(used.to_delayed(), bar.update)
-        found, design = survey(partitions, asked)
-        example = found.alone().sample(design, may_be_sparse=True)
-        guessed = replace(example.provenance, weight_type_is_guessed=asked.weight_type == "auto")
-        samples = partitions.split(partial(found.samples, design))
-        scaled = on_scale(samples, replace(example, provenance=guessed), options.transform)
+        try:
+            found, design = survey(partitions, asked)
+            example = found.alone().sample(design, may_be_sparse=True)
+            is_guessed = asked.weight_type == "auto"
+            guessed = replace(example.provenance, weight_type_is_guessed=is_guessed)
+            samples = partitions.split(partial(found.samples, design))
+            scaled = on_scale(samples, replace(example, provenance=guessed), options.transform)
+        except ValueError as error:
+            error.add_note("A Dask frame is read in parts, so more rows may be at fault.")
+            raise
         stored = _fit(scaled, example, options)
     if stored.info.trouble:
         warn_of_convergence(f"The fit did not converge: {stored.info.trouble}. Try fewer terms.")
-    return SVCRResults(stored, frame)
+    return SVCRResults(stored, used.map_partitions(found.rows_used, meta=used._meta))
 
 
 def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable[str]) -> None:

@@ -15,6 +15,8 @@ from svcr_stats.data.rounding import at_zero, find_grid
 from svcr_stats.data.row_filter import check_bounded, is_logged, least_positive, on_log_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.sketch import Sketch
+from svcr_stats.formula.reader import read_cluster
+from svcr_stats.formula.syntax import parse_formula
 from svcr_stats.inference.records import DataInfo
 
 
@@ -39,7 +41,9 @@ def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
     )
     samples = samples.split(lambda sample: [sample] * (len(sample) > 0))
     if provenance.in_pieces and late and example.clusters is not None:
-        late = samples.by_key(_pieces, _late_subjects, 2)
+        cluster = read_cluster(parse_formula(provenance.formula)[1])
+        assert cluster
+        late = samples.by_key(_pieces, partial(_late_subjects, cluster.label), 2)
     provenance = replace(
         provenance, left_out=dict(left_out), rows_given=int(given), events_at_zero=int(zero_rows)
     )
@@ -95,8 +99,8 @@ def _pieces(sample: Sample) -> Keyed:
     return sample.clusters, np.column_stack([sample.y.start, sample.y.lower])
 
 
-def _late_subjects(keys: Ints, pieces: Floats) -> int:
+def _late_subjects(name: str, keys: Ints, pieces: Floats) -> int:
     """Their pieces are together here, so this also checks that none overlap."""
     subjects, (start, stop) = np.unique(keys, return_inverse=True)[1], pieces.T
-    check_no_overlap(Bounds(stop, stop, start), subjects, "cluster", None)
+    check_no_overlap(Bounds(stop, stop, start), subjects, name, None)
     return int(np.sum(np.bincount(subjects, start == -np.inf) == 0))

@@ -23,6 +23,8 @@ from svcr_stats.data.sample import Sample, Variable
 from svcr_stats.data.sketch import Sketch, Unsketched, Whole
 from svcr_stats.formula.design import MAX_LEVELS, FormulaDesign
 from svcr_stats.formula.evaluate import Evaluator
+from svcr_stats.formula.factors import CONTRASTS
+from svcr_stats.formula.functions import CONSTANTS
 from svcr_stats.formula.reader import FEW_VALUES, Asked, Reading, read_beside, read_cluster
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula, parse_one_sided
 
@@ -61,14 +63,18 @@ class Guests:
     def __add__(self, other: "Guests") -> "Guests":
         known = set(self.levels)
         new = [k for k, level in enumerate(other.levels) if level not in known]
-        if self.rows is None or other.rows is None or len(known) + len(new) > self.most + 1:
-            return Guests([], None, self.most)
+        most = max(self.most, other.most)  # text that is all missing in one part is read as numbers
+        if self.rows is None or other.rows is None or len(known) + len(new) > most + 1:
+            return Guests([], None, most)
         rows = concat([self.rows, other.rows.iloc[new]], uniform=True) if new else self.rows
-        return Guests(self.levels + [other.levels[k] for k in new], rows, self.most)
+        return Guests(self.levels + [other.levels[k] for k in new], rows, most)
 
 
-def columns_named(asked: Asked, names: list[str]) -> list[str]:
+def columns_named(asked: Asked, empty: pd.DataFrame) -> list[str]:
+    names, frame = list(empty.columns), Frame(empty)
     mentioned = {name for node in _expressions(asked, names) for name in node.names}
+    for name in sorted(mentioned - {*CONSTANTS, *CONTRASTS, "."}):
+        frame.series(name)  # so that a misspelt name is set beside all the columns
     calls = {text for node in _expressions(asked, names) for text in _texts(node)}
     return [n for n in names if "." in mentioned or str(n).strip() in mentioned | calls]
 
@@ -98,8 +104,12 @@ class Survey:
         return Frame(both, Whole(len(self.guests), self.sketches))
 
     def alone(self) -> Reading:
-        """The guests as if they were the data. Thrice over, no text passes for an identifier."""
-        return Reading(self.asked, Frame(concat([self.guests] * 3), Whole(0, self.sketches)))
+        """The guests as if they were the data."""
+        return Reading(self.asked, Frame(self.guests, Whole(0, self.sketches)))
+
+    def rows_used(self, partition: pd.DataFrame) -> pd.DataFrame:
+        keep = Reading(self.asked, self.frame(partition)).mask.keep
+        return partition[keep[len(self.guests) :]]
 
     def samples(self, design: FormulaDesign, partition: pd.DataFrame) -> list[Sample]:
         reading = Reading(self.asked, self.frame(partition))
@@ -109,10 +119,14 @@ class Survey:
 def survey(partitions: Parts[pd.DataFrame], asked: Asked) -> tuple[Survey, FormulaDesign]:
     if not (seen := partitions.total(partial(_columns, asked))):
         raise ValueError("No rows are left to fit: 0 given. Check the data.")
-    guests, columns, is_fractional = seen
+    guests, columns, is_fractional, unsorted = seen
     if asked.weights is not None and asked.weight_type == "auto":
         asked = replace(asked, weight_type="sampling" if is_fractional.value else "frequency")
-    found = Survey(asked, _rows_of(guests), {})
+    rows = _rows_of(guests)
+    # Categories that each partition sorted for itself, as read_csv does, are sorted as a whole.
+    for name in (name for name, has_own_order in unsorted.items() if not has_own_order):
+        rows[name] = rows[name].cat.reorder_categories(rows[name].cat.categories.sort_values())
+    found = Survey(asked, rows, {})
     while _unsketched(found, found.guests[:0]):
         found = replace(
             found, sketches=found.sketches | partitions.total(partial(_unsketched, found))
@@ -125,23 +139,28 @@ def survey(partitions: Parts[pd.DataFrame], asked: Asked) -> tuple[Survey, Formu
             raise ValueError(
                 f"{name!r} has over {MAX_LEVELS:,} levels. Merge some, or leave it out."
             )
-        found = replace(found, guests=concat([found.guests, _rows_of(levels)], uniform=True))
+        found = replace(found, guests=_rows_of(levels, found.guests))
         reading = found.alone()
     if reading.response.causes is not None:
         raise ValueError("Competing risks are not supported on a Dask frame. Fit each cause alone.")
     if not reading.mask.keep.any():
         raise ValueError("No rows are left to fit. Check the subset, and the missing values.")
     design = reading.design()
-    variables = {name: _described(v, columns.get(name)) for name, v in design.variables.items()}
+    variables = {
+        name: _described(v, columns.get((name, v.kind in ("text", "category"))))
+        for name, v in design.variables.items()
+    }
     return found, replace(design, variables=variables)
 
 
-def _rows_of(guests: Mapping[Any, Guests]) -> pd.DataFrame:
-    return concat([each.rows for each in guests.values() if each.rows is not None], uniform=True)
+def _rows_of(guests: Mapping[Any, Guests], *known: pd.DataFrame) -> pd.DataFrame:
+    rows = (each.rows for each in guests.values() if each.rows is not None)
+    return concat([*known, *rows], uniform=True).drop_duplicates()
 
 
-def _columns(asked: Asked, partition: pd.DataFrame) -> tuple[ByName, ByName, Most] | None:
-    """Each column's guests and its sketch, and whether any weight is not a whole number."""
+def _columns(asked: Asked, partition: pd.DataFrame) -> tuple[Any, ...] | None:
+    """Each column's guests and sketch; whether any weight is not a whole number; and whether each
+    column of categories has an order of its own."""
     if not len(partition):
         return None
     frame, rows = Frame(partition), np.arange(len(partition))
@@ -152,15 +171,19 @@ def _columns(asked: Asked, partition: pd.DataFrame) -> tuple[ByName, ByName, Mos
         most = MAX_LEVELS if column.is_coded and not is_cluster else _FEW_NUMBERS
         guests[column.name] = Guests.of(column, rows, partition, most)
         if column.is_coded and guests[column.name].rows is not None:
-            sketches[column.name] = ByName(column.data.value_counts().to_dict())
+            sketches[column.name, True] = ByName(column.data.value_counts().to_dict())
         elif not column.is_coded:
-            sketches[column.name] = Sketch.of(column.data)
+            sketches[column.name, False] = Sketch.of(column.data)
     mask = RowMask(frame.index, "drop", "auto")
     if asked.weights is not None:
         mask.weigh(
             read_beside(asked.weights, "weights", Evaluator(frame, asked.functions), mask.keep)
         )
-    return guests, sketches, Most(mask.weight_type == "sampling")
+    unsorted = ByName(
+        (name, not values.cat.categories.is_monotonic_increasing)
+        for name, values in partition.select_dtypes("category").items()
+    )
+    return guests, sketches, Most(mask.weight_type == "sampling"), unsorted
 
 
 def _unsketched(found: Survey, partition: pd.DataFrame) -> ByName:

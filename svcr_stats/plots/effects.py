@@ -1,12 +1,13 @@
 """Plots of what the covariates do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from svcr_stats.data.arguments import check_choice
+from svcr_stats.data.sample import coefficient_terms
 from svcr_stats.plots.axes import (
     GUIDE,
     as_text,
@@ -58,15 +59,25 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
     return ax
 
 
-def forest(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
+def forest(
+    fit: Any, *, terms: Sequence[str] | None = None, alpha: float = 0.05, ax: "Axes | None" = None
+) -> "Axes":
     """A paper's table of effects: each with its limits drawn and written, and its p-value.
 
-    On log time they are time ratios, and a factor's reference level has a row of its own.
+    On log time they are time ratios, and a factor's reference level has a row of its own. `terms`
+    picks some of the formula's terms, by name.
     """
     check_one_cause(fit)
     table, log, shown = fit.coef_table(alpha)[1:], fit.data.log, captions(fit)
+    if terms is not None:
+        owners, wanted = [t.name for t in coefficient_terms(fit.design)], np.atleast_1d(terms)
+        for name in wanted.tolist():
+            check_choice("A term", name, list(dict.fromkeys(owners)))
+        table = table[np.isin(owners, wanted)]
     if not 0 < len(table) <= _MAX_FOREST:
-        raise ValueError(f"A forest plot takes 1 to {_MAX_FOREST} slopes; got {len(table):,}.")
+        raise ValueError(
+            f"A forest plot takes 1 to {_MAX_FOREST} slopes; got {len(table):,}. Pick with terms=."
+        )
     references = {
         fit.design.columns[at]: name for at, name in getattr(fit.design, "references", {}).items()
     }
@@ -172,7 +183,10 @@ def partial_effects(
         raise ValueError(f"at cannot hold {variable}, which is the variable that is drawn.")
     chosen = variables[variable]
     if not chosen.levels and np.isnan(chosen.low):
-        raise ValueError(f"The model keeps no range or short list of levels for {variable}.")
+        raise ValueError(
+            f"The model keeps no range or short list of levels for {variable}. Call "
+            "get_prediction on the values that you want, and draw those."
+        )
     values = list(chosen.levels) or np.linspace(chosen.low, chosen.high, 100)
     typical = {name: each.typical for name, each in variables.items()} | dict(at or {})
     frame = fit.get_prediction(pd.DataFrame(typical | {variable: values})).summary_frame(alpha)

@@ -33,8 +33,9 @@ class NoData(ValueError, AttributeError):
 
     def __str__(self) -> str:
         return (
-            "A loaded model holds no training rows, nor does one fitted to a Dask frame. Pass it "
-            "data in memory, or fit it again."
+            "A loaded model holds no training rows, nor does one fitted to a Dask frame. If the "
+            "method takes new rows or data=, pass some in memory. If not, as for anova, residuals "
+            "or a refit, it needs a fit from svcr() on data in memory."
         )
 
 
@@ -47,7 +48,7 @@ class Curves(ABC):
 
     design: Design
     data: DataInfo
-    _frame: Any = None  # the Dask frame that was fitted, if it was one
+    _frame: Any = None  # the fitted rows, if they are a Dask frame
 
     @abstractmethod
     def _without_rows(self) -> "Curves":

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.data.bounds import KINDS
+from svcr_stats.data.sample import coefficient_terms
 from svcr_stats.inference.identification import listing
 from svcr_stats.inference.inference import Inference
 from svcr_stats.inference.records import DataInfo, FitInfo
@@ -110,7 +111,9 @@ def summarise(
     ]
     grids = [Grid(lines)]
     if coefficients is not None:
-        grids.append(coefficient_grid(coefficients))
+        widths = [0, *(len(term.columns) for term in coefficient_terms(fit.design))]
+        narrowest = np.argsort(widths, kind="stable")[:MAX_COEFFICIENTS]
+        grids.append(coefficient_grid(coefficients.iloc[np.sort(narrowest)]))
     if fit.smooths is not None:
         names = {"statistic": "chi-squared", "df_constraint": "df", "pvalue": "P>chi2"}
         grids.append(Grid.of(fit.smooths[["edf", *names]].rename(columns=names), _write_smooth))
@@ -213,7 +216,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
         )
     if coefficients > MAX_COEFFICIENTS:
         notes.append(
-            f"The first {MAX_COEFFICIENTS} of {coefficients:,} coefficients; params has all."
+            f"{MAX_COEFFICIENTS} of {coefficients:,} coefficients are shown; params has all."
         )
     if fit.importance is not None and fit.smooths is None:
         notes.append(

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from svcr_stats import datasets, load, svcr
+from svcr_stats import anova, datasets, load, plots, svcr
 from svcr_stats.data import table
 from svcr_stats.formula import design
 
@@ -49,6 +49,17 @@ def test_a_sparse_factor_gives_the_dense_fit(right, monkeypatch, tmp_path):
     assert_allclose(found.astype(float), expected.astype(float), atol=0.003)
     assert_allclose(thin.residuals().sum(), thin.data.events - thin.expected_events)
     assert len(thin.marginal("x1", times=1, levels=[0, 1]).contrasts()) == 1
+
+
+def test_a_wide_factor_does_not_hide_the_other_terms(monkeypatch):
+    monkeypatch.setattr(design, "_SPARSE_BYTES", 0)
+    frame = datasets.simulate(5000).assign(g=lambda d: pd.Categorical(d.index % 210))
+    fit = svcr("Surv(time, status) ~ g + x1", frame)
+    assert "\nx1 " in str(fit.summary())
+    assert anova(fit).loc["x1", "statistic"] == pytest.approx(fit.tvalues["x1"] ** 2)
+    with pytest.raises(ValueError, match="terms="):
+        plots.forest(fit)
+    assert [label.get_text() for label in plots.forest(fit, terms="x1").get_yticklabels()] == ["x1"]
 
 
 def test_predictions_take_memory_by_the_block():

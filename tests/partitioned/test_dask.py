@@ -81,11 +81,34 @@ def test_visits_and_pieces():
     assert_same('Surv(lower, upper, type="interval2") ~ x1 + x2', visits)
     pieces = histories.repeated(np.random.default_rng(0), "normal").sort_values("stop")
     assert_same(histories.PIECES + " + cluster(id)", pieces)
-    with pytest.raises(ValueError, match="overlap in time"):
+    with pytest.raises(ValueError, match="same 'id' overlap in time"):
         svcr(
             histories.PIECES + " + cluster(id)",
             dd.from_pandas(pd.concat([pieces, pieces[:1]], ignore_index=True), 3),
         )
+
+
+@pytest.mark.parametrize("term", ["late", "factor(late)", "site"])
+def test_text_that_is_missing_in_a_whole_partition(table, term):
+    known = np.arange(len(table)) % 4000 >= 1500
+    sites = [f"s{k % 70}" for k in range(len(table))]
+    frame = table.assign(late=table.band.where(known), site=np.where(known, sites, None))
+    assert_same(RIGHT + "x2 + " + term, frame)
+
+
+def test_categories_from_a_file_do_not_depend_on_its_order(table, tmp_path):
+    table.sort_values("band", ascending=False).to_csv(path := tmp_path / "rows.csv")
+    types = {"band": "category", "share": float, "gappy": float}
+    frames = pd.read_csv(path, dtype=types), dd.read_csv(path, blocksize=150_000, dtype=types)
+    whole, parts = (svcr(RIGHT + "C(band, Poly)", frame).params for frame in frames)
+    assert_allclose(parts, whole, atol=1e-3)
+    own = pd.Categorical(table.band, list("cadb"))
+    assert_same(RIGHT + "band", table.assign(band=own))
+
+
+def test_the_fitted_values_are_of_the_rows_in_use(table):
+    whole, parts = assert_same(RIGHT + "x1 + gappy", table, subset="x2 > 0")
+    assert_allclose(parts.predict().compute(), whole.predict(), rtol=0.01)
 
 
 def test_smooth_terms():
@@ -178,7 +201,8 @@ def _pid():
         (lambda d: svcr(RIGHT + "x1", d, weights=d.copies), "weights must be a column's name"),
         (lambda d: svcr("Surv(time, code, censored=0) ~ x2", d), "Competing risks"),
         (lambda d: svcr("Surv(time, code) ~ x2", d), "must be 0/1"),
-        (lambda d: svcr(RIGHT + "x11", d), "no column 'x11'"),
+        (lambda d: svcr(RIGHT + "x11", d), "no column 'x11'. Did you mean x1"),
+        (lambda d: svcr(RIGHT + "gappy", d, missing="raise"), r"(?s)\[0, [1-9].*more rows may be"),
         (lambda d: svcr(RIGHT + "x1", d, subset="time < 0"), "No rows are left"),
         (lambda d: svcr(RIGHT + "x1", d, subset="status == 1"), "no events"),
         (lambda d: aft(RIGHT + "x1", d), "A Dask frame is for svcr"),
