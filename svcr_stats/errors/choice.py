@@ -79,9 +79,8 @@ class _Rival:
 def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -> _Rival:
     given = sum(len(term.columns) for term in menu.spread)
     sizes = [len(term.columns) for term in menu.candidates]
-    fit = estimator.fit(
-        bent=bent, spread=np.arange(given), watch=given + np.arange(sum(sizes)), to_beat=to_beat
-    )
+    watch = given + np.arange(sum(sizes))
+    fit = estimator.fit(bent=bent, spread=np.arange(given), watch=watch, to_beat=to_beat)
     plain = _Rival(fit, merit=fit.value)
     if not sizes or (to_beat > -np.inf and fit.point.hope < to_beat):
         return plain
@@ -91,6 +90,10 @@ def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -
     bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)
     prices = bar + np.array(sizes) * np.log(estimator.events) / 2
     picked = _by_score_tests(fit, places, prices)
+    if picked and estimator.table.has_clusters:
+        excess = fit.overdispersion(watch)
+        prices *= [excess[at].mean() for at in places]
+        picked = _by_score_tests(fit, places, prices)
     if not picked:
         return plain
     wider = fit.refit(given + np.concatenate([places[k] for k in picked]))

@@ -64,9 +64,9 @@ class Estimator:
         # The pilot only places the knots, and after thinning one step on all rows does for that.
         point = point if self._thin else logistic.maximise(point, _PILOT)[0]
         params = point.params + point.step
-        self.design_effect = (
-            _design_effect(logistic, params) if table.has_clusters and free else 1.0
-        )
+        self.design_effect = 1.0
+        if table.has_clusters and free:
+            self.design_effect = _design_effects(logistic, params, np.eye(1, len(params))).item()
         # From here on the unit is the pilot's scale, so that each log slope starts at 0.
         steepness = float(np.exp(params[-1]))
         self.pilot = replace(logistic, unit=logistic.unit / steepness, share=1 / self.design_effect)
@@ -217,6 +217,17 @@ class ErrorFit:
         start = model.evaluate(np.append(self.params, np.zeros(len(spread))))
         return self.estimator.climbed(model, self.shares, start)
 
+    def overdispersion(self, watched: Ints) -> Floats:
+        """Of each watched column's efficient score, beyond the intercept's design effect."""
+        params, count = self.point.params, len(watched)
+        carried = self.point.information[len(params) :, : len(params)] @ self._inverse
+        effects = _design_effects(
+            self.model.with_spread(watched),
+            np.append(params, np.zeros(count)),
+            np.hstack([-carried, np.eye(count)]),
+        )
+        return np.maximum(effects / self.estimator.design_effect, 1)
+
     def polished(self) -> "ErrorFit":
         if self.estimator.table.thinned or not self.converged:
             return self
@@ -327,23 +338,23 @@ def rescaled(errors: ErrorModel, sample: Sample, f: Floats) -> ErrorModel:
     return replace(errors, unit=errors.unit * float(np.exp(best)))
 
 
-def _design_effect(logistic: Likelihood, params: Floats) -> float:
+def _design_effects(model: Likelihood, params: Floats, directions: Floats) -> Floats:
     """How many times over clustered rows would count their evidence; at least 1.
 
-    It is the variance of the score for the intercept, by cluster over by subject.
+    It is the variance of the score along each direction, by cluster over by subject.
     """
-    scores = logistic.row_scores(params, np.eye(1, len(params)))
+    scores = model.row_scores(params, directions)
 
     def parts(block: Block) -> Keyed:
         own, chunk = scores(block), block.chunk
         return summed_by_key(chunk.clusters, chunk.counts[:, None] * np.hstack([own, own**2]))
 
-    def squares(clusters: Ints, rows: Floats) -> tuple[float, float]:
-        totals, own = summed_by_key(clusters, rows)[1].T
-        return totals @ totals, own.sum()
+    def squares(clusters: Ints, rows: Floats) -> tuple[Floats, Floats]:
+        totals, own = np.hsplit(summed_by_key(clusters, rows)[1], 2)
+        return np.sum(totals**2, axis=0), own.sum(axis=0)
 
-    by_cluster, by_subject = logistic.blocks.by_key(parts, squares, 2)
-    return max(float(by_cluster / max(by_subject, 1e-300)), 1.0)
+    by_cluster, by_subject = model.blocks.by_key(parts, squares, 2 * len(directions))
+    return np.asarray(np.maximum(by_cluster / np.maximum(by_subject, 1e-300), 1))
 
 
 def _prior_reach(moments: Moments, scaling: Scaling) -> Floats:

@@ -199,3 +199,15 @@ def test_yearly_times_on_a_plateau_keep_their_power():
 def test_a_plateau_on_a_straight_scale_is_called_out(nwtco):
     assert "The curves level off" in words(svcr(RELAPSE, nwtco, transform="log"))
     assert "unreliable" not in words(svcr(RELAPSE, nwtco))
+
+
+@pytest.mark.parametrize(("slope", "fewest", "most"), [(0, 0, 1), (0.6, 18, 20)])
+def test_clusters_that_differ_in_spread_count_once(slope, fewest, most):
+    """The errors are independent in sign, so the intercept has no design effect to show it."""
+    centre, chosen = np.arange(2400) // 40, 0
+    for rng in map(np.random.default_rng, range(20)):
+        x, own = rng.normal(size=(2, 60))[:, centre]
+        y = np.exp(slope * x + 0.5 * own) * rng.logistic(size=2400)
+        fit = svcr("y ~ x + cluster(centre)", {"y": y, "x": x, "centre": centre})
+        chosen += len(fit.scale_table()) > 1
+    assert fewest <= chosen <= most
