@@ -61,12 +61,19 @@ def weighted_gram(matrix: Any, weight: Floats) -> Floats:
     return gram
 
 
+def diagonal_of(matrix: Floats) -> Floats:
+    """A view that can be written to."""
+    view = matrix.diagonal()
+    view.setflags(write=True)
+    return view
+
+
 def positive_definite(information: Floats) -> Floats:
     """With any negative eigenvalue's sign changed, so that Newton's step still climbs.
 
     Late entry subtracts information, and away from the maximum it may subtract too much.
     """
-    if not np.isfinite(information).all() or not dpotrf(information)[1]:
+    if not dpotrf(information)[1] or not np.isfinite(information).all():
         return information
     size = np.sqrt(np.abs(information.diagonal())) + 1e-150
     values, vectors = np.linalg.eigh(information / np.outer(size, size))

@@ -72,7 +72,7 @@ def _convert(series: pd.Series, name: str) -> dict[str, Any]:
         codes, uniques = pd.factorize(series.map(_as_text, na_action="ignore"))
         return {"kind": "text", **_tidy(codes, list(uniques), sort=True)}
     data, exact = quiet(_floats(series)), None
-    if series.dtype.kind != "f" and np.any(np.abs(data) >= LARGEST_EXACT):
+    if series.dtype.kind != "f" and (np.abs(data) >= LARGEST_EXACT).any():
         codes, uniques = pd.factorize(series, sort=True)
         if not any(isinstance(value, float) for value in uniques):
             exact = categorical(codes, map(int, uniques))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from svcr_stats.data.columns import Column, plain_text, quoted
 from svcr_stats.data.dtypes import as_series, read_column
@@ -39,8 +40,8 @@ class Frame:
             self._read[name] = read_column(self.series(name), name)
         return self._read[name]
 
-    def copy_of(self, names: Iterable[str]) -> dict[str, pd.Series]:
-        return {name: self.series(name).copy() for name in names}
+    def copy_of(self, names: Iterable[str]) -> dict[str, ExtensionArray]:
+        return {name: self.series(name).array.copy() for name in names}
 
     def series(self, name: str) -> pd.Series:
         name = plain_text(name)
@@ -65,7 +66,7 @@ class Frame:
 
 
 def is_dask(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
+    return hasattr(type(data), "__dask_graph__")
 
 
 def as_dataframe(data: Any) -> pd.DataFrame:

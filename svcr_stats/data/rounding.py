@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.bounds import Bounds
@@ -97,13 +96,13 @@ def find_grid(
 ) -> Grid | None:
     """From the exact values with their counts, the subjects by kind, and those `at_zero`."""
     # Rounded, so that arithmetic on the values does not split their ties.
-    which, keys = pd.factorize(np.round(values / (np.abs(values).max(initial=0) or 1.0), 12))
+    keys = (values / (np.abs(values).max(initial=0) or 1.0)).round(12)
+    keys, which = np.unique(keys, return_inverse=True)
     tied, events = np.bincount(which, counts), counts.sum()
     tied_pairs = tied @ (tied - 1) / max(events * (events - 1), 1)
     if len(keys) < 2 or events - len(keys) < _LEAST_REPEATS or tied_pairs < _TIED_PAIRS:
         return None
-    order = np.argsort(keys)
-    values, tied = values[np.unique(which, return_index=True)[1]][order], tied[order]
+    values = values[np.unique(which, return_index=True)[1]]
     gaps = np.diff(values)
     step = float(
         np.quantile(gaps, 0.5, weights=np.minimum(tied[1:], tied[:-1]), method="inverted_cdf")

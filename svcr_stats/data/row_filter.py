@@ -131,7 +131,7 @@ class RowMask:
             X=X,
             spread=spread,
             offset=offset[rows],
-            index=self.index[rows],
+            index=self.index.view() if len(rows) == len(self.index) else self.index[rows],
             y=y.entering(y.entry),
             causes=None if causes is None else causes[rows].remove_unused_categories(),
             weights=self.weights[rows],

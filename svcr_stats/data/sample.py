@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense, missing_cells
 from svcr_stats.data.bounds import Bounds
@@ -131,7 +132,7 @@ class Sample(Rows):
     log: bool = False  # whether models work on log(y); then every finite bound is positive
     before_logs: "Sample | None" = None  # the same rows as they were read
     causes: pd.Categorical | None = None  # of the events, with competing risks
-    table: Mapping[str, pd.Series] | None = (
+    table: Mapping[str, ExtensionArray] | None = (
         None  # the formula's variables on every row that was given
     )
 
@@ -160,7 +161,7 @@ class Sample(Rows):
     def variables(self) -> pd.DataFrame:
         """The covariates as the user gave them, from which `design` makes these rows again."""
         if self.table is not None:
-            columns = {name: values.array[self.positions] for name, values in self.table.items()}
+            columns = {name: values[self.positions] for name, values in self.table.items()}
             return pd.DataFrame(columns, self.index)
         table = pd.DataFrame(self.X, self.index, list(self.design.columns))
         return table.assign(**{"(offset)": self.offset})

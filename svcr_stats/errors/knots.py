@@ -41,7 +41,7 @@ class Histogram:
     @property
     def points(self) -> tuple[Floats, Floats]:
         """The mean and the weight of each bin that has any."""
-        weights, totals = self.sums[:, np.flatnonzero(self.sums[0] > 0)]
+        weights, totals = self.sums.compress(self.sums[0] > 0, axis=1)
         return totals / weights, weights
 
 
@@ -66,13 +66,16 @@ def at_quantiles(places: Histogram, events: float) -> tuple[Floats, float]:
     The levels are Chebyshev's, which crowd at the ends, so a curve can level off at the last event.
     """
     values, weights = places.points
-    shares = np.append(0, np.cumsum(weights)) / weights.sum()
-    integral = np.append(0, np.cumsum(weights * values)) / weights.sum()
+    sums = np.zeros((2, len(values) + 1))
+    sums[0, 1:], sums[1, 1:] = weights, weights * values
+    shares, integral = sums.cumsum(axis=1) / weights.sum()
     count = min(max(round(events ** (1 / 3)), _FEWEST_KNOTS), _MOST_KNOTS)
     # Each is the quantile function's mean over a window, which ties and row order cannot move.
     edges = (1 - np.cos(np.pi * np.arange(count + 1) / count)) / 2
-    knots = np.diff(np.interp(edges, shares, integral)) / np.diff(edges)
-    return knots, max(_ROUNDING * statistics.median(np.diff(knots).tolist()), _LEAST_WIDTH)
+    areas = np.interp(edges, shares, integral)
+    knots = (areas[1:] - areas[:-1]) / (edges[1:] - edges[:-1])
+    gap = statistics.median((knots[1:] - knots[:-1]).tolist())
+    return knots, max(_ROUNDING * gap, _LEAST_WIDTH)
 
 
 def rates_across(spline: Spline, y: Bounds, weights: Floats, seen: Floats) -> Floats:

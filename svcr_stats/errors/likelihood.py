@@ -14,7 +14,7 @@ from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, Ints, positive_definite
+from svcr_stats.arrays import Bools, Floats, Ints, diagonal_of, positive_definite
 from svcr_stats.data.parts import Parts
 from svcr_stats.data.table import NO_COLUMNS
 from svcr_stats.errors.spline import SplineDistribution
@@ -86,8 +86,9 @@ class Likelihood:
 
     def shape(self, params: Floats) -> Shape:
         shifts, slopes, logs, gamma = self.split(params)
-        shift = float(shifts[0]) if self.has_shift else 0.0
-        spline = SplineDistribution(self.knots - shift * (not self.bent), self.width, np.exp(logs))
+        shift = shifts.item() if self.has_shift else 0.0
+        knots = self.knots if self.bent else self.knots - shift
+        spline = SplineDistribution(knots, self.width, np.exp(logs))
         return Shape(shift, slopes, spline, self.spread, gamma, self.unit, self.bent)
 
     @cached_property
@@ -118,18 +119,18 @@ class Likelihood:
     def evaluate(self, params: Floats, watch: Ints = NO_COLUMNS) -> Point:
         """`watch` holds further columns of the spread, whose coefficients are 0."""
         if len(watch):
-            wider = self.with_spread(watch).evaluate(np.append(params, np.zeros(len(watch))))
-            return replace(wider, params=params)
+            wider = self.with_spread(watch).evaluate(np.concatenate([params, 0.0 * watch]))
+            return Point(params, wider.value, wider.gradient, wider.information)
         at = self.shape(params)
         value, gradient, information = self.blocks.total(partial(Block.sums, at=at))
         information = np.where(_upper(len(gradient)), information, information.T)
         slopes = at.spline.slopes
         ramps, by_ramp = slice(-len(slopes), None), slopes[:, None] * at.spline.mixing
-        charge = _STEEPNESS_CHARGE * slopes / self.share
+        charge = _STEEPNESS_CHARGE / self.share * slopes
         gradient[ramps] = by_ramp @ gradient[ramps] - charge
         information[ramps] = by_ramp @ information[ramps]
         information[:, ramps] = information[:, ramps] @ by_ramp.T
-        information[ramps, ramps] += np.diag(charge)
+        diagonal_of(information)[ramps] += charge
         pull, places = self.precision @ params, self._places
         return Point(
             params,
@@ -153,7 +154,8 @@ class Likelihood:
             if promised < tolerance:
                 return point, True
             *_, shape, gamma = self.split(step)
-            length = 1 / max(1, *np.abs(shape), *np.abs(gamma * self.spread_reach[self.spread]))
+            moves = shape.tolist() + (gamma * self.spread_reach[self.spread]).tolist()
+            length = 1 / max(1, *map(abs, moves))
             while True:
                 trial = self.evaluate(
                     point.params + length * step, watch if promised < near else NO_COLUMNS

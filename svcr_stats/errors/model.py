@@ -116,7 +116,7 @@ class ErrorModel:
         gradient = np.empty((len(values) + 1, len(error)))
         gradient[0] = -g.rate_at_zero
         np.matmul(-g.slopes[:, None] * g.mixing, values, out=gradient[1:])
-        gradient /= g.slopes @ g.mixing @ rates
+        gradient /= g.weights @ rates
         gradient[0] += 1
         return gradient.T
 

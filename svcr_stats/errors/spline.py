@@ -1,7 +1,7 @@
 """The increasing spline that shapes the error distribution, or bends the time scale."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import log_expit, logit
@@ -28,9 +28,14 @@ class Spline:
         """From `ramps` to the curve per unit of each slope."""
         return _mixing(len(self.slopes))
 
+    @cached_property
+    def weights(self) -> Floats:
+        """Of the `ramps` in the curve."""
+        return self.slopes @ self.mixing
+
     @property
     def rate_at_zero(self) -> float:
-        weights = self.slopes @ self.mixing
+        weights = self.weights
         return float(weights[0] - weights[1:] @ (self.knots / np.hypot(self.knots, self.width)))
 
     def ramps(self, e: Floats) -> tuple[Floats, Floats, Floats]:
@@ -51,12 +56,12 @@ class Spline:
 
     def __call__(self, e: Floats) -> tuple[Floats, Floats]:
         """The curve and its derivative, for any shape."""
-        finite, weights = np.minimum(np.maximum(e, -1e12), 1e12).ravel(), self.slopes @ self.mixing
-        value, rate = np.empty((2, len(finite)))
+        finite, weights = np.minimum(np.maximum(e, -1e12), 1e12).ravel(), self.weights
+        (value, rate), shape = np.empty((2, len(finite))), np.shape(e)
         for cut in row_blocks(len(finite)):
             values, rates, _ = self.ramps(finite[cut])
             value[cut], rate[cut] = weights @ values, weights @ rates
-        return np.where(np.isinf(e), e, value.reshape(np.shape(e))), rate.reshape(np.shape(e))
+        return np.where(np.isinf(e), e, value.reshape(shape)), rate.reshape(shape)
 
     def inverse(self, value: Floats) -> Floats:
         """By Newton's method, from a table that is dense at the origin and at each knot."""

@@ -60,8 +60,9 @@ class Block:
 
     def _by_row(self, terms: Floats) -> Floats:
         """Sum along the last axis, in place."""
-        rows = terms[..., : len(self.chunk)]
-        rows[..., self.exact] += terms[..., self.densities]
+        rows = terms[..., : self.bottoms.start]
+        exact = rows[..., self.exact]
+        exact += terms[..., self.densities]
         if self.gaps.stop > self.gaps.start:
             rows[..., self.wide] += terms[..., self.bottoms] + terms[..., self.gaps]
         if len(self.late):
@@ -76,10 +77,7 @@ class Block:
         """The log-likelihood; each term's derivative and information in its argument; and that
         argument's derivatives in the median, the log scale, the shift and the spline's `ramps`."""
         spline, exact, points = at.spline, self.exact, len(self.bound)
-        weights, median = (
-            spline.slopes @ spline.mixing,
-            self._at_bounds(self.location @ at.slopes + at.shift),
-        )
+        weights, median = spline.weights, self._at_bounds(self.location @ at.slopes + at.shift)
         narrow: Any = 1.0
         if stretches := any(at.gamma.tolist()):
             log_scale, by_gamma = map(self._at_bounds, bounded(self._spread(at.spread) @ at.gamma))
@@ -98,13 +96,12 @@ class Block:
             steepness = dz[exact]
             dlog = weights[1:] * spline.width**2 @ (1 / (near * near * near)) / steepness
         np.divide(rates[:, exact], steepness, out=densities[3:])
-        bounds[0], bounds[1] = -dz * narrow, -dz * e
-        densities[0], densities[1] = (
-            -dlog * (narrow[exact] if stretches else 1),
-            -dlog * e[exact] - 1,
-        )
+        bounds[0], densities[0] = -dz, -dlog
+        bounds[1], densities[1] = bounds[0] * e, densities[0] * e[exact] - 1
         log_density = np.log(steepness / at.unit)
         if stretches:
+            bounds[0] *= narrow
+            densities[0] *= narrow[exact]
             bounds[1] *= by_gamma
             densities[1] *= by_gamma[exact]
             log_density -= log_scale[exact]
@@ -113,10 +110,12 @@ class Block:
         densities[2] = densities[0] + dlog
         tail = np.exp(-np.abs(z))
         share = 1 / (1 + tail)
+        smaller = tail * (larger := self.both * share)
         logs = self.is_top * z - self.both * (np.maximum(z, 0) - np.log(share))
-        first, second = np.ones((2, len(self.counts)))
-        first[:points] = self.is_top - self.both * np.where(z > 0, share, tail * share)
-        second[:points] = self.both * tail * share * share
+        first, second = np.empty((2, len(self.counts)))
+        first[points:] = second[points:] = 1
+        first[:points] = self.is_top - np.where(z > 0, larger, smaller)
+        second[:points] = smaller * share
         total = self.counts[:points] @ logs + self.counts[self.densities] @ log_density
         if self.gaps.stop > self.gaps.start:
             jacobian[:, self.gaps] = bounds[:, self.wide] - bounds[:, self.bottoms]

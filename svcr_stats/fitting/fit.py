@@ -32,7 +32,8 @@ _EVENTS_A_COLUMN, _SMALL_MODEL, _EVENTS_A_COLUMN_IF_SMALL = 5, 10, 2
 
 
 def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
-    options = replace(options, cv=resolve_splits(options.cv, observed))
+    if not isinstance(options.cv, int):
+        options = replace(options, cv=resolve_splits(options.cv, observed))
     sample, places = join_pieces(observed)
     few_columns = has_few_columns(sample.y.events(sample.counts), sample.X.shape[1])
     in_passes = (

@@ -190,7 +190,7 @@ class AveragedLoss:
         has_lower, has_upper = lower > -np.inf, upper < np.inf
         below, above, density = self._cdf(np.where(has_lower, lower, upper))
         by_bound = np.array([density * has_lower, density * has_upper])
-        if len(wide := np.flatnonzero(has_lower & has_upper & (lower < upper))):
+        if len(wide := (has_lower & has_upper & (lower < upper)).nonzero()[0]):
             _, above[wide], by_bound[1, wide] = self._cdf(upper[wide])
         return below * has_lower - above * has_upper, by_bound
 

@@ -42,12 +42,11 @@ class KernelSpec:
 
     def build(self, sample: Sample, options: Options) -> kernels.Kernel:
         terms = sample.design.terms
-        if not terms:
-            return kernels.Linear()
-        if callable(options.kernel):
+        if callable(options.kernel) and terms:
             return kernels.Custom(options.kernel)
+        if self.name == "linear" or not terms:
+            return kernels.Linear()
         return {
-            "linear": kernels.Linear(),
             "poly": kernels.Polynomial(self.degree, self.gamma, float(options.coef0)),
             "rbf": kernels.Rbf(self.gamma),
             "additive": kernels.Additive(self.gamma, terms),

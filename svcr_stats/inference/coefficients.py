@@ -164,4 +164,4 @@ def covariance_of(slopes: Slopes, design: Design, why_not: str) -> Covariance:
     withheld = slopes.shrunk | slopes.identification.unknown_coefficients
     matrix[withheld] = matrix[:, withheld] = np.nan
     kept = np.append(True, ordinary)
-    return Covariance(matrix[np.ix_(kept, kept)], tuple(notes))
+    return Covariance(matrix[kept][:, kept], tuple(notes))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -38,10 +38,10 @@ class Identification:
             return np.zeros(X.shape[0], bool)
         return np.asarray(np.linalg.norm(self.scaling.design(X) @ self.null_space, axis=1) > 1e-4)
 
-    @property
+    @cached_property
     def unknown_coefficients(self) -> Bools:
         """The intercept's, then each column's."""
-        slopes = (np.sum(self.null_space[1:] ** 2, axis=1) > 1e-8) | np.isinf(self.scaling.scale)
+        slopes = ((self.null_space[1:] ** 2).sum(axis=1) > 1e-8) | np.isinf(self.scaling.scale)
         return np.append(self.unknown(np.zeros((1, len(slopes)))), slopes)
 
 

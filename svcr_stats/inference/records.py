@@ -38,6 +38,7 @@ class DataInfo:
 def data_info(sample: Sample) -> DataInfo:
     counts = sample.subjects
     ends = np.concatenate([sample.y.lower, sample.y.upper])
+    ends = ends[np.isfinite(ends)]
     return DataInfo(
         provenance=sample.provenance,
         log=sample.log,
@@ -46,8 +47,8 @@ def data_info(sample: Sample) -> DataInfo:
         by_kind=tuple(np.bincount(sample.y.kind, counts, 4).tolist()),
         events=float(sample.weights @ np.isfinite(sample.y.upper)),
         clusters=0 if sample.clusters is None else int(sample.df) + 1,
-        earliest=float(ends[np.isfinite(ends)].min()),
-        follow_up=float(ends[np.isfinite(ends)].max()),
+        earliest=float(ends.min()),
+        follow_up=float(ends.max()),
         filled_cells=int(missing_cells(sample.X).sum()) if sample.provenance.fills_missing else 0,
         late=_late(sample),
         first_entry=float(sample.y.start.min()),

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, diagonal_of
 from svcr_stats.qp.problem import Problem
 
 MAX_ITERATIONS = 100
@@ -104,9 +104,9 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
 
 def cholesky_solver(matrix: Floats) -> Callable[[Floats], Floats]:
     """Factor a matrix that is positive definite, but perhaps only in exact arithmetic."""
-    diagonal = matrix.diagonal().copy()
+    given = (diagonal := diagonal_of(matrix)).copy()
     for jitter in (1e-15, 1e-13, 1e-11, 1e-9):
-        matrix.flat[:: len(matrix) + 1] = diagonal * (1 + jitter)
+        np.multiply(given, 1 + jitter, out=diagonal)
         factor, failed = dpotrf(matrix.T, lower=True, clean=False)
         if not failed:
             break

@@ -1,7 +1,7 @@
 """Wald inference on coefficients, in statsmodels' vocabulary."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class Coefficients(ABC):
     def _names(self) -> pd.Index:
         if getattr(self, "kernel", "linear") != "linear":
             return self.params.index  # which says why there are none
-        return pd.Index(coefficient_names(self.design))
+        return _index(*coefficient_names(self.design)).view()
 
     @property
     def nobs(self) -> int:
@@ -64,7 +64,9 @@ class Coefficients(ABC):
     def bse(self) -> pd.Series:
         """Standard errors."""
         names, covariance = self._names, self._covariance()
-        return pd.Series(np.nan if covariance is None else np.sqrt(covariance.diagonal()), names)
+        return pd.Series(
+            np.nan if covariance is None else np.sqrt(covariance.diagonal()), names, copy=False
+        )
 
     @property
     def tvalues(self) -> pd.Series:
@@ -197,3 +199,9 @@ class Coefficients(ABC):
                 ratios
             )
         return table
+
+
+@lru_cache(8)
+def _index(*names: str) -> pd.Index:
+    """A bootstrap asks for the same one at every fit."""
+    return pd.Index(names)
