@@ -72,7 +72,7 @@ def forest(
     if terms is not None:
         owners, wanted = [t.name for t in coefficient_terms(fit.design)], np.atleast_1d(terms)
         for name in wanted.tolist():
-            check_choice("A term", name, list(dict.fromkeys(owners)))
+            check_choice("Each of terms", name, list(dict.fromkeys(owners)))
         table = table[np.isin(owners, wanted)]
     if not 0 < len(table) <= _MAX_FOREST:
         raise ValueError(
