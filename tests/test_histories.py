@@ -168,6 +168,7 @@ def test_against_coxph(r, name, formula):
         ("loglogistic", LogLogisticAFTFitter),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Starting with pandas version 4")  # from within lifelines
 def test_aft_matches_lifelines(dist, peer):
     frame = histories.DESIGNS["entry by x1 and x3"][0](np.random.default_rng(2), "normal")
     fit = aft(histories.PIECES, frame, dist)

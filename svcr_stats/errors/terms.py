@@ -87,6 +87,7 @@ class Block:
         e = self.bound / at.unit if at.bent else (self.bound / at.unit - median) * narrow
         values, rates, roots = spline.ramps(e)
         z = weights @ values
+        dz: Any
         if at.bent:
             z = e = (z - median) * narrow
             np.multiply(values, narrow, out=bounds[3:])

@@ -150,7 +150,7 @@ class SVCRResults(Predictor, Coefficients):
 
     @property
     def aic(self) -> float:
-        """From `llf` and the effective number of parameters; NaN for a fixed kernel."""
+        """From ``llf`` and the effective number of parameters; NaN for a fixed kernel."""
         return 2 * self._parameters - 2 * self.llf
 
     def _without_rows(self) -> "SVCRResults":
