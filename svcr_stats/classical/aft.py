@@ -133,8 +133,9 @@ class AFTResults(Predictor, Coefficients):
     dist : str
     scale : float
         Of the errors, as in ``survreg``. A Weibull's shape is its reciprocal.
-    llf, aic : float
-        The log-likelihood, of the response in its own units, and Akaike's criterion.
+    llf : float
+        The log-likelihood, of the response in its own units.
+    aic : float
     converged : bool
         False too if the likelihood has no maximum.
     notes : list of str
