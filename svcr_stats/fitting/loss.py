@@ -19,8 +19,9 @@ from svcr_stats.errors.model import ErrorModel
 from svcr_stats.errors.spline import on_bent_scale
 from svcr_stats.qp.problem import Problem
 
-# psi lies between -1 and 1. A box twice as wide leaves Newton's step alone unless it is wild.
-_BOX = 2.0
+# psi lies between -1 and 1, and a first step from a linear guess may ask for several times that.
+# A step inside the box is one ridge regression, and one that meets it costs some twenty.
+_BOX = 20.0
 _LEAST_CURVATURE = 1e-9  # per unit of scale, so that a row in a flat stretch is still a kink
 _STEP = 1e-6  # of difference quotients in the error model's parameters
 _TABLE_LOG_ODDS = 36.0  # beyond which a probability is 0 or 1 to all digits

@@ -18,7 +18,9 @@ from svcr_stats.qp.certificate import Certificate
 from svcr_stats.qp.problem import Solution, Start
 
 MAX_ROUNDS = 100
-_PRECISION = 1e-6  # how far the QP's psi may be from the loss's, as a share of their size
+# How far the QP's psi may be from the loss's, as a share of their size. Newton's method reaches the
+# first at little cost; scoring, after late entry, may run out of rounds at the second.
+_PRECISION, _CLOSE_ENOUGH = 1e-8, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +93,8 @@ class Trainer:
             beta, derivatives = solution.beta, loss.derivatives(solution.f)
             error = np.abs(problem.psi(solution.f) - cost * derivatives[0]).sum()
             is_solved = certificate.holds(self.space.tolerance) or self.space.method != "cg"
-            if is_solved and error <= self.precision * np.abs(beta).sum() + 1e-10 * cost.sum():
+            error = (error - 1e-10 * cost.sum()) / (np.abs(beta).sum() + 1e-100)
+            if is_solved and error <= self.precision:
                 return solution, certificate, True
             # The guess need not be a function of this kernel, so the first step is taken whole.
             length = (
@@ -101,7 +104,7 @@ class Trainer:
             f = f + length * (solution.f - f)
             if length < 1:
                 derivatives = loss.derivatives(f)
-        return solution, certificate, False
+        return solution, certificate, bool(is_solved and error <= _CLOSE_ENOUGH)
 
 
 def _dual_step(

@@ -7,7 +7,6 @@ Tropp and Webber 2022), so they cover both the crowd and the outliers.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from svcr_stats.arrays import Floats
@@ -32,7 +31,7 @@ def low_rank(kernel: Kernel, rows: Floats, points: Floats, rank: int, seed: int)
     n = len(rows)
     unexplained = kernel.own_values(rows, points)
     floor = 1e-8 * unexplained.mean()
-    features = np.empty((n, min(rank, n)))
+    features = np.empty((n, min(rank, n)), order="F")
     chosen: list[int] = []
     while len(chosen) < features.shape[1] and unexplained.max() > 2 * floor:
         done = len(chosen)
@@ -43,11 +42,12 @@ def low_rank(kernel: Kernel, rows: Floats, points: Floats, rank: int, seed: int)
         columns = kernel(rows, points[batch]) - features[:, :done] @ features[batch, :done].T
         factor, order, kept, _ = dpstrf(columns[batch], tol=floor, lower=True)
         order = order[:kept] - 1
-        fresh = solve_triangular(factor[:kept, :kept], columns[:, order].T, lower=True).T
+        # numpy's LAPACK, like the products: scipy's own threads would compete with them.
+        fresh = columns[:, order] @ np.linalg.inv(np.tril(factor[:kept, :kept])).T
         features[:, done : done + kept] = fresh
         unexplained -= np.einsum("ij,ij->i", fresh, fresh)
         unexplained[batch] = 0
         chosen.extend(batch[order])
     features = features[:, : len(chosen)]
-    whitening = solve_triangular(features[chosen], np.eye(len(chosen)), lower=True).T
+    whitening = np.linalg.inv(np.tril(features[chosen])).T
     return LowRank(points[chosen], whitening, features, np.maximum(unexplained, 0))

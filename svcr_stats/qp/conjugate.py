@@ -10,7 +10,6 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, weighted_gram
 from svcr_stats.progress import progress_bar
-from svcr_stats.qp.interior import cholesky_solver
 from svcr_stats.qp.problem import Problem, Solution, Start
 
 _MAX_STEPS = 500
@@ -56,10 +55,11 @@ class ConjugateSolver:
     def _preconditioner(self, soft: Floats) -> Callable[[Floats], Floats]:
         """By Woodbury's identity, and then made to sum to zero."""
         weight, features = 1 / (soft + self.rest), self.features
-        solve = cholesky_solver(weighted_gram(features, weight) + np.eye(features.shape[1]))
+        # numpy's LAPACK, like the products: scipy's own threads would compete with them.
+        core = np.linalg.inv(weighted_gram(features, weight) + np.eye(features.shape[1]))
 
         def inverse(right: Floats) -> Floats:
-            return weight * (right - features @ solve((weight * right) @ features))
+            return weight * (right - features @ (core @ ((weight * right) @ features)))
 
         level = inverse(np.ones(len(soft)))
         return lambda right: (found := inverse(right)) - level * (found.sum() / level.sum())

@@ -72,9 +72,10 @@ class FeatureSolver:
 
     def _ridge(self, problem: Problem) -> tuple[Floats, Floats, int]:
         """The solution if no face binds, from the normal equations and one step of refinement."""
-        weight, rows, matrix = 1 / problem.soft, np.arange(problem.n), self.ridge.copy()
+        weight, matrix = 1 / problem.soft, self.ridge.copy()
         for cut in row_blocks(problem.n):
-            matrix += weighted_gram(self._design(rows[cut]), weight[cut])
+            matrix[:-1, :-1] += weighted_gram(self.features[cut] - self.mean, weight[cut])
+        matrix[-1] = matrix[:, -1] = self._project(weight)
         solve, coef = cholesky_solver(matrix), np.zeros(len(matrix))
         beta = weight * problem.target
         for _ in range(2):

@@ -10,6 +10,7 @@ from svcr_stats import SVCR, Interval, datasets, svcr
 from svcr_stats.data.sample import Term
 from svcr_stats.fitting import solver_choice
 from svcr_stats.kernels import functions as kernels
+from svcr_stats.qp.problem import Problem
 from tests.truths import BOUNDED, mixed, mixed_frame
 
 TERMS = (Term("x", (0,), False), Term("g", (1, 2), True))
@@ -108,3 +109,16 @@ def test_conjugate_gradients_are_exact_and_give_way_to_a_good_low_rank(monkeypat
     assert_allclose(found.decision_function(), expected.decision_function(), atol=0.005)
     monkeypatch.setattr(solver_choice, "LOW_RANK_ROWS", {True: 600})
     assert [fit(gamma=gamma).solver for gamma in (0.3, 20)] == ["lowrank", "cg"]
+
+
+def test_a_long_first_step_needs_no_search_of_the_box(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 1))
+    y = pd.Series(X[:, 0] + np.exp(-8 * X[:, 0] ** 2) + rng.normal(0, 0.3, 900))
+    inside, in_box = [], Problem.in_box
+    monkeypatch.setattr(
+        Problem, "in_box", lambda *given: inside.append(in_box(*given)) or inside[-1]
+    )
+    assert SVCR(y, X).fit(kernel="rbf", gamma=4, C=1).converged
+    assert len(inside) > 5
+    assert all(inside)
