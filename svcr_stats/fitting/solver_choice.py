@@ -23,7 +23,7 @@ MAX_DENSE_ROWS = 500
 MAX_CACHED_ROWS = 4_000
 # An exact fit's time grows with the square of the rows. At these sizes, for the default loss and
 # the paper's, it has reached a low-rank fit's. That takes over if it nearly matches the kernel.
-LOW_RANK_ROWS = {True: 8_000, False: 130_000}
+LOW_RANK_ROWS = {True: 12_000, False: 130_000}
 MAX_UNEXPLAINED = 0.01
 MAX_EXACT_ROWS = {True: 50_000, False: 250_000}  # where an exact fit takes some minutes
 RANK, _PRECONDITIONER_RANK, _TRIAL_ROWS = 600, 150, 4000
