@@ -34,6 +34,10 @@ def standard_errors(saved: bytes, new: Packed, q: Any) -> Floats:
     return np.vstack([fit._estimate(values, rows.part(cut)).se for cut in row_blocks(len(rows))])
 
 
+def limits(saved: bytes, alpha: Floats) -> Floats:
+    return np.asarray(open_fit(saved).conf_int(alpha.item()))
+
+
 def basis(saved: bytes, new: Packed) -> Packed:
     """The linear predictor without its offset, and its errors as loadings on standard normals."""
     fit = open_fit(saved)

@@ -15,7 +15,9 @@ from svcr_stats import (
 from svcr_stats.data.matrix import SpreadColumns, read_arrays
 from svcr_stats.data.paths import PathRows
 from svcr_stats.data.row_filter import on_scale
-from svcr_stats.data.sample import Sample
+from svcr_stats.data.sample import SPECIAL_TERMS, Sample
+from svcr_stats.formula.leaks import check_no_leak
+from svcr_stats.formula.syntax import parse_expression, parse_formula
 from svcr_stats.loading import restore
 from svcr_stats.storage import archive
 
@@ -52,6 +54,9 @@ def read_sample(data: Packed) -> Sample:
     spread = data["spread"] and SpreadColumns(
         _table(data["spread"], data["rows"]), _terms(data["spread"]), data["spread"]["formula"][0]
     )
+    # R's labels are its calls as they were written, and put any other name in backticks.
+    labels = [*data["terms"], *(data["spread"]["terms"] if spread else ())]
+    _check_no_leak(data["formula"][0], labels)
     return read_arrays(
         response,
         _table(data, data["rows"]),
@@ -66,7 +71,16 @@ def read_sample(data: Packed) -> Sample:
         missing=data["missing"][0],
         formula=data["formula"][0],
         spread=spread,
+        functions={t: f for t in labels for f in SPECIAL_TERMS if t.startswith(f"{f}(")},
     )
+
+
+def _check_no_leak(formula: str, labels: list[str]) -> None:
+    try:
+        left, terms = parse_formula(formula)[0], list(map(parse_expression, labels))
+    except ValueError:  # R's syntax is wider than ours, as in data$time
+        return
+    check_no_leak(left, terms)
 
 
 def _table(part: Packed, rows: list[str]) -> pd.DataFrame:

@@ -85,11 +85,11 @@ def describe_own(fit: Any) -> Packed:
     parts = describe(fit, describe_own) | {"formula": fit.data.provenance.formula}
     if not hasattr(fit, "sample"):
         return parts
-    sample = fit.sample
+    sample, apart = fit.sample, fit.design.spread
     return parts | {
         "refit": pack_inputs(fit),
         "x": sample.X,
-        "spread": {"x": sample.spread},
+        "spread": {"x": sample.spread, "columns": list(apart.columns) if apart else None},
         "offset": sample.offset,
         "weights": sample.weights if fit.data.provenance.weight_type else None,
         "rows": row_names(sample.index),
@@ -146,6 +146,7 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
     "refit": _refit,
     "predict": _predict,
     "standard_errors": analysis.standard_errors,
+    "limits": analysis.limits,
     "basis": analysis.basis,
     "residuals": analysis.residuals,
     "anova": analysis.anova,

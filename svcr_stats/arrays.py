@@ -41,6 +41,14 @@ def missing_cells(matrix: Any) -> Ints:
     return np.bincount(cells.row[np.isnan(cells.data)], minlength=matrix.shape[0])
 
 
+def column_ranges(matrix: Any) -> Floats:
+    """Each column's least value, and then its greatest, passing over missing cells."""
+    if not isinstance(matrix, np.ndarray):
+        return np.array([np.ravel(dense(end)) for end in (matrix.min(axis=0), matrix.max(axis=0))])
+    low = np.fmin.reduce(matrix, axis=0, initial=np.inf)
+    return np.array([low, np.fmax.reduce(matrix, axis=0, initial=-np.inf)])
+
+
 def times_rows(matrix: Any, factors: Floats) -> Any:
     if isinstance(matrix, np.ndarray):
         return matrix * factors[:, None]

@@ -15,8 +15,6 @@ from sklearn.utils.validation import (
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
-from svcr_stats.data.frames import per_row
-from svcr_stats.data.pairing import labels_of, match_rows
 from svcr_stats.data.responses import Interval, paired_response
 from svcr_stats.model import SVCR
 
@@ -25,7 +23,8 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
     """SVCR for `Pipeline` and `GridSearchCV`, with the options and defaults of `svcr`.
 
     `y` is a `Surv`, an `Interval`, numbers, n x 2 bounds, or scikit-survival's structured array.
-    As elsewhere in scikit-learn, a missing value is an error; ``missing="mean"`` fills those in X.
+    As elsewhere in scikit-learn, rows pair by position, whatever their labels, and a
+    missing value is an error; ``missing="mean"`` fills those in X.
     And so that one grid can span several kernels, an option that the kernel lacks is passed over.
 
     Attributes
@@ -80,18 +79,14 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if y is None:
             raise ValueError("SVCRegressor requires y to be passed, but the target y is None.")
-        labels, X = labels_of(X), self._read(X, reset=True)
+        X = self._read(X, reset=True)
         if not isinstance(y, Interval) and not np.asarray(y).dtype.names:
-            own, y = labels_of(y), np.asarray(y)
+            y = np.asarray(y)
             if y.ndim != 2 or y.shape[1] != 2:
                 y = check_array(column_or_1d(y, warn=True), ensure_2d=False, input_name="y")
-            y = y[match_rows(labels, own, "y and X")]
-        y = paired_response(y, len(X), labels)
+        y = _by_position(y, len(X))
         if y.causes is not None:
             raise ValueError('SVCRegressor takes one kind of event. Pass y.of_cause("...").')
-        y.labels = None  # X has lost its own
-        if isinstance(sample_weight, pd.Series):
-            sample_weight = per_row(sample_weight, len(X), labels, "sample_weight", "X").numbers()
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, X)
         # With its terms listed, a constant column keeps its place in `coef_`.
         terms = {name if isinstance(name, str) else f"x{j + 1}": [j] for j, name in enumerate(X)}
@@ -105,9 +100,9 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """`metrics.concordance`, since R squared has no meaning for a censored response."""
-        predicted, labels = self.predict(X), labels_of(X)
-        scores = predicted if labels is None else pd.Series(predicted, labels)
-        return metrics.concordance(y, scores, weights=sample_weight)
+        predicted = self.predict(X)
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        return metrics.concordance(_by_position(y, len(predicted)), predicted, weights=weights)
 
     @property
     def coef_(self) -> Floats:
@@ -130,3 +125,10 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.allow_nan = self.missing != "raise"
         return tags
+
+
+def _by_position(y: Any, n: int) -> Interval:
+    """scikit-learn permutes y alone, and its labels would undo that."""
+    response = paired_response(y, n, None)  # a copy
+    response.labels = None
+    return response

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, stdtrit
 
-from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.arrays import Bools, Floats, row_blocks
 from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.data.sample import Rows
 from svcr_stats.errors.predictive import Distribution
@@ -41,7 +41,8 @@ class Prediction:
         DataFrame
             The estimate (``median``; or ``q`` and ``quantile``; or ``time`` and ``survival``), its
             ``1 - alpha`` confidence limits ``ci_lower`` and ``ci_upper``, and ``extrapolated``,
-            true where it lies above or below every bound in the data. With the median come
+            true where it lies above or below every bound in the data, or a covariate lies
+            outside its fitted range. With the median come
             ``pi_lower`` and ``pi_upper``, which hold a new subject's response with probability
             ``1 - alpha``.
         """
@@ -56,6 +57,7 @@ class Prediction:
                 if name not in whole:
                     whole[name] = np.empty((len(self.rows), width), values.dtype)
                 whole[name][cut] = values
+            whole["extrapolated"][cut] |= self.data.has_outside(rows.X)[:, None]
         return _frame(self.rows.index, whole)
 
 
@@ -116,6 +118,7 @@ class Estimates:
     quantity: Quantity
     value: Floats
     se: Floats
+    has_outside: Bools  # a covariate beyond its fitted range
     data: DataInfo
     df: float
 
@@ -144,7 +147,7 @@ class Estimates:
             ends = {"remaining": self.value, "remaining_lower": lower, "remaining_upper": upper}
             columns |= {column: values - given for column, values in ends.items()}
         outside = self.data.is_outside(self.value if name == "quantile" else at)
-        return _frame(self.index, columns | {"extrapolated": outside})
+        return _frame(self.index, columns | {"extrapolated": outside | self.has_outside[:, None]})
 
 
 def _frame(index: pd.Index, columns: dict[str, Any]) -> pd.DataFrame:

@@ -178,10 +178,6 @@ def test_labels_in_any_form(r, pbc):
             "censored=9 is not among the values of 'status', which are 0, 1, 2",
         ),
         ("Surv(time, status, censored=alive)", "censored must be a value"),
-        (
-            "Surv(time, ifelse(id < 3, 3, status), censored=0)",
-            r"cause 3 has too few.*rows \[0, 1\]",
-        ),
         ('Surv(time, status, censored=0, type="left")', "no left or interval"),
     ],
 )

@@ -16,10 +16,12 @@ from svcr_stats.data.table import Table
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.formula.reader import read_formula
+from svcr_stats.inference.clusters import effective_clusters, withheld
 from svcr_stats.inference.coefficients import too_few_events
 from svcr_stats.inference.delta import STEP, Linearised
 from svcr_stats.inference.identification import (
     NO_MAXIMUM,
+    Identification,
     check_not_wide,
     identify,
     independent_columns,
@@ -83,10 +85,11 @@ def _fit(sample: Sample, dist: str) -> "AFTResults":
     sample = on_scale(sample, transform)
     check_classical(sample, "The AFT model")
     check_not_wide(sample)
-    data, identification = (
-        data_info(sample),
-        identify(Table.of(sample), sample.design, free_scale=not fixed),
-    )
+    data, table = data_info(sample), Table.of(sample)
+    identification = identify(table, sample.design, free_scale=not fixed)
+    if data.clusters:
+        effective = effective_clusters(table, data.clusters)
+        identification = withheld(identification, effective, sample.design)
     scaled = identification.scaling(sample.X)
     used = independent_columns(scaled)
     found = fit_family(sample.target, scaled[:, used], sample.counts, errors, fixed)
@@ -199,6 +202,10 @@ class AFTResults(Predictor, Coefficients):
         values = self._identification.scaling.to_coefficients() @ self._estimates[:-1]
         return pd.Series(values, coefficient_names(self.design))
 
+    @property
+    def _known(self) -> Identification:
+        return self._identification
+
     def _covariance(self) -> Floats:
         unscale = self._identification.scaling.to_coefficients()
         covariance = unscale @ self._joint[:-1, :-1] @ unscale.T
@@ -258,7 +265,7 @@ class AFTResults(Predictor, Coefficients):
             ["AIC:", f"{self.aic:.3f}"],
             ["Converged:", "yes" if self.converged else "NO"],
         ]
-        grids = [Grid(lines), coefficient_grid(self.coef_table(alpha))]
+        grids = [Grid(lines), coefficient_grid(self.coef_table(alpha), self.data)]
         if self.dist != "exponential":
             grids.append(Grid.of(self.scale_table(alpha), lambda _, value: number(value)))
         return TextSummary("Accelerated Failure Time Regression", grids, self.notes)

@@ -34,7 +34,7 @@ class CoxResults:
         check_classical(sample, "Cox's model here")
         check_not_wide(sample)
         self.sample, self._scaling = sample, Scaling.of(sample.X, sample.weights)
-        scaled, y = self._scaling(sample.X), sample.y
+        scaled, y = self._scaling(sample.X), sample.y.tied()
         used, self._slopes = independent_columns(scaled), np.zeros(scaled.shape[1])
         times, at = np.unique(y.lower, return_inverse=True)
         risk_sets = _RiskSets(np.searchsorted(times, y.start, "right"), at)

@@ -40,7 +40,7 @@ class Entry:
         design, is_smooth = sample.design, any(term.is_smooth for term in sample.design.terms)
         if self.straight and (is_smooth or (design.spread and not self.spread)):
             terms = tuple(
-                replace(t, name=t.name.removeprefix("s")) if t.is_smooth else t
+                replace(t, name=t.name.removeprefix("s"), function="") if t.is_smooth else t
                 for t in design.terms
             )
             plain = MatrixDesign(design.columns, terms, False, False, usual_range(sample.X).T)

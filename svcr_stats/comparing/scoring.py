@@ -1,7 +1,7 @@
 """The scores of one model on one fold."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from svcr_stats.arrays import Floats
 from svcr_stats.baselines.ranker import NoTimeError
 from svcr_stats.comparing.registry import Entry
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.parts import InMemory
 from svcr_stats.data.pieces import since_entry
-from svcr_stats.data.rounding import read_rounding
+from svcr_stats.data.rounding import Rounding, find_rounding
 from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.quantities import LogSurvival, incidence, time_cells
@@ -20,7 +21,7 @@ from svcr_stats.fitting.folds import Fold
 from svcr_stats.inference.records import DataInfo, data_info
 from svcr_stats.metrics.nonparametric import at_risk
 from svcr_stats.metrics.scores import brier_scores
-from svcr_stats.results.competing import CompetingResults
+from svcr_stats.results.competing import CompetingResults, parts_by_cause
 from svcr_stats.results.predictor import Predictor
 
 _STEPS_A_CELL = 3
@@ -32,7 +33,8 @@ def causes_of(sample: Sample) -> dict[Any, Sample]:
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    read: dict[Any, Bounds]  # by cause, as a likelihood must: on log time, with ties as intervals
+    scored: dict[Any, Sample]  # by cause, as a likelihood must have them: on log time
+    rounding: dict[Any, Rounding]  # and with heavy ties as intervals
     judged: list[Any]  # the causes that count
     data: DataInfo
     times: Floats | None  # of the Brier score; after late entry, counted from it
@@ -41,18 +43,20 @@ class Judge:
     @classmethod
     def of(cls, sample: Sample, scored: Sample, folds: list[Fold], judged: list[Any]) -> "Judge":
         """`scored` holds the same rows as `sample`, on the scale of the likelihood."""
-        read = {cause: read_rounding(part)[0].y for cause, part in causes_of(scored).items()}
+        parts = causes_of(scored)
+        rounding = {c: find_rounding(InMemory([part]), part) for c, part in parts.items()}
         times = whole = _horizons(sample.y, sample.weights, folds)
         if sample.y.entry is not None:
             followed = since_entry(sample.y)[0]
             times = (
                 _horizons(followed, sample.weights, folds) if sample.provenance.is_time else None
             )
-        return cls(read, judged, data_info(sample), times, np.nan if whole is None else whole[-1])
+        last = np.nan if whole is None else whole[-1]
+        return cls(parts, rounding, judged, data_info(sample), times, last)
 
     @property
     def _is_late(self) -> bool:
-        return any(y.entry is not None for y in self.read.values())
+        return any(part.y.entry is not None for part in self.scored.values())
 
     def score(self, fits: dict[Any, Any], test: Sample, fold: Fold) -> dict[str, float]:
         """The causes' log-likelihoods add up. Their other scores are averaged by their events."""
@@ -74,9 +78,11 @@ class Judge:
         order = np.asarray(getattr(fit, "decision_function", fit.predict)(test))
         scores = {"rank_score": metrics.rank_score(y, order, weights=weights)}
         if hasattr(fit, "distribution"):
-            read = self.read[cause].take(fold.test)
-            loglik = metrics.log_likelihood(read, fit.distribution(test), weights=weights)
-            scores["loglik"] = loglik * _rows_a_subject(test)
+            scored = self.scored[cause]
+            rows = replace(test, y=scored.y.take(fold.test), provenance=scored.provenance)
+            read = self.rounding[cause].read(replace(rows, log=scored.log))
+            logs = fit.distribution(read).log_likelihood(read.y)
+            scores["loglik"] = read.weights @ logs / weights.sum() * _rows_a_subject(test)
         if not np.isnan(self.last):
             scores["concordance"] = metrics.concordance(y, order, weights=weights)
             scores["uno"] = metrics.uno_concordance(y, order, horizon=self.last, weights=weights)
@@ -146,7 +152,8 @@ def attempt(model: Entry, sample: Sample, fold: Fold | None, judge: Judge) -> An
     try:
         train, test = fold.split(sample) if fold else (sample, sample)
         formula = sample.provenance.formula
-        fits = {cause: model.fit(formula, part) for cause, part in causes_of(train).items()}
+        parts = parts_by_cause(train) if train.has_competing_causes else {None: train}
+        fits = {cause: model.fit(formula, part) for cause, part in parts.items()}
         if fold:
             return judge.score(fits, test, fold)
         if None in fits or not all(isinstance(fit, Predictor) for fit in fits.values()):

@@ -1,14 +1,21 @@
 """A censored response as the numerical code sees it: two bounds a row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints
 
 KINDS = ("exact", "right-censored", "left-censored", "interval-censored")
+# The relative difference that arithmetic may leave between equal times. R's survival has 1.5e-8.
+ROUND_OFF = 1e-8
+
+
+def is_measurement(is_time: bool, by_kind: Sequence[float] | Floats) -> bool:
+    """Whether the response is no time to an event. A `Surv` with detection limits alone is not."""
+    return not is_time or bool(by_kind[2] and not (by_kind[1] or by_kind[3]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +74,22 @@ class Bounds:
         if entry is None or not np.any(entry > -np.inf):
             return Bounds(self.lower, self.upper)
         return Bounds(np.maximum(self.lower, entry), self.upper, entry)
+
+    def tied(self, anchors: Floats | Sequence[float] = ()) -> "Bounds":
+        """With values that differ only by round-off made equal, and equal to any such anchor."""
+        ends = [self.lower, self.upper, *([] if self.entry is None else [self.entry]), anchors]
+        values = np.unique(np.concatenate(ends))
+        values = values[np.isfinite(values)]
+        size = np.abs(values)
+        is_new = np.diff(values) > ROUND_OFF * np.minimum(size[1:], size[:-1])
+        if is_new.all():
+            return self
+        group = np.append(0, np.cumsum(is_new))
+        common = values[np.append(True, is_new)]
+        anchors = np.asarray(anchors)[np.isfinite(anchors)]
+        common[group[np.searchsorted(values, anchors)]] = anchors
+        at = partial(np.searchsorted, values[:-1])
+        return self.map(lambda ends: np.where(np.isfinite(ends), common[group[at(ends)]], ends))
 
     def events(self, counts: Floats) -> float:
         """How many subjects bound the fit from its scarcer side: the events, if right-censored."""

@@ -17,6 +17,9 @@ Kind = Literal["number", "logical", "date", "duration", "text", "category"]
 _NUMBER_LIKE = re.compile(r"[<>≤≥=~$€£(\s]*[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%)\s]*")  # noqa: RUF001
 _PLACEHOLDERS = {".", "..", "-", "--", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 _BAND = re.compile(r"[<>≤≥]=?\s*\d[\d.,]*|\d[\d.,]*\s*(\+|([-–]|to)\s*[<]?\s*\d[\d.,]*)")  # noqa: RUF001
+_LIMIT = re.compile(r"[<>≤≥]=?\s*[-+]?[\d.,]+([eE][-+]?\d+)?")
+# What Python prints for a date, a time or a duration.
+_PRINTED_TIME = re.compile(r"\d{4}-\d\d-\d\d.*|(-?\d+ days?,? )?\d+:\d\d:\d\d.*")
 _MOST_BANDS = 12
 LARGEST_EXACT = 2.0**53  # from here on, a float skips whole numbers
 
@@ -59,6 +62,17 @@ class Column:
         parsed = pd.to_numeric(levels, errors="coerce").to_numpy(float)
         values = np.append(parsed, np.nan)[self.data.codes]
         unread = np.isnan(values) & ~self.missing
+        limits = np.append(levels.map(str).str.fullmatch(_LIMIT), False)[self.data.codes]
+        if limits.any():
+            raise ValueError(
+                f"{self.name!r} holds limits as text: {self.cells(limits)}. For a response, make "
+                "bounds of them. With text = df[name].astype(str).str.strip() and value = "
+                'pd.to_numeric(text.str.lstrip("<>=≤≥ ")), they are lower = '
+                'value.mask(text.str.contains("[<≤]")) and upper = '
+                'value.mask(text.str.contains("[>≥]")). Then write Surv(lower, upper, '
+                f'type="interval2"). For a covariate, choose a number for each, or write '
+                f"factor({self.spelling})."
+            )
         if unread.any():
             raise ValueError(
                 f"{self.name!r} holds text where numbers are needed: {self.cells(unread)}. Read it "
@@ -132,6 +146,12 @@ class Column:
                     f"as.numeric({name}) for a quantity or factor({name}) for a category."
                 )
         self.check_one_spelling()
+        if not has_all_rows and levels and all(map(_PRINTED_TIME.fullmatch, levels)):
+            raise ValueError(
+                f"{self.name!r} holds dates or durations as text, which is what Dask makes of "
+                f"Python's objects: {self.cells(~self.missing)}. Convert it with dd.to_datetime or "
+                f"dd.to_timedelta, or write factor({name}) for a level each."
+            )
         if has_all_rows and len(levels) > max(20, np.sum(~self.missing) / 2):
             raise ValueError(
                 f"{self.name!r} is text with {len(levels):,} different values, like an identifier "

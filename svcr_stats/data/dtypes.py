@@ -27,7 +27,7 @@ def read_column(values: Any, name: str) -> Column:
 def as_series(values: Any, name: str) -> pd.Series:
     if isinstance(values, pd.Series):
         return values
-    if np.ndim(values) != 1:
+    if len(getattr(values, "shape", None) or np.shape(values)) != 1:
         raise ValueError(f"{name} must be one column of values; got shape {np.shape(values)}.")
     if not hasattr(values, "to_pandas"):
         return pd.Series(values)
@@ -40,10 +40,12 @@ def as_series(values: Any, name: str) -> pd.Series:
     if column.dtype == nw.Enum:
         levels = list(values.dtype.categories)
         return pd.Series(pd.Categorical(column.to_list(), levels, ordered=True))
+    if column.dtype.is_nested() or column.dtype in (nw.Int128, nw.UInt128):  # numpy has neither
+        return pd.Series(column.to_list(), dtype=object)
     if column.dtype.is_integer() and column.null_count():
         filled, missing = column.fill_null(0).to_numpy(), column.is_null().to_numpy()
         return pd.Series(pd.arrays.IntegerArray(filled, missing))
-    return pd.Series(list(array) if (array := column.to_numpy()).ndim > 1 else array)
+    return pd.Series(column.to_numpy())
 
 
 def _convert(series: pd.Series, name: str) -> dict[str, Any]:

@@ -96,7 +96,8 @@ def as_dataframe(data: Any) -> pd.DataFrame:
         )
     import narwhals as nw
 
-    table = nw.from_native(data, eager_only=True, pass_through=True)
+    table = nw.from_native(data, pass_through=True)
+    table = table.collect() if isinstance(table, nw.LazyFrame) else table
     if not isinstance(table, nw.DataFrame):
         raise TypeError(
             "The data must be a pandas or Polars DataFrame, an Arrow table or a dict of columns; "
@@ -104,7 +105,7 @@ def as_dataframe(data: Any) -> pd.DataFrame:
         )
     if not table.implementation.is_polars():
         return table.to_pandas()
-    return pd.DataFrame({name: as_series(data[name], name) for name in table.columns})
+    return pd.DataFrame({name: as_series(table[name].to_native(), name) for name in table.columns})
 
 
 def per_row(

@@ -77,7 +77,9 @@ def read_arrays(
     missing: str = "drop",
     formula: str = "",
     spread: SpreadColumns | None = None,
+    functions: Mapping[str, str] | None = None,
 ) -> Sample:
+    """`functions` says which terms are calls of ``s`` or ``strata``. A name alone makes none."""
     if isinstance(X, pd.Series):
         X = X.to_frame("x1" if X.name is None else X.name)
     matrix, names, index = _read_matrix(X, None, 1)
@@ -122,7 +124,8 @@ def read_arrays(
         _check_finite(spread.table.to_numpy(float), list(spread.table), index, mask.keep)
         apart = spread.table.to_numpy(float)[mask.keep]
         own = _design(apart, tuple(spread.table), spread.terms, named=True, has_offset=False)
-        design = replace(design, spread=own)
+        design = replace(design, spread=_with_functions(own, functions or {}))
+    design = _with_functions(design, functions or {})
     factors, read = dummy_factors(kept, design), spread.formula if spread else ""
     return mask.sample(
         response, kept, shift.numbers(), clusters, factors, design, formula, apart, read
@@ -143,6 +146,11 @@ def _design(
     binary = np.all((X == 0) | (X == 1) | np.isnan(X), axis=0)
     made = (Term(k, tuple(map(int, at)), bool(binary[list(at)].all())) for k, at in groups.items())
     return MatrixDesign(columns, tuple(made), named, has_offset, usual_range(X).T)
+
+
+def _with_functions(design: MatrixDesign, functions: Mapping[str, str]) -> MatrixDesign:
+    terms = (replace(term, function=functions.get(term.name, "")) for term in design.terms)
+    return replace(design, terms=tuple(terms)) if functions else design
 
 
 def usual_range(values: Floats) -> Floats:

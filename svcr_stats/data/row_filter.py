@@ -10,7 +10,7 @@ from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.columns import Column
-from svcr_stats.data.pieces import check_no_overlap
+from svcr_stats.data.pieces import check_first_events, check_no_overlap
 from svcr_stats.data.responses import Interval
 from svcr_stats.data.sample import Design, Provenance, Sample
 from svcr_stats.data.sketch import Whole
@@ -113,6 +113,8 @@ class RowMask:
                 raise ValueError("There is only one cluster. Leave out the cluster term.")
             if response.in_pieces:
                 check_no_overlap(y, groups, clusters.name, self.index[rows])
+        if response.in_pieces and causes is not None and not self.is_part:
+            check_first_events(y, groups, clusters.name if clusters else "id", self.index[rows])
         provenance = Provenance(
             formula=formula,
             response=response.name,
@@ -157,7 +159,7 @@ def on_scale(sample: Sample, transform: str) -> Sample:
     check_choice("transform", transform, TRANSFORMS)
     sample = sample.as_read
     if is_logged(sample.provenance, transform):
-        sample = on_log_scale(sample, least_positive(sample))
+        sample = on_log_scale(sample, sample.least_positive)
     y = sample.target
     sides = np.isfinite(y.upper).any(), np.isfinite(y.lower).any()
     has_scale = np.isfinite(y.upper - y.lower).any() or (all(sides) and np.ptp(y.middle) > 0)
@@ -167,12 +169,6 @@ def on_scale(sample: Sample, transform: str) -> Sample:
 
 def is_logged(provenance: Provenance, transform: str) -> bool:
     return transform == "log" or (transform != "identity" and provenance.is_time)
-
-
-def least_positive(sample: Sample) -> float:
-    return float(
-        min(ends[ends > 0].min(initial=np.inf) for ends in (sample.y.lower, sample.y.upper))
-    )
 
 
 def check_bounded(name: str, from_above: object, from_below: object, has_scale: object) -> None:

@@ -13,6 +13,8 @@ from pandas.api.extensions import ExtensionArray
 from svcr_stats.arrays import Bools, Floats, Ints, dense, missing_cells
 from svcr_stats.data.bounds import Bounds
 
+SPECIAL_TERMS = ("s", "strata")
+
 
 @dataclass(frozen=True)
 class Term:
@@ -21,14 +23,15 @@ class Term:
     name: str
     columns: tuple[int, ...]
     categorical: bool
+    function: str = ""  # "s" or "strata", if the term is a call of one of those
 
     @property
     def is_smooth(self) -> bool:
-        return self.name.startswith("s(")
+        return self.function == "s"
 
     @property
     def is_strata(self) -> bool:
-        return self.name.startswith("strata(")
+        return self.function == "strata"
 
 
 @dataclass(frozen=True)
@@ -193,6 +196,12 @@ class Sample(Rows):
     def as_read(self) -> "Sample":
         """Without the scale that some model has put on it."""
         return replace(self, log=False) if self.before_logs is None else self.before_logs
+
+    @property
+    def least_positive(self) -> float:
+        """Of the bounds."""
+        ends = self.y.lower, self.y.upper
+        return float(min(end[end > 0].min(initial=np.inf) for end in ends))
 
     @cached_property
     def target(self) -> Bounds:

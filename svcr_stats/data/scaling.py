@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from svcr_stats.arrays import Floats, dense, row_blocks
+from svcr_stats.arrays import Floats, column_ranges, dense, row_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +70,14 @@ class Moments:
         mean, share = weights @ X / total, weights[cells.row]
         stored = np.bincount(cells.col, share, size)
         squares = np.bincount(cells.col, share * (cells.data - mean[cells.col]) ** 2, size)
-        low, high = (np.ravel(dense(end)) for end in (X.min(axis=0), X.max(axis=0)))
+        low, high = column_ranges(X)
         squares = squares + np.maximum(total - stored, 0) * mean**2
         return cls(total, np.full(size, total), mean, squares, low, high, stored)
 
     @classmethod
     def _of_block(cls, X: Floats, weights: Floats) -> "Moments":
         total = weights.sum()
-        low = np.fmin.reduce(X, axis=0, initial=np.inf)
-        high = np.fmax.reduce(X, axis=0, initial=-np.inf)
+        low, high = column_ranges(X)
         origin = np.where(low < np.inf, low, 0)
         above, present = X - origin, np.full(len(low), total)
         sums, missing = weights @ above, None

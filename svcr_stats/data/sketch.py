@@ -7,7 +7,7 @@ import numpy as np
 from svcr_stats.arrays import Floats
 
 # Beyond so many distinct values, neighbours are merged: by under a thousandth of the rows, and by
-# less in the tails. The two extremes are kept.
+# less in the tails. The two extremes are kept, and so is any value with that many rows.
 _POINTS = 4000
 
 
@@ -30,6 +30,8 @@ class Sketch:
         ends = np.cumsum(counts)
         shares = (1 - np.cos(np.linspace(0, np.pi, _POINTS // 2)[:-1])) / 2
         firsts = np.union1d(np.searchsorted(ends, shares * ends[-1]), [1, len(values) - 1])
+        heaps = np.flatnonzero(counts[:-1] > max(2 * ends[-1] / _POINTS, 4 * np.median(counts)))
+        firsts = np.union1d(firsts, np.append(heaps, heaps + 1))
         totals = np.add.reduceat(counts, firsts) * 1.0
         return cls(np.add.reduceat(values * counts, firsts) / totals, totals, False)
 

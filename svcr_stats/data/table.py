@@ -78,6 +78,7 @@ class Table:
     rows_by_kind: Floats
     ends: Moments  # of the finite bounds
     last: float  # the greatest middle of any row's bounds
+    is_log: bool
     has_entry: bool
     has_clusters: bool
     weights_are_counts: bool
@@ -97,11 +98,11 @@ class Table:
         moments, apart, ends, by_kind, rows, squares, most = parts.total(
             partial(_sums, columns, spread)
         )
-        last, has_entry, has_clusters, is_sampled = most.value
+        last, is_log, has_entry, has_clusters, is_sampled = most.value
         share = moments.weight / squares if is_sampled else 1.0
         scaling = moments.scaling("none" if callable(location) else "sd")
         layout = Layout(columns, spread, moments, apart or moments, scaling, share)
-        flags = bool(has_entry), bool(has_clusters), not is_sampled, not is_given
+        flags = bool(is_log), bool(has_entry), bool(has_clusters), not is_sampled, not is_given
         return cls(parts, layout, by_kind * share, rows, ends, last, *flags)
 
     @cached_property
@@ -154,7 +155,12 @@ def _sums(location: Any, spread: Ints, sample: Sample) -> tuple[Any, ...] | None
     kind, middle = y.kind, y.middle
     wide = kind == 3
     ends = np.concatenate([np.where(wide, y.lower, middle), y.upper[wide]])[:, None]
-    flags = [y.entry is not None, sample.clusters is not None, not sample.weights_are_counts]
+    flags = [
+        sample.log,
+        y.entry is not None,
+        sample.clusters is not None,
+        not sample.weights_are_counts,
+    ]
     return (
         Moments.of(X, weights),
         None if shared else Moments.of(sample.covariates(spread), weights),

@@ -14,9 +14,12 @@ from svcr_stats.qp.interior import cholesky_solver
 # The gain in log-likelihood that bends the scale. Errors of one shape seldom reach it, and a
 # higher bar gives worse contrasts on real data.
 BEND_GAIN = 3.0
-# Curves have levelled off where the bent scale ends at under this share of its mean slope. No shift
-# of log time changes a plateau's height, so there it is the straight scale that must gain.
-PLATEAU_SLOPE, STRAIGHT_GAIN = 0.35, 4.0
+# Curves have levelled off as the bent scale's last slope falls through these shares of its mean. No
+# shift of log time changes a plateau's height, so there it is the straight scale that must gain.
+PLATEAU_SLOPES, STRAIGHT_GAIN = (0.3, 0.4), 4.0
+# A bent scale's unit is a convention, which moves no prediction and no test. Until the bend has won
+# by this much, the unit leans towards the one that gives the straight scale's slopes.
+CLEAR_MARGIN = 4.0
 # A term enters the spread for this gain on top of Schwarz's penalty, half the log of the events for
 # each column. The bar is high, since a wrong spread makes slopes speak of unobserved medians.
 # It is doubled where events are too few to learn a shape, as a wrong shape can pass for one.
@@ -30,6 +33,7 @@ class Menu:
     bend: bool | None = False  # None if the data decide
     spread: tuple[Term, ...] = ()
     candidates: tuple[Term, ...] = ()  # terms that the data may add to the spread
+    lean: float = 1.0  # the factor on a bent scale's unit
 
     @property
     def columns(self) -> Ints:
@@ -57,15 +61,18 @@ def choose_by(estimator: Estimator, menu: Menu) -> Chosen:
         _with_spread(estimator, menu, True, rivals[0].merit - STRAIGHT_GAIN) for _ in bends[1:]
     ]
     best, why = rivals[0], "as asked" if menu.bend else ""
+    lean = menu.lean
     if len(rivals) == 2:
-        gain, level = rivals[1].merit - best.merit, rivals[1].fit.last_slope < PLATEAU_SLOPE
-        if gain > (-STRAIGHT_GAIN if level else BEND_GAIN):
-            best = rivals[1]
-            why = (
-                "as the curves level off" if level else f"which gains {gain:.1f} in log-likelihood"
-            )
-    form = Menu(best.fit.model.bent, menu.spread + best.added)
-    return Chosen(best.fit.polished(), form, _describe(menu, best, why))
+        straight, bent = rivals
+        gain = bent.merit - straight.merit
+        bar = np.interp(bent.fit.last_slope, PLATEAU_SLOPES, (-STRAIGHT_GAIN, BEND_GAIN))
+        if gain > bar:
+            best = bent
+            why = f"which gains {gain:.1f} in log-likelihood"
+            why = why if bar == BEND_GAIN else "as the curves level off"
+            lean = bent.fit.slope_ratio(straight.fit) ** max(1 - (gain - bar) / CLEAR_MARGIN, 0)
+    form = Menu(best.fit.model.bent, menu.spread + best.added, lean=lean)
+    return Chosen(best.fit.polished().leaning(lean), form, _describe(menu, best, why))
 
 
 @dataclass(frozen=True, eq=False)

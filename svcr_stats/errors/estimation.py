@@ -6,9 +6,8 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
-from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import Keyed, gathered, summed_by_key
 from svcr_stats.data.sample import Sample
@@ -17,8 +16,8 @@ from svcr_stats.data.table import NO_COLUMNS, Chunk, Table
 from svcr_stats.errors import knots as placing
 from svcr_stats.errors.likelihood import SMOOTHNESS, Likelihood, Point
 from svcr_stats.errors.model import ErrorModel, Spread
-from svcr_stats.errors.predictive import error_log_likelihood
 from svcr_stats.errors.spline import Bend, Spline, SplineDistribution, on_bent_scale
+from svcr_stats.errors.stretch import MeanSlope
 from svcr_stats.errors.terms import Block
 from svcr_stats.qp.interior import cholesky_solver
 
@@ -29,9 +28,12 @@ _NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
-# The averaged loss weighs an event by the survival at its time. From the origin, a twentieth of the
-# events come where that is under a twentieth. After late entry or earlier events, any share may.
-_TAIL, _MOST_IN_TAIL = 0.05, 0.2
+_MOST_LEAN = 4.0  # slopes that differ by more than this factor are not the same slopes
+# Wilcoxon's psi weighs an event by the survival at its time. From the origin, a twentieth of the
+# events come where that is under a twentieth. After late entry or earlier events, any share may. As
+# that share rises from the first of these figures to the second, the log-rank's psi is let in.
+_TAIL, _SHARES_IN_TAIL = 0.05, (0.1, 0.3)
+_SUITED = (0.5, 1.0)  # it is let in from a quarter of Wilcoxon's efficiency, and wholly at par
 
 
 class Estimator:
@@ -96,6 +98,11 @@ class Estimator:
             Table.of(sample, None if columns is sample.X else columns, spread), free=f is None
         )
 
+    @property
+    def pilot_coef(self) -> Floats:
+        """The pilot's intercept and slopes, on the table's design."""
+        return np.append(self.origin, 0 * self.start[1:]) + self.pilot.unit * self.start
+
     def _started(self, model: Likelihood, start: Floats, watch: Ints = NO_COLUMNS) -> Point:
         """On all rows, at `start` or from there at the thinned rows' maximum."""
         if self._thin:
@@ -106,9 +113,9 @@ class Estimator:
         return model.evaluate(start, watch)
 
     @cached_property
-    def _places(self) -> tuple[Any, ...]:
-        """Of the events: by residual, by value, and by exact value; and every finite bound."""
-        return self.table.chunks.total(partial(_histograms, self._residuals, self.table.by_kind))
+    def _places(self) -> placing.Places:
+        sums = partial(_histograms, self._residuals, self.table.by_kind)
+        return placing.Places(*self.table.chunks.total(sums))
 
     def fit(
         self,
@@ -123,7 +130,8 @@ class Estimator:
         `spread` and `watch` hold positions among the table's columns of spread.
         """
         if self.free:
-            knots, width = placing.at_quantiles(self._places[1 if bent else 0], self.events)
+            places = self._places.by_value if bent else self._places.by_error
+            knots, width = placing.at_quantiles(places, self.events)
             knots = knots if bent else knots + self.start[0]
         else:
             residuals = self._residuals
@@ -141,40 +149,25 @@ class Estimator:
             smoothness=SMOOTHNESS * stiffer,
         )
         start = np.concatenate([self.start, np.zeros(len(knots) + 1 + len(spread))])
-        shares = self._mean_rates(model.spline(start)) if bent else None
+        stretch = self._mean_slope(model.spline(start)) if bent else None
         may_give_up = self._thin is not None and to_beat > -np.inf
         point = self._started(model, start, watch if may_give_up else NO_COLUMNS)
         if may_give_up and point.hope < to_beat:
-            return ErrorFit(self, model, shares, point, True)
-        return self.climbed(model, shares, point, watch)
+            return ErrorFit(self, model, stretch, point, True)
+        return self.climbed(model, stretch, point, watch)
 
     def climbed(
-        self, model: Likelihood, shares: Floats | None, point: Point, watch: Ints = NO_COLUMNS
+        self, model: Likelihood, stretch: MeanSlope | None, point: Point, watch: Ints = NO_COLUMNS
     ) -> "ErrorFit":
         tolerance, near = (_IF_LARGE, np.inf) if self._thin else (_RIVAL, _NEAR)
         point, converged = model.maximise(point, tolerance, watch, near)
         if len(point.gradient) < len(point.params) + len(watch):
             point = model.evaluate(point.params + converged * point.step, watch)
-        return ErrorFit(self, model, shares, point, converged)
+        return ErrorFit(self, model, stretch, point, converged)
 
-    def _mean_rates(self, spline: Spline) -> Floats:
-        """The spline's mean slope over the events, per unit of each of its own slopes."""
-        _, events, exact, seen = self._places
-        values, weights = exact.points
-        total, by_kind, residuals = (
-            spline.basis(values)[1] @ weights,
-            self.table.by_kind,
-            self._residuals,
-        )
-
-        def censored(chunk: Chunk) -> Floats:
-            y, errors = residuals(chunk)
-            weights = placing.event_weights(errors, chunk.counts, by_kind)
-            return placing.rates_across(spline, y, weights, seen.points[0])
-
-        if seen is not None:
-            total = total + self.table.chunks.total(censored)
-        return np.asarray(total / events.sums[0].sum())
+    def _mean_slope(self, spline: Spline) -> MeanSlope:
+        constant_hazard = self.pilot.unit * self.table.is_log  # a slope of 1 in log time
+        return MeanSlope.of(spline, self.table, self._residuals, self._places, constant_hazard)
 
 
 def _residuals(origin: float, unit: float, coef: Floats, chunk: Chunk) -> tuple[Bounds, Bounds]:
@@ -199,7 +192,7 @@ def _histograms(residuals: Any, by_kind: Floats, chunk: Chunk) -> tuple[Any, ...
 class ErrorFit:
     estimator: Estimator
     model: Likelihood
-    shares: Floats | None  # of each slope in a bent scale's mean slope over the events
+    stretch: MeanSlope | None  # of a bent scale
     point: Point  # one step short of the maximum
     converged: bool
 
@@ -215,7 +208,7 @@ class ErrorFit:
         """With these further columns of spread."""
         model = self.model.with_spread(spread)
         start = model.evaluate(np.append(self.params, np.zeros(len(spread))))
-        return self.estimator.climbed(model, self.shares, start)
+        return self.estimator.climbed(model, self.stretch, start)
 
     def overdispersion(self, watched: Ints) -> Floats:
         """Of each watched column's efficient score, beyond the intercept's design effect."""
@@ -234,8 +227,26 @@ class ErrorFit:
         point, converged = self.model.maximise(self.point, _WINNER)
         return replace(self, point=point, converged=converged)
 
+    def slope_ratio(self, other: "ErrorFit") -> float:
+        """The factor that takes these slopes nearest to the other's; 1 as far as they are noise."""
+        size, own = len(self.coef), self.coef[1:]
+        in_own_unit = self.params[1:size]
+        pull = np.linalg.solve(self._inverse[1:size, 1:size], in_own_unit)
+        per_unit = self._mean_slope(self.model.spline(self.params)) / self.model.unit
+        ratio = (per_unit * pull @ other.coef[1:] + 1) / (per_unit * pull @ own + 1)
+        return float(np.clip(ratio, 1 / _MOST_LEAN, _MOST_LEAN))
+
+    def leaning(self, factor: float) -> "ErrorFit":
+        """With a bent scale, and so the slopes, multiplied by `factor`."""
+        return replace(self, stretch=self.stretch and replace(self.stretch, lean=factor))
+
     def _mean_slope(self, spline: Spline) -> float:
-        return 1.0 if self.shares is None else float(self.shares @ spline.slopes)
+        return self.stretch(spline.slopes) if self.stretch else 1.0
+
+    @property
+    def stretch_sd(self) -> float:
+        """Of the log of a factor by which every slope is uncertain; see `MeanSlope`."""
+        return self.stretch.log_sd(self.model.spline(self.params).slopes) if self.stretch else 0.0
 
     @property
     def last_slope(self) -> float:
@@ -250,7 +261,8 @@ class ErrorFit:
         layout, used = source.table.layout, self.model.spread
         moments, coef = layout.spread_moments, at.gamma / source._z.scale[used]
         ends = moments.mean[used], moments.low[used], moments.high[used]
-        spread, spline = Spread(layout.spread_columns[used], *ends, coef), at.spline
+        reference = np.where(moments.is_two_valued & (moments.low == 0), -moments.mean, 0)[used]
+        spread, spline = Spread(layout.spread_columns[used], *ends, coef, reference), at.spline
         if self.model.bent:
             mean_slope = self._mean_slope(spline)
             h = Spline(spline.knots * unit, spline.width * unit, spline.slopes / mean_slope)
@@ -259,8 +271,8 @@ class ErrorFit:
         errors = ErrorModel(spline, unit, spread, None)
         if not source.table.has_entry:
             return errors
-        in_tail, events = source.table.chunks.total(partial(_events_in_tail, errors, self.coef))
-        return replace(errors, by_martingale=bool(in_tail > _MOST_IN_TAIL * events))
+        sums = source.table.chunks.total(partial(_event_sums, errors, self.coef))
+        return replace(errors, log_rank_share=_log_rank_share(*sums))
 
     @property
     def coef(self) -> Floats:
@@ -296,46 +308,36 @@ class ErrorFit:
         model, params = self.model, self.params
         shift, _, shape, gamma = model.split(self._inverse)
         gamma = gamma / self.estimator._z.scale[model.spread, None]
-        if self.shares is None:
+        if self.stretch is None:
             reach = np.vstack([-shift.sum(axis=0), shape, gamma])
         else:
-            spline = model.spline(params)
-            mean = self.shares * spline.slopes / self._mean_slope(spline) @ shape
+            mean = self.stretch.log_gradient(model.spline(params).slopes) @ shape
             reach = np.vstack([0 * mean, mean, gamma, shape - mean])
         return model.row_scores(params, reach), reach @ model.precision @ reach.T
 
 
-def _events_in_tail(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[float, float]:
-    ends = (chunk.target.middle - chunk.design @ coef) / errors.scale(chunk)
-    events = chunk.counts * np.isfinite(chunk.target.upper)
-    return events @ (errors.distribution.logsf(ends) < np.log(_TAIL)), events.sum()
+def _event_sums(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[Any, ...]:
+    """Over the events: those in the tail, and the Gram matrix of three weights for an event.
 
-
-def rescaled(errors: ErrorModel, sample: Sample, f: Floats) -> ErrorModel:
-    """With the scale multiplied by its likeliest factor, from 1 up, for errors about `f`.
-
-    An error model is fitted about a median of its own. A shrunken or a noisy f is further from the
-    responses than that, and its predictions must be as much wider.
+    Wilcoxon's weight is the survival at its error, and the log-rank's is 1. The efficient one is
+    the slope of the log hazard there.
     """
-    y, scale, counts = (
-        on_bent_scale(sample.target, errors.bend).minus(f),
-        errors.scale(sample),
-        sample.weights,
-    )
+    ends = (chunk.target.middle - chunk.design @ coef) / errors.scale(chunk)
+    events, g = chunk.counts * np.isfinite(chunk.target.upper), errors.distribution
+    below, above = (g.logpdf(e) - g.logsf(e) for e in (ends - 1e-3, ends + 1e-3))
+    weights = np.array([np.exp(g.logsf(ends)), np.ones(len(ends)), (above - below) / 2e-3])
+    return events @ (weights[0] < _TAIL), weights * events @ weights.T
 
-    def deviance(log_factor: float) -> float:
-        total = 0.0
-        for cut in row_blocks(len(y), 20_000):
-            error = y.take(cut).over(scale[cut] * np.exp(log_factor))
-            logs = error_log_likelihood(errors.distribution, error) - log_factor * error.exact
-            total -= counts[cut] @ np.maximum(logs, -1e100)
-        return total
 
-    if deviance(1e-4) >= deviance(0):
-        return errors
-    widest = np.log(max(np.abs(y.middle / scale).max(), 1)) + 2
-    best = minimize_scalar(deviance, bounds=(0, widest), options={"xatol": 1e-6}).x
-    return replace(errors, unit=errors.unit * float(np.exp(best)))
+def _log_rank_share(in_tail: float, gram: Floats) -> float:
+    """As far as events lie in the tail, and as far as the log-rank's weight suits the hazard.
+
+    Where the hazard has stopped rising, late events say nothing of f, and a loss that counted them
+    would have no minimum. A weight suits as it correlates with the efficient one.
+    """
+    wilcoxon, log_rank = np.maximum(gram[2, :2] / np.sqrt(gram.diagonal()[:2] + 1e-300), 0)
+    need = np.interp(in_tail / gram[1, 1], _SHARES_IN_TAIL, (0, 1))
+    return float(need * np.interp(log_rank / (wilcoxon + 1e-300), _SUITED, (0, 1)))
 
 
 def _design_effects(model: Likelihood, params: Floats, directions: Floats) -> Floats:

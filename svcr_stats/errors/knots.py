@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -38,11 +39,24 @@ class Histogram:
     def __add__(self, other: "Histogram") -> "Histogram":
         return Histogram(self.sums + other.sums)
 
+    def quantile(self, share: float) -> float:
+        values, weights = self.points
+        return float(values[np.searchsorted(np.cumsum(weights), share * weights.sum())])
+
     @property
     def points(self) -> tuple[Floats, Floats]:
         """The mean and the weight of each bin that has any."""
         weights, totals = self.sums.compress(self.sums[0] > 0, axis=1)
         return totals / weights, weights
+
+
+class Places(NamedTuple):
+    """Where the events lie."""
+
+    by_error: Histogram
+    by_value: Histogram
+    exact: Histogram  # by value, of those that are exact
+    bounds: Histogram | None  # every finite bound; None if all the events are exact
 
 
 def event_weights(residuals: Bounds, counts: Floats, by_kind: Floats) -> Floats:
@@ -84,7 +98,6 @@ def rates_across(spline: Spline, y: Bounds, weights: Floats, seen: Floats) -> Fl
     Visits show the curve only at their times. So such an event has the slope across its interval
     or, if that is open, from its bound to the next of those that are `seen`.
     """
-    weights = (weights[: len(y)] + weights[len(y) :]) * ~y.exact
     y, weights = y.take(weights > 0), weights[weights > 0]
     bins, own = Histogram.bins(seen), Histogram.bins(y.middle)
     after = seen[np.minimum(np.searchsorted(bins, own, "right"), len(seen) - 1)]
@@ -95,6 +108,16 @@ def rates_across(spline: Spline, y: Bounds, weights: Floats, seen: Floats) -> Fl
     wide = end - start > 1e-6
     rates[:, wide] = (spline.basis(end[wide])[0] - first[:, wide]) / (end - start)[wide]
     return np.asarray(rates @ weights)
+
+
+def share_before(first: float, y: Bounds, residuals: Bounds) -> Floats:
+    """Each censored event's chance, by the pilot, of lying before `first`; 0 for any other row."""
+    rows = np.flatnonzero(~y.exact & (y.upper < np.inf) & (y.lower < first))
+    lower, upper = residuals.lower[rows], residuals.upper[rows]
+    cut = upper - np.maximum(y.upper[rows] - first, 0)
+    shares = np.zeros(len(y))
+    shares[rows] = (expit(cut) - expit(lower)) / np.maximum(expit(upper) - expit(lower), 1e-300)
+    return shares
 
 
 def telling_moments(residuals: Bounds, counts: Floats) -> Floats:

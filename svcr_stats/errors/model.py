@@ -1,6 +1,6 @@
 """The error model: ``log odds of (Y <= y) = g((h(y) - f(x)) / scale(x))``."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from svcr_stats.errors.spline import Bend, SplineDistribution
 _MAX_LOG_SPREAD = 4.0
 
 
-def bounded(log_spread: Floats) -> tuple[Floats, Floats]:
+def bounded(log_spread: Floats, most: float = _MAX_LOG_SPREAD) -> tuple[Floats, Floats]:
     """``v / (1 + (v / 4)^4)^(1/4)`` and its derivative: v itself, until it levels off."""
-    squeeze = 1 + np.square(np.square(log_spread / _MAX_LOG_SPREAD))
+    squeeze = 1 + np.square(np.square(log_spread / most))
     root = np.sqrt(np.sqrt(squeeze))
     return log_spread / root, 1 / (squeeze * root)
 
@@ -30,15 +30,19 @@ class Spread:
     low: Floats
     high: Floats
     coef: Floats
-
-    @property
-    def reference(self) -> Floats:
-        """The centred row with each dummy at 0 and every other column at its mean."""
-        return np.where((self.low == 0) & (self.high == 1), -self.centre, 0)
+    # The centred row with each dummy at 0 and every other column at its mean.
+    reference: Floats = field(default_factory=lambda: np.empty(0))
+    # Where `gradient` levels off. It must be as in the covariance that was saved beside it.
+    gradient_bound: float = _MAX_LOG_SPREAD
 
     def centred(self, rows: Rows | Chunk, cut: slice = slice(None)) -> Floats:
         z = rows.covariates(self.columns, cut)
         return np.nan_to_num(np.clip(z, self.low, self.high) - self.centre)
+
+    def gradient(self, rows: Rows | Chunk) -> Floats:
+        """Of each row's log spread in `coef`."""
+        centred = self.centred(rows)
+        return centred * bounded(centred @ self.coef, self.gradient_bound)[1][:, None]
 
     def __call__(self, rows: Rows | Chunk) -> Floats:
         if not len(self.coef):
@@ -55,7 +59,7 @@ class ErrorModel:
     unit: float
     spread: Spread
     bend: Bend | None
-    by_martingale: bool = False  # whether the loss counts all events alike; see `AveragedLoss`
+    log_rank_share: float = 0.0  # of the loss's psi; see `AveragedLoss`
 
     def scale(self, rows: Rows | Chunk) -> Floats:
         return self.unit * self.spread(rows)
@@ -89,7 +93,7 @@ class ErrorModel:
             self.unit,
             replace(self.spread, coef=self.spread.coef + spread),
             bend,
-            self.by_martingale,
+            self.log_rank_share,
         )
 
     def log_scales(self) -> tuple[Floats, Floats]:
@@ -102,8 +106,10 @@ class ErrorModel:
         scale = self.unit * np.ptp(quartiles) / (2 * np.log(3))
         by_spread = self.split(np.eye(size))[2]
         by_shape = np.diff(self._error_gradient(quartiles), axis=0)[0] / np.ptp(quartiles)
-        first = np.pad(by_shape, (0, size - len(by_shape))) + spread.reference @ by_spread
-        logs = np.append(np.log(scale) + bounded(spread.reference @ spread.coef)[0], spread.coef)
+        at = spread.reference @ spread.coef
+        log_spread, rate = bounded(at)[0], bounded(at, spread.gradient_bound)[1]
+        first = np.pad(by_shape, (0, size - len(by_shape))) + rate * spread.reference @ by_spread
+        logs = np.append(np.log(scale) + log_spread, spread.coef)
         return logs, np.vstack([first, by_spread])
 
     def _error_gradient(self, error: Floats) -> Floats:
@@ -130,7 +136,7 @@ class ErrorModel:
         scale = self.scale(rows)[:, None]
         parts = [scale * self._error_gradient(error)]
         if len(self.spread.coef):
-            parts.append(scale * error[:, None] * self.spread.centred(rows))
+            parts.append(scale * error[:, None] * self.spread.gradient(rows))
         if self.bend:
             h = self.bend.spline
             parts.append(-h.basis(y - self.bend.origin)[0].T * h.slopes)

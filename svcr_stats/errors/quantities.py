@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.errors.predictive import Distribution
 
 # From times, a row for all subjects or a row each, to each subject's log survival of one cause.
@@ -15,6 +15,7 @@ LogSurvival = Callable[[Floats], Floats]
 # Incidence is summed over cells of time: even ones, and ones that halve towards the origin, where a
 # hazard may be steep. Four times as many change it by under 1e-4.
 _EVEN_CELLS, _CELLS_A_HALVING = 60, 4
+_LEAP = 4.0  # a rise in hazard from one cell to the next that no smooth curve has
 
 
 def time_cells(origin: float, earliest: float, follow_up: float) -> Floats:
@@ -52,26 +53,41 @@ def incidence(
     causes: Sequence[LogSurvival], cause: int, times: Floats, given: Floats | None, edges: Floats
 ) -> Floats:
     """``F_k(t) = integral of S(u) dH_k(u)``, where S is survival of every cause."""
-    edges = _reaching(edges, times)
+    edges = _reaching(edges, times, beyond=2)
     at_edges, at_times = (
         np.array([cumulative_hazard(each, at, given) for each in causes])
         for at in (edges[None], times)
     )
     whole = incidence_in_cells(at_edges[..., :-1], at_edges[..., 1:], cause)
-    last = np.maximum(np.searchsorted(edges, times, "right") - 1, 0)
+    last = np.clip(np.searchsorted(edges, times, "right") - 1, 0, len(edges) - 2)
     done = np.take_along_axis(np.cumsum(np.pad(whole, ((0, 0), (1, 0))), axis=1), last, 1)
-    rest = incidence_in_cells(np.take_along_axis(at_edges, last[None], 2), at_times, cause)
-    return np.asarray(done + rest)
+    start = np.take_along_axis(at_edges, last[None], 2)
+    rest = incidence_in_cells(start, at_times, cause)
+    # Where a hazard leaps, the causes' shares so far can fall. The whole cell's shares cannot.
+    steps = np.diff(at_edges)
+    shares = np.take_along_axis(steps[cause] / np.maximum(steps.sum(axis=0), 1e-300), last, 1)
+    failed = np.exp(-start.sum(axis=0)) - np.exp(-at_times.sum(axis=0))
+    if given is not None:
+        steps = np.diff([cumulative_hazard(each, edges[None], None) for each in causes])
+    is_leap = np.take_along_axis(_leaps(steps / np.diff(edges)), last, 1)
+    return np.asarray(done + np.where(is_leap, shares * failed, rest))
 
 
-def _reaching(edges: Floats, times: Floats) -> Floats:
-    """Those up to the last time, with ever wider cells beyond the follow-up."""
+def _leaps(rates: Floats) -> Bools:
+    """The two cells on either side of each leap in any cause's hazard."""
+    before, after = rates[..., :-1], rates[..., 1:]
+    rises = np.any(after > _LEAP * before, axis=0) & before.any(axis=0)
+    return np.pad(rises, ((0, 0), (1, 0))) | np.pad(rises, ((0, 0), (0, 1)))
+
+
+def _reaching(edges: Floats, times: Floats, beyond: int = 0) -> Floats:
+    """Those up to the last time and so many `beyond`, with ever wider cells beyond the follow-up."""
     last = np.max(times[np.isfinite(times)], initial=edges[1])
     width = (edges[-1] - edges[1]) / _EVEN_CELLS
-    count = np.log1p(max(last - edges[-1], 0) / width) / np.log(1.05) + 1
+    count = np.log1p(max(last - edges[-1], 0) / width) / np.log(1.05) + 1 + beyond
     further = edges[-1] + width * (1.05 ** np.arange(1, min(count, 2000)) - 1)
     edges = np.append(edges, further)
-    return np.asarray(edges[edges <= last])
+    return np.asarray(edges[: np.searchsorted(edges, last, "right") + beyond])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,13 @@
 """The blocks of features that a learned kernel weighs: lines, curves, and one joint surface."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.sample import Sample
-from svcr_stats.kernels.learned import Surface, Warp
+from svcr_stats.data.sample import Sample, Term
+from svcr_stats.kernels.learned import Indicators, Surface, Warp
 
 # Length scales are in standard deviations of the warped columns. They are long, so a surface is
 # nearly a plane until its variance grows.
@@ -27,11 +28,23 @@ class Block:
     surface: Surface | None = None  # None for the term's own columns
 
 
+def every_level(sample: Sample, rows: Floats) -> tuple[tuple[Term, ...], tuple[Indicators, ...]]:
+    """The terms with a column for each factor's reference level too, so that a penalty has none."""
+    terms, factors = [], list[Indicators]()
+    for term in sample.design.terms:
+        is_factor = term.categorical and len(term.columns) > 1
+        if is_factor and (factor := Indicators.of(sample.X, rows, sample.weights, term.columns)):
+            term = replace(term, columns=(*term.columns, rows.shape[1] + len(factors)))
+            factors.append(factor)
+        terms.append(term)
+    return tuple(terms), tuple(factors)
+
+
 def additive_blocks(
-    sample: Sample, rows: Floats, *, auto: bool, fixed: bool, seed: int
+    terms: Sequence[Term], rows: Floats, weights: Floats, *, auto: bool, fixed: bool, seed: int
 ) -> list[Block]:
     """A line a term. Then for ``"auto"`` a curve a numeric column, or else one for each s()."""
-    terms, varies = sample.design.terms, np.ptp(rows, axis=0) > 0
+    varies = np.ptp(rows, axis=0) > 0
     lines = [
         Block("fixed" if not auto and (fixed or term.is_smooth) else "line", k)
         for k, term in enumerate(terms)
@@ -41,12 +54,10 @@ def additive_blocks(
         is_plain = len(term.columns) == 1 and not term.categorical
         if not (term.is_smooth or (auto and is_plain and len(terms) <= MOST_CURVES)):
             continue
-        warps = [
-            Warp.of(rows, sample.weights, c).over(_CURVE_LENGTH) for c in term.columns if varies[c]
-        ]
+        warps = [Warp.of(rows, weights, c).over(_CURVE_LENGTH) for c in term.columns if varies[c]]
         if auto:
             curves += [
-                Block("curve", k, Surface.of((warp,), rows, sample.weights, _CURVE_SIZE, seed))
+                Block("curve", k, Surface.of((warp,), rows, weights, _CURVE_SIZE, seed))
                 for warp in warps
                 if len(warp.knots) > 2
             ]
@@ -56,26 +67,28 @@ def additive_blocks(
                 Block(
                     "smooth",
                     k,
-                    Surface.of(tuple(w.rounded() for w in warps), rows, sample.weights, size, seed),
+                    Surface.of(tuple(w.rounded() for w in warps), rows, weights, size, seed),
                 )
             )
     return lines + curves
 
 
-def joint_shares(sample: Sample, rows: Floats, effects: Floats) -> Floats:
+def joint_shares(terms: Sequence[Term], rows: Floats, effects: Floats) -> Floats:
     """Each term's share in the joint surface, from the size of its effect in an additive fit."""
-    varies = np.array([np.ptp(rows[:, term.columns], axis=0).any() for term in sample.design.terms])
+    varies = np.array([np.ptp(rows[:, term.columns], axis=0).any() for term in terms])
     shares = effects / max(effects.sum(), 1e-300) + _EVEN_SHARE * varies / max(varies.sum(), 1)
     order = np.argsort(-shares, kind="stable")
-    widths = np.cumsum([len(sample.design.terms[k].columns) for k in order])
+    widths = np.cumsum([len(terms[k].columns) for k in order])
     shares[order[widths > _MOST_JOINT_COLUMNS]] = 0
     return np.asarray(shares / max(shares.sum(), 1e-300))
 
 
-def joint_block(sample: Sample, rows: Floats, shares: Floats, seed: int) -> Block:
+def joint_block(
+    terms: Sequence[Term], rows: Floats, weights: Floats, shares: Floats, seed: int
+) -> Block:
     warps = []
-    for term, share in zip(sample.design.terms, shares, strict=True):
+    for term, share in zip(terms, shares, strict=True):
         for column in term.columns if share else ():
             length = _JOINT_LENGTH * np.sqrt(len(term.columns) / share)
-            warps.append(Warp.of(rows, sample.weights, column).over(length))
-    return Block("joint", -1, Surface.of(tuple(warps), rows, sample.weights, _JOINT_SIZE, seed))
+            warps.append(Warp.of(rows, weights, column).over(length))
+    return Block("joint", -1, Surface.of(tuple(warps), rows, weights, _JOINT_SIZE, seed))

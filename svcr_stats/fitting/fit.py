@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from svcr_stats.arrays import dense
+from svcr_stats.arrays import column_ranges, dense
+from svcr_stats.data.parts import InMemory
 from svcr_stats.data.pieces import join_pieces
-from svcr_stats.data.rounding import read_rounding
+from svcr_stats.data.rounding import find_rounding
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.choice import Menu, choose_errors
 from svcr_stats.fitting.crossfit import CrossFit, Folding
-from svcr_stats.fitting.fits import Fit, KernelFit, LearnedFit, LinearFit, Penalty
+from svcr_stats.fitting.fits import LIGHT, Fit, KernelFit, LearnedFit, LinearFit, Penalty
 from svcr_stats.fitting.learning import learn
 from svcr_stats.fitting.lines import train_lines
 from svcr_stats.fitting.menu import read_menu
@@ -34,8 +35,9 @@ _EVENTS_A_COLUMN, _SMALL_MODEL, _EVENTS_A_COLUMN_IF_SMALL = 5, 10, 2
 def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
     if not isinstance(options.cv, int):
         options = replace(options, cv=resolve_splits(options.cv, observed))
-    sample, places = join_pieces(observed)
+    sample = join_pieces(observed)
     few_columns = has_few_columns(sample.y.events(sample.counts), sample.X.shape[1])
+    few_columns = few_columns or not np.any(column_ranges(sample.X))
     in_passes = (
         few_columns and options.kernel == "linear" and options.debias and options.standardize
     )
@@ -46,11 +48,12 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
         check_dense_size(*sample.X.shape, "This fit needs every column in full")
         sample = replace(sample, X=dense(sample.X))
     check_options(sample, options)
-    sample, rounding = read_rounding(sample) if options.debias else (sample, "")
-    if options.debias:
+    rounding = find_rounding(InMemory([sample]), sample) if options.debias else None
+    if rounding:
+        sample = rounding.read(sample)
         check_inspections(sample)
     menu = read_menu(sample.design, sample.provenance, options)
-    given = observed, sample, places, rounding, options, menu
+    given = observed, sample, rounding, options, menu
 
     def pilot(menu: Menu) -> WorkingModel:
         # Many columns would overfit the error model, and a precomputed kernel's are no covariates.
@@ -114,7 +117,7 @@ def _choose_penalty(
         return Penalty(choice.spec, choice.C, how, choice.table), choice.crossfit
     if isinstance(options.C, Sequence | None):
         C = LIGHT_C * sample.counts.sum() / sample.weights.sum()
-        return Penalty(spec, C, "a light penalty"), None
+        return Penalty(spec, C, LIGHT), None
     return Penalty(spec, float(options.C), "given"), None
 
 

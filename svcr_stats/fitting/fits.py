@@ -6,13 +6,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.rounding import read_rounding
+from svcr_stats.arrays import Floats
+from svcr_stats.data.parts import InMemory
+from svcr_stats.data.rounding import Rounding, read_rounding
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.table import Table
 from svcr_stats.errors.choice import Chosen, Menu, choose_errors
-from svcr_stats.errors.estimation import rescaled
+from svcr_stats.errors.estimation import Estimator
 from svcr_stats.errors.model import ErrorModel
+from svcr_stats.errors.widening import widened
+from svcr_stats.fitting.adequacy import inadequacy
 from svcr_stats.fitting.crossfit import CrossFit
 from svcr_stats.fitting.deletion import Deletion
 from svcr_stats.fitting.learning import Learning
@@ -21,6 +24,8 @@ from svcr_stats.fitting.newton import Trained
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.tuning import KernelSpec
 from svcr_stats.fitting.working import WorkingModel, as_column
+
+LIGHT = "a light penalty"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +37,16 @@ class Penalty:
     how_chosen: str
     tuning: pd.DataFrame | None = None
 
+    @property
+    def is_light(self) -> bool:
+        return self.how_chosen == LIGHT
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     observed: Sample  # on the model's scale
     sample: Sample  # what the loss saw: with pieces joined, and heavily tied values as intervals
-    places: Ints  # of the observed rows in `sample`
-    rounding: str  # how those were read
+    rounding: Rounding | None  # how those were read; the paper's estimator takes them as exact
     options: Options
     menu: Menu
     penalty: Penalty
@@ -51,19 +59,37 @@ class Fit:
         return False
 
     @property
+    def observed_f(self) -> Floats:
+        """f on the observed rows."""
+        is_same = self.sample.X is self.observed.X
+        return self.trained.f if is_same else self.trained.expansion(self.observed.X)
+
+    @property
     def biased(self) -> bool:
         return not self.options.debias and not self.sample.y.exact.all()
 
-    @property
+    @cached_property
     def trouble(self) -> str:
         """What did not converge, or nothing."""
         if not self.trained.certificate.holds():
             return f"the duality gap is still {self.trained.certificate.gap:.1e} of the objective"
         if not self.trained.settled:
             return "Newton's rounds did not settle"
-        return (
-            "the error model did not settle" if self.working and not self.working.converged else ""
-        )
+        if not self.working:
+            return ""
+        if not self.working.converged:
+            return "the error model did not settle"
+        if self.penalty.is_light:
+            simpler = self.working.chosen.fit.estimator
+            rows = (simpler.table.thinned or simpler.table).samples
+            return inadequacy(rows, lambda s: self.trained.expansion(s.X), self.errors, simpler)
+        simpler = Estimator.of(self.sample, location=self.sample.X if self._has_lines else None)
+        return inadequacy(InMemory([self.sample]), lambda _: self.trained.f, self.errors, simpler)
+
+    @property
+    def _has_lines(self) -> bool:
+        """Whether it contains the unpenalised linear model, though its penalty is not light."""
+        return False
 
     @property
     def evidence(self) -> tuple[Sample, Floats]:
@@ -88,15 +114,13 @@ class Fit:
         sample, f = self.evidence
         if self.biased:  # f is not the median, but curves must agree with `predict`
             return choose_errors(sample, self.menu, f=f)
-        return choose_errors(
-            read_rounding(sample)[0], self.menu, location=self._location(sample, f)
-        )
+        return choose_errors(read_rounding(sample), self.menu, location=self._location(sample, f))
 
     @cached_property
     def errors(self) -> ErrorModel:
         """The error model for predictions."""
         errors = self.chosen.fit.errors
-        return errors if self.biased else rescaled(errors, *self.evidence)
+        return errors if self.biased or self.penalty.is_light else widened(errors, *self.evidence)
 
 
 class LinearFit(Fit):
@@ -147,6 +171,10 @@ class LearnedFit(Fit):
     @property
     def has_tests(self) -> bool:
         return not any(block.kind == "line" for block in self.learning.blocks)
+
+    @property
+    def _has_lines(self) -> bool:
+        return self.has_tests
 
     @property
     def evidence(self) -> tuple[Sample, Floats]:

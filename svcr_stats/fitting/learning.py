@@ -5,22 +5,30 @@ MacKay's updates of the variances. The same factorisation gives each row's f wit
 which takes the place of a held-out prediction.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Sample
+from svcr_stats.data.sample import Sample, Term
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.errors.choice import Menu
-from svcr_stats.fitting.blocks import MOST_CURVES, Block, additive_blocks, joint_block, joint_shares
+from svcr_stats.fitting.blocks import (
+    MOST_CURVES,
+    Block,
+    additive_blocks,
+    every_level,
+    joint_block,
+    joint_shares,
+)
 from svcr_stats.fitting.laplace import Laplace, deletion_force
 from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.newton import step_length
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.working import WorkingModel
-from svcr_stats.kernels.learned import Learned
+from svcr_stats.kernels.learned import Learned, with_indicators
 
 # Prior variances to start from, in squared scales of the error. A fixed line's never changes, and
 # is about the light penalty's.
@@ -56,14 +64,18 @@ def learn(
     `menu` adds terms to the spread only at the end, and for ``"auto"`` never.
     """
     rows, auto = Scaling.of(sample.X, sample.weights)(sample.X), options.kernel == "auto"
-    state = _State(sample, rows, working, options.epsilon)
-    state.add(additive_blocks(sample, rows, auto=auto, fixed=fixed, seed=options.seed))
-    shares = np.zeros(len(sample.design.terms))
+    terms, factors = every_level(sample, rows) if auto else (sample.design.terms, ())
+    rows = with_indicators(rows, factors)
+    state = _State(sample, terms, rows, working, options.epsilon)
+    state.add(
+        additive_blocks(terms, rows, sample.weights, auto=auto, fixed=fixed, seed=options.seed)
+    )
+    shares = np.zeros(len(terms))
     if auto and 1 < len(shares) <= MOST_CURVES:
         state.settle(rounds=1)
-        shares = joint_shares(sample, rows, state.effects())
+        shares = joint_shares(terms, rows, state.effects())
         if np.count_nonzero(shares) > 1:
-            state.add([joint_block(sample, rows, shares, options.seed)])
+            state.add([joint_block(terms, rows, sample.weights, shares, options.seed)])
     settled = state.settle(_MAX_ROUNDS)
     if menu.candidates and not auto:
         state.working, state.rounds = replace(state.working, menu=menu), 0
@@ -71,11 +83,8 @@ def learn(
 
     blocks, amplitude = state.blocks, np.sqrt(state.variance / state.dispersion)
     surfaces = (b.surface.times(a) for b, a in zip(blocks, amplitude, strict=True) if b.surface)
-    kernel = Learned(amplitude[state.owner[: rows.shape[1]]], tuple(surfaces))
-    names, terms = (
-        [*(t.name for t in sample.design.terms), "(all together)"],
-        np.array([b.term for b in blocks]),
-    )
+    kernel = Learned(amplitude[state.owner[: rows.shape[1]]], tuple(surfaces), factors)
+    names = [*(term.name for term in terms), "(all together)"]
     table = pd.DataFrame(
         {
             "kernel": ["line" if b.kind == "fixed" else b.kind for b in blocks],
@@ -84,7 +93,7 @@ def learn(
             "edf": state.edf,
         }
     )
-    joint, *own = np.bincount(terms + 1, state.edf)
+    joint, *own = np.bincount([b.term + 1 for b in blocks], state.edf)
     working = replace(state.working, guess=state.f, settled=settled)
     return Learning(
         kernel, state.dispersion, working, state.left_out, blocks, table, own + joint * shares
@@ -92,7 +101,15 @@ def learn(
 
 
 class _State:
-    def __init__(self, sample: Sample, rows: Floats, working: WorkingModel, epsilon: float) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        terms: Sequence[Term],
+        rows: Floats,
+        working: WorkingModel,
+        epsilon: float,
+    ) -> None:
+        self.terms = terms
         self.sample, self.rows, self.working, self.epsilon = sample, rows, working, epsilon
         self.f = self.left_out = working.guess
         self.blocks: list[Block] = []
@@ -117,7 +134,7 @@ class _State:
         self.blocks += blocks
         starts = [START[block.kind] * self.scale**2 for block in blocks]
         self.variance = np.append(self.variance, starts)
-        terms, surfaces = self.sample.design.terms, [b.surface for b in self.blocks if b.surface]
+        terms, surfaces = self.terms, [b.surface for b in self.blocks if b.surface]
         lines = np.empty(self.rows.shape[1], np.intp)
         for k, term in enumerate(terms):
             lines[list(term.columns)] = k

@@ -50,7 +50,8 @@ class AveragedLoss:
     Each row's bounds and `epsilon` are in units of its spread, so its psi is divided by that.
 
     This psi is Wilcoxon's, and weighs an event by the survival at its time. Where that would ignore
-    many events, the error model asks for the log-rank's: minus the martingale residual.
+    many events, the error model gives a share to the log-rank's: minus the martingale residual.
+    That has no hinges, so `epsilon` does not enter it.
     """
 
     def __init__(self, sample: Sample | Chunk, errors: ErrorModel, epsilon: float) -> None:
@@ -61,7 +62,7 @@ class AveragedLoss:
             errors.unit,
         )
         self.spread, self.tube = errors.spread(sample), epsilon / errors.unit
-        self.by_martingale = errors.by_martingale and not epsilon
+        self.log_rank_share = errors.log_rank_share
 
     def derivatives(self, f: Floats, *, observed: bool = False) -> tuple[Floats, Floats]:
         """Each row's psi and curvature.
@@ -110,13 +111,18 @@ class AveragedLoss:
                 sensitivity -= errors.gradient_at(rows, *finite) * rate[:, None]
         if len(errors.spread.coef):
             by_spread = errors.split(sensitivity.T)[2]
-            by_spread -= errors.spread.centred(rows).T * psi / self.spread
+            by_spread -= errors.spread.gradient(rows).T * psi / self.spread
         return psi / self.spread, curvature, sensitivity
 
     def _bounded(self, errors: Floats) -> tuple[Floats, Floats]:
         """psi, and its derivative in the error at each bound; in a tube, half their sum."""
-        if self.by_martingale:
-            return self._martingale(errors)
+        if not (share := self.log_rank_share):
+            return self._wilcoxon(errors)
+        both = zip(self._wilcoxon(errors), self._martingale(errors), strict=True)
+        psi, by_bound = ((1 - share) * first + share * second for first, second in both)
+        return psi, by_bound
+
+    def _wilcoxon(self, errors: Floats) -> tuple[Floats, Floats]:
         if not self.tube:
             return self._plain(errors)
         psi, curvature = self._in_tube(errors)
@@ -134,7 +140,7 @@ class AveragedLoss:
 
     def _censored(self, error: Floats) -> tuple[Floats, Floats]:
         """For a row that is right-censored at `error`, less one about which nothing is known."""
-        if not (self.tube or self.by_martingale):
+        if not (self.tube or self.log_rank_share):
             return self._cdf(error)[::2]
         psi, curvature = self._bounded(np.array([error, np.full(len(error), np.inf)]))
         return psi * (error > -np.inf), curvature.sum(axis=0) * (error > -np.inf)
@@ -153,7 +159,7 @@ class AveragedLoss:
         the hazard's rate, makes it an exact one's. So ``dK = dc + (c_exact - c) d(hazard)``. It is
         kept from falling, as it would where the hazard does.
         """
-        odds = np.sinh(np.linspace(-3.6, 7 if self.by_martingale else 3.6, 1500))
+        odds = np.sinh(np.linspace(-3.6, 7 if self.log_rank_share else 3.6, 1500))
         errors = self.g.inverse(odds)
         censored = self._censored(errors)[1]
         jump = self._bounded(np.array([errors, errors]))[1].sum(axis=0) - censored

@@ -14,7 +14,7 @@ from svcr_stats.arrays import Bools, dense, times_rows
 from svcr_stats.data.columns import Column
 from svcr_stats.data.frames import Frame
 from svcr_stats.data.row_filter import check_finite
-from svcr_stats.data.sample import Rows, Term, Variable
+from svcr_stats.data.sample import SPECIAL_TERMS, Rows, Term, Variable
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.factors import contrast_matrix, known_codes
 from svcr_stats.formula.syntax import Node, parse_expression
@@ -129,7 +129,9 @@ class FormulaDesign:
             members = [self.encodings[v] for v in sorted({v for b in blocks for v, _ in b})]
             end = start + sum(map(self._size, blocks))
             name = ":".join(member.node.label for member in members)
-            terms.append(Term(name, tuple(range(start, end)), all(m.levels for m in members)))
+            function = members[0].node.value if members[0].node.is_call(*SPECIAL_TERMS) else ""
+            is_categorical = all(member.levels for member in members)
+            terms.append(Term(name, tuple(range(start, end)), is_categorical, function))
             start = end
         return tuple(terms)
 

@@ -7,14 +7,17 @@ import numpy as np
 
 from svcr_stats.arrays import missing_cells
 from svcr_stats.data.frames import Frame
-from svcr_stats.data.responses import Interval, paired_response
+from svcr_stats.data.pieces import first_pieces
+from svcr_stats.data.responses import Interval, Surv, paired_response
 from svcr_stats.data.row_filter import RowMask
 from svcr_stats.data.sample import Design, Provenance, Rows, Sample, rows_of
 from svcr_stats.formula.design import FormulaDesign
 from svcr_stats.formula.evaluate import Evaluator
 from svcr_stats.formula.reader import read_beside, read_cluster
 from svcr_stats.formula.response import read_response
-from svcr_stats.formula.syntax import parse_formula
+from svcr_stats.formula.syntax import Node, parse_formula
+
+_MOSTLY_CUT = 0.9
 
 
 def read_others(
@@ -28,7 +31,10 @@ def read_others(
     weight_type: str = "auto",
     entry: Any = None,
 ) -> Sample:
-    """Without `outcomes` the response is a placeholder. Clusters count if their column is there."""
+    """Without `outcomes` the response is a placeholder. Clusters count if their column is there.
+
+    Of a subject in pieces, only the first is then kept.
+    """
     rows = rows_of(data, design)
     is_formula = isinstance(design, FormulaDesign) and not isinstance(data, Rows)
     frame = Frame(data if is_formula or hasattr(data, "columns") else {"": rows.offset})
@@ -40,6 +46,8 @@ def read_others(
         mask.require(column.name, np.isnan(mask.weights))
     if not outcomes:
         response = Interval(np.zeros(len(rows)))
+        if left and provenance.in_pieces:
+            response = _placeholder_pieces(left, evaluator)
     elif y is not None:
         response = paired_response(y, len(rows), frame.labels)
     elif left is None:
@@ -59,7 +67,31 @@ def read_others(
         mask.require(clusters.name, clusters.missing)
         if len(clusters.only(mask.keep).categories().remove_unused_categories().categories) < 2:
             clusters = None
+    elif node is not None and response.in_pieces and outcomes and _has_cuts(response):
+        raise ValueError(
+            f"These rows are pieces of follow-up, so they need {node.label} to tell whose they are."
+        )
     mask.check_any_left()
     X, Z = rows.X[mask.keep], rows.spread[mask.keep]
     sample = mask.sample(response, X, rows.offset, clusters, {}, design, provenance.formula, Z, "")
-    return replace(sample, table=frame.copy_of(design.variables) if is_formula else None)
+    sample = replace(sample, table=frame.copy_of(design.variables) if is_formula else None)
+    if outcomes:
+        return sample
+    people = first_pieces(sample)
+    return replace(people, y=people.y.entering(None))
+
+
+def _placeholder_pieces(left: Node, evaluator: Evaluator) -> Interval:
+    """Outcomes that only put a subject's rows in order: by their starts, or else as they stand."""
+    frame, start = evaluator.frame, dict(left.keywords).get("time") or next(iter(left.args), left)
+    starts = np.zeros(len(frame))
+    if start is not left and all(name in frame for name in start.names):
+        starts = evaluator.column(start, np.ones(len(frame), bool)).numbers()
+    places = np.argsort(np.argsort(starts, kind="stable")) + 1.0
+    return Surv(places, places + 0.5, np.zeros(len(frame)))
+
+
+def _has_cuts(y: Interval) -> bool:
+    """Whether most rows that enter late do so just where another row ends."""
+    late = y.bounds.start[y.bounds.start > 0]
+    return len(late) > 0 and bool(np.isin(late, y.lower).mean() > _MOSTLY_CUT)

@@ -15,6 +15,7 @@ from svcr_stats.data.row_filter import RowMask, check_finite
 from svcr_stats.data.sample import Sample, Variable
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, check_dense_size, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions
+from svcr_stats.formula.leaks import check_no_leak
 from svcr_stats.formula.response import read_response
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
 from svcr_stats.formula.terms import RightSide, code_terms, expand, spread_side
@@ -112,6 +113,10 @@ class Reading:
         dot = [name for name in frame.names if name not in outside.columns_used]
         side, self.spread = expand(right, dot), asked.spread * asked.spread.startswith("~")
         wider = spread_side(self.spread, dot, side.strata)
+        entry_names = (
+            _name_or_expression(asked.entry, frame).names if isinstance(asked.entry, str) else ()
+        )
+        check_no_leak(left, [*side.variables, *side.offsets, *wider.variables], entry_names)
         self.sides = [
             _Terms.read(terms, Evaluator(frame, functions, counts=counts), mask)
             for terms in ([side, wider] if wider.terms else [side])

@@ -9,9 +9,10 @@ import numpy as np
 from svcr_stats.arrays import Bools, Floats, weighted_gram
 from svcr_stats.data.parts import gathered
 from svcr_stats.data.sample import Design, Sample, ordinary_columns
-from svcr_stats.data.table import Chunk
+from svcr_stats.data.table import Chunk, Table
 from svcr_stats.errors.estimation import ErrorFit
 from svcr_stats.fitting.fits import Fit, LearnedFit
+from svcr_stats.inference.clusters import effective_clusters, widening, withheld
 from svcr_stats.inference.identification import Identification, identify, listing
 from svcr_stats.inference.records import Covariance
 from svcr_stats.inference.sandwich import (
@@ -29,6 +30,7 @@ MIN_EVENTS_FOR_TESTS = 10  # with fewer, simulated 95% limits are not near 95%
 # A penalty that supplies more of a coefficient's precision than this, or moves it by more standard
 # errors than that, would cost its limits over a point of coverage.
 _MAX_PENALTY_SHARE, _MAX_BIAS = 0.05, 0.25
+_NOTABLE_STRETCH = 0.02  # under which the limits look like the estimate plus or minus a margin
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +97,10 @@ def infer_slopes(fit: Fit) -> Slopes:
     ridge = np.append(0, stretch**2) * fit.table.layout.count_of_weight / fit.trained.cost
     estimates = np.append(0, expansion.coef / stretch)
     has_curves = isinstance(fit, LearnedFit)
-    return slopes_of(identification, fit.chosen.fit, equation_of(fit), ridge, estimates, has_curves)
+    slopes = slopes_of(
+        identification, fit.chosen.fit, equation_of(fit), ridge, estimates, has_curves
+    )
+    return for_clusters(slopes, fit.table, fit.sample.design)
 
 
 def slopes_of(
@@ -114,6 +119,18 @@ def slopes_of(
         )
     shrunk = _shrunk(sandwich, identification, estimates[1 : p + 1])
     return Slopes(identification, sandwich, shrunk, estimates, gram)
+
+
+def for_clusters(slopes: Slopes, table: Table, design: Design) -> Slopes:
+    """With wider limits, or none, for the coefficients that rest on few of any clusters."""
+    if not (table.has_clusters and (sandwich := slopes.sandwich)):
+        return slopes
+    effective = effective_clusters(table, sandwich.df + 1)
+    factors = np.ones(len(sandwich.covariance))
+    factors[1 : len(effective)] = widening(effective[1:], sandwich.df + 1)
+    sandwich = replace(sandwich, covariance=sandwich.covariance * np.outer(factors, factors))
+    known = withheld(slopes.identification, effective, design)
+    return replace(slopes, sandwich=sandwich, identification=known)
 
 
 def surfaces_of(expansion: KernelExpansion) -> tuple[Surface, ...]:
@@ -144,10 +161,11 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
                 "No standard errors or p-values: there are too many columns for the events."
             )
         return Covariance(None, tuple(notes))
-    return covariance_of(slopes, fit.sample.design, why_no_limits(fit))
+    stretch_sd = fit.working.chosen.fit.stretch_sd if fit.working else 0.0
+    return covariance_of(slopes, fit.sample.design, why_no_limits(fit), stretch_sd)
 
 
-def covariance_of(slopes: Slopes, design: Design, why_not: str) -> Covariance:
+def covariance_of(slopes: Slopes, design: Design, why_not: str, stretch_sd: float) -> Covariance:
     notes, names = list(slopes.identification.notes), np.array(design.columns, object)
     if slopes.sandwich is None:
         return Covariance(None, (*notes, f"No standard errors or p-values: {why_not}."))
@@ -164,4 +182,9 @@ def covariance_of(slopes: Slopes, design: Design, why_not: str) -> Covariance:
     withheld = slopes.shrunk | slopes.identification.unknown_coefficients
     matrix[withheld] = matrix[:, withheld] = np.nan
     kept = np.append(True, ordinary)
-    return Covariance(matrix[kept][:, kept], tuple(notes))
+    if stretch_sd > _NOTABLE_STRETCH and kept.sum() > 1:
+        notes.append(
+            "Many events are known only to lie before the first bound, which leaves the size of "
+            "the ratios unsure. Their limits are wider for that; the tests are not affected."
+        )
+    return Covariance(matrix[kept][:, kept], tuple(notes), stretch_sd)

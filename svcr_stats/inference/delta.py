@@ -12,6 +12,8 @@ from svcr_stats.errors.predictive import Distribution
 STEP = 1e-6  # in a parameter of the error model, or in scales of the error
 # A mean has limits while rows that the data do not identify make up less of it than this.
 _UNKNOWN_SHARE = 0.05
+# And a value has limits while causes that have none of their own move it by less than this share.
+_UNKNOWN_CAUSE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,7 @@ def delta_method(
     if root is None:
         return Estimate(value, np.zeros((*value.shape, 1)), value * np.nan)
     shared, apart, own = [], [], np.zeros(value.shape)
+    reliance = np.zeros((2, *value.shape))  # on every cause, and on those that are not identified
     for k, cause in enumerate(causes):
         step = STEP * here[k].scale
         shifted = replace(here[k], location=here[k].location + step)
@@ -92,12 +95,14 @@ def delta_method(
                 function([*here[:k], moved, *here[k + 1 :]]) - values
                 for moved in (shifted, *cause.moved)
             )
+        reliance[0] += (size := summed(np.abs(by_location)))
+        reliance[1] += (size + 1e-300) * (summed(1.0 * cause.unknown) > _UNKNOWN_SHARE)[:, None]
         by_location /= step[:, None]
         shared += [chained(by_location, cause.design)]
         shared += [summed(change)[..., None] / STEP for change in by_errors]
         apart.append(chained(by_location, cause.factors))
         own += summed(by_location**2 * cause.own[:, None], None if sums is None else sums**2)
-        own[summed(1.0 * cause.unknown) > _UNKNOWN_SHARE] = np.nan
+    own[reliance[1] > _UNKNOWN_CAUSE * reliance[0]] = np.nan
     return Estimate(value, np.concatenate([np.concatenate(shared, -1) @ root, *apart], -1), own)
 
 

@@ -13,7 +13,7 @@ from svcr_stats.inference.records import DataInfo, Diagnostics
 
 def diagnose(fit: Fit, errors: ErrorModel, data: DataInfo) -> Diagnostics:
     observed, weights = fit.observed, fit.observed.weights
-    distribution = errors.predictive(fit.trained.f[fit.places], observed, observed.log)
+    distribution = errors.predictive(fit.observed_f, observed, observed.log)
     fitted = errors.predictive(fit.trained.f, fit.sample, observed.log)
     median = distribution.quantile(np.array([[0.5]]))[:, 0]
     inside = np.clip(median, data.earliest, data.follow_up)

@@ -19,7 +19,14 @@ from svcr_stats.inference.coefficients import (
 from svcr_stats.inference.diagnostics import diagnose
 from svcr_stats.inference.identification import unknown_scales
 from svcr_stats.inference.importance import permutation_importance
-from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, data_info
+from svcr_stats.inference.records import (
+    Covariance,
+    Diagnostics,
+    ErrorInfo,
+    FitInfo,
+    data_info,
+    rounding_words,
+)
 from svcr_stats.inference.sandwich import row_influence
 from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
@@ -80,7 +87,7 @@ class Inference:
     @cached_property
     def error_info(self) -> ErrorInfo:
         unknown = unknown_scales(self.fit.table.chunks, self.errors.spread)
-        return ErrorInfo(self.fit.chosen.description, self.fit.rounding, unknown)
+        return ErrorInfo(self.fit.chosen.description, *rounding_words(self.fit.rounding), unknown)
 
     @cached_property
     def _slopes(self) -> Slopes | None:

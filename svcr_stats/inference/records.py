@@ -4,11 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, missing_cells
+from svcr_stats.arrays import Bools, Floats, column_ranges, dense, missing_cells
+from svcr_stats.data.bounds import is_measurement
+from svcr_stats.data.rounding import Rounding
 from svcr_stats.data.sample import Provenance, Sample
 
+# A value is inside a column's range if it is this near, as a share of it. A spline's column may
+# peak between the values that were seen.
+_NEAR_THE_RANGE = 0.02
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class DataInfo:
     provenance: Provenance
     log: bool
@@ -22,6 +28,18 @@ class DataInfo:
     filled_cells: int
     late: float  # subjects whose first row enters after the origin; rows, if they are not known
     first_entry: float  # minus infinity if any is seen from the origin
+    column_ranges: Floats  # the least and then the greatest value in each column of the design
+
+    @property
+    def is_measurement(self) -> bool:
+        provenance = self.provenance
+        return is_measurement(provenance.is_time, self.by_kind) and not provenance.events_at_zero
+
+    def has_outside(self, X: Floats) -> Bools:
+        """Whether each row has a covariate beyond those in the data."""
+        low, high = self.column_ranges
+        margin = _NEAR_THE_RANGE * (high - low)
+        return np.asarray(np.any((dense(X) < low - margin) | (dense(X) > high + margin), axis=1))
 
     def is_outside(self, values: Floats) -> Bools:
         """Whether each value of the response lies beyond every bound in the data."""
@@ -52,6 +70,7 @@ def data_info(sample: Sample) -> DataInfo:
         filled_cells=int(missing_cells(sample.X).sum()) if sample.provenance.fills_missing else 0,
         late=_late(sample),
         first_entry=float(sample.y.start.min()),
+        column_ranges=column_ranges(sample.X),
     )
 
 
@@ -89,13 +108,25 @@ class Covariance:
 
     matrix: Floats | None
     notes: tuple[str, ...]
+    # Of the log of a factor that all the slopes share. It widens limits, but cannot change a sign.
+    stretch_sd: float = 0.0
 
 
 @dataclass(frozen=True)
 class ErrorInfo:
     description: str  # which error model was used, and why
     rounding: str  # how heavily tied values were read; empty if they were taken as exact
+    spike: str  # a time with more events than a curve can follow; empty if there is none
     unknown: tuple[int, ...]  # rows of the scale table that no event bears on
+
+
+def rounding_words(rounding: Rounding | None) -> tuple[str, str]:
+    """`ErrorInfo`'s `rounding` and `spike`."""
+    if rounding is None:
+        return "", ""
+    return rounding.words, "{1:,.0f} events at {0:,.6g}".format(
+        *rounding.spike
+    ) if rounding.spike else ""
 
 
 @dataclass(frozen=True)

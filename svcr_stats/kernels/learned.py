@@ -10,6 +10,8 @@ from svcr_stats.kernels.functions import Kernel
 from svcr_stats.kernels.lowrank import low_rank
 
 _WARP_KNOTS = 17
+# One value, such as a dose of 0, counts for no more than this, which leaves knots for the others.
+_MOST_AT_ONE_VALUE = 0.4
 _CLIP = 3.0  # standard deviations, beyond which only a value's rank tells it apart
 _CANDIDATES = 2000  # rows from which landmarks are drawn
 
@@ -55,6 +57,9 @@ class Warp:
     def of(cls, rows: Floats, weights: Floats, column: int) -> "Warp":
         seen, which = np.unique(rows[:, column].round(9), return_inverse=True)
         shares = np.bincount(which, weights) / weights.sum()
+        for _ in range(100 * (len(seen) > _WARP_KNOTS and shares.max() > _MOST_AT_ONE_VALUE)):
+            shares = np.minimum(shares, _MOST_AT_ONE_VALUE)
+            shares /= shares.sum()
         ranks = np.cumsum(shares) - shares / 2
         levels = np.linspace(0, 1, _WARP_KNOTS)
         at = np.unique(np.searchsorted(np.cumsum(shares), levels - 1e-9).clip(max=len(seen) - 1))
@@ -85,9 +90,11 @@ class Surface:
     ) -> "Surface":
         """With at most `size` landmarks, and features that are centred, of total variance 1."""
         warped = np.column_stack([warp(rows) for warp in warps])
-        # The distinct rows, in an order that does not depend on the user's.
+        # The distinct rows, in an order that depends neither on the user's nor on the columns'.
         key = warped @ np.sqrt(np.arange(2, len(warps) + 2))
         distinct = warped[np.unique(key.round(9), return_index=True)[1]]
+        if len(warps) > 1:
+            distinct = distinct[np.argsort(np.sum(distinct**2, axis=1).round(9), kind="stable")]
         if len(warps) == 1 and len(distinct) > size:
             knots = warps[0].values
             spaced = np.interp(np.linspace(0, 1, size), np.linspace(0, 1, len(knots)), knots)
@@ -104,11 +111,46 @@ class Surface:
 
 
 @dataclass(frozen=True, eq=False)
+class Indicators:
+    """A factor's k standardised columns, as k + 1: one for each level, the reference too."""
+
+    columns: tuple[int, ...]
+    matrix: Floats
+
+    @classmethod
+    def of(
+        cls, X: Floats, rows: Floats, weights: Floats, columns: tuple[int, ...]
+    ) -> "Indicators | None":
+        """`rows` is X, standardised. None unless the columns code the levels of one factor."""
+        known = ~np.isnan(X[:, columns]).any(axis=1)
+        patterns, level = np.unique(rows[known][:, columns], axis=0, return_inverse=True)
+        if len(patterns) != len(columns) + 1 or len(columns) < 2:
+            return None
+        shares = np.bincount(level, weights[known]) / weights[known].sum()
+        standardised = (np.eye(len(shares)) - shares) / np.sqrt(shares * (1 - shares))
+        return cls(columns, np.linalg.lstsq(patterns, standardised)[0])
+
+
+def with_indicators(rows: Floats, factors: tuple[Indicators, ...]) -> Floats:
+    """Each factor's first k levels take the place of its columns, and its last comes at the end."""
+    if not factors:
+        return rows
+    wide = np.pad(rows, ((0, 0), (0, len(factors))))
+    for last, factor in enumerate(factors, rows.shape[1]):
+        wide[:, [*factor.columns, last]] = rows[:, factor.columns] @ factor.matrix
+    return wide
+
+
+@dataclass(frozen=True, eq=False)
 class Learned(Kernel):
-    """Its features are each column times its entry of `lines`, and then each surface's."""
+    """Its features are each column times its entry of `lines`, and then each surface's.
+
+    The columns are those of `with_indicators`.
+    """
 
     lines: Floats
     surfaces: tuple[Surface, ...]
+    factors: tuple[Indicators, ...] = ()
 
     def __call__(self, rows: Floats, points: Floats) -> Floats:
         return self.features(rows) @ self.features(points).T
@@ -117,11 +159,11 @@ class Learned(Kernel):
         return np.asarray(np.sum(self.features(rows) ** 2, axis=1))
 
     def feature_count(self, columns: int) -> float:
-        return columns + sum(len(surface.mean) for surface in self.surfaces)
+        return len(self.lines) + sum(len(surface.mean) for surface in self.surfaces)
 
     def features(self, rows: Floats) -> Floats:
         features = np.empty((len(rows), int(self.feature_count(rows.shape[1]))))
         for cut in row_blocks(len(rows)):
-            parts = (surface(rows[cut]) for surface in self.surfaces)
-            features[cut] = np.hstack([rows[cut] * self.lines, *parts])
+            wide = with_indicators(rows[cut], self.factors)
+            features[cut] = np.hstack([wide * self.lines, *(s(wide) for s in self.surfaces)])
         return features

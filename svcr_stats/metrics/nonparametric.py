@@ -46,13 +46,13 @@ def _hazards(y: Bounds, weights: Floats, events: Bools) -> tuple[Floats, Floats]
 
 def kaplan_meier(y: Bounds, weights: Floats) -> Steps:
     """For right-censored `y`. At a tie, events come before censorings and entries."""
-    times, hazards = _hazards(y, weights, y.exact)
+    times, hazards = _hazards(y.tied(), weights, y.exact)
     return Steps(times, np.cumprod(1 - hazards))
 
 
 def aalen_johansen(y: Bounds, weights: Floats, of_cause: Bools) -> Steps:
     """The cumulative incidence of the events that are marked `of_cause`."""
-    times, hazards = _hazards(y, weights, of_cause)
+    times, hazards = _hazards(y := y.tied(), weights, of_cause)
     return Steps(times, np.cumsum(kaplan_meier(y, weights)(times, just_before=True) * hazards), 0)
 
 
@@ -77,6 +77,7 @@ def turnbull(y: Bounds, weights: Floats) -> Steps:
     """
     if np.all(y.kind <= 1):
         return kaplan_meier(y, weights)
+    y = y.tied()
     ends = np.unique(y.upper)
     first = np.where(
         y.exact, np.searchsorted(ends, y.lower), np.searchsorted(ends, y.lower, "right")

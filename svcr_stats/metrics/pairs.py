@@ -13,6 +13,7 @@ class Pairs:
     """
 
     def __init__(self, y: Bounds) -> None:
+        y = y.tied()
         tops, bottoms = np.flatnonzero(np.isfinite(y.upper)), np.flatnonzero(np.isfinite(y.lower))
         # At a tie, an exact value comes after the intervals that end there and before those that
         # start there; its own two places are placed so that equal exact values never meet.

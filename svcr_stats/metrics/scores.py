@@ -65,6 +65,7 @@ def uno_concordance(
     """
     bounds, values, counts = _read(y, predicted, weights)
     _check_right_censored(bounds, "Uno's concordance")
+    bounds = bounds.tied([horizon])
     unseen = np.where(bounds.exact, inverse_chance(bounds, counts, bounds.lower), 0)
     return concordant_share(bounds, values, counts * (bounds.lower <= horizon) * unseen**2, counts)
 
@@ -116,7 +117,7 @@ def brier_scores(
     of_survival: bool = False,
 ) -> Floats:
     """Of predicted risks. `y` has every cause's events, and `counted` marks one's."""
-    scores = np.empty(len(times))
+    y, scores = y.tied(times), np.empty(len(times))
     for k, known in enumerate(known_outcome_weights(y, counts, times)):
         outcome = ((y.lower <= times[k]) & counted) ^ of_survival
         scores[k] = np.average((predicted[:, k] - outcome) ** 2 * known, weights=counts)

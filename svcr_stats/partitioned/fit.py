@@ -15,15 +15,22 @@ from svcr_stats.errors.choice import choose_by
 from svcr_stats.errors.estimation import Estimator
 from svcr_stats.errors.model import ErrorModel
 from svcr_stats.exceptions import warn_of_convergence
+from svcr_stats.fitting.adequacy import inadequacy
 from svcr_stats.fitting.fit import LIGHT_C, has_few_columns
 from svcr_stats.fitting.lines import fit_lines, light_ridge
 from svcr_stats.fitting.menu import read_menu
 from svcr_stats.fitting.options import DEFAULTS, Options
 from svcr_stats.fitting.refusals import check_learned
-from svcr_stats.formula.reader import Asked
-from svcr_stats.inference.coefficients import MIN_EVENTS_FOR_TESTS, covariance_of, slopes_of
+from svcr_stats.formula.reader import Asked, read_cluster
+from svcr_stats.formula.syntax import parse_formula
+from svcr_stats.inference.coefficients import (
+    MIN_EVENTS_FOR_TESTS,
+    covariance_of,
+    for_clusters,
+    slopes_of,
+)
 from svcr_stats.inference.identification import identify, unknown_scales
-from svcr_stats.inference.records import DataInfo, Diagnostics, ErrorInfo, FitInfo
+from svcr_stats.inference.records import DataInfo, Diagnostics, ErrorInfo, FitInfo, rounding_words
 from svcr_stats.inference.sandwich import Equation, averaged_equation
 from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty
@@ -44,14 +51,21 @@ def fit_frame(frame: Any, asked: Asked, options: Options, named: Iterable[str]) 
     _check_supported(frame, asked, options, named)
     used = frame[columns_named(asked, frame._meta)]
     with progress_bar("Fitting", unit=" passes") as bar:
-        partitions: Partitions[Any] = Partitions(used.to_delayed(), bar.update)
+        partitions = Partitions.of(used, bar.update)
         try:
             found, design = survey(partitions, asked)
             example = found.alone().sample(design, may_be_sparse=True)
             is_guessed = asked.weight_type == "auto"
             guessed = replace(example.provenance, weight_type_is_guessed=is_guessed)
-            samples = partitions.split(partial(found.samples, design))
-            scaled = on_scale(samples, replace(example, provenance=guessed), options.transform)
+
+            def read(parts: Parts[Any]) -> Scaled:
+                samples = parts.split(partial(found.samples, design))
+                return on_scale(samples, replace(example, provenance=guessed), options.transform)
+
+            scaled, subject = read(partitions), read_cluster(parse_formula(asked.formula)[1])
+            if subject and len(scaled.rounding.inner_entries):  # whose cuts must see both sides
+                by_subject = used.shuffle([name for name in used if name in subject.names])
+                scaled = read(Partitions.of(by_subject, bar.update))
         except ValueError as error:
             error.add_note("A Dask frame is read in parts, so more rows may be at fault.")
             raise
@@ -102,16 +116,20 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
     identification = identify(plain, design, free_scale=True)
     equation = partial(_equation, lines.coef, errors, options.epsilon)
     slopes = slopes_of(identification, fit, equation, lines.ridge, lines.coef, bool(smooths))
-    sandwich = slopes.sandwich
-    assert sandwich is not None
-    if sandwich.df == 0:
+    if slopes.sandwich and slopes.sandwich.df == 0:
         raise ValueError("There is only one cluster. Leave out the cluster term.")
+    slopes = for_clusters(slopes, plain, design)
+    sandwich, identification = slopes.sandwich, slopes.identification
+    assert sandwich is not None
     data = replace(data, clusters=int(sandwich.df) + 1 if table.has_clusters else 0)
     edf = 1 - sandwich.inverse_bread.diagonal() * lines.ridge
     kernel = smooths.kernel if smooths else Linear()
     scaling, surfaces = plain.layout.scaling, getattr(kernel, "surfaces", ())
     expansion = KernelExpansion(scaling, kernel, None, lines.coef[1:], lines.coef[0])
     trouble = "" if fit.converged else "the error model did not settle"
+    simpler = Estimator(plain) if smooths else fit.estimator
+    rows = (plain.thinned or plain).samples
+    trouble = trouble or inadequacy(rows, lambda sample: expansion(sample.X), errors, simpler)
     info = FitInfo(
         data=data,
         kernel="linear",
@@ -137,12 +155,14 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
         expansion=expansion,
         errors=errors,
         error_info=ErrorInfo(
-            chosen.description, scaled.rounding, unknown_scales(table.chunks, errors.spread)
+            chosen.description,
+            *rounding_words(scaled.rounding),
+            unknown_scales(table.chunks, errors.spread),
         ),
         uncertainty=Uncertainty(
             sandwich.covariance, scaling, identification, surfaces, None, sandwich.df
         ),
-        covariance=covariance_of(slopes, design, ""),
+        covariance=covariance_of(slopes, design, "", fit.stretch_sd),
         diagnostics=_diagnose(scaled.samples, expansion, errors, data, edf.sum() + fit.edf),
         tuning=None,
         importance=None,

@@ -24,22 +24,38 @@ class Partitions(Parts[Part]):
     sources: list[Any]
     on_pass: Callable[[], Any]
     steps: tuple[Callable[[Any], Iterable[Any]], ...] = ()
+    # What the passes so far have found the rows to be, if the sources are the user's partitions.
+    fingerprints: set[int] | None = None
+
+    @classmethod
+    def of(cls, frame: Any, on_pass: Callable[[], Any]) -> "Partitions[Any]":
+        return cls(frame.to_delayed(), on_pass, (), set())
 
     def split(self, function: Callable[[Part], Iterable[Other]]) -> "Partitions[Other]":
-        return Partitions(self.sources, self.on_pass, (*self.steps, function))
+        return Partitions(self.sources, self.on_pass, (*self.steps, function), self.fingerprints)
 
-    def _each(self, finish: Callable[[Iterable[Any]], Any]) -> list[Any]:
-        task, name = dask.delayed(partial(_run, self.steps, finish), name="svcr"), uuid4().hex
+    def _each(self, finish: Callable[[Iterable[Any]], Any], *, checked: bool = False) -> list[Any]:
+        run = partial(_run_and_fingerprint if checked else _run, self.steps, finish)
+        task, name = dask.delayed(run, name="svcr"), uuid4().hex
         return [task(s, dask_key_name=("svcr-" + name, k)) for k, s in enumerate(self.sources)]
 
     def total(self, function: Callable[[Part], Any]) -> Any:
-        sums = self._each(partial(_total, function))
+        sums = self._each(partial(_total, function), checked=self.fingerprints is not None)
         while len(sums) > 1:
             groups = (sums[k : k + _FAN_IN] for k in range(0, len(sums), _FAN_IN))
             sums = [dask.delayed(reduce)(added, group) for group in groups]
         result = sums[0].compute()
         self.on_pass()
-        return result
+        if self.fingerprints is None:
+            return result
+        self.fingerprints.add(result[1] % 2**64)
+        if len(self.fingerprints) > 1:
+            raise ValueError(
+                "The Dask frame gave different rows in two passes, as it does if it is sampled "
+                "without a seed or its source is changing. Call .persist() on it, or write it to "
+                "Parquet, first."
+            )
+        return result[0]
 
     def by_key(
         self, rows: Callable[[Part], Keyed], function: Callable[[Ints, Any], Any], width: int
@@ -63,6 +79,13 @@ def _run(steps: tuple[Any, ...], finish: Callable[[Iterable[Any]], Any], source:
             yield from through(piece, depth + 1)
 
     return finish(through(source, 0))
+
+
+def _run_and_fingerprint(steps: tuple[Any, ...], finish: Any, source: Any) -> tuple[Any, int]:
+    """The fingerprint is a sum over the rows, so their order and their partition do not matter."""
+    numbers = source.select_dtypes(["number", "bool"])
+    hashes = (pd.util.hash_pandas_object(column, index=False) for _, column in numbers.items())
+    return _run(steps, finish, source), len(source) + sum(int(h.to_numpy().sum()) for h in hashes)
 
 
 def _total(function: Callable[[Any], Any], parts: Iterable[Any]) -> Any:

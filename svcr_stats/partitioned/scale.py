@@ -7,33 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats, Ints, column_ranges
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import Keyed, Most, Parts
 from svcr_stats.data.pieces import check_no_overlap
-from svcr_stats.data.rounding import at_zero, find_grid
-from svcr_stats.data.row_filter import check_bounded, is_logged, least_positive, on_log_scale
+from svcr_stats.data.rounding import Rounding, find_rounding
+from svcr_stats.data.row_filter import check_bounded, is_logged, on_log_scale
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.sketch import Sketch
 from svcr_stats.formula.reader import read_cluster
 from svcr_stats.formula.syntax import parse_formula
 from svcr_stats.inference.records import DataInfo
+
+_LOW_AND_HIGH = np.array([[-1], [1]])  # signs under which both ends of a range are greatest values
 
 
 @dataclass(frozen=True, eq=False)
 class Scaled:
     samples: Parts[Sample]  # none of them empty
     data: DataInfo  # but for its clusters
-    rounding: str
+    rounding: Rounding
 
 
 def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
     provenance = example.provenance
     if log := is_logged(provenance, transform):
-        least = -samples.total(lambda sample: Most(-least_positive(sample))).value
+        least = -samples.total(lambda sample: Most(-sample.least_positive)).value
         samples = samples.map(partial(on_log_scale, least=least))
-    left_out, counts, by_kind, most, exact = samples.total(_counts)
-    given, rows, events, zeros, zero_rows, filled, late = counts
+    left_out, counts, by_kind, most, ranges = samples.total(_counts)
+    given, rows, events, zero_rows, filled, late = counts
     below_least, follow_up, below_entry = most.value
     has_scale = by_kind[0] or by_kind[3] or follow_up > -below_least
     check_bounded(
@@ -60,16 +61,10 @@ def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
         filled_cells=int(filled),
         late=float(late),
         first_entry=float(-below_entry),
+        column_ranges=ranges.value * _LOW_AND_HIGH,
     )
-    reading: dict[str, Any] = {
-        "is_time": provenance.is_time,
-        "log": log,
-        "distinct_rows": lambda: rows,
-    }
-    grid = (
-        find_grid(exact.values, exact.counts, by_kind, zeros, **reading) if exact.is_exact else None
-    )
-    return Scaled(samples.map(grid.read), data, grid.words) if grid else Scaled(samples, data, "")
+    rounding = find_rounding(samples, example)
+    return Scaled(samples.map(rounding.read), data, rounding)
 
 
 def _counts(sample: Sample) -> tuple[Any, ...]:
@@ -79,7 +74,6 @@ def _counts(sample: Sample) -> tuple[Any, ...]:
         provenance.rows_given,
         len(sample),
         sample.weights @ np.isfinite(y.upper),
-        at_zero(sample),
         provenance.events_at_zero,
         np.isnan(sample.X).sum() if provenance.fills_missing else 0,
         subjects @ (y.start > -np.inf),
@@ -90,7 +84,7 @@ def _counts(sample: Sample) -> tuple[Any, ...]:
         np.array(counts),
         np.bincount(y.kind, subjects, 4),
         Most(np.array(extremes)),
-        Sketch.of(y.lower[y.exact], subjects[y.exact]),
+        Most(column_ranges(sample.X) * _LOW_AND_HIGH),
     )
 
 

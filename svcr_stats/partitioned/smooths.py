@@ -1,6 +1,6 @@
 """s() terms in passes: their features from sketches, and their variances from each round's sums."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -34,10 +34,9 @@ class Smooths:
         for column, sketch, share in zip(columns, sketches, shares.T, strict=True):
             rows[:, column] = sketch.quantiles(share)
             rows[[share.argmin(), share.argmax()], column] = sketch.values[[0, -1]]
-        even = replace(example, weights=np.ones(_STAND_INS))
-        return cls(
-            table.layout.scaling, additive_blocks(even, rows, auto=False, fixed=True, seed=seed)
-        )
+        terms, even = example.design.terms, np.ones(_STAND_INS)
+        blocks = additive_blocks(terms, rows, even, auto=False, fixed=True, seed=seed)
+        return cls(table.layout.scaling, blocks)
 
     @property
     def kernel(self) -> Learned:

@@ -74,6 +74,17 @@ def response_label(fit: Any) -> str:
     return as_text(provenance.response) + (f" ({provenance.unit})" if provenance.unit else "")
 
 
+def survival_label(fit: Any) -> str:
+    return "Share above" if fit.data.is_measurement else "Survival probability"
+
+
+def ratio_label(fit: Any) -> str:
+    """What a coefficient is shown as."""
+    return (
+        "Coefficient" if not fit.data.log else "Ratio" if fit.data.is_measurement else "Time ratio"
+    )
+
+
 def as_text(label: object) -> str:
     """matplotlib reads $ as mathematics, and hides a legend's entry that starts with _."""
     text = str(label).replace("$", r"\$")

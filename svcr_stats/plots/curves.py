@@ -21,6 +21,7 @@ from svcr_stats.plots.axes import (
     log_axis,
     plain_axes,
     response_label,
+    survival_label,
 )
 from svcr_stats.plots.groups import draw_observed
 from svcr_stats.results.groups import expected_curve
@@ -62,7 +63,7 @@ def survival_curves(
             draw_band(ax, grid, curve, line.get_color())
     ax.set(
         xlabel=response_label(fit),
-        ylabel="Survival probability",
+        ylabel=survival_label(fit),
         ylim=(0, 1.02),
         xlim=grid[[0, -1]],
     )
@@ -104,7 +105,11 @@ def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
         log_axis(ax, "x")
         log_axis(ax, "y")
     if predicted.max() > fit.follow_up:
-        ax.axvline(fit.follow_up, label="end of follow-up", **GUIDE)
+        ax.axvline(
+            fit.follow_up,
+            label="greatest value" if fit.data.is_measurement else "end of follow-up",
+            **GUIDE,
+        )
     ax.set(
         xlabel="Predicted median" + " (capped)" * capped, ylabel=f"Observed {response_label(fit)}"
     )
@@ -127,7 +132,7 @@ def calibration(fit: Any, *, groups: int | None = None, ax: "Axes | None" = None
             "With competing risks, plot the result of validate, or cumulative_incidence."
         )
     check_whole("groups", groups := 3 if groups is None else groups, 1)
-    sample = _thinned(fit._as_fitted, 20_000)
+    sample = fit._as_fitted
     score = fit.decision_function(sample).to_numpy().round(9)
     shares = np.arange(1, groups) / groups
     edges = np.quantile(score, shares, weights=sample.weights, method="inverted_cdf")
@@ -141,7 +146,7 @@ def calibration(fit: Any, *, groups: int | None = None, ax: "Axes | None" = None
         ax.plot(grid, expected_curve(fit, part, grid).value, label=label, **style)
         estimator = draw_observed(ax, part, None, grid[0], style["color"])
     ax.plot([], [], "k." if estimator == "Turnbull" else "k-", lw=0.7, label=estimator)
-    ax.set(xlabel=response_label(fit), ylabel="Survival probability")
+    ax.set(xlabel=response_label(fit), ylabel=survival_label(fit))
     ax.legend(frameon=False)
     return ax
 

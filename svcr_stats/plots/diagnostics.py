@@ -12,7 +12,15 @@ from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
-from svcr_stats.plots.axes import GUIDE, as_text, check_one_cause, line_style, log_axis, plain_axes
+from svcr_stats.plots.axes import (
+    GUIDE,
+    as_text,
+    check_one_cause,
+    line_style,
+    log_axis,
+    plain_axes,
+    ratio_label,
+)
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.groups import MAX_GROUPS, read_covariate
 
@@ -117,8 +125,8 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
     if log:
         log_axis(ax, "y")
     ax.set(
-        xlabel="Share who have had the event",
-        ylabel=f"{'Time ratio' if log else 'Difference'}, by {as_text(variable)}",
+        xlabel="Share below" if fit.data.is_measurement else "Share who have had the event",
+        ylabel=f"{ratio_label(fit) if log else 'Difference'}, by {as_text(variable)}",
     )
     ax.legend(frameon=False, handlelength=3, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax

@@ -19,6 +19,7 @@ from svcr_stats.plots.axes import (
     log_axis,
     name_rows,
     plain_axes,
+    ratio_label,
     response_label,
 )
 
@@ -50,8 +51,7 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
     shown = {name: caption for each in fits.values() for name, caption in captions(each).items()}
     name_rows(ax, [shown.get(name, name) for name in names])
     ax.axvline(float(log), **GUIDE)
-    ratio = "Time ratio" if next(iter(fits.values())).data.provenance.is_time else "Ratio"
-    ax.set_xlabel(f"{ratio if log else 'Coefficient'} per unit, with {1 - alpha:.0%} limits")
+    ax.set_xlabel(f"{ratio_label(next(iter(fits.values())))} per unit, with {1 - alpha:.0%} limits")
     if log:
         log_axis(ax, "x")
     if len(fits) > 1:
@@ -102,8 +102,8 @@ def forest(
     ax.axvline(float(log), **GUIDE)
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0)
-    kind = ("Time ratio" if fit.data.provenance.is_time else "Ratio") if log else "Coefficient"
-    ax.set_xlabel(kind + " (larger means longer)" * fit.data.provenance.is_time)
+    kind = ratio_label(fit)
+    ax.set_xlabel(kind + " (larger means longer)" * (not fit.data.is_measurement))
     if log:
         log_axis(ax, "x")
     lines = [(-1, f"{kind} ({100 * (1 - alpha):g}% limits)", "p")]
@@ -134,12 +134,13 @@ def marginal(effect: Any, *, ax: "Axes | None" = None) -> "Axes":
     table = table[table["quantity"] == quantity].sort_values("time", kind="stable")
     if table["time"].nunique() < 2:
         raise ValueError("Curves need two or more times. Give marginal a grid of them.")
+    words = "share above" if effect.data.is_measurement else quantity
     ax, keys = plain_axes(ax), ["level", "cause"] if "cause" in table else ["level"]
     for k, ((level, *cause), curve) in enumerate(table.groupby(keys, sort=False)):
         label = ", ".join([*map(str, cause), f"{effect.variable}: {level}"])
         ax.plot(curve["time"], curve["estimate"], label=as_text(label), lw=2, **line_style(k))
         draw_band(ax, curve["time"], curve, line_style(k)["color"])
-    ax.set(xlabel=response_label(effect), ylabel=f"Standardised {quantity}", xmargin=0)
+    ax.set(xlabel=response_label(effect), ylabel=f"Standardised {words}", xmargin=0)
     ax.set_ylim(0, 1.02 if quantity == "survival" else None)
     ax.legend(frameon=False, handlelength=3)
     return ax
@@ -195,15 +196,16 @@ def partial_effects(
         raise ValueError(f"The model keeps no typical value of {', '.join(unknown)}. Give at.")
     ax = plain_axes(ax)
     if chosen.levels:
-        place = np.arange(len(values))
+        is_number = chosen.kind == "number"
+        place = np.array(values, float) if is_number else np.arange(len(values))
         (dots,) = ax.plot(place, frame["median"], "o")
         ax.vlines(place, frame["ci_lower"], frame["ci_upper"], dots.get_color())
         ax.set_xticks(place, map(as_text, values))
-        ax.set_xlim(-0.5, len(values) - 0.5)
+        ax.margins(x=0.5 / len(values))
     else:
         (line,) = ax.plot(values, frame["median"])
         draw_band(ax, values, frame, line.get_color())
-    if frame["extrapolated"].any():
+    if fit.data.is_outside(frame["median"].to_numpy()).any():
         above = frame["median"].max() > fit.follow_up
         ax.axhline(fit.follow_up if above else fit.data.earliest, label="end of the data", **GUIDE)
         ax.legend(frameon=False)

@@ -12,7 +12,7 @@ from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
 from svcr_stats.inference.delta import limits
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
-from svcr_stats.plots.axes import as_text, line_style, plain_axes, response_label
+from svcr_stats.plots.axes import as_text, line_style, plain_axes, response_label, survival_label
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.groups import expected_curve, observed_incidence, outliving, read_groups
 
@@ -51,7 +51,7 @@ def survival_by_group(
     """
     groups = {("", label): (rows, None) for label, rows in read_groups(fit.sample, by).items()}
     ax = _draw(fit, groups, times, given, alpha, numbers_at_risk, ax)
-    ax.set(ylabel="Survival probability", ylim=(0, 1.02))
+    ax.set(ylabel=survival_label(fit), ylim=(0, 1.02))
     return ax
 
 
@@ -118,7 +118,7 @@ def _draw(
         ax.set_xticks(ticks[ticks >= grid[0]])
     ax.legend(frameon=False, handlelength=3)
     if numbers_at_risk:
-        _write_at_risk(ax, parts, grid)
+        _write_at_risk(ax, parts, grid, "Known above" if fit.data.is_measurement else "At risk")
     return ax
 
 
@@ -135,11 +135,11 @@ def draw_observed(ax: "Axes", rows: Sample, cause: int | None, first: float, col
     return name
 
 
-def _write_at_risk(ax: "Axes", groups: Mapping[str, Sample], grid: Floats) -> None:
+def _write_at_risk(ax: "Axes", groups: Mapping[str, Sample], grid: Floats, heading: str) -> None:
     ticks = np.array([t for t in ax.get_xticks() if grid[0] <= t <= grid[-1]])
     place: dict[str, Any] = {"textcoords": "offset points", "va": "top", "annotation_clip": False}
     side = {"xycoords": "axes fraction", "ha": "right", **place}
-    ax.annotate("At risk", (0, 0), (-20, -36), fontweight="bold", **side)
+    ax.annotate(heading, (0, 0), (-20, -36), fontweight="bold", **side)
     for k, (label, rows) in enumerate(groups.items()):
         down = -36 - _LINE_HEIGHT * (k + bool(label))
         ax.annotate(as_text(label), (0, 0), (-20, down), **side)

@@ -35,6 +35,9 @@ class Coefficients(ABC):
 
     design: Design
     data: DataInfo
+    _joint: Any  # the covariance of the estimates, or None
+    _reported: Any  # the matrix that takes those to `params`, and then to the log scales
+    _known: Any  # their `Identification`, or None
 
     @property
     @abstractmethod
@@ -84,8 +87,16 @@ class Coefficients(ABC):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence limits, in columns 0 and 1."""
-        margin = critical_value(alpha, self._df) * self.bse.to_numpy()
-        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+        z, params = critical_value(alpha, self._df), self.params
+        values, margin = params.to_numpy(), z * self.bse.to_numpy()
+        ends = np.array([values - margin, values + margin])
+        if self._stretch_sd:
+            ends[:, 1:] = _stretched(values[1:], ends[:, 1:], z * self._stretch_sd)
+        return pd.DataFrame(ends.T, params.index)
+
+    @property
+    def _stretch_sd(self) -> float:
+        return 0.0
 
     def wald_test_terms(self) -> pd.DataFrame:
         """For each term, a joint test that all its coefficients are zero, given the other terms.
@@ -115,6 +126,12 @@ class Coefficients(ABC):
             raise ValueError("Each hypothesis must involve a coefficient.")
         variance = matrix @ np.nan_to_num(covariance) @ matrix.T
         withheld = matrix[:, np.isnan(covariance.diagonal())].any(axis=1)
+        if withheld.any() and self._known and self._joint is not None:
+            # Coefficients that are not identified may have a combination that is.
+            loadings, unknown = matrix @ self._reported[: len(params)], self._known.null_space
+            variance = loadings @ self._joint @ loadings.T
+            along = np.linalg.norm(loadings[:, : len(unknown)] @ unknown, axis=1)
+            withheld = along >= 1e-4 * np.linalg.norm(loadings, axis=1)
         variance[withheld] = variance[:, withheld] = np.nan
         return matrix @ params.to_numpy(), values, variance
 
@@ -199,6 +216,18 @@ class Coefficients(ABC):
                 ratios
             )
         return table
+
+
+def _stretched(values: Floats, limits: Floats, margin: float) -> Floats:
+    """Limits for a product, where the other factor's log has this margin of error.
+
+    The two margins add in squares on the log scale. A limit on the far side of 0 stays.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = np.log(limits / values)
+    return np.where(
+        np.isfinite(logs), values * np.exp(np.sign(logs) * np.hypot(logs, margin)), limits
+    )
 
 
 @lru_cache(8)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.status import find_cause
 from svcr_stats.errors.predictive import Distribution
 from svcr_stats.errors.quantities import Quantity
-from svcr_stats.inference.delta import Linearised
+from svcr_stats.inference.delta import STEP, Linearised, fixed
 from svcr_stats.inference.records import DataInfo, data_info
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.prediction import Estimates
@@ -27,20 +28,24 @@ from svcr_stats.storage.schema import StoredRisks
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
-MIN_EVENTS_A_CAUSE = 5  # fewer cannot show both a location and a scale
+MIN_EVENTS_FOR_COVARIATES = 5  # fewer barely show a location and a scale
 
 
 def fit_causes(sample: Sample, fit: Callable[[Sample], Any]) -> "CompetingResults":
-    whole, parts = on_scale(sample, "auto"), sample.by_cause()
-    for cause, part in parts.items():
-        if (events := part.subjects @ part.y.exact) < MIN_EVENTS_A_CAUSE:
-            raise ValueError(
-                f"The cause {cause!r} has too few events to fit, {events:g} where it needs "
-                f"{MIN_EVENTS_A_CAUSE}: rows {part.index[part.y.exact].tolist()}. Merge it with "
-                "another cause, or add it to a list in censored."
-            )
-    causes = {cause: fit(part) for cause, part in parts.items()}
+    whole = on_scale(sample, "auto")
+    causes = {cause: fit(part) for cause, part in parts_by_cause(sample).items()}
     return CompetingResults(causes, data_info(whole), whole)
+
+
+def parts_by_cause(sample: Sample) -> dict[Any, Sample]:
+    """`Sample.by_cause`, with the covariates of a very rare cause all 0, to give it one curve."""
+    parts = sample.by_cause()
+    for cause, part in parts.items():
+        if part.subjects @ part.y.exact < MIN_EVENTS_FOR_COVARIATES:
+            parts[cause] = replace(
+                part, X=np.zeros(part.X.shape), spread=np.zeros(part.spread.shape)
+            )
+    return parts
 
 
 class CompetingResults(Curves):
@@ -127,7 +132,7 @@ class CompetingResults(Curves):
 
     @property
     def _limits_df(self) -> float:
-        return float(self._first._limits_df)
+        return float(min(fit._limits_df for fit in self.causes.values()))
 
     @cached_property
     def _joint(self) -> Floats | None:
@@ -136,7 +141,8 @@ class CompetingResults(Curves):
         A penalised fit has none, and is taken to be independent of the others.
         """
         fits = list(self.causes.values())
-        if self._sample is None or any(fit._joint is None for fit in fits):
+        fits = [fit for fit in fits if fit._root is not None]
+        if self._sample is None or not fits:
             return self._saved_covariance
         ends = np.cumsum([0, *(len(fit._joint) for fit in fits)])
         units = self.data.provenance.rows_given
@@ -154,7 +160,10 @@ class CompetingResults(Curves):
         return [fit._distribution(rows) for fit in self.causes.values()]
 
     def _linearised(self, rows: Rows) -> list[Linearised]:
-        return [fit._linearised(rows)[0] for fit in self.causes.values()]
+        return [
+            _counted(fit, rows) if fit._root is None else fit._linearised(rows)[0]
+            for fit in self.causes.values()
+        ]
 
     def _incidence(self, rows: Rows, times: Any, cause: Any, given: Any) -> Quantity:
         at = find_cause(cause, list(self.causes))
@@ -210,7 +219,8 @@ class CompetingResults(Curves):
         from svcr_stats.results.summary import summarise_causes
 
         parts = {cause: fit.summary(alpha) for cause, fit in self.causes.items()}
-        return summarise_causes(self.data, parts, has_limits=self._root is not None)
+        unsure = [cause for cause, fit in self.causes.items() if fit._root is None]
+        return summarise_causes(self.data, parts, unsure)
 
     @property
     def notes(self) -> list[str]:
@@ -233,3 +243,18 @@ class CompetingResults(Curves):
 
     def _repr_html_(self) -> str:
         return str(self.summary().as_html())
+
+
+def _counted(fit: Any, rows: Rows) -> Linearised:
+    """For a cause with no limits of its own: its hazard is as unsure as its count of events.
+
+    That is enough for the other causes, whose incidence it lowers only a little.
+    """
+    here, end = fit._distribution(rows), np.array([[fit.follow_up]])
+    shifted = replace(here, location=here.location + STEP * here.scale)
+    with np.errstate(all="ignore"):
+        rate = np.log(here.log_survival(end) / shifted.log_survival(end)) / STEP
+        factors = np.nan_to_num(
+            here.scale[:, None] / rate / np.sqrt(fit.data.by_kind[0] or 1), posinf=0
+        )
+    return replace(fixed(here), factors=factors)

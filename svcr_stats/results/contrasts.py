@@ -1,19 +1,16 @@
-"""Linear hypotheses on coefficients, written as for statsmodels."""
+"""Linear hypotheses on coefficients, written as for statsmodels and read by the same parser."""
 
-import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
-from formulaic.errors import FormulaicError
-from formulaic.utils.constraints import LinearConstraints
 
 from svcr_stats.arrays import Floats
 
 
 def read_hypotheses(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
-    """R and q of ``R params = q``: from text, a list of it, R alone, or the pair."""
+    """R and q of ``R params = q``: from text, a list of it, a dict, R alone, or the pair."""
     if isinstance(hypotheses, Mapping):
         hypotheses = [f"{name} = {value}" for name, value in hypotheses.items()]
     if isinstance(hypotheses, list | tuple) and all(isinstance(h, str) for h in hypotheses):
@@ -31,18 +28,22 @@ def read_hypotheses(hypotheses: Any, names: Sequence[str]) -> tuple[Floats, Floa
 
 
 def _parsed(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
-    """A name may hold any symbol, so formulaic sees only placeholders."""
-    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    parts = re.split(rf"(?<![\w.])({longest_first})(?![\w.\[])", text)
-    for between in parts[::2]:
-        if stray := re.sub(r"[\d.]+(e[-+]?\d+)?\b|[-+*/=(),\s]", "", between):
-            near = get_close_matches(between.strip("-+*/=, "), names) or names[:8]
-            raise ValueError(f"{stray!r} is not a coefficient. Did you mean {', '.join(near)}?")
-    parts[1::2] = [f" b{names.index(name)} " for name in parts[1::2]]
+    from patsy import DesignInfo, PatsyError
+
     try:
-        found = LinearConstraints.from_spec("".join(parts), [f"b{k}" for k in range(len(names))])
-    except (FormulaicError, RuntimeError, ZeroDivisionError):
-        found = None
-    if found is None or not len(found.constraint_matrix):
-        raise ValueError(f'{text!r} is not a linear hypothesis, such as "a + 2 * b = 0, c = d".')
-    return np.asarray(found.constraint_matrix, float), np.asarray(found.constraint_values, float)
+        with np.errstate(all="raise"):
+            found = DesignInfo(list(names)).linear_constraint(text)
+    except (PatsyError, ValueError, FloatingPointError) as error:
+        if getattr(error, "message", "").startswith("unrecognized token"):
+            word = (
+                text[: error.origin.start].rpartition(" ")[2]
+                + text[error.origin.start :].split()[0]
+            )
+            near = get_close_matches(word, names) or names[:8]
+            raise ValueError(
+                f"{word!r} is not a coefficient. Did you mean {', '.join(near)}?"
+            ) from None
+        raise ValueError(
+            f'{text!r} is not a linear hypothesis, such as "a + 2 * b = 0, c = d".'
+        ) from None
+    return found.coefs, found.constants[:, 0]

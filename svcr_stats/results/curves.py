@@ -136,12 +136,14 @@ class Curves(ABC):
 
     def _with_limits(self, quantity: Quantity, rows: Rows) -> Estimates:
         value, se = np.empty((2, len(rows), quantity.at.shape[1]))
+        outside = np.empty(len(rows), bool)
         for cut in row_blocks(
             len(value), 4 * _BLOCK // ((400 + rows.X.shape[1]) * value.shape[1]) + 1
         ):
             estimate = self._estimate(quantity.take(cut), rows.part(cut))
             value[cut], se[cut] = estimate.value, estimate.se
-        return Estimates(rows.index, quantity, value, se, self.data, self._limits_df)
+            outside[cut] = self.data.has_outside(rows.X[cut])
+        return Estimates(rows.index, quantity, value, se, outside, self.data, self._limits_df)
 
     def _along_paths(
         self, new: Any, times: Any, given: Any, start: str | None, id: str | None, *, sure: bool
@@ -167,8 +169,10 @@ class Curves(ABC):
         else:
             estimate = self._estimate(hazard, rows, paths.sums)
             total, se = estimate.value, estimate.se
-        survival = np.exp(-total)
-        return Estimates(paths.index, quantity, survival, survival * se, self.data, self._limits_df)
+        survival, outside = np.exp(-total), paths.sums @ self.data.has_outside(rows.X) > 0
+        return Estimates(
+            paths.index, quantity, survival, survival * se, outside, self.data, self._limits_df
+        )
 
     @lazily
     def predict_survival(
@@ -243,7 +247,7 @@ class Curves(ABC):
             With competing risks, the one incidence to give.
         data, weights, weight_type : optional
             The population, and its weights as for `svcr`. By default it is the fitted rows, with
-            their weights and clusters, and of a subject in pieces the first.
+            their weights and clusters. A subject in pieces counts once, by its first.
         """
         if data is None and (weights is not None or weight_type != "auto"):
             raise ValueError(

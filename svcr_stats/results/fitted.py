@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats, Ints, column_ranges
 from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Rows, Sample, coefficient_names, ordinary_columns
 from svcr_stats.errors.predictive import Distribution
@@ -18,6 +18,7 @@ from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.options import Options
 from svcr_stats.inference.delta import Linearised, fixed
+from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.inference import Inference
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.prediction import critical_value
@@ -115,6 +116,14 @@ class SVCRResults(Predictor, Coefficients):
         return self._fit.covariance.matrix
 
     @property
+    def _stretch_sd(self) -> float:
+        return self._fit.covariance.stretch_sd
+
+    @property
+    def _known(self) -> Identification | None:
+        return self._fit.uncertainty and self._fit.uncertainty.identification
+
+    @property
     def tuning(self) -> pd.DataFrame | None:
         """Each candidate's cross-validated ``score`` and its ``se``; None if nothing was tuned.
 
@@ -167,7 +176,7 @@ class SVCRResults(Predictor, Coefficients):
     def resid(self) -> pd.Series:
         """On the model's scale, the signed distance from f to a row's interval; 0 inside it."""
         fit = self._live.fit  # so that the paper's estimator need not fit an error model
-        y, f = on_bent_scale(self.sample.target, self._fit.bend), fit.trained.f[fit.places]
+        y, f = on_bent_scale(self.sample.target, self._fit.bend), fit.observed_f
         return pd.Series(np.clip(f, y.lower, y.upper) - f, self.sample.index)
 
     @property
@@ -304,6 +313,10 @@ def fit_results(sample: Sample, options: Options, named: Iterable[str]) -> SVCRR
     """
     if sample.has_competing_causes:
         return fit_causes(sample, lambda part: fit_results(part, options, named))
+    if sample.provenance.cause and sample.X.shape[1] and not np.any(column_ranges(sample.X)):
+        # The cause is too rare for covariates, so there is nothing for a kernel or a penalty to do.
+        kept = {name: getattr(options, name) for name in ("epsilon", "debias", "transform")}
+        options, named = Options(**kept), ()
     fit = fit_sample(on_scale(sample, options.transform), options, named)
     if fit.trouble:
         message = f"The fit did not converge: {fit.trouble}. Try a smaller C, or fewer terms."

@@ -84,7 +84,10 @@ def standardise(
     ranges = (np.broadcast_arrays(*q.limits_of_range(fit.data.log), q.at)[:2] for q in asked)
     ends = np.hstack([np.vstack(pair) for pair in ranges])
     df = min(fit._limits_df, people.df)
-    return MarginalEffects(variable, labels, estimates, ends, people, fit.data, df, alpha, given)
+    outside = any(fit.data.has_outside(rows.X[:1000]).all() for rows in settings.values())
+    return MarginalEffects(
+        variable, labels, estimates, ends, people, fit.data, df, alpha, given, outside
+    )
 
 
 def _mean(fit: "Curves", quantity: Quantity, rows: Rows, people: Sample) -> Estimate:
@@ -137,6 +140,7 @@ class MarginalEffects:
     _df: float
     alpha: float
     given: Any
+    _is_outside: bool  # whether some level takes every row beyond the fitted covariates
 
     def _table(self, level: Any, estimate: Estimate, lower: Floats, upper: Floats) -> pd.DataFrame:
         table = self._labels.assign(
@@ -218,6 +222,10 @@ class MarginalEffects:
         notes = ["The limits allow for the fit's error and for the variation of the covariates."]
         if self.given is None and self.data.first_entry > -np.inf:
             notes.append("No one was seen from the origin, so give a time in given to start from.")
+        if self._is_outside:
+            notes.append(
+                "Some levels lie outside the fitted data, so their figures are extrapolated."
+            )
         if self.data.is_outside(self._labels["time"].to_numpy()).any():
             notes.append(
                 "Some times lie outside the fitted data, so those figures are extrapolated."

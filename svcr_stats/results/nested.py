@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 from scipy.linalg import orth
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.data.sample import Sample, ordinary_columns
 from svcr_stats.inference.smooths import leading_test, wald_pvalue
@@ -57,7 +57,9 @@ def in_turn(fit: Any) -> list[Any]:
             columns += term.columns
         names = tuple(design.columns[c] for c in columns)
         fewer = MatrixDesign(names, tuple(terms), True, False, np.empty((0, 3)), design.spread)
-        fits.append(fit._refitted(replace(sample, X=sample.X[:, columns], design=fewer)))
+        X = sample.X[:, np.array(columns, np.intp)]
+        X = X if len(columns) > 1 else dense(X)  # a sparse array cannot be without columns
+        fits.append(fit._refitted(replace(sample, X=X, design=fewer)))
     return [*fits, fit]
 
 

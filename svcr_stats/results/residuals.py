@@ -30,7 +30,7 @@ def residuals(fit: Any, rows: Sample, type: str) -> pd.Series | pd.DataFrame:
         errors = distribution.residuals(rows.y)
         values = np.clip(0, errors.lower, errors.upper) * distribution.scale
         return pd.Series(values, rows.index)
-    read = read_rounding(rows)[0] if fit._reads_rounding else rows
+    read = read_rounding(rows) if fit._reads_rounding else rows
     distribution = fit._distribution(read)
     values = exposure = distribution.exposure(read.y)
     if type != "cox-snell":
@@ -93,7 +93,7 @@ def likelihood_derivatives(fit: "Predictor", rows: Sample) -> Floats:
 
     The columns are those of survreg's ``"matrix"``: g, dg, ddg, ds, dds and dsg.
     """
-    read, step = read_rounding(rows)[0] if fit._reads_rounding else rows, 1e-3
+    read, step = read_rounding(rows) if fit._reads_rounding else rows, 1e-3
     here = fit._distribution(read)
 
     def at(shift: int, stretch: int) -> Floats:

@@ -52,12 +52,18 @@ def data_lines(data: DataInfo) -> list[list[str]]:
         ["Rows left out:", left_out or "none"],
         ["Scale:", scale + (f", in {provenance.unit}" if provenance.unit else "")],
         *([["Weights:", provenance.weight_type]] if provenance.weight_type else []),
-        *([["Event:", provenance.event_code]] if provenance.event_code else []),
+        *(
+            [["Measured if:" if data.is_measurement else "Event:", provenance.event_code]]
+            if provenance.event_code
+            else []
+        ),
     ]
 
 
 def data_notes(data: DataInfo) -> list[str]:
     notes = [_ONE_CAUSE] if data.provenance.cause else []
+    if data.provenance.cause and not np.any(data.column_ranges) and data.column_ranges.size:
+        notes.append("This cause has too few events for covariates, so it has one curve for all.")
     if count := data.provenance.events_at_zero:
         notes.append(f"Events at time 0: {count:,}, left-censored at the smallest positive time.")
     if data.filled_cells:
@@ -80,7 +86,16 @@ def data_notes(data: DataInfo) -> list[str]:
     return notes
 
 
-def coefficient_grid(table: pd.DataFrame) -> Grid:
+def _count_line(data: DataInfo, expected: float) -> list[str]:
+    if data.is_measurement and data.by_kind[2] and not data.by_kind[1]:
+        found = f"{data.subjects - data.by_kind[2]:,.0f} of {data.subjects:,.0f}"
+        return ["Detected:", f"{found}; the model accounts for {expected:,.1f} values in all"]
+    return ["Events:", f"{data.events:,.6g} observed, {expected:,.1f} expected"]
+
+
+def coefficient_grid(table: pd.DataFrame, data: DataInfo) -> Grid:
+    table = table.rename(columns={"time ratio": "ratio"}) if data.is_measurement else table
+
     def write(column: str, value: float) -> str:
         if column.startswith("P>") and value < 0.001:
             return "<0.001"
@@ -102,10 +117,7 @@ def summarise(
     info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
     lines = [
         *data_lines(info.data),
-        [
-            "Events:",
-            f"{info.data.events:,.6g} observed, {diagnostics.expected_events:,.1f} expected",
-        ],
+        _count_line(info.data, diagnostics.expected_events),
         *([["Ties:", errors.rounding]] if errors.rounding else []),
         ["Error model:", errors.description],
     ]
@@ -113,7 +125,7 @@ def summarise(
     if coefficients is not None:
         widths = [0, *(len(term.columns) for term in coefficient_terms(fit.design))]
         narrowest = np.argsort(widths, kind="stable")[:MAX_COEFFICIENTS]
-        grids.append(coefficient_grid(coefficients.iloc[np.sort(narrowest)]))
+        grids.append(coefficient_grid(coefficients.iloc[np.sort(narrowest)], info.data))
     if fit.smooths is not None:
         names = {"statistic": "chi-squared", "df_constraint": "df", "pvalue": "P>chi2"}
         grids.append(Grid.of(fit.smooths[["edf", *names]].rename(columns=names), _write_smooth))
@@ -140,7 +152,7 @@ def summarise(
 
 
 def summarise_causes(
-    data: DataInfo, causes: Mapping[Any, TextSummary], *, has_limits: bool
+    data: DataInfo, causes: Mapping[Any, TextSummary], without_limits: list[Any]
 ) -> TextSummary:
     """What the causes share, once; then the rest of each one's summary."""
     shared, notes = data_lines(data), data_notes(data)
@@ -150,8 +162,10 @@ def summarise_causes(
         own = [line for line in head.rows if line[0] not in labels]
         grids += [Grid([["Cause:", str(cause)], *own]), *rest]
         notes += [f"{cause}: {n}" for n in summary.notes if n not in notes and n != _ONE_CAUSE]
-    if not has_limits:
-        notes.append("Incidence has no confidence limits, since one of the causes has none.")
+    if without_limits:
+        notes.append(
+            f"There are no confidence limits for the incidence of: {listing(without_limits)}."
+        )
     notes.append(
         "Coefficients describe each cause's hazard: a positive one delays it among those still at "
         "risk. For the chance of each outcome, use predict_cif."
@@ -179,6 +193,19 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
         notes.append(
             "The direction of rounding is a guess. For another, give two different bounds: "
             'Surv(lower, upper, type="interval2").'
+        )
+    if errors.spike:
+        notes.append(
+            f"There are {errors.spike}, a spike that a smooth curve may not follow. If they have a "
+            "cause of their own, such as the end of a contract, fit it as one or censor it."
+        )
+    if info.debias and (share := fit.errors.log_rank_share):
+        extent = "" if share == 1 else f"{share:.0%} "
+        notes.append(
+            f"Many events come where the fitted survival is slight, so the loss's psi is "
+            f"{extent}the log-rank's, which counts all events alike"
+            + " and has no epsilon" * bool(info.epsilon)
+            + "."
         )
     if fit.bend and coefficients > 1:
         notes.append(

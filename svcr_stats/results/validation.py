@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.pieces import join_pieces, since_entry
+from svcr_stats.data.pieces import join_pieces, since_entry, whole_follow_up
 from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
@@ -40,7 +40,8 @@ _MEASURES = {
 
 
 def validate(fit: Any, rows: Sample, times: Any, cause: Any, alpha: float) -> "Validation":
-    read, rows = data_info(rows), join_pieces(rows)[0]
+    read, rows = data_info(rows), whole_follow_up(join_pieces(rows))
+    rows = replace(rows, y=rows.y.tied())
     own, at, counted = _of_cause(fit, rows, cause)
     y = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf))
     if not np.isfinite(y.upper).any():
@@ -60,6 +61,7 @@ def validate(fit: Any, rows: Sample, times: Any, cause: Any, alpha: float) -> "V
     if times is None:
         times = np.quantile(followed.lower[counted & y.exact], 0.5, method="lower")
     grid = np.unique(fit._times(times))
+    followed = followed.tied(grid)
     ends = grid[None] if start is None else start + grid
     quantity = fit._quantity("survival" if at is None else "incidence", rows, ends, None, at or 0)
     risks = fit._values(replace(quantity, given=start), rows)

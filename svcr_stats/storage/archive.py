@@ -7,9 +7,10 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -30,23 +31,39 @@ def write(fit: Inference | Stored | StoredAFT | StoredRisks, path: str | os.Path
     arrays: list[np.ndarray] = []
     model = to_json(_record(_NAMES[type(fit)], fit), arrays)
     text = json.dumps({"format": _FORMAT, "version": VERSION, "model": model}, allow_nan=False)
-    target = Path(path).resolve()
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("model.json", text)
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
     try:
-        scratch = TemporaryDirectory(dir=target.parent)
+        _replace(Path(path).resolve(), content.getvalue())
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    with scratch as folder:
-        with open(Path(folder, "model"), "wb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-                archive.writestr("model.json", text)
-                for number, array in enumerate(arrays):
-                    with archive.open(f"{number}.npy", "w", force_zip64=True) as entry:
-                        np.save(entry, array, allow_pickle=False)
+
+
+def _replace(target: Path, content: bytes) -> None:
+    """Write a draft and rename it; then clear the drafts of any saves that were killed."""
+    stem = f".{zlib.crc32(os.fsencode(target.name)):08x}"
+    draft = target.with_name(f"{stem}.{uuid4().hex}.svcr-draft")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, file.name)
-        os.replace(file.name, target)
+        try:
+            if target.exists():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+        except FileNotFoundError:  # a save to the same name has just ended, and cleared this draft
+            return _replace(target, content)
+    finally:
+        draft.unlink(missing_ok=True)
+    for stale in target.parent.glob(f"{stem}.*.svcr-draft"):
+        with suppress(OSError):
+            stale.unlink()
+    return None
 
 
 def read(content: bytes, source: str, find_function: FindFunction) -> Any:

@@ -35,9 +35,35 @@ _NAMES_OF_1: dict[str, tuple[str, dict[str, str]]] = {
 
 
 def migrate(model: Any, version: int) -> Any:
-    for step in (_from_1, _from_2)[version - 1 :]:
+    for step in (_from_1, _from_2, _from_3)[version - 1 :]:
         model = step(model)
     return model
+
+
+def _from_3(value: Any) -> Any:
+    """Each record gains its new fields, with the values under which it behaves as it did."""
+    if not isinstance(value, Record):
+        return value
+    fields = map_leaves(value.fields, _from_3)
+    match value.name:
+        case "term":
+            function, bracket, _ = fields["name"].partition("(")
+            fields["function"] = function if bracket and function in ("s", "strata") else ""
+        case "data_info":
+            fields["column_ranges"] = np.full((2, 1), np.nan)  # outside which nothing lies
+        case "error_info":
+            fields["spike"] = ""
+        case "covariance":
+            fields["stretch_sd"] = 0.0
+        case "error_model":
+            fields["log_rank_share"] = float(fields.pop("by_martingale"))
+        case "spread":
+            is_dummy = (fields["low"] == 0) & (fields["high"] == 1)
+            fields["reference"] = np.where(is_dummy, -fields["centre"], 0)
+            fields["gradient_bound"] = np.inf
+        case "learned_kernel":
+            fields["factors"] = ()
+    return Record(value.name, fields)
 
 
 def _from_2(model: Record) -> Record:

@@ -23,9 +23,9 @@ from svcr_stats.inference.records import Covariance, DataInfo, Diagnostics, Erro
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
-from svcr_stats.kernels.learned import Learned, Surface, Warp
+from svcr_stats.kernels.learned import Indicators, Learned, Surface, Warp
 
-VERSION = 3
+VERSION = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ RECORDS = {
     "encoding": Layout(Encoding, "text is_column width levels contrast"),
     "contrast": Layout(Contrast, "name reference"),
     "variable": Layout(Variable, "typical levels low high kind"),
-    "term": Layout(Term, "name columns categorical"),
+    "term": Layout(Term, "name columns categorical function"),
     # What the summary prints.
     "fit_info": Layout(
         FitInfo,
@@ -109,19 +109,19 @@ RECORDS = {
     "data_info": Layout(
         DataInfo,
         "provenance log rows subjects by_kind events clusters earliest follow_up filled_cells "
-        "late first_entry",
+        "late first_entry column_ranges",
     ),
     "provenance": Layout(
         Provenance,
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
         "spread_formula weight_type weight_type_is_guessed in_pieces cause",
     ),
-    "error_info": Layout(ErrorInfo, "description rounding unknown"),
+    "error_info": Layout(ErrorInfo, "description rounding spike unknown"),
     "diagnostics": Layout(
         Diagnostics,
         "loglik parameters expected_events aae rank_score extrapolated extrapolated_below held_out",
     ),
-    "covariance": Layout(Covariance, "matrix notes"),
+    "covariance": Layout(Covariance, "matrix notes stretch_sd"),
     # The fitted function.
     "kernel_expansion": Layout(KernelExpansion, "scaling kernel points coef intercept"),
     "scaling": Layout(Scaling, "mean centre scale"),
@@ -131,13 +131,14 @@ RECORDS = {
     "additive_kernel": Layout(kernels.Additive, "gamma terms"),
     "clinical_kernel": Layout(kernels.Clinical, "terms"),
     "precomputed_kernel": Layout(kernels.Precomputed),
-    "learned_kernel": Layout(Learned, "lines surfaces"),
+    "learned_kernel": Layout(Learned, "lines surfaces factors"),
+    "indicators": Layout(Indicators, "columns matrix"),
     "surface": Layout(Surface, "warps landmarks projection mean"),
     "warp": Layout(Warp, "column knots values"),
     # The errors about it, and the confidence limits.
-    "error_model": Layout(ErrorModel, "distribution unit spread bend by_martingale"),
+    "error_model": Layout(ErrorModel, "distribution unit spread bend log_rank_share"),
     "error_distribution": Layout(SplineDistribution, "knots width slopes"),
-    "spread": Layout(Spread, "columns centre low high coef"),
+    "spread": Layout(Spread, "columns centre low high coef reference gradient_bound"),
     "bend": Layout(Bend, "spline origin"),
     "spline": Layout(Spline, "knots width slopes"),
     "uncertainty": Layout(Uncertainty, "covariance scaling identification surfaces posterior df"),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, permutation_test_score
 
 from svcr_stats import SVCR, Interval, Surv, SVCRegressor, compare, metrics, svcr
 from tests.truths import LUNG
@@ -41,15 +41,11 @@ PAIRS = {
     "a metric's weights": lambda d, o: metrics.aae(y(d), d.age, weights=o.sex),
     "curves": lambda d, o: metrics.brier_score(y(d), svcr(LUNG, d).predict_survival(o, 300), 300),
     "a distribution": lambda d, o: metrics.log_likelihood(y(d), svcr(LUNG, d).distribution(o)),
-    "the estimator": lambda d, o: SVCRegressor().fit(o[COLUMNS], y(d)).coef_,
-    "its plain y": lambda d, o: SVCRegressor().fit(o[COLUMNS], d.time).coef_,
-    "its weights": lambda d, o: SVCRegressor().fit(d[COLUMNS], y(d), o.sex).coef_,
-    "its score": lambda d, o: SVCRegressor().fit(d[COLUMNS], y(d)).score(o[COLUMNS], y(d)),
 }
 # With the labels 0, 1, 2, ..., only a named column of the table itself is sure to be labelled.
 COLUMNS_OF_A_TABLE = {
     *("time and status", "two bounds", "weights", "weights and arrays", "offset", "cluster"),
-    *("subset", "a dict of columns", "given", "a metric's weights", "its weights"),
+    *("subset", "a dict of columns", "given", "a metric's weights"),
 }
 
 
@@ -72,6 +68,24 @@ def test_an_array_pairs_by_position(lung):
     assert_allclose(SVCR(y(shuffled), shuffled[COLUMNS].to_numpy()).fit().params, expected)
     bare = Surv(shuffled.time.to_numpy(), shuffled.status.to_numpy())
     assert_allclose(SVCR(bare, shuffled[COLUMNS]).fit().params, expected)
+
+
+def test_the_estimator_pairs_by_position_as_scikit_learn_does(lung):
+    shuffled = lung.sample(frac=1, random_state=0)
+    bare = Surv(shuffled.time.to_numpy(), shuffled.status.to_numpy())
+    expected = SVCRegressor().fit(lung[COLUMNS], bare, shuffled.age.to_numpy())
+    found = SVCRegressor().fit(lung[COLUMNS], y(shuffled), shuffled.age)
+    assert_allclose(found.coef_, expected.coef_)
+    assert found.score(lung[COLUMNS], y(shuffled)) == expected.score(lung[COLUMNS], bare)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(228) % 4])
+def test_a_permuted_y_stays_permuted(lung, groups):
+    X = lung[["sex", "ph.karno"]].fillna(80)
+    *_, p = permutation_test_score(
+        SVCRegressor(), X, y(lung), groups=groups, cv=list(KFold(3).split(X)), n_permutations=19
+    )
+    assert p == 1 / 20
 
 
 def test_a_function_of_your_own_may_sort_its_result(lung):

@@ -25,6 +25,7 @@ def table():
     rng, frame = np.random.default_rng(0), datasets.simulate(6000, errors="unequal")
     return frame.assign(
         status=frame.status + 1,
+        lost=frame.status == 0,
         band=pd.qcut(frame.true_median, 4, labels=list("dcba")).astype(str),
         code=pd.Categorical(np.digitize(frame.x1, [-1, 0, 1]) * 10),
         centre=[f"c{k}" for k in rng.integers(60, size=6000)],
@@ -68,7 +69,7 @@ def assert_same(formula, frame, within=0.02, partitions=5, **options):
             "Surv(ifelse(time < 0.01, 0, time), status) ~ x1",
             {"entry": "ifelse(time > 1 & x3 > 0, 1, 0)"},
         ),
-        (RIGHT + "x1 + ifelse(status == 1 & x3 > 2, 'never', 'b')", {}),
+        (RIGHT + "x1 + ifelse(lost & x3 > 2, 'never', 'b')", {}),
     ],
 )
 def test_a_sorted_frame_gives_the_same_fit(table, formula, options):

@@ -4,7 +4,10 @@ import pickle
 import re
 import subprocess
 import sys
+import subprocess
+import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 
 import numpy as np
@@ -100,8 +103,8 @@ def test_damaged_and_newer_files(lung, tmp_path):
         bad.write_bytes(damaged)
         with pytest.raises(ValueError, match="is damaged"):
             load(bad)
-    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
-        load(rewritten(good, bad, b'"version": 3', b'"version": 4'))
+    with pytest.raises(ValueError, match=r"format version 5.*Upgrade"):
+        load(rewritten(good, bad, b'"version": 4', b'"version": 5'))
     with pytest.raises(ValueError, match="not a function"):
         load(rewritten(good, bad, b"log(age)", b"eval(age)")).predict(lung)
 
@@ -117,6 +120,27 @@ def test_a_failed_save_leaves_the_old_file(lung, tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_the_next_save_clears_what_a_kill_left(lung, tmp_path):
+    script = f"""
+import os
+from svcr_stats import datasets, svcr
+os.fsync = lambda _: os._exit(9)
+svcr({LUNG!r}, datasets.load_lung()).save("model")
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 9
+    assert len(list(tmp_path.iterdir())) == 1
+    svcr(LUNG, lung).save(tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_saves_to_one_name_at_once(lung, tmp_path):
+    fit = svcr(LUNG, lung)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(fit.save, [tmp_path / "model"] * 40))
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert_allclose(load(tmp_path / "model").params, fit.params)
+
+
 @pytest.mark.parametrize("name", RECORDS)
 def test_the_schema_lists_every_field(name):
     layout = RECORDS[name]
@@ -126,7 +150,7 @@ def test_the_schema_lists_every_field(name):
 def test_model_json_is_valid_json(lung, tmp_path):
     svcr(LUNG, lung, C="cv").save(tmp_path / "model")
     with zipfile.ZipFile(tmp_path / "model") as archive:
-        assert json.loads(archive.read("model.json"), parse_constant=pytest.fail)["version"] == 3
+        assert json.loads(archive.read("model.json"), parse_constant=pytest.fail)["version"] == 4
 
 
 def test_saving_keeps_the_mode_and_names_the_users_path(lung, tmp_path):

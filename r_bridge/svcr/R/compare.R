@@ -48,21 +48,37 @@ anova.svcr <- function(object, ..., test = c("Chisq", "none")) {
   )
 }
 
-concordance.svcr <- function(object, ..., newdata, cluster, ymin, ymax, timewt = "n", influence = 0, ranks = FALSE) {
+concordance.svcr <- function(object, ..., newdata, cluster, ymin = NULL, ymax = NULL, timewt = "n", influence = 0,
+                             ranks = FALSE, timefix = TRUE, keepstrata = 10) {
   call <- match.call()
   fits <- list(object, ...)
   if (!all(vapply(fits, inherits, NA, "svcr"))) stop("concordance takes svcr fits, and no argument ", toString(names(fits)[-1]), ".", call. = FALSE)
   if (missing(newdata)) newdata <- NULL
   rows <- lapply(fits, scored_rows, newdata)
   if (length(unique(lapply(rows, `[[`, "y"))) > 1) stop("The fits must have the same rows and response.", call. = FALSE)
-  scores <- stats::setNames(lapply(rows, `[[`, "score"), paste0("x", seq_along(fits)))
-  inner <- call[c(1, match(c("ymin", "ymax", "timewt", "influence", "ranks"), names(call), 0))]
-  inner[[1]] <- quote(survival::concordance)
-  inner$object <- reformulate(names(scores), "y", env = list2env(c(scores, rows[[1]]["y"]), parent = baseenv()))
-  inner$weights <- rows[[1]]$weights
-  inner$cluster <- if (missing(cluster)) rows[[1]]$cluster else cluster
-  result <- eval(inner, parent.frame())
-  if (length(fits) > 1) names(result$concordance) <- rownames(result$count) <- as.character(call)[1 + seq_along(fits)]
+  # survival refuses most other weights for such rows, and some versions crash on the rest.
+  if (attr(rows[[1]]$y, "type") == "counting" && !timewt %in% c("n", "I")) {
+    stop("With late entry or pieces of follow-up, timewt must be \"n\" or \"I\".", call. = FALSE)
+  }
+  is_joint <- length(fits) > 1
+  if (is_joint && (ranks || influence > 1)) stop("ranks and influence > 1 are for one fit at a time.", call. = FALSE)
+  if (missing(cluster)) cluster <- rows[[1]]$cluster
+  each <- lapply(rows, function(own) {
+    do.call(survival::concordancefit, Filter(Negate(is.null), list(
+      y = own$y, x = own$score, strata = own$strata, weights = own$weights, cluster = cluster, ymin = ymin, ymax = ymax,
+      timewt = timewt, influence = if (is_joint) 1 else influence, ranks = ranks, timefix = timefix, keepstrata = keepstrata
+    )))
+  })
+  result <- each[[1]]
+  if (is_joint) {
+    names(each) <- as.character(call)[1 + seq_along(fits)]
+    dfbeta <- unname(sapply(each, `[[`, "dfbeta"))
+    result <- c(list(
+      concordance = vapply(each, `[[`, 0, "concordance"), count = t(sapply(each, function(x) colSums(rbind(x$count)))),
+      n = result$n, var = crossprod(dfbeta), cvar = unname(sapply(each, `[[`, "cvar"))
+    ), if (influence) list(dfbeta = dfbeta))
+  }
+  class(result) <- "concordance"
   result$call <- call
   result
 }
@@ -75,10 +91,10 @@ scored_rows <- function(object, newdata) {
     if (all(y[, 3] %in% 0:1)) y <- Surv(y[, 1], y[, 3])
     if (!is.null(entry <- if (is.list(object$refit)) object$refit$entry)) y <- Surv(pmax(entry, 0), y[, 1], y[, 2])
     clusters <- if (is.list(object$refit)) object$refit$clusters
-    return(list(y = y, score = round(linear_predictor(object), 10), weights = object[["weights"]], cluster = clusters))
+    return(list(y = y, score = round(linear_predictor(object), 10), weights = object[["weights"]], cluster = clusters, strata = strata_of(object[["spread"]])))
   }
   data <- if (is.null(newdata)) object$sent else other_rows(object, newdata, NULL, eval(object$call$entry, newdata))
-  kept <- stats::complete.cases(data$x, data$y)
+  kept <- stats::complete.cases(data$x, data$y, data$spread$x)
   values <- data$y[kept, , drop = FALSE]
   if (!is.null(data$states)) values[, ncol(values)] <- data$states[values[, ncol(values)] + 1] == object$cause
   kind <- sub("^m", "", data$kind)
@@ -88,7 +104,13 @@ scored_rows <- function(object, newdata) {
   offset <- if (is.null(data$offset)) numeric(sum(kept)) else data$offset[kept]
   new <- list(x = data$x[kept, , drop = FALSE], offset = offset, spread = data$x[kept, 0, drop = FALSE])
   score <- ask_python("predict", saved = object$saved, new = new, options = list(type = "link", alpha = NULL))
-  list(y = y, score = round(score, 10), weights = data$weights[kept], cluster = data$cluster[kept])
+  list(y = y, score = round(score, 10), weights = data$weights[kept], cluster = data$cluster[kept], strata = strata_of(data$spread)[kept])
+}
+
+# Each row's stratum, from the columns of the spread; NULL if there are no strata.
+strata_of <- function(spread) {
+  own <- startsWith(as.character(spread$columns), "strata(")
+  if (any(own)) as.integer(interaction(as.data.frame(spread$x[, own, drop = FALSE]), drop = TRUE))
 }
 
 linear_predictor <- function(object) {

@@ -5,6 +5,10 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
   if (is.null(data) && !is.null(weights)) stop("weights go with data. The fitted rows keep their own.", call. = FALSE)
   table <- if (is.null(data)) object[["variables"]] else as.data.frame(data)
   if (is.null(table)) stop("This fit does not keep its variables. Give data.", call. = FALSE)
+  if (!is.null(data) && any(later <- is_later_piece(object, table))) {
+    table <- table[!later, , drop = FALSE]
+    weights <- weights[!later]
+  }
   known <- if (is.null(object[["variables"]])) names(table) else setdiff(names(object$variables), all.vars(cluster_of(object)))
   if (!(length(variable) == 1 && variable %in% known)) stop("variable must be one of ", toString(known), ".", call. = FALSE)
   seen <- (if (is.null(object[["variables"]])) table else object$variables)[[variable]]
@@ -59,8 +63,20 @@ plot.svcr_validation <- function(x, ...) {
   invisible(x)
 }
 
+# Whether each row of data is a piece of follow-up that comes after its subject's first.
+is_later_piece <- function(object, data) {
+  formula <- as.formula(object$formula)
+  value <- function(x) if (!is.null(x) && all(all.vars(x) %in% names(data))) eval(x, data, environment(formula))
+  left <- if (called(formula[[2]]) == "Surv") match.call(function(time, time2, event, type, ...) NULL, formula[[2]])
+  if (is.null(left$time2) || is.null(left$event) || grepl("interval", deparse1(left$type))) return(FALSE)
+  subject <- value(cluster_of(list(formula = formula)))
+  if (is.null(subject)) return(FALSE)
+  ordered <- if (is.null(value(left$time))) seq_along(subject) else order(value(left$time))
+  duplicated(subject[ordered], incomparables = NA)[order(ordered)]
+}
+
 cluster_of <- function(object) {
-  Find(function(call) called(call) == "cluster", variables(terms(object$formula)))[[2]]
+  Find(function(call) called(call) == "cluster", variables(terms(object$formula, allowDotAsName = TRUE)))[[2]]
 }
 
 # Other data in the fit's own columns, as read_model() sends its rows.

@@ -73,8 +73,9 @@ confint.svcr <- function(object, parm, level = 0.95, ...) {
   refuse_dots(...)
   if (!(length(level) == 1 && level > 0 && level < 1)) stop("level must lie between 0 and 1.", call. = FALSE)
   tails <- c(1 - level, 1 + level) / 2
-  limits <- coef(object) + outer(standard_errors(object), qt(tails, object$df))
-  colnames(limits) <- paste(format(100 * tails, trim = TRUE, digits = 3), "%")
+  terms <- names(coef(object))
+  limits <- ask_python("limits", saved = object$saved, alpha = 1 - level)
+  dimnames(limits) <- list(terms, paste(format(100 * tails, trim = TRUE, digits = 3), "%"))
   if (missing(parm)) limits else limits[parm, , drop = FALSE]
 }
 

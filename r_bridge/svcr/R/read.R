@@ -4,7 +4,8 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   if (!is.language(spread)) spread <- NULL
   scope <- list2env(list(.data = eval(call$data, caller)), parent = caller)
   if (is.character(call$entry)) call$entry <- str2lang(call$entry)
-  others <- if (is.list(scope$.data)) as.list(scope$.data)[setdiff(names(scope$.data), c(all.vars(call$entry), all.vars(call$cluster)))] else scope$.data
+  # terms() needs only the names, and would try to coerce the columns.
+  others <- if (is.list(scope$.data)) sapply(setdiff(names(scope$.data), c(all.vars(call$entry), all.vars(call$cluster))), nchar, simplify = FALSE) else scope$.data
   whole <- terms(as.formula(eval(call$formula, caller), env = caller), data = others)
   if (!is.null(call$cluster)) whole <- terms(update(formula(whole), bquote(. ~ . + cluster(.(call$cluster)))))
   if ("s" %in% vapply(variables(whole), called, "")) {

@@ -1,0 +1,42 @@
+"""The errors about a penalised f, which are wider than those about the error model's own median."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.data.sample import Sample
+from svcr_stats.errors.model import ErrorModel
+from svcr_stats.errors.predictive import error_log_likelihood
+from svcr_stats.errors.spline import on_bent_scale
+
+# Logs of the factors that are tried in turn. After late entry, errors so wide that the hazard no
+# longer depends on age can be a second mode of the likelihood, so the search stops at the first.
+_LOG_FACTORS = (0.0, 1e-4, *(0.02 * 2.0 ** np.arange(11)))
+
+
+def widened(errors: ErrorModel, sample: Sample, f: Floats) -> ErrorModel:
+    """With the scale raised for as long as that makes the errors about `f` likelier.
+
+    An error model is fitted about a median of its own. A shrunken or a noisy f is further from the
+    responses than that, and its predictions must be as much wider.
+    """
+    y, scale = on_bent_scale(sample.target, errors.bend).minus(f), errors.scale(sample)
+
+    def deviance(log_factor: float) -> float:
+        total = 0.0
+        for cut in row_blocks(len(y), 20_000):
+            error = y.take(cut).over(scale[cut] * np.exp(log_factor))
+            logs = error_log_likelihood(errors.distribution, error) - log_factor * error.exact
+            total -= sample.weights[cut] @ np.maximum(logs, -1e100)
+        return total
+
+    best, least = 0, deviance(0)
+    while best + 2 < len(_LOG_FACTORS) and (value := deviance(_LOG_FACTORS[best + 1])) < least:
+        best, least = best + 1, value
+    if not best:
+        return errors
+    around = _LOG_FACTORS[best - 1], _LOG_FACTORS[best + 1]
+    found = minimize_scalar(deviance, bounds=around, options={"xatol": 1e-6}).x
+    return replace(errors, unit=errors.unit * float(np.exp(found)))

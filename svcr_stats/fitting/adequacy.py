@@ -1,0 +1,39 @@
+"""The last check of a fit: it must explain its rows about as well as a model that it contains."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.parts import Parts
+from svcr_stats.data.sample import Sample
+from svcr_stats.errors.estimation import Estimator
+from svcr_stats.errors.model import ErrorModel
+from svcr_stats.errors.predictive import Distribution
+from svcr_stats.errors.spline import SplineDistribution
+
+# The log-likelihood by which a fit may trail: in all, as chance allows; and for each event, since
+# the loss is not the likelihood, and where no model is right the two choose different slopes.
+_ALLOWANCE, _ALLOWANCE_AN_EVENT = 10.0, 0.05
+_LOGISTIC = SplineDistribution(np.empty(0), 1.0, np.ones(1))
+
+
+def inadequacy(
+    rows: Parts[Sample], f: Callable[[Sample], Floats], errors: ErrorModel, simpler: Estimator
+) -> str:
+    """What is wrong, if the predictions trail the logistic pilot of `simpler` on `rows`."""
+    table, coef, unit = simpler.table, simpler.pilot_coef, simpler.pilot.unit
+    scaling = table.layout.scaling
+
+    def shortfall(sample: Sample) -> float:
+        X = sample.X[:, : len(scaling.mean)]
+        location, scale = scaling.design(X) @ coef + sample.offset, np.full(len(sample), unit)
+        logistic = Distribution(location, scale, _LOGISTIC, sample.log).log_likelihood(sample.y)
+        own = errors.predictive(f(sample), sample, sample.log).log_likelihood(sample.y)
+        return float(sample.weights @ (logistic - own))
+
+    gap = rows.total(shortfall) * table.layout.count_of_weight / simpler.design_effect
+    if gap <= _ALLOWANCE + _ALLOWANCE_AN_EVENT * simpler.events:
+        return ""
+    model = "log-logistic" if table.is_log else "logistic"
+    return f"its predictions trail the {model} model's by {gap:,.0f} in log-likelihood"
