@@ -39,11 +39,12 @@ SETS = {
     "nafld1": ("futime", "status", "age + male"),
 }
 STEPS = (0, 4, 8)  # as recorded, and rounded up to so many
-# The constants that say at which size a method changes, and values that put any set on either side.
+# The constants that say at which size a method changes, and the share of a set's rows at which each
+# makes it a large one.
 SIZES = {
-    "svcr_stats.data.table._THIN_ROWS": (10, 10**9),
-    "svcr_stats.data.table._CHUNK_ROWS": (64, 10**9),
-    "svcr_stats.data.sketch._POINTS": (400, 10**9),
+    "svcr_stats.data.table._THIN_ROWS": 0.1,
+    "svcr_stats.data.table._CHUNK_ROWS": 0.3,
+    "svcr_stats.data.sketch._POINTS": 0.5,
 }
 
 
@@ -82,10 +83,10 @@ def _moved(fit: Any, base: Any) -> float:
     return float(((fit.params - base.params) / base.bse)[1:].abs().max())
 
 
-def _with_sizes(side: int, formula: str, data: pd.DataFrame) -> Any:
+def _with_sizes(is_large: bool, formula: str, data: pd.DataFrame) -> Any:
     with ExitStack() as stack:
-        for name, values in SIZES.items():
-            stack.enter_context(patch(name, values[side]))
+        for name, share in SIZES.items():
+            stack.enter_context(patch(name, int(share * len(data)) if is_large else 10**9))
         return svcr(formula, data)
 
 
@@ -101,7 +102,7 @@ def continuity_cell(name: str, steps: int, runs: int) -> Row:
             excess.append(ours - peer)
         row[label] = Figure(max(excess), high=1)
     row["epsilon=1e-9"] = Figure(_moved(svcr(formula, data, epsilon=1e-9), bases[0]), high=1)
-    across = _moved(*(_with_sizes(side, formula, data) for side in (0, 1)))
+    across = _moved(*(_with_sizes(large, formula, data) for large in (True, False)))
     return row | {"across the sizes": Figure(across, high=1)}
 
 

@@ -113,7 +113,10 @@ class Study:
     formula: str
     data: pd.DataFrame
     options: dict[str, Any]
-    slopes: dict[str, float]  # those that have a true value
+    slopes: dict[str, float]  # those that have a true value; each is a log ratio of medians
+    # With unequal spreads, the arm's log time ratio differs by quantile. This is how far it is from
+    # the median's at the quartiles of the events' errors.
+    elsewhere: Any
     events: int
     new: pd.DataFrame  # subjects whose covariates never change
     times: Any
@@ -164,6 +167,10 @@ def draw_study(seed: int) -> Study:
         data=rows,
         options=options,
         slopes={"noise": 0.0} if design.cured else slopes,
+        elsewhere=2
+        * design.scale
+        * np.sinh(design.spread / 2)
+        * seen["error"][seen["cause"] == 1].quantile([0.25, 0.75]).to_numpy(),
         events=len(ends)
         if design.steps
         else int(min(len(ends), np.sum(seen["lower"] > seen["entry"]))),
@@ -240,6 +247,7 @@ class _Subjects:
             later = self.after.time(reached - self.before.hazard(at) + self.after.hazard(at))
             time = np.where(is_late, later, time)
         time = np.maximum(time, entry * (1 + 1e-6))
+        error = (np.log(time) - self.before.median) / self.before.scale
         rival = entry + length * self.rival if design.competing else np.inf
         cause = np.where(np.minimum(time, rival) > end, 0, np.where(time < rival, 1, 2))
         lower = upper = time = np.minimum(np.minimum(time, rival), end)
@@ -268,7 +276,7 @@ class _Subjects:
             )
             time = np.where(is_rounded, lower if is_down else upper, time)
         columns = {"entry": entry, "time": time, "lower": lower, "upper": upper, "cause": cause}
-        return self.people.assign(**columns, id=self.cluster, switch=switch, step=step)
+        return self.people.assign(**columns, id=self.cluster, switch=switch, step=step, error=error)
 
 
 def _sampled(design: Design, seen: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:

@@ -58,7 +58,11 @@ def judge(seed: int) -> Row:
             return row | {"fault": "crash", "error": repr(error)} | asdict(study.design)
         best = best_family_error(study)
     truth = pd.Series(study.slopes)
-    errors = ((fit.params - truth) / fit.bse)[truth.index].abs()
+    off = (fit.params - truth)[truth.index]
+    at_median = (off / fit.bse).abs().max()
+    if "arm" in off:  # one time ratio for all quantiles may be that of any at which events lie
+        off["arm"] -= np.clip(off["arm"], min(0, *study.elsewhere), max(0, *study.elsewhere))
+    errors = (off / fit.bse[truth.index]).abs()
     chance = np.sqrt(np.mean(study.risks**2) / study.events)
     if not ours <= max(WORSE * best, best + WORSE * chance):
         row["fault"] = "risks"
@@ -70,7 +74,12 @@ def judge(seed: int) -> Row:
         "ours": ours,
         "best": best,
     }
-    return row | found | {"converged": whole.converged} | asdict(study.design)
+    return (
+        row
+        | found
+        | {"converged": whole.converged, "off at the median": at_median}
+        | asdict(study.design)
+    )
 
 
 def sweep(first: int, studies: int, jobs: int = -1) -> pd.DataFrame:
@@ -88,6 +97,8 @@ def main() -> None:
     print(f"{len(faults)} of {len(found)} badly fitted: {faults['fault'].value_counts().to_dict()}")
     print(f"{np.sum(found['untested'] > 0)} have a slope with no standard error")
     print(f"{np.sum(found['converged'].eq(False))} say that they did not converge")
+    strictly = np.sum((found["fault"] != "") | (found["off at the median"] > MOST_ERRORS))
+    print(f"{strictly} if an arm with its own spread is judged at the median alone")
     ratios = (found["ours"] / found["best"]).quantile([0.1, 0.5, 0.9]).round(2).tolist()
     print(f"The risks' error over the best family's, at its 10, 50 and 90% points: {ratios}")
 

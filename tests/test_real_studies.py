@@ -45,7 +45,9 @@ def test_a_fit_that_trails_the_log_logistic_has_not_converged(lung, options, mon
 
     assert svcr(LUNG, lung, **options).converged
     right = Fit.errors.func
-    monkeypatch.setattr(Fit, "errors", property(lambda f: replace(right(f), unit=3 * right(f).unit)))
+    monkeypatch.setattr(
+        Fit, "errors", property(lambda f: replace(right(f), unit=3 * right(f).unit))
+    )
     with pytest.warns(ConvergenceWarning, match="trail the log-logistic"):
         fit = svcr(LUNG, lung, **options)
     assert not fit.converged
@@ -66,7 +68,7 @@ def test_late_entry_into_a_heavy_tail():
 def test_a_tiny_epsilon(lung):
     fit, tiny = svcr(BY_AGE, lung), svcr(BY_AGE, lung, epsilon=1e-9)
     assert_allclose([fit.params["sex"], tiny.params["sex"]], 0.28, atol=0.01)
-    assert "log-rank's" in words(tiny)
+    assert "psi is the log-rank's" in " ".join(tiny.notes)
     assert "log-rank's" not in words(svcr(LUNG, lung))
 
 
@@ -93,7 +95,7 @@ def pieces(r):
 
 def test_pieces_as_data_count_each_subject_once(pieces, r):
     fit = svcr("Surv(tstart, tstop, dead) ~ log(bili) + age + sex + cluster(id)", pieces)
-    people = pieces.groupby("id").agg({c: "first" for c in ("tstart", "bili", "age", "sex")})
+    people = pieces.groupby("id").agg(dict.fromkeys(("tstart", "bili", "age", "sex"), "first"))
     people = people.join(pieces.groupby("id")[["tstop", "dead"]].last()).reset_index()
     shuffled = pieces.sample(frac=1, random_state=0)
     expected = fit.marginal("sex", times=1826, data=people).estimates
@@ -163,9 +165,13 @@ def test_the_response_as_a_covariate(lung, formula, r):
 
 def test_what_is_known_at_the_start_may_be_a_covariate(lung):
     lung["end"] = lung.age + lung.time
-    assert_allclose(svcr("Surv(end - age, status) ~ age + sex", lung).params, svcr(LUNG, lung).params)
+    assert_allclose(
+        svcr("Surv(end - age, status) ~ age + sex", lung).params, svcr(LUNG, lung).params
+    )
     by_start = svcr("Surv(age, age + time, status) ~ age", lung)
-    assert_allclose(svcr("Surv(age + time, status) ~ age", lung, entry="age").params, by_start.params)
+    assert_allclose(
+        svcr("Surv(age + time, status) ~ age", lung, entry="age").params, by_start.params
+    )
 
 
 def test_hypotheses_as_statsmodels_reads_them(lung):
@@ -178,7 +184,9 @@ def test_hypotheses_as_statsmodels_reads_them(lung):
 
 @pytest.mark.parametrize("model", [svcr, aft])
 def test_a_contrast_beside_a_reference_with_no_events(lung, model):
-    lung["g"] = np.where((lung.status == 0) & (lung.index % 4 == 0), "a", lung.sex.map({1: "b", 2: "c"}))
+    lung["g"] = np.where(
+        (lung.status == 0) & (lung.index % 4 == 0), "a", lung.sex.map({1: "b", 2: "c"})
+    )
     fit = model("Surv(time, status) ~ g", lung)
     relevelled = model("Surv(time, status) ~ relevel(g, 'b')", lung)
     found = fit.t_test("g[T.c] - g[T.b], g[T.c]")
@@ -199,7 +207,9 @@ def test_limits_under_a_strong_spread_agree_with_finite_differences():
 
 def test_a_column_that_spans_0_to_1(lung):
     lung["z"] = (lung.age - lung.age.min()) / np.ptp(lung.age)
-    tables = [svcr(LUNG, lung.assign(z=lung.z * k), spread="~ z").scale_table() for k in (1, 1.0001)]
+    tables = [
+        svcr(LUNG, lung.assign(z=lung.z * k), spread="~ z").scale_table() for k in (1, 1.0001)
+    ]
     assert_allclose(*tables, rtol=1e-3)
 
 

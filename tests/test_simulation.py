@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks import effects, figures, histories, simulation, trials
+from benchmarks import continuity, effects, figures, histories, simulation, sweep, trials
+from svcr_stats import svcr
 
 CELLS = [
     (simulation.slopes_cell, 1000, "study ends, 85%", "unequal", "~ x3", 500),
@@ -46,6 +47,28 @@ def test_cell_holds(cell):
 @pytest.mark.parametrize("name", ["nwtco", "colon, recurrences", "flchain", "colon, in years"])
 def test_curves_follow_kaplan_meier(name):
     row = trials.curves_cell(name)
+    assert figures.holds(row), shown(row)
+
+
+@pytest.mark.parametrize("first", [0, 50])
+def test_studies_drawn_at_random(first):
+    found = sweep.sweep(first, 50, jobs=1)
+    assert found.query("fault != ''").to_dict("records") == []
+
+
+def test_the_sweep_finds_a_fit_that_is_wrong(monkeypatch):
+    def off(formula, data, **options):
+        return svcr(formula, data.assign(arm=2 * data["arm"], x=2 * data["x"]), **options)
+
+    monkeypatch.setattr(sweep, "svcr", off)
+    assert {"slope", "risks"} <= set(sweep.sweep(0, 20, jobs=1)["fault"])
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"), [("lung", 4), ("pbc", 0), ("gbsg", 8), ("colon", 8), ("nwtco", 4)]
+)
+def test_small_changes_to_real_data(name, steps):
+    row = continuity.continuity_cell(name, steps, runs=6)
     assert figures.holds(row), shown(row)
 
 

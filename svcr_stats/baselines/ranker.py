@@ -95,7 +95,11 @@ class RankerResults:
             ["Converged:", "yes" if self.converged else "NO"],
             ["In-sample:", f"RankScore {score:.3f}"],
         ]
-        slopes = [coefficient_grid(self.params.to_frame("coef"), self.data)] if self.kernel == "linear" else []
+        slopes = (
+            [coefficient_grid(self.params.to_frame("coef"), data)]
+            if self.kernel == "linear"
+            else []
+        )
         notes = [*data_notes(data), "The score gives an order, not a time."]
         return TextSummary(self.name, [Grid(lines), *slopes], notes)
 

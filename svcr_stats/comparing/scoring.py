@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
@@ -12,7 +13,7 @@ from svcr_stats.baselines.ranker import NoTimeError
 from svcr_stats.comparing.registry import Entry
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import InMemory
-from svcr_stats.data.pieces import since_entry
+from svcr_stats.data.pieces import since_entry, whole_follow_up
 from svcr_stats.data.rounding import Rounding, find_rounding
 from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Sample
@@ -47,7 +48,11 @@ class Judge:
         rounding = {c: find_rounding(InMemory([part]), part) for c, part in parts.items()}
         times = whole = _horizons(sample.y, sample.weights, folds)
         if sample.y.entry is not None:
-            followed = since_entry(sample.y)[0]
+            subjects, ends = whole_follow_up(sample), np.tile([[0], [np.inf]], len(sample))
+            since = since_entry(subjects.y)[0]
+            at = pd.Index(sample.positions).get_indexer(subjects.positions)
+            ends[:, at] = since.lower, since.upper
+            followed = Bounds(*ends)
             times = (
                 _horizons(followed, sample.weights, folds) if sample.provenance.is_time else None
             )
@@ -95,7 +100,11 @@ class Judge:
         return scores
 
     def _brier(self, fits: dict[Any, Any], cause: Any, test: Sample, times: Floats) -> float:
-        """A row that enters late is scored on the time since, given that it lived to enter."""
+        """A row that enters late is scored on the time since, given that it lived to enter.
+
+        A subject in pieces is scored once, from its first.
+        """
+        test = whole_follow_up(test)
         y, start = since_entry(test.any_cause) if self._is_late else (test.any_cause, None)
         if cause is None and start is None:
             risk = 1 - np.asarray(fits[cause].predict_survival(test, times))

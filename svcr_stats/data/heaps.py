@@ -14,12 +14,16 @@ from svcr_stats.data.sketch import Sketch
 # whole step at the second, which is a grid of 50 even steps. On a grid twice as fine, a step is
 # under a twentieth of the errors' spread, and moves no slope that matters.
 _LIGHT_TIES, _HEAVY_TIES = 0.01, 0.02
-_LEAST_REPEATS = 10  # events that repeat another's value; fewer may be chance
+# Fewer events than the second figure that repeat another's value may be chance. But on a grid of few
+# steps, where ties matter most, the intervals begin to open from the first.
+_REPEATS = (4, 10)
 _FEW_VALUES = 12  # so few heaps are a grid, however they are spaced
 _FULL_CELL = 5  # beside this many tied events, an empty step is no accident
 # The heaps that set the step have this share of the second largest one's events. A value that is
 # off their steps is a stray, unless it has the second share of the nearest one's.
 _MAJOR_HEAP, _STRAY = 0.1, 0.2
+_NEARLY_A_STEP = 1.5  # a gap under so many steps has no empty step in it
+_MANY_STRAYS = (0.25, 0.5)
 _ON_A_STEP = 0.05  # of a step, as when months are written as years to two decimals
 # Times count completed steps if there are more events at 0 than strays would explain. The reading
 # moves from "up" to "down" over this many of them, and this share, beyond one and the same share.
@@ -71,6 +75,21 @@ class Grid:
         nearest = _nearest(self.values, recorded)
         return nearest, np.abs(recorded - self.values[nearest]) <= self.blur[nearest]
 
+    def intervals_of(self, recorded: Floats, entry: Floats) -> tuple[Floats, Floats, Bools]:
+        """The ends of each event's interval after its `entry`, and whether it was rounded.
+
+        A stray counts in the step that it lies in. Taken as exact, a few of them would be all that
+        the data say of the curve inside a step.
+        """
+        (lower, upper), (at, is_rounded) = self.intervals, self.locate(recorded)
+        # A value just after an entry at its own heap is a stray in the next step.
+        is_next = is_rounded & (upper[at] <= entry + self.blur[at])
+        is_rounded &= ~is_next
+        enclosing = self.enclose(np.where(is_next, upper[at] + 2 * self.blur[at], recorded))
+        of_strays = np.where(np.less(*enclosing), enclosing, recorded)
+        ends = np.where(is_rounded, [lower[at], upper[at]], of_strays)
+        return np.maximum(ends[0], entry), ends[1], is_rounded
+
     def enclose(self, times: Floats) -> tuple[Floats, Floats]:
         """The ends of the interval that each time is strictly inside; or else that time twice."""
         lower, upper = self.intervals
@@ -91,9 +110,9 @@ class Evidence:
 def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
     """None if the events' values are not heaped."""
     values, counts, blur = _heaped(events, evidence)
-    if len(values) < 2 or counts.sum() - len(values) < _LEAST_REPEATS:
+    if len(values) < 2 or counts.sum() - len(values) <= _REPEATS[0]:
         return None
-    if _tied_pairs(counts, counts.sum()) < _LIGHT_TIES / 4:  # even if half were strays
+    if _tied_pairs(counts, counts.sum()) < _LIGHT_TIES / 2:  # even without its strays
         return None
     is_major = counts >= max(2, _MAJOR_HEAP * np.partition(counts, -2)[-2])
     step = _step(values[is_major], counts[is_major], evidence.is_time)
@@ -108,10 +127,15 @@ def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
         zeros, few = counts[values == 0].sum(), _ZERO_SHARE * counts.sum()
         completed = float(np.clip((zeros - 1 - few) / (_ZEROS + few), 0, 1))
     values, counts, blur = values[on_grid], counts[on_grid], blur[on_grid]
+    if evidence.is_time:
+        values, blur = _evened(values, counts, blur, step)
     gaps = np.diff(values)
     below = np.append(values[0] if evidence.is_time else gaps[0], gaps)
     reach = np.where(counts >= _FULL_CELL, np.inf, step)
-    below, above = np.minimum(below, reach), np.minimum(np.append(gaps, gaps[-1]), reach)
+    below, above = (
+        np.where(width < _NEARLY_A_STEP * step, width, np.minimum(width, reach))
+        for width in (below, np.append(gaps, gaps[-1]))
+    )
     return Grid(values, blur, below, above, step, openness, completed)
 
 
@@ -119,7 +143,7 @@ def find_spike(events: Sketch, grid: Grid | None) -> tuple[float, float] | None:
     """A value with far more events than a smooth curve can give it, and their number."""
     values, counts = _merged(events, ROUND_OFF * np.abs(events.values))
     top = counts.argmax()
-    is_tall = counts[top] >= max(_LEAST_REPEATS, _SPIKE_SHARE * counts.sum())
+    is_tall = counts[top] >= max(_REPEATS[1], _SPIKE_SHARE * counts.sum())
     if not is_tall or counts[top] < _SPIKE_HEIGHT * np.delete(counts, top).max(initial=0):
         return None
     # A grid's first heap may be of any height, and on a grid of few steps so may any.
@@ -149,17 +173,12 @@ def _heaped(events: Sketch, evidence: Evidence) -> tuple[Floats, Floats, Floats]
     tally = _Tally(values, np.append(0, np.cumsum(counts)))
     for window, reach in _blurs(tally) if evidence.is_time else ():
         heaps, sizes = _merged(Sketch.of(_centres(tally, reach), counts), np.zeros(1))
-        if len(heaps) == len(values):
+        if len(heaps) == len(values) == len(events.values):
             break
-        large = heaps[tally.is_heaped(heaps, window)]
-        large = large[np.diff(large, prepend=-np.inf) > (_ISOLATION - 1) * window]
-        is_grid = len(large) > 2
-        if len(large) == 2:  # which may be early and late failures, unless they are whole steps
-            steps = np.round(large[0] / np.ptp(large))
-            is_grid = steps > 0 and abs(large[0] - large[1] * steps / (steps + 1)) < reach / 2
-        if is_grid and evidence.explained() < _EXPLAINED:
+        if _are_rounded(tally, heaps, window, reach) and evidence.explained() < _EXPLAINED:
             return heaps, sizes, _blur_at(heaps, reach)
-    return values, counts, 2 * ROUND_OFF * (np.abs(values) + usual)
+    lasts = events.values[np.append(np.searchsorted(events.values, values[1:]), 0) - 1]
+    return values, counts, lasts - values + ROUND_OFF * (np.abs(values) + usual)
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,10 +202,28 @@ class _Tally:
     def median(self, centres: Floats, reach: Floats | float) -> Floats:
         return self.at_rank(np.mean(self.ranks(centres, reach), axis=0))
 
-    def is_heaped(self, centres: Floats, window: Floats | float) -> Bools:
+    def is_heaped(self, centres: Floats, window: Floats | float, least: int) -> Bools:
         near, around = self.count(centres, window), self.count(centres, _ISOLATION * window)
         is_clear = centres >= _ISOLATION * window  # of the origin, where skewed times crowd
-        return is_clear & (near >= _LEAST_IN_A_HEAP) & (around <= _MOST_AROUND * near)
+        return is_clear & (near >= least) & (around <= _MOST_AROUND * near)
+
+
+def _are_rounded(tally: _Tally, heaps: Floats, window: float, reach: float) -> bool:
+    """Whether they are three or more. Two may be early and late failures, unless a step apart."""
+
+    def apart(least: int) -> Floats:
+        large = heaps[tally.is_heaped(heaps, window, least)]
+        return large[np.diff(large, prepend=-np.inf) > (_ISOLATION - 1) * window]
+
+    if len(apart(_LEAST_IN_A_HEAP)) > 2:
+        return True
+    small = apart(2)
+    if tally.count(np.zeros(1), 0) >= _LEAST_IN_A_HEAP:  # completed steps, which begin at 0
+        small = np.append(0, small)
+    if len(small) < 2:
+        return False
+    step = small[-1] / np.round(small[-1] / np.diff(small).min())
+    return bool(np.all(np.abs(small - step * np.round(small / step)) < reach / 2))
 
 
 def _blur_at(heaps: Floats, reach: float) -> Floats:
@@ -199,7 +236,7 @@ def _blurs(tally: _Tally) -> Iterator[tuple[float, float]]:
     if not len(probes := probes[probes > 0]):
         return
     windows = probes[len(probes) // 2] * _WINDOWS
-    is_heaped = tally.is_heaped(probes, windows[:, None])
+    is_heaped = tally.is_heaped(probes, windows[:, None], _LEAST_IN_A_HEAP)
     for k in np.flatnonzero(is_heaped.mean(axis=1) > 0.5):
         heaped = probes[is_heaped[k]]
         # Three times the upper quartile holds nearly all of a normal or a uniform blur. The least
@@ -254,6 +291,14 @@ def _on_grid(values: Floats, counts: Floats, blur: Floats, is_major: Bools, step
     return on_grid | (values == 0)
 
 
+def _evened(values: Floats, counts: Floats, blur: Floats, step: float) -> tuple[Floats, Floats]:
+    """As whole steps from the origin if they are within their blur of that, as months are."""
+    steps = np.cumsum(np.round(np.diff(values, prepend=0) / step))
+    even = steps * (counts * steps @ values) / (counts @ steps**2 + 1e-300)
+    shift = np.abs(even - values)
+    return (even, blur + shift) if np.all(shift <= blur) else (values, blur)
+
+
 def _openness(
     values: Floats, counts: Floats, on_grid: Bools, step: float, evidence: Evidence
 ) -> float:
@@ -261,14 +306,15 @@ def _openness(
     heaps, sizes, strays = values[on_grid], counts[on_grid], counts[~on_grid].sum()
     if len(heaps) < 2:
         return 0.0
-    if np.ptp(heaps) <= _FEW_VALUES * step and sizes.sum() - sizes.max() >= strays:
-        return 1.0
+    if np.ptp(heaps) <= _FEW_VALUES * step and sizes.sum() - sizes.max() >= strays / 2:
+        return float(np.interp(sizes.sum() - len(sizes), _REPEATS, (0, 1)))
     sizes = np.minimum(sizes, np.partition(sizes, -2)[-2])
-    total = max(sizes.sum(), (sizes.sum() + strays) / 2)
+    # A minority of strays does not dilute the ties. Where they are many, the heaps may be chance.
+    total = sizes.sum() + strays * np.interp(strays / counts.sum(), _MANY_STRAYS, (0, 1))
     repeats, tied_pairs = sizes.sum() - len(sizes), _tied_pairs(sizes, total)
     # Copies of rows, as in a resample, tie too. But their values are uneven, and their own.
     is_even = np.mean(np.abs(np.diff(heaps) - step) < 2 * _ON_A_STEP * step) >= 0.5
     if tied_pairs > _LIGHT_TIES and len(heaps) > _FEW_VALUES and not is_even:
         repeats = min(repeats, evidence.distinct_rows() - len(values))
-    share = (tied_pairs - _LIGHT_TIES) / (_HEAVY_TIES - _LIGHT_TIES)
-    return float(np.clip(share, 0, 1)) * (repeats >= _LEAST_REPEATS)
+    by_pairs = np.interp(tied_pairs, (_LIGHT_TIES, _HEAVY_TIES), (0, 1))
+    return float(by_pairs * (repeats >= _REPEATS[1]))

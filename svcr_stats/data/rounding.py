@@ -57,16 +57,12 @@ class Rounding:
         for cause, grid in enumerate(self.grids):
             if not grid:
                 continue
-            rows, (starts, ends) = np.flatnonzero(causes == cause), grid.intervals
-            at, is_on_grid = grid.locate(values[rows])
-            # A blurred value may follow an entry that its heap's centre does not.
-            is_on_grid &= ends[at] > y.start[rows]
-            rows, at = rows[is_on_grid], at[is_on_grid]
-            lower[rows] = np.maximum(starts[at], y.start[rows])
+            rows = np.flatnonzero(causes == cause)
+            start, end, is_rounded = grid.intervals_of(values[rows], y.start[rows])
             if cause == self.own:
-                upper[rows] = ends[at]
+                lower[rows], upper[rows] = start, end
             else:  # a competing event censors this cause halfway through its interval
-                lower[rows] = (lower[rows] + ends[at]) / 2
+                lower[rows] = np.where(is_rounded, (start + end) / 2, lower[rows])
         read = replace(sample, y=Bounds(_open_at_zero(lower, sample), upper, y.entry))
         return _censored_at_steps(read, own) if own and not np.isnan(own.completed) else read
 
@@ -149,7 +145,7 @@ def _products(cause: int | None, sample: Sample) -> Floats:
 
 def _explained(gram: Floats) -> float:
     """The adjusted R squared of the values or of their logs, whichever is greater."""
-    count, size = gram[0, 0], np.sqrt(gram.diagonal()) + 1e-300
+    count, size = gram[0, 0], np.sqrt(gram.diagonal()) + 1e-100
     gram = gram / np.outer(size, size)
     fitted, _, rank, _ = np.linalg.lstsq(gram[:-2, :-2], gram[:-2, -2:])
     left = 1 - np.sum(gram[:-2, -2:] * fitted, axis=0)
@@ -209,7 +205,12 @@ def _censored_at_steps(sample: Sample, grid: Grid) -> Sample:
     The rest of it counts at the step's start, in rows that come last. That is the actuary's rule.
     Left where they are, such rows would push the step's events to its very end.
     """
-    y, (start, end) = sample.y, grid.enclose(sample.y.lower)
+    y, (at, is_on_grid) = sample.y, grid.locate(sample.y.lower)
+    is_on_grid &= (y.upper == np.inf) & (grid.values[at] > np.maximum(y.start, 0))
+    sample = replace(
+        sample, y=(y := replace(y, lower=np.where(is_on_grid, grid.values[at], y.lower)))
+    )
+    start, end = grid.enclose(y.lower)
     if not len(inner := np.flatnonzero((y.upper == np.inf) & (start < end))):
         return sample
     start, end = np.maximum(start, y.start)[inner], end[inner]

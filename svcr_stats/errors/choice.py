@@ -1,9 +1,11 @@
 """The choice among error models: the simplest, unless the data decisively demand another."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.linalg.lapack import dgesv
 
 from svcr_stats.arrays import Floats, Ints
@@ -18,15 +20,18 @@ BEND_GAIN = 3.0
 # shift of log time changes a plateau's height, so there it is the straight scale that must gain.
 PLATEAU_SLOPES, STRAIGHT_GAIN = (0.3, 0.4), 4.0
 # A bent scale's unit is a convention, which moves no prediction and no test. Until the bend has won
-# by this much, the unit leans towards the one that gives the straight scale's slopes.
-CLEAR_MARGIN = 4.0
+# by this much, and by this much more for each standard error between the two models' slopes, the
+# unit leans towards the one that gives the straight scale's slopes. A plateau has no such guide.
+CLEAR_MARGIN, MARGIN_AN_ERROR = 4.0, 2.0
 # A term enters the spread for this gain on top of Schwarz's penalty, half the log of the events for
 # each column. The bar is high, since a wrong spread makes slopes speak of unobserved medians.
 # It is doubled where events are too few to learn a shape, as a wrong shape can pass for one.
 SPREAD_GAIN = 3.0
+# Its coefficients grow from 0 to their full size between these distances from that bar.
+SPREAD_RAMP = (-1.0, 3.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Menu:
     """The error models that may be chosen. A term's columns are among `Rows.covariates`."""
 
@@ -34,6 +39,7 @@ class Menu:
     spread: tuple[Term, ...] = ()
     candidates: tuple[Term, ...] = ()  # terms that the data may add to the spread
     lean: float = 1.0  # the factor on a bent scale's unit
+    spread_ridge: Floats | None = None  # which holds back the terms that barely entered the spread
 
     @property
     def columns(self) -> Ints:
@@ -65,13 +71,17 @@ def choose_by(estimator: Estimator, menu: Menu) -> Chosen:
     if len(rivals) == 2:
         straight, bent = rivals
         gain = bent.merit - straight.merit
-        bar = np.interp(bent.fit.last_slope, PLATEAU_SLOPES, (-STRAIGHT_GAIN, BEND_GAIN))
+        is_rising = np.interp(bent.fit.last_slope, PLATEAU_SLOPES, (0, 1))
+        bar = is_rising * BEND_GAIN - (1 - is_rising) * STRAIGHT_GAIN
         if gain > bar:
             best = bent
             why = f"which gains {gain:.1f} in log-likelihood"
-            why = why if bar == BEND_GAIN else "as the curves level off"
-            lean = bent.fit.slope_ratio(straight.fit) ** max(1 - (gain - bar) / CLEAR_MARGIN, 0)
-    form = Menu(best.fit.model.bent, menu.spread + best.added, lean=lean)
+            why = why if is_rising > 0.5 else "as the curves level off"
+            ratio, errors_apart = bent.fit.slope_ratio(straight.fit)
+            doubt = max(1 - (gain - bar) / (CLEAR_MARGIN + MARGIN_AN_ERROR * errors_apart), 0)
+            lean = ratio ** (doubt * is_rising)
+    model = best.fit.model
+    form = Menu(model.bent, menu.spread + best.added, lean=lean, spread_ridge=model.spread_ridge)
     return Chosen(best.fit.polished().leaning(lean), form, _describe(menu, best, why))
 
 
@@ -87,7 +97,13 @@ def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -
     given = sum(len(term.columns) for term in menu.spread)
     sizes = [len(term.columns) for term in menu.candidates]
     watch = given + np.arange(sum(sizes))
-    fit = estimator.fit(bent=bent, spread=np.arange(given), watch=watch, to_beat=to_beat)
+    fit = estimator.fit(
+        bent=bent,
+        spread=np.arange(given),
+        watch=watch,
+        spread_ridge=menu.spread_ridge,
+        to_beat=to_beat,
+    )
     plain = _Rival(fit, merit=fit.value)
     if not sizes or (to_beat > -np.inf and fit.point.hope < to_beat):
         return plain
@@ -95,7 +111,7 @@ def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -
         np.arange(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)
     ]
     bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)
-    prices = bar + np.array(sizes) * np.log(estimator.events) / 2
+    prices = bar + SPREAD_RAMP[0] + np.array(sizes) * np.log(estimator.events) / 2
     picked = _by_score_tests(fit, places, prices)
     if picked and estimator.table.has_clusters:
         excess = fit.overdispersion(watch)
@@ -103,22 +119,33 @@ def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -
         picked = _by_score_tests(fit, places, prices)
     if not picked:
         return plain
-    wider = fit.refit(given + np.concatenate([places[k] for k in picked]))
-    gain, price = wider.value - fit.value, prices[picked].sum()
-    if gain < price or not wider.converged:
+    terms = sorted(picked)
+    wider = fit.refit(given + np.concatenate([places[k] for k in terms]))
+    gain, price = wider.value - fit.value, prices[terms].sum()
+    if gain <= price or not wider.converged:
         return plain
-    added = tuple(menu.candidates[k] for k in picked)
-    return replace(plain, fit=wider, added=added, gain=gain, merit=wider.value - price)
+    merit, width = wider.value - price, np.ptp(SPREAD_RAMP)
+    # A ridge of 1 / s - 1 times a term's information leaves it the share s of its coefficients.
+    shares = [min(picked[k].surplus, gain - price, width) / width for k in terms]
+    if min(shares) < 1:
+        ridges = (picked[k].information * (1 / s - 1) for k, s in zip(terms, shares, strict=True))
+        wider = wider.shrunk(block_diag(np.zeros((given, given)), *ridges))
+    return _Rival(wider, tuple(menu.candidates[k] for k in terms), gain, merit)
 
 
-def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> list[int]:
+class _Entry(NamedTuple):
+    surplus: float  # of a term's promised gain over its price
+    information: Floats  # of its coefficients, given all that entered before it
+
+
+def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> dict[int, _Entry]:
     """Forward selection on the likelihood's quadratic approximation, which needs no refit.
 
     A term promises ``U' I^-1 U / 2``, with its score U and information I given all that is in.
     """
     point, known = fit.point, len(fit.point.params)
     score, information, entering = point.gradient, point.information, np.arange(known)
-    picked: list[int] = []
+    picked: dict[int, _Entry] = {}
     while len(picked) < len(places):
         carried = cholesky_solver(information[entering][:, entering])(information[entering]).T
         score = score - carried @ score[entering]
@@ -130,9 +157,9 @@ def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> list[i
             surplus[k] = promise - prices[k]
         if surplus.max() <= 0:
             break
-        picked.append(int(surplus.argmax()))
-        entering = known + places[picked[-1]]
-    return sorted(picked)
+        entering = known + places[best := int(surplus.argmax())]
+        picked[best] = _Entry(surplus[best], information[entering][:, entering])
+    return picked
 
 
 def _describe(menu: Menu, best: _Rival, why: str) -> str:

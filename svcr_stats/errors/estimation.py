@@ -28,7 +28,7 @@ _NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
-_MOST_LEAN = 4.0  # slopes that differ by more than this factor are not the same slopes
+_MOST_LEAN = 2.0  # slopes that differ by more than this factor are not the same slopes
 # Wilcoxon's psi weighs an event by the survival at its time. From the origin, a twentieth of the
 # events come where that is under a twentieth. After late entry or earlier events, any share may. As
 # that share rises from the first of these figures to the second, the log-rank's psi is let in.
@@ -123,6 +123,7 @@ class Estimator:
         bent: bool = False,
         spread: Ints = NO_COLUMNS,
         watch: Ints = NO_COLUMNS,
+        spread_ridge: Floats | None = None,
         to_beat: float = -np.inf,
     ) -> "ErrorFit":
         """A rough fit, given up if it has no hope of `to_beat`.
@@ -146,6 +147,7 @@ class Estimator:
             knots=knots,
             width=width,
             bent=bent,
+            spread_ridge=spread_ridge,
             smoothness=SMOOTHNESS * stiffer,
         )
         start = np.concatenate([self.start, np.zeros(len(knots) + 1 + len(spread))])
@@ -179,13 +181,12 @@ def _residuals(origin: float, unit: float, coef: Floats, chunk: Chunk) -> tuple[
 def _histograms(residuals: Any, by_kind: Floats, chunk: Chunk) -> tuple[Any, ...]:
     y, errors = residuals(chunk)
     weights = placing.event_weights(errors, chunk.counts, by_kind)
-    ends, exact = np.concatenate([y.lower, y.upper]), slice(chunk.ends[0])
+    ends = np.concatenate([y.lower, y.upper])
     by_error = placing.Histogram.of(np.concatenate([errors.lower, errors.upper]), weights)
     by_value = placing.Histogram.of(ends, weights)
     if not (by_kind[3] or by_kind[1:3].all()):
-        return by_error, by_value, by_value, None
-    seen = placing.Histogram.of(ends, 1.0 * np.isfinite(ends))
-    return by_error, by_value, placing.Histogram.of(y.lower[exact], chunk.counts[exact]), seen
+        return by_error, by_value, None
+    return by_error, by_value, placing.Histogram.of(ends, 1.0 * np.isfinite(ends))
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,6 +211,11 @@ class ErrorFit:
         start = model.evaluate(np.append(self.params, np.zeros(len(spread))))
         return self.estimator.climbed(model, self.stretch, start)
 
+    def shrunk(self, spread_ridge: Floats) -> "ErrorFit":
+        """With this further precision on the spread's coefficients."""
+        model = replace(self.model, spread_ridge=spread_ridge)
+        return self.estimator.climbed(model, self.stretch, model.evaluate(self.params))
+
     def overdispersion(self, watched: Ints) -> Floats:
         """Of each watched column's efficient score, beyond the intercept's design effect."""
         params, count = self.point.params, len(watched)
@@ -227,14 +233,15 @@ class ErrorFit:
         point, converged = self.model.maximise(self.point, _WINNER)
         return replace(self, point=point, converged=converged)
 
-    def slope_ratio(self, other: "ErrorFit") -> float:
-        """The factor that takes these slopes nearest to the other's; 1 as far as they are noise."""
-        size, own = len(self.coef), self.coef[1:]
-        in_own_unit = self.params[1:size]
-        pull = np.linalg.solve(self._inverse[1:size, 1:size], in_own_unit)
+    def slope_ratio(self, other: "ErrorFit") -> tuple[float, float]:
+        """The factor that takes these slopes nearest to the other's, and how many standard errors
+        it moves them. It is 1 as far as they are noise."""
+        size = len(self.coef)
         per_unit = self._mean_slope(self.model.spline(self.params)) / self.model.unit
-        ratio = (per_unit * pull @ other.coef[1:] + 1) / (per_unit * pull @ own + 1)
-        return float(np.clip(ratio, 1 / _MOST_LEAN, _MOST_LEAN))
+        pull = per_unit * np.linalg.solve(self._inverse[1:size, 1:size], self.params[1:size])
+        chi_squared = pull @ self.coef[1:]
+        ratio = np.clip((pull @ other.coef[1:] + 1) / (chi_squared + 1), 1 / _MOST_LEAN, _MOST_LEAN)
+        return float(ratio), float(abs(np.log(ratio)) * np.sqrt(abs(chi_squared)))
 
     def leaning(self, factor: float) -> "ErrorFit":
         """With a bent scale, and so the slopes, multiplied by `factor`."""

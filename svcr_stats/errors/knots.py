@@ -39,8 +39,12 @@ class Histogram:
     def __add__(self, other: "Histogram") -> "Histogram":
         return Histogram(self.sums + other.sums)
 
-    def quantile(self, share: float) -> float:
+    def quantile(self, share: float, above: float = -np.inf) -> float:
+        """Of the values `above` one; or that one, if there are none."""
         values, weights = self.points
+        values, weights = values[values > above], weights[values > above]
+        if not len(values):
+            return above
         return float(values[np.searchsorted(np.cumsum(weights), share * weights.sum())])
 
     @property
@@ -55,7 +59,6 @@ class Places(NamedTuple):
 
     by_error: Histogram
     by_value: Histogram
-    exact: Histogram  # by value, of those that are exact
     bounds: Histogram | None  # every finite bound; None if all the events are exact
 
 

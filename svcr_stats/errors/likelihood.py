@@ -74,6 +74,7 @@ class Likelihood:
     bent: bool = False
     smoothness: float = SMOOTHNESS
     share: float = 1.0  # of its count that a row is worth
+    spread_ridge: Floats | None = None  # a further precision, of the first columns of the spread
 
     def split(self, params: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         shift = int(self.has_shift)
@@ -103,6 +104,9 @@ class Likelihood:
         ]
         precision = np.diag(np.concatenate(diagonal))
         precision[start : start + size, start : start + size] += self.smoothness * _roughness(size)
+        if self.spread_ridge is not None:
+            own = slice(start + size, start + size + len(self.spread_ridge))
+            precision[own, own] += self.spread_ridge
         return precision
 
     @cached_property

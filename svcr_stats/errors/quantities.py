@@ -81,7 +81,7 @@ def _leaps(rates: Floats) -> Bools:
 
 
 def _reaching(edges: Floats, times: Floats, beyond: int = 0) -> Floats:
-    """Those up to the last time and so many `beyond`, with ever wider cells beyond the follow-up."""
+    """Those up to the last time and so many `beyond`, with ever wider cells after follow-up."""
     last = np.max(times[np.isfinite(times)], initial=edges[1])
     width = (edges[-1] - edges[1]) / _EVEN_CELLS
     count = np.log1p(max(last - edges[-1], 0) / width) / np.log(1.05) + 1 + beyond

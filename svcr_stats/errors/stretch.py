@@ -14,7 +14,8 @@ from svcr_stats.errors.likelihood import SMOOTHNESS
 from svcr_stats.errors.spline import Spline
 
 # The first bound is this quantile of the events' upper bounds, so that a few strays do not set it.
-_FIRST_BOUND = 0.05
+# The slope there is taken as far as the next quantile of the later ones, for the same reason.
+_FIRST_BOUND, _SECOND_BOUND = 0.05, 0.1
 
 Residuals = Callable[[Chunk], tuple[Bounds, Bounds]]  # its bounds, and those less a pilot's median
 
@@ -42,13 +43,17 @@ class MeanSlope:
         places: placing.Places,
         constant_hazard: float,
     ) -> "MeanSlope":
-        values, weights = places.exact.points
-        rates, events = spline.basis(values)[1] @ weights, places.by_value.sums[0].sum()
+        rates = table.chunks.total(partial(_exact_rates, spline, residuals))
+        events = places.by_value.sums[0].sum()
         if places.bounds is None:
             return cls(rates / events, 0 * rates, 0.0, 0.0)
-        first = table.chunks.total(partial(_upper_bounds, residuals)).quantile(_FIRST_BOUND)
+        uppers = table.chunks.total(partial(_upper_bounds, residuals))
+        first = uppers.quantile(_FIRST_BOUND)
         seen = places.bounds.points[0]
-        seen = np.append(first, seen[seen > first])
+        second = uppers.quantile(_SECOND_BOUND, above=first)
+        seen = np.append(
+            first, seen[seen >= second - 1e-9] if second > first else seen[seen > first]
+        )
         sums = partial(_censored, spline, residuals, table.by_kind, seen)
         censored, at_first, unseen = table.chunks.total(sums)
         share = unseen / events * (constant_hazard > 0)
@@ -74,6 +79,12 @@ class MeanSlope:
         """What its log owes to the unseen slope, which is as unsure as the change at a knot."""
         unseen = self.unseen * (self.at_first @ slopes + self._shortfall(slopes))
         return float(unseen / self._mean(slopes) / np.sqrt(SMOOTHNESS))
+
+
+def _exact_rates(spline: Spline, residuals: Residuals, chunk: Chunk) -> Floats:
+    exact = slice(chunk.ends[0])
+    rates = spline.ramps(residuals(chunk)[0].lower[exact])[1]
+    return np.asarray(spline.mixing @ (rates @ chunk.counts[exact]))
 
 
 def _upper_bounds(residuals: Residuals, chunk: Chunk) -> placing.Histogram:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.parts import Parts
 from svcr_stats.data.sample import Sample
 from svcr_stats.errors.estimation import Estimator
 from svcr_stats.errors.model import ErrorModel
@@ -18,10 +17,8 @@ _ALLOWANCE, _ALLOWANCE_AN_EVENT = 10.0, 0.05
 _LOGISTIC = SplineDistribution(np.empty(0), 1.0, np.ones(1))
 
 
-def inadequacy(
-    rows: Parts[Sample], f: Callable[[Sample], Floats], errors: ErrorModel, simpler: Estimator
-) -> str:
-    """What is wrong, if the predictions trail the logistic pilot of `simpler` on `rows`."""
+def inadequacy(f: Callable[[Sample], Floats], errors: ErrorModel, simpler: Estimator) -> str:
+    """What is wrong, if the predictions from `f` trail the logistic pilot of `simpler`."""
     table, coef, unit = simpler.table, simpler.pilot_coef, simpler.pilot.unit
     scaling = table.layout.scaling
 
@@ -32,8 +29,9 @@ def inadequacy(
         own = errors.predictive(f(sample), sample, sample.log).log_likelihood(sample.y)
         return float(sample.weights @ (logistic - own))
 
-    gap = rows.total(shortfall) * table.layout.count_of_weight / simpler.design_effect
-    if gap <= _ALLOWANCE + _ALLOWANCE_AN_EVENT * simpler.events:
-        return ""
+    for rows in filter(None, (table.thinned, table)):  # a first look at few rows nearly always does
+        gap = rows.samples.total(shortfall) * table.layout.count_of_weight / simpler.design_effect
+        if gap <= _ALLOWANCE + _ALLOWANCE_AN_EVENT * simpler.events:
+            return ""
     model = "log-logistic" if table.is_log else "logistic"
     return f"its predictions trail the {model} model's by {gap:,.0f} in log-likelihood"

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats
-from svcr_stats.data.parts import InMemory
+from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.rounding import Rounding, read_rounding
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.table import Table
@@ -81,10 +80,11 @@ class Fit:
             return "the error model did not settle"
         if self.penalty.is_light:
             simpler = self.working.chosen.fit.estimator
-            rows = (simpler.table.thinned or simpler.table).samples
-            return inadequacy(rows, lambda s: self.trained.expansion(s.X), self.errors, simpler)
-        simpler = Estimator.of(self.sample, location=self.sample.X if self._has_lines else None)
-        return inadequacy(InMemory([self.sample]), lambda _: self.trained.f, self.errors, simpler)
+            return inadequacy(lambda s: self.trained.expansion(s.X), self.errors, simpler)
+        # With columns of its own, a table is not thinned, so its rows are those of `trained`.
+        columns = dense(self.sample.X[:, : None if self._has_lines else 0])
+        simpler = Estimator(Table.of(self.sample, columns))
+        return inadequacy(lambda _: self.trained.f, self.errors, simpler)
 
     @property
     def _has_lines(self) -> bool:

@@ -111,7 +111,8 @@ def _belongs(name: str, options: Options) -> str:
 def check_inspections(sample: Sample) -> None:
     """With one look at each row, only looks that vary apart from the covariates give a scale."""
     y = sample.target
-    if np.isfinite(y.upper - y.lower).any():
+    # A rare cause may have all its events in the first step, and must not stop the others.
+    if np.isfinite(y.upper - y.lower).any() or sample.provenance.cause:
         return
     design = Scaling.of(sample.X, sample.weights).design(sample.X)
     looks = y.middle - y.middle.mean()

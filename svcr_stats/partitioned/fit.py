@@ -128,8 +128,7 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
     expansion = KernelExpansion(scaling, kernel, None, lines.coef[1:], lines.coef[0])
     trouble = "" if fit.converged else "the error model did not settle"
     simpler = Estimator(plain) if smooths else fit.estimator
-    rows = (plain.thinned or plain).samples
-    trouble = trouble or inadequacy(rows, lambda sample: expansion(sample.X), errors, simpler)
+    trouble = trouble or inadequacy(lambda sample: expansion(sample.X), errors, simpler)
     info = FitInfo(
         data=data,
         kernel="linear",

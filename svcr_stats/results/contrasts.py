@@ -34,11 +34,9 @@ def _parsed(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
         with np.errstate(all="raise"):
             found = DesignInfo(list(names)).linear_constraint(text)
     except (PatsyError, ValueError, FloatingPointError) as error:
-        if getattr(error, "message", "").startswith("unrecognized token"):
-            word = (
-                text[: error.origin.start].rpartition(" ")[2]
-                + text[error.origin.start :].split()[0]
-            )
+        if isinstance(error, PatsyError) and error.message.startswith("unrecognized token"):
+            before, after = text[: error.origin.start], text[error.origin.start :]
+            word = before.rpartition(" ")[2] + after.split()[0]
             near = get_close_matches(word, names) or names[:8]
             raise ValueError(
                 f"{word!r} is not a coefficient. Did you mean {', '.join(near)}?"

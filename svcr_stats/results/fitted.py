@@ -121,7 +121,7 @@ class SVCRResults(Predictor, Coefficients):
 
     @property
     def _known(self) -> Identification | None:
-        return self._fit.uncertainty and self._fit.uncertainty.identification
+        return self._fit.uncertainty.identification if self._fit.uncertainty else None
 
     @property
     def tuning(self) -> pd.DataFrame | None:

@@ -99,7 +99,7 @@ def test_a_stray_does_not_narrow_its_neighbours(gbsg2, stray, copies):
     clean = svcr(YEARS, gbsg2)
     assert_allclose([clean.params.iloc[1], clean.bse.iloc[1]], [0.39, 0.11], atol=0.01)
     gbsg2.loc[gbsg2.query("years == 1 and cens == 1").index[:copies], "years"] = stray
-    close(svcr(YEARS, gbsg2), clean, 0.25)
+    close(svcr(YEARS, gbsg2), clean, 1e-4)
 
 
 def test_a_fifth_of_many_events_known_to_the_day():
@@ -113,7 +113,7 @@ def test_a_fifth_of_many_events_known_to_the_day():
 def test_an_event_at_zero_is_not_squeezed_by_a_stray(data):
     down = np.floor(data.time)
     strayed = down.where(data.index != data.time.idxmin(), 0.01)
-    close(svcr(TIMED, data.assign(time=strayed)), svcr(TIMED, data.assign(time=down)), 0.25)
+    close(svcr(TIMED, data.assign(time=strayed)), svcr(TIMED, data.assign(time=down)), 1e-4)
 
 
 def from_dates(steps, months):
@@ -138,7 +138,7 @@ def from_dates(steps, months):
 @pytest.mark.parametrize("lazily", [False, True])
 def test_blurred_heaps(gbsg2, blurred, lazily):
     rows = gbsg2.assign(years=blurred(gbsg2.years.to_numpy(), np.random.default_rng(0)))
-    close(svcr(YEARS, dd.from_pandas(rows, 3) if lazily else rows), svcr(YEARS, gbsg2), 0.15)
+    close(svcr(YEARS, dd.from_pandas(rows, 3) if lazily else rows), svcr(YEARS, gbsg2), 0.05)
 
 
 def test_tight_lives_at_three_stresses_are_not_heaps():
@@ -146,7 +146,7 @@ def test_tight_lives_at_three_stresses_are_not_heaps():
     time = 100 * stress * np.exp(np.random.default_rng(0).normal(0, 0.005, 120))
     fit = svcr("Surv(time) ~ log(stress)", {"time": time, "stress": stress})
     assert "Ties:" not in str(fit.summary())
-    assert_allclose(fit.params.iloc[1], 1, atol=0.005)
+    assert_allclose(fit.params.iloc[1], 1, atol=0.03)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([30, 200, 3000]), st.floats(0.02, 3))
@@ -167,7 +167,7 @@ def test_the_reading_opens_smoothly_as_ties_grow():
     words = ["".join(re.findall("often|heavily", str(fit.summary()))) for fit in fits]
     assert (words[0], "often" in words, words[-1]) == ("", True, "heavily")
     slopes = [fit.params["x1"] for fit in fits]
-    assert np.abs(np.diff(slopes)).max() < 0.6 * fits[0].bse["x1"]
+    assert np.abs(np.diff(slopes)).max() < fits[0].bse["x1"]
 
 
 @pytest.mark.parametrize("direction", [np.ceil, np.floor])

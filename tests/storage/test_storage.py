@@ -4,8 +4,6 @@ import pickle
 import re
 import subprocess
 import sys
-import subprocess
-import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields

@@ -49,7 +49,7 @@ anova.svcr <- function(object, ..., test = c("Chisq", "none")) {
 }
 
 concordance.svcr <- function(object, ..., newdata, cluster, ymin = NULL, ymax = NULL, timewt = "n", influence = 0,
-                             ranks = FALSE, timefix = TRUE, keepstrata = 10) {
+                             ranks = FALSE) {
   call <- match.call()
   fits <- list(object, ...)
   if (!all(vapply(fits, inherits, NA, "svcr"))) stop("concordance takes svcr fits, and no argument ", toString(names(fits)[-1]), ".", call. = FALSE)
@@ -66,7 +66,7 @@ concordance.svcr <- function(object, ..., newdata, cluster, ymin = NULL, ymax = 
   each <- lapply(rows, function(own) {
     do.call(survival::concordancefit, Filter(Negate(is.null), list(
       y = own$y, x = own$score, strata = own$strata, weights = own$weights, cluster = cluster, ymin = ymin, ymax = ymax,
-      timewt = timewt, influence = if (is_joint) 1 else influence, ranks = ranks, timefix = timefix, keepstrata = keepstrata
+      timewt = timewt, influence = if (is_joint) 1 else influence, ranks = ranks
     )))
   })
   result <- each[[1]]
