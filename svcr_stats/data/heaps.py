@@ -14,8 +14,8 @@ from svcr_stats.data.sketch import Sketch
 # whole step at the second, which is a grid of 50 even steps. On a grid twice as fine, a step is
 # under a twentieth of the errors' spread, and moves no slope that matters.
 _LIGHT_TIES, _HEAVY_TIES = 0.01, 0.02
-# Fewer events than the second figure that repeat another's value may be chance. But on a grid of few
-# steps, where ties matter most, the intervals begin to open from the first.
+# Fewer events than the second figure that repeat another's value may be chance. But on a grid of
+# few steps, where ties matter most, the intervals begin to open from the first.
 _REPEATS = (4, 10)
 _FEW_VALUES = 12  # so few heaps are a grid, however they are spaced
 _FULL_CELL = 5  # beside this many tied events, an empty step is no accident
@@ -209,13 +209,15 @@ class _Tally:
 
 
 def _are_rounded(tally: _Tally, heaps: Floats, window: float, reach: float) -> bool:
-    """Whether they are three or more. Two may be early and late failures, unless a step apart."""
+    """Whether they are whole steps apart; or are three or more, which hold most of the events even
+    without the largest. Fewer may be early and late failures, or one visit among exact times."""
 
     def apart(least: int) -> Floats:
         large = heaps[tally.is_heaped(heaps, window, least)]
         return large[np.diff(large, prepend=-np.inf) > (_ISOLATION - 1) * window]
 
-    if len(apart(_LEAST_IN_A_HEAP)) > 2:
+    sizes = np.sort(tally.count(apart(_LEAST_IN_A_HEAP), window))
+    if len(sizes) > 2 and 2 * sizes[:-1].sum() > tally.before[-1] - sizes[-1]:
         return True
     small = apart(2)
     if tally.count(np.zeros(1), 0) >= _LEAST_IN_A_HEAP:  # completed steps, which begin at 0
@@ -306,14 +308,16 @@ def _openness(
     heaps, sizes, strays = values[on_grid], counts[on_grid], counts[~on_grid].sum()
     if len(heaps) < 2:
         return 0.0
-    if np.ptp(heaps) <= _FEW_VALUES * step and sizes.sum() - sizes.max() >= strays / 2:
+    steps = np.diff(heaps) / step
+    is_whole = np.abs(steps - np.maximum(steps.round(), 1)) < 2 * _ON_A_STEP
+    if steps.sum() <= _FEW_VALUES and is_whole.all() and sizes.sum() - sizes.max() >= strays / 2:
         return float(np.interp(sizes.sum() - len(sizes), _REPEATS, (0, 1)))
     sizes = np.minimum(sizes, np.partition(sizes, -2)[-2])
     # A minority of strays does not dilute the ties. Where they are many, the heaps may be chance.
     total = sizes.sum() + strays * np.interp(strays / counts.sum(), _MANY_STRAYS, (0, 1))
     repeats, tied_pairs = sizes.sum() - len(sizes), _tied_pairs(sizes, total)
     # Copies of rows, as in a resample, tie too. But their values are uneven, and their own.
-    is_even = np.mean(np.abs(np.diff(heaps) - step) < 2 * _ON_A_STEP * step) >= 0.5
+    is_even = np.mean(is_whole & (steps < _NEARLY_A_STEP)) >= 0.5
     if tied_pairs > _LIGHT_TIES and len(heaps) > _FEW_VALUES and not is_even:
         repeats = min(repeats, evidence.distinct_rows() - len(values))
     by_pairs = np.interp(tied_pairs, (_LIGHT_TIES, _HEAVY_TIES), (0, 1))
