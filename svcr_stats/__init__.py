@@ -17,7 +17,7 @@ from svcr_stats.results.nested import anova
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "SVCR",
     "AFTResults",
