@@ -58,7 +58,7 @@ class Design:
         is_right = censoring in ("drop-out", "study end")
         is_measured = censoring == "detection limit"
         pieces = pick(*[""] * 6, "cut", "noise", "switch") if is_right else ""
-        steps = pick(0, 0, 0, 0, 0, 3, 5, 10, 20, 40) if is_right else 0
+        steps = pick(0, 0, 0, 0, 0, 3, 5, 10, 20, 40) if is_right or is_measured else 0
         entry = "" if is_measured else pick("", "", "", "long", "short windows")
         share = max(share, 0.3) if is_measured else share
         has_plateau = rng.random() < 0.12 and share < 0.5 and not (is_measured or entry)
@@ -261,8 +261,11 @@ class _Subjects:
             cause = 1 * np.isfinite(upper)
         elif design.censoring == "detection limit":
             time, limit = self.before.time(reached), length * (1 + (self.leaving > 0.5))
-            lower, upper = np.where(time < limit, 0, time), np.maximum(time, limit)
-            time, cause = upper, np.ones(len(time), int)
+            time = np.round(time / step) * step if step else time
+            is_under = time < limit - step / 2
+            lower = np.where(is_under, 0, time - step / 2)
+            upper = np.where(is_under, limit - step / 2, time + step / 2)
+            time, cause = np.where(is_under, limit, time), np.ones(len(time), int)
         elif step:
             is_stray = self.is_stray.copy()
             is_stray[np.argmax(cause == 1)] |= design.strays > 0  # one at least
@@ -311,6 +314,7 @@ def _recorded(design: Design, rows: pd.DataFrame, rng: np.random.Generator) -> p
     rows["true_entry"] = rows.get("true_entry", rows["entry"]).fillna(rows["entry"]) * design.unit
     blurred = rows["time"] + design.blur * rows["step"] * rng.uniform(-1, 1, len(rows))
     may_blur = (rows["cause"] > 0) & (rows["lower"] < rows["upper"]) & (rows["time"] > 0)
+    may_blur &= design.censoring != "detection limit"
     return rows.assign(time=blurred.where(may_blur & (blurred > rows["entry"]), rows["time"]))
 
 

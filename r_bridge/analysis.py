@@ -9,7 +9,7 @@ import numpy as np
 from r_bridge.refit import refit_inputs
 from r_bridge.requests import fitted_rows, new_rows, open_fit, plain, read_sample
 from r_bridge.tables import Packed, pack, unpack
-from svcr_stats import svcr
+from svcr_stats import AFTResults, aft, svcr
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.errors.predictive import Distribution
@@ -50,11 +50,17 @@ def basis(saved: bytes, new: Packed) -> Packed:
     }
 
 
+def unbend(saved: bytes, f: Floats) -> Floats:
+    """The median at each linear predictor, on the scale before it was bent."""
+    return np.asarray(open_fit(saved)._fit.bend.inverse(f))
+
+
 def _live(saved: bytes, fitted: Packed) -> Any:
     """The fit made again from its rows, which gives what a file cannot hold."""
     stored = open_fit(saved)
     if "data" in fitted:
-        fit = svcr(read_sample(fitted["data"]), **plain(fitted["options"]))
+        model = aft if isinstance(stored, AFTResults) else svcr
+        fit = model(read_sample(fitted["data"]), **plain(fitted["options"]))
     else:
         fit = refit_inputs(stored, fitted["refit"], fitted["rows"], {})
     if hasattr(fit, "causes"):

@@ -12,7 +12,7 @@ import pandas as pd
 
 from r_bridge import server, wire
 from r_bridge.tables import pack, unpack
-from svcr_stats import CompetingResults, SVCRResults
+from svcr_stats import AFTResults, CompetingResults, SVCRResults
 
 R_PACKAGE = Path(__file__).with_name("svcr")
 _ONE_AT_A_TIME = threading.RLock()  # R is not thread-safe
@@ -43,7 +43,7 @@ def from_r(obj: Any) -> Any:
 
 def to_r(obj: Any) -> Any:
     """The reverse of `from_r`; or, for a fit, the object that ``svcr()`` returns in R."""
-    is_fit = isinstance(obj, SVCRResults | CompetingResults)
+    is_fit = isinstance(obj, SVCRResults | AFTResults | CompetingResults)
     message = wire.encode(server.describe_own(obj) if is_fit else pack(obj))
     with _ONE_AT_A_TIME:
         functions, _, robjects = _session()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from r_bridge.tables import Packed, pack, row_names, unpack
-from svcr_stats import CompetingResults, SVCRResults
+from svcr_stats import aft
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.matrix import dummy_factors
 from svcr_stats.data.sample import Sample
@@ -18,15 +18,23 @@ from svcr_stats.fitting.options import Options
 from svcr_stats.results.fitted import fit_results
 
 
-def pack_inputs(fit: SVCRResults | CompetingResults) -> Packed:
-    sample, options = fit._inputs
-    return _packed(sample, row_names(sample.index), asdict(options))
+def pack_inputs(fit: Any) -> Packed:
+    sample = fit.sample.as_read
+    options = {"dist": dist} if (dist := _dist(fit)) else asdict(fit._inputs[1])
+    return _packed(sample, row_names(sample.index), options)
+
+
+def _dist(fit: Any) -> str | None:
+    """The family, if it is an AFT fit or has one for each cause."""
+    return getattr(next(iter(getattr(fit, "causes", {None: fit}).values())), "dist", None)
 
 
 def refit_inputs(
     stored: Any, inputs: Packed | bytes, rows: list[str], changes: dict[str, Any]
 ) -> Any:
     given = read_inputs(inputs, rows)
+    if dist := _dist(stored):
+        return aft(rows_of_inputs(stored, given), **{"dist": dist} | changes)
     options = Options(**json.loads(given["options"][0])).updated(**changes)
     return fit_results(rows_of_inputs(stored, given), options, changes)
 

@@ -1,6 +1,7 @@
 """What the R code asks of Python. Nothing is kept here: a fit travels as its saved file."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,6 +15,7 @@ from r_bridge.tables import Packed, pack, row_names
 from svcr_stats import (
     AFTResults,
     CompetingResults,
+    aft,
     compare,
     svcr,
 )
@@ -36,8 +38,6 @@ def respond(request: bytes) -> bytearray:
 
 def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
     """The parts of R's object that come from the fit; with competing risks, from each cause's."""
-    if isinstance(fit, AFTResults):
-        raise TypeError("An AFT fit cannot be sent to R. Use survreg there.")
     with TemporaryDirectory() as folder:
         fit.save(Path(folder, "model"))
         saved = Path(folder, "model").read_bytes()
@@ -50,9 +50,9 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
     }
     if isinstance(fit, CompetingResults):
         return shared | {"causes": {cause: each_cause(part) for cause, part in fit.causes.items()}}
-    linear = fit.kernel == "linear"
+    linear = getattr(fit, "kernel", "linear") == "linear"
     names = ["(Intercept)", *coefficient_names(fit.design)[1:]]
-    return shared | {
+    shared |= {
         "names": names if linear else None,
         "coefficients": fit.params.to_numpy() if linear else None,
         # A wide fit has no standard errors, and its matrix of NaN would be vast.
@@ -61,15 +61,25 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         "log": fit.data.log,
         "tuning": pack(fit.tuning),
         "smooths": pack(fit._smooths),
-        "scale_table": pack(fit.scale_table()),
         "term_names": [term.name for term in fit.design.terms],
         "term_tests": fit.wald_test_terms().to_numpy(float)[:, :2] if linear else None,
-        "bent": fit._fit.bend is not None,
         "likelihood": {"value": fit.llf, "df": fit._parameters},
+    }
+    counts = {"nobs": fit.nobs, "events": fit.data.events}
+    if isinstance(fit, AFTResults):
+        return shared | {
+            "dist": "gaussian" if fit.dist == "normal" else fit.dist,
+            "scale": fit.scale,
+            "scale_table": pack(fit.scale_table()[: int(fit.dist != "exponential")]),
+            "importance": pack(None),
+            "glance": counts | {"dist": fit.dist, "converged": fit.converged},
+        }
+    return shared | {
+        "scale_table": pack(fit.scale_table()),
+        "bent": fit._fit.bend is not None,
         "importance": pack(fit.importance),
         "glance": {
-            "nobs": fit.nobs,
-            "events": fit.data.events,
+            **counts,
             "expected.events": fit.expected_events,
             "kernel": fit.kernel,
             "C": fit.C,
@@ -98,7 +108,7 @@ def describe_own(fit: Any) -> Packed:
     }
 
 
-def _fit(data: Packed, options: Packed) -> Packed:
+def _fit(model: Callable[..., Any], data: Packed, options: Packed) -> Packed:
     def with_rows(fit: Any) -> Packed:
         parts = describe(fit, with_rows)
         if isinstance(fit, CompetingResults):
@@ -113,7 +123,7 @@ def _fit(data: Packed, options: Packed) -> Packed:
             "linear.predictors": rest[:, 3],
         }
 
-    return with_rows(svcr(read_sample(data), **plain(options)))
+    return with_rows(model(read_sample(data), **plain(options)))
 
 
 def _refit(saved: bytes, inputs: Packed | bytes, rows: list[str], options: Packed) -> Packed:
@@ -142,12 +152,14 @@ def _compare(data: Packed, options: Packed) -> Packed:
 
 
 _REQUESTS: dict[str, Callable[..., Any]] = {
-    "fit": _fit,
+    "svcr": partial(_fit, svcr),
+    "aft": partial(_fit, aft),
     "refit": _refit,
     "predict": _predict,
     "standard_errors": analysis.standard_errors,
     "limits": analysis.limits,
     "basis": analysis.basis,
+    "unbend": analysis.unbend,
     "residuals": analysis.residuals,
     "anova": analysis.anova,
     "marginal": analysis.marginal,

@@ -1,5 +1,6 @@
 """Predictions with their confidence limits, as `get_prediction` returns them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +21,20 @@ from svcr_stats.inference.records import DataInfo
 _BLOCK = 4_000_000  # values held at once
 
 
+class _Limits(ABC):
+    @abstractmethod
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame: ...
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
+        """The two limits of each row of `summary_frame`; with `obs`, its prediction interval."""
+        frame, names = self.summary_frame(alpha), ["ci_lower", "ci_upper"]
+        if obs and "pi_lower" not in frame:
+            raise ValueError("obs is for the median, which alone has a prediction interval.")
+        return np.asarray(frame[["pi_lower", "pi_upper"] if obs else names])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Prediction:
+class Prediction(_Limits):
     """Predictions with their uncertainty; see `summary_frame`."""
 
     rows: Rows
@@ -111,7 +124,7 @@ class _Block:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimates:
+class Estimates(_Limits):
     """Predictions of a restricted mean, of an incidence, or given survival; see `summary_frame`."""
 
     index: pd.Index

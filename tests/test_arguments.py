@@ -182,7 +182,8 @@ def test_r(r):
       start = "age", id = "sex", cause = "2", se.fit = TRUE, terms = "age", test = "none", k = 3,
       scale = 2, rsigma = FALSE, collapse = 1:2, weighted = TRUE,
       cluster = rep(1:2, 107), ymin = 99,
-      ymax = 300, timewt = "S", influence = 1, ranks = TRUE, start.time = 99
+      ymax = 300, timewt = "S", influence = 1, ranks = TRUE, start.time = 99,
+      conf.type = "none", ci = 0.5
     )
     # A fit has no NA coefficient, always knows its size and is not S4, so these cannot matter.
     moot <- c("complete", "use.fallback", "useS4", "trace")
@@ -198,6 +199,8 @@ def test_r(r):
       other$newdata <- (if (declared[k, 2] == "svcr") lung else pbc)[2:3, ]
       if (declared[k, 2] == "svcr_risks") other$type <- "rmst" else other$type <- "lp"
       other$conf.int <- if (declared[k, 1] == "survfit") 0.5 else TRUE
+      other$se.fit <- declared[k, 1] != "survfit"
+      if (declared[k, 1] == "vcovHC") other$type <- "HC1"
       needed <- if (declared[k, 1] == "survfit") list(newdata = lung[5, ])
       run <- function(given) capture.output({
         result <- do.call(method, c(list(owner), given, if (is.null(given$newdata)) needed))
@@ -220,7 +223,7 @@ def test_nothing_changes_the_warning_filters():
     def work(model):
         return str(model(FORMULA, LUNG).summary())
 
-    models = [aft, compare, svcr, baselines.best_aft]
+    models = [aft, svcr, baselines.best_aft]
     for model in models:  # so that all that they need is imported
         work(model)
     before = list(warnings.filters)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import r_bridge
 from r_bridge.embedded import R_PACKAGE
-from svcr_stats import Interval, Surv, svcr
+from svcr_stats import Interval, Surv, aft, svcr
 from svcr_stats.qp import interior
 from tests.shell import run
 from tests.truths import LUNG
@@ -144,10 +144,11 @@ def test_embedded_r_gives_pythons_numbers(r):
     assert_allclose(r(FITS + "numbers"), pythons_numbers(), atol=1e-8, rtol=0)
 
 
-@pytest.mark.parametrize("script", ["svcr.R", "survreg.R"])
+@pytest.mark.parametrize("script", ["svcr.R", "survreg.R", "neighbours.R"])
 def test_the_r_packages_tests_pass_embedded(r, script):
     code = """lines <- sub("^library.svcr.", "", readLines(path))
-    source(textConnection(lines), local = globalenv()); requireNamespace("emmeans")"""
+    source(textConnection(lines), local = globalenv())
+    all(sapply(c("emmeans", "mice", "parameters", "sandwich", "survey"), requireNamespace))"""
     assert r(code, path=str(R_PACKAGE / "tests" / script)).item()
 
 
@@ -212,3 +213,10 @@ def test_a_row_has_one_label(r):
 def test_a_fit_in_r_holds_no_pickle(r, lung):
     code = "names(which(rapply(unclass(made), is.raw, how = 'unlist')))"
     assert r(code, made=svcr(LUNG, lung)).tolist() == ["saved"]
+
+
+def test_a_python_aft_fit_in_r(r, lung):
+    fit = aft(LUNG, lung, "lognormal")
+    assert_allclose(r("coef(made)", made=fit), r(f"coef(survreg({LUNG}, lung, dist = 'logn'))"))
+    assert_allclose(r("coef(update(made, dist = 'weibull'))"), r(f"coef(survreg({LUNG}, lung))"))
+    assert_allclose(r("residuals(made, 'dfbeta')")[:, :3], fit.residuals("dfbeta"))

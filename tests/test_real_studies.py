@@ -366,3 +366,38 @@ def test_limits_in_text_become_bounds_as_the_error_says():
     bounds = df.assign(lower=scope["lower"], upper=scope["upper"])
     fit = svcr('Surv(lower, upper, type="interval2") ~ week', bounds)
     assert_allclose(fit.params, svcr('Surv(nh4, detected, type="left") ~ week', whole).params)
+
+
+@pytest.mark.parametrize("limit", [1.0, 1.2, 1.17])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_detection_limit_on_rounded_readings(limit, sign):
+    """Creatinine is recorded to 0.1. With the sign changed, the limit is an upper one."""
+    people = r_bridge.load_dataset("flchain").dropna(subset="creatinine")
+    value, seen = sign * people.creatinine.clip(lower=limit), people.creatinine >= limit
+    ends = [value.where(seen), value][::sign]
+    fit = svcr("Interval(low, high) ~ sex", people.assign(low=ends[0], high=ends[1]))
+    for edge in (1.15, 1.25):
+        observed = (sign * people.creatinine > sign * edge).groupby(people.sex, observed=True)
+        predicted = fit.predict_survival({"sex": ["F", "M"]}, sign * edge).iloc[:, 0]
+        assert_allclose(predicted, observed.mean(), atol=0.02)
+
+
+def test_pieces_that_name_no_subject(r):
+    pieces = r("survSplit(Surv(time, status) ~ age + sex, lung, cut = c(50, 100, 200, 400))")
+    cut = svcr("Surv(tstart, time, status) ~ age + sex", pieces)
+    whole = svcr(LUNG, datasets.load_lung())
+    tables = [fit.validate(times=365).table["estimate"] for fit in (cut, whole)]
+    assert_allclose(*tables, rtol=0.1)
+    means = [fit.marginal("sex", times=365).estimates["estimate"] for fit in (cut, whole)]
+    assert_allclose(*means, atol=0.01)
+
+
+def test_hypotheses_allow_for_an_unsure_unit():
+    colon = r_bridge.load_dataset("colon").query("etype == 1")
+    fit = svcr("Surv(ceiling(time / 365.25), status) ~ rx + node4", colon)
+    limits = fit.conf_int().loc["node4"]
+    assert np.ptp(limits) > 1.5 * 3.92 * fit.bse["node4"]
+    assert_allclose(fit.t_test("node4 = -1").conf_int()[0], limits)
+    assert fit.t_test("node4").pvalue == pytest.approx(fit.pvalues["node4"])
+    exact = svcr("Surv(time, status) ~ rx + node4", colon).params["node4"]
+    assert fit.wald_test({"node4": exact}).pvalue > 0.05

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats
+from svcr_stats.classical.lifelines_fits import family_estimates
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.row_filter import check_classical, on_scale
 from svcr_stats.data.sample import Rows, Sample, coefficient_names
@@ -77,7 +78,12 @@ def aft(
     return _fit(sample, name)
 
 
-def _fit(sample: Sample, dist: str) -> "AFTResults":
+def aft_by_lifelines(formula: Any, data: Any = None, *, dist: str, **reading: Any) -> "AFTResults":
+    """With lifelines' estimates. Ours are its start, and give the standard errors."""
+    return _fit(read_formula(formula, data, **reading), dist, by_lifelines=True)
+
+
+def _fit(sample: Sample, dist: str, by_lifelines: bool = False) -> "AFTResults":
     from svcr_stats.classical.likelihood import ERRORS, fit_family
     from svcr_stats.results.summary import data_notes
 
@@ -93,6 +99,9 @@ def _fit(sample: Sample, dist: str) -> "AFTResults":
     scaled = identification.scaling(sample.X)
     used = independent_columns(scaled)
     found = fit_family(sample.target, scaled[:, used], sample.counts, errors, fixed)
+    if by_lifelines:
+        given = sample.target, scaled[:, used], sample.counts, errors, found.params
+        found = replace(found, params=family_estimates(*given))
     robust = sample.clusters is not None or not sample.weights_are_counts
     covariance = meat(found.influence, sample) if robust else found.covariance
     # Aliased columns stay at zero with no variance.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,14 +10,16 @@ import pandas as pd
 
 from svcr_stats.classical.aft import AFTResults
 from svcr_stats.classical.cox import CoxResults
-from svcr_stats.comparing.registry import read_models
+from svcr_stats.classical.fitters import ParametricResults
+from svcr_stats.classical.lifelines_fits import one_at_a_time
+from svcr_stats.comparing.registry import Entry, read_models
 from svcr_stats.comparing.scoring import Judge, attempt, causes_of
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.pieces import join_alike
 from svcr_stats.data.row_filter import limited_at_zero, on_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
-from svcr_stats.fitting.folds import make_folds
+from svcr_stats.fitting.folds import Fold, make_folds
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.records import DataInfo, data_info
@@ -55,13 +58,16 @@ def compare(
         As for `svcr`.
     models : list or dict, optional
         By default SVCR, the paper's SVCR, three AFT models, Cox where the censoring allows, and a
-        baseline without covariates. A dict gives each model a label. A model is
+        baseline without covariates. lifelines fits the AFT models and Cox's. A dict gives each
+        model a label. A model is
 
         - a name: ``"svcr"``, ``"svcr_paper"``, a kernel such as ``"rbf"``, an AFT family such as
           ``"weibull"``, ``"cox"``, ``"baseline"``, or one of the `baselines`;
         - a formula, for `svcr`;
         - a dict of options, for `svcr` unless it has a ``"model"``, and perhaps with a
           ``"formula"`` of its own;
+        - a lifelines regression fitter, which is copied. As a dict's ``"model"``, it gets the
+          other options in its ``fit``;
         - a function of ``(formula, data)``, such as ``baselines.ccsvm``.
     cv : int or list
         The number of folds, which are stratified by kind of censoring; or splits, as for `svcr`.
@@ -78,6 +84,35 @@ def compare(
             f"{name} is an option of one model. Give it in models, as in "
             f"models=[{{{name!r}: {reading[name]!r}}}, 'cox']."
         )
+    with one_at_a_time():
+        entries, samples, folds, judge, data_read = _set_up(
+            formula, data, models, cv, cause, seed, reading
+        )
+    tasks = [
+        (model, samples[name], fold, judge)
+        for name, model in entries.items()
+        for fold in (*folds, None)
+    ]
+    outcomes = iter(run_tasks(attempt, tasks, n_jobs=n_jobs, label="Comparing"))
+
+    scores, fits, errors = [], {}, {}
+    for name in entries:
+        *by_fold, whole = attempts = [next(outcomes) for _ in range(len(folds) + 1)]
+        errors[name] = next((each for each in attempts if isinstance(each, str)), "")
+        scores += [{}] * len(folds) if errors[name] else by_fold
+        if not isinstance(whole, str):
+            fits[name] = whole
+    with one_at_a_time():
+        index = pd.MultiIndex.from_product([entries, range(len(folds))], names=["model", "fold"])
+        table = pd.DataFrame(scores, index, list(METRICS), float)
+    rivals = [name for name, model in entries.items() if model.by_lifelines]
+    return Comparison(table, fits, errors, data_read, judge, rivals)
+
+
+def _set_up(
+    formula: Any, data: Any, models: Any, cv: Any, cause: Any, seed: int, reading: dict[str, Any]
+) -> tuple[dict[str, Entry], dict[str, Sample], list[Fold], Judge, DataInfo]:
+    """The models; each one's view of the rows that all share; and how those are to be scored."""
     sample = read_formula(formula, data, **reading)
     entries = read_models(models, sample)
     scored = on_scale(sample, "identity" if limited_at_zero(sample).any() else "auto")
@@ -111,25 +146,7 @@ def compare(
     if cause is not None and not sample.has_competing_causes:
         raise ValueError("cause needs competing risks: Surv(time, cause, censored=...).")
     judged = causes if cause is None else [causes[find_cause(cause, causes)]]
-    judge = Judge.of(sample, scored, folds, judged)
-    tasks = [
-        (model, samples[name], fold, judge)
-        for name, model in entries.items()
-        for fold in (*folds, None)
-    ]
-    outcomes = iter(run_tasks(attempt, tasks, n_jobs=n_jobs, label="Comparing"))
-
-    scores, fits, errors = {}, {}, {}
-    for name in entries:
-        *by_fold, whole = attempts = [next(outcomes) for _ in range(len(folds) + 1)]
-        errors[name] = next((each for each in attempts if isinstance(each, str)), "")
-        scores[name] = pd.DataFrame(
-            [{}] * len(folds) if errors[name] else by_fold, columns=list(METRICS), dtype=float
-        )
-        if not isinstance(whole, str):
-            fits[name] = whole
-    table = pd.concat(scores, names=["model", "fold"])
-    return Comparison(table, fits, errors, data_read, judge)
+    return entries, samples, folds, Judge.of(sample, scored, folds, judged), data_read
 
 
 def _by_cause(fit: Any) -> dict[Any, Any]:
@@ -153,19 +170,22 @@ class Comparison:
     _errors: dict[str, str]
     data: DataInfo
     _judge: Judge
+    _by_lifelines: list[str]
 
     @cached_property
+    @one_at_a_time()
     def table(self) -> pd.DataFrame:
         """A row per model, with its mean held-out scores, its ``aic``, and any ``error``.
 
         Higher is better for ``loglik`` (per subject), ``rank_score``, ``concordance`` and ``uno``;
         lower for ``aae``, ``ibs`` and ``aic``. NaN marks a score that is not defined.
         """
+        with_aic, fits = AFTResults | ParametricResults, map(self.fits.get, self._errors)
+        aic = [fit.aic if isinstance(fit, with_aic) else np.nan for fit in fits]
         table = self.folds.groupby("model", sort=False).mean()
-        fits = map(self.fits.get, table.index)
-        table["aic"] = [fit.aic if isinstance(fit, AFTResults) else np.nan for fit in fits]
-        return table.assign(error=pd.Series(self._errors))
+        return table.assign(aic=aic, error=pd.Series(self._errors))
 
+    @one_at_a_time()
     def differences(self, reference: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Each model's scores less those of `reference`, by default the first that was fitted.
 
@@ -196,6 +216,7 @@ class Comparison:
         return min(self._errors, key=lambda name: bool(self._errors[name]))
 
     @property
+    @one_at_a_time()
     def coefficients(self) -> pd.DataFrame:
         """A column for each model that has coefficients. Cox's are log hazard ratios."""
         columns = {}
@@ -210,6 +231,7 @@ class Comparison:
         terms = dict.fromkeys(term for params in columns.values() for term in params.index)
         return pd.DataFrame(columns, list(terms))
 
+    @one_at_a_time()
     def summary(self) -> "Summary":
         """The scores, their differences and the coefficients, as tables."""
         from svcr_stats.results.display import Grid, TextSummary, number
@@ -223,6 +245,8 @@ class Comparison:
                 f"{count} folds" if (count := len(self.folds) // len(table)) > 1 else "one split",
             ]
         )
+        if self._by_lifelines:
+            lines.append([f"By lifelines {version('lifelines')}:", ", ".join(self._by_lifelines)])
         scores = table.rename(columns=METRICS | {"aic": "AIC"})
         grids = [Grid(lines), Grid.of(scores, lambda _, value: number(value, 3))]
         if all(self._errors.values()):

@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 
 from svcr_stats import baselines
-from svcr_stats.classical.aft import FAMILIES, aft
+from svcr_stats.classical.aft import FAMILIES, aft, aft_by_lifelines
 from svcr_stats.classical.cox import cox
+from svcr_stats.classical.fitters import check_fitter, fit_fitter, is_from_lifelines
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.matrix import MatrixDesign, usual_range
 from svcr_stats.data.sample import Sample
 from svcr_stats.model import svcr
 
+_LIFELINES_FAMILIES = [name for name in FAMILIES if name != "exponential"]  # which it lacks
 NAMED: dict[str, Callable[..., Any]] = {
     "svcr": svcr,
     "svcr_paper": partial(svcr, debias=False),
     **{
         name: partial(svcr, kernel=name) for name in ("poly", "rbf", "additive", "clinical", "auto")
     },
-    **{name: partial(aft, dist=name) for name in FAMILIES},
+    **{name: partial(aft_by_lifelines, dist=name) for name in _LIFELINES_FAMILIES},
+    "exponential": partial(aft, dist="exponential"),
     "cox": cox,
     "baseline": svcr,
     **{name: getattr(baselines, name) for name in ("svr", "ccsvm", "gppl", "best_aft")},
@@ -35,6 +38,7 @@ class Entry:
     intercept_only: bool = False
     spread: str = ""  # a formula for it needs its columns read
     straight: bool = False  # takes the columns of an s() term as lines, and has one spread
+    by_lifelines: bool = False
 
     def view(self, sample: Sample) -> Sample:
         design, is_smooth = sample.design, any(term.is_smooth for term in sample.design.terms)
@@ -64,7 +68,7 @@ class Entry:
 def read_models(models: Any, sample: Sample) -> dict[str, Entry]:
     if models is None:
         models = _defaults(sample)
-    if isinstance(models, str) or callable(models):
+    if isinstance(models, str) or callable(models) or is_from_lifelines(models):
         models = [models]
     if not isinstance(models, Mapping):
         labels = [_label(model) for model in models]
@@ -88,7 +92,12 @@ def _defaults(sample: Sample) -> list[str]:
 
 def _label(model: Any) -> str:
     if isinstance(model, Mapping):
-        return ", ".join(f"{key}={value}" for key, value in model.items())
+        return ", ".join(
+            f"{key}={_label(value) if is_from_lifelines(value) else value}"
+            for key, value in model.items()
+        )
+    if is_from_lifelines(model):
+        return type(check_fitter(model)).__name__.removesuffix("Fitter")
     return str(getattr(getattr(model, "func", model), "__name__", model))
 
 
@@ -97,6 +106,9 @@ def _entry(model: Any) -> Entry:
         model = {"formula": model}
     options = dict(model) if isinstance(model, Mapping) else {"model": model}
     fit, formula = options.pop("model", "svcr"), options.pop("formula", None)
+    if is_from_lifelines(fit):
+        fit = partial(fit_fitter, check_fitter(fit), **options)
+        return Entry(fit, formula, straight=True, by_lifelines=True)
     if callable(fit):
         return Entry(partial(fit, **options), formula)
     check_choice("A model", fit, list(NAMED))
@@ -106,4 +118,5 @@ def _entry(model: Any) -> Entry:
         fit == "baseline",
         str(options.get("spread", "")).strip(),
         fit in (*FAMILIES, "cox", "svcr_paper"),
+        fit in (*_LIFELINES_FAMILIES, "cox"),
     )

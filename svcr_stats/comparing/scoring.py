@@ -1,6 +1,6 @@
 """The scores of one model on one fold."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
 from svcr_stats.baselines.ranker import NoTimeError
+from svcr_stats.classical.lifelines_fits import one_at_a_time
 from svcr_stats.comparing.registry import Entry
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import InMemory
@@ -158,6 +159,11 @@ def _horizons(y: Bounds, weights: Floats, folds: list[Fold]) -> Floats | None:
 
 def attempt(model: Entry, sample: Sample, fold: Fold | None, judge: Judge) -> Any:
     """A fold's scores, or without one the fit to all rows, or else why there is none."""
+    with one_at_a_time() if model.by_lifelines else nullcontext():
+        return _attempt(model, sample, fold, judge)
+
+
+def _attempt(model: Entry, sample: Sample, fold: Fold | None, judge: Judge) -> Any:
     try:
         train, test = fold.split(sample) if fold else (sample, sample)
         formula = sample.provenance.formula

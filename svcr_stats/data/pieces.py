@@ -44,13 +44,25 @@ def check_no_overlap(y: Bounds, subjects: Ints, name: str, labels: pd.Index | No
         )
 
 
+def _unnamed_subjects(y: Bounds) -> Ints | None:
+    """A number for each run of rows that carry on from one another, if most late rows do."""
+    follows = y.start[1:] == y.lower[:-1]
+    if follows.sum() < max(_LINKED_ROWS, _LINKED_SHARE * np.sum(y.start > -np.inf)):
+        return None
+    return np.append(0, np.cumsum(~follows))
+
+
+def with_subjects(sample: Sample) -> Sample:
+    """With clusters for rows that are plainly pieces, though no column names their subjects."""
+    if not sample.provenance.in_pieces or sample.clusters is not None:
+        return sample
+    return replace(sample, clusters=_unnamed_subjects(sample.y))
+
+
 def check_first_events(y: Bounds, subjects: Ints | None, name: str, labels: pd.Index) -> None:
     """For competing risks, where `y` has every cause's events and nothing may follow one."""
-    if subjects is None:
-        follows = y.start[1:] == y.lower[:-1]
-        if follows.sum() < max(_LINKED_ROWS, _LINKED_SHARE * np.sum(y.start > -np.inf)):
-            return
-        subjects = np.append(0, np.cumsum(~follows))
+    if subjects is None and (subjects := _unnamed_subjects(y)) is None:
+        return
     order = _in_order(y, subjects)
     before, after = order[:-1], order[1:]
     goes_on = after[(subjects[before] == subjects[after]) & np.isfinite(y.upper[before])]
@@ -127,7 +139,7 @@ def whole_follow_up(sample: Sample) -> Sample:
 
 def first_pieces(sample: Sample) -> Sample:
     """A row for each subject: its first."""
-    if not sample.provenance.in_pieces or sample.clusters is None:
+    if not sample.provenance.in_pieces or (sample := with_subjects(sample)).clusters is None:
         return sample
     order = _in_order(sample.y, sample.clusters)
     return sample.take(order[np.append(True, np.diff(sample.clusters[order]) != 0)])

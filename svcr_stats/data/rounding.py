@@ -64,7 +64,10 @@ class Rounding:
             else:  # a competing event censors this cause halfway through its interval
                 lower[rows] = np.where(is_rounded, (start + end) / 2, lower[rows])
         read = replace(sample, y=Bounds(_open_at_zero(lower, sample), upper, y.entry))
-        return _censored_at_steps(read, own) if own and not np.isnan(own.completed) else read
+        if not own:
+            return read
+        is_nearest = np.isnan(own.completed)
+        return _limits_at_steps(read, own, y) if is_nearest else _censored_at_steps(read, own)
 
 
 def read_rounding(sample: Sample) -> Sample:
@@ -197,6 +200,23 @@ def _cut_at_steps(sample: Sample, grid: Grid, cuts: Floats) -> Sample:
 
 def _open_at_zero(lower: Floats, sample: Sample) -> Floats:
     return np.where(lower > 0, lower, -np.inf) if sample.log else lower
+
+
+def _limits_at_steps(sample: Sample, grid: Grid, recorded: Bounds) -> Sample:
+    """A limit of detection applies to the rounded value: "under 1.0" ends where 1.0 begins.
+
+    Left at 1.0, it would overlap that heap, and the curve would crowd both into the overlap.
+    """
+    (starts, ends), last = grid.intervals, len(grid.values) - 1
+    above = np.searchsorted(grid.values + grid.blur, recorded.upper).clip(max=last)
+    below = (np.searchsorted(grid.values - grid.blur, recorded.lower, "right") - 1).clip(min=0)
+    is_under = (recorded.kind == 2) & (np.abs(starts[above] - recorded.upper) < grid.step)
+    is_under &= (starts[above] > 0) | (not sample.log)
+    is_under &= sample.y.upper == recorded.upper  # and not a value of 0, which is read already
+    is_over = (recorded.kind == 1) & (np.abs(ends[below] - recorded.lower) < grid.step)
+    lower = np.where(is_over, ends[below], sample.y.lower)
+    upper = np.where(is_under, starts[above], sample.y.upper)
+    return replace(sample, y=replace(sample.y, lower=lower, upper=upper))
 
 
 def _censored_at_steps(sample: Sample, grid: Grid) -> Sample:

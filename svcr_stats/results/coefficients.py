@@ -1,7 +1,8 @@
 """Wald inference on coefficients, in statsmodels' vocabulary."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +28,15 @@ class WaldTests(pd.DataFrame):
         return pd.DataFrame(self)
 
 
+@dataclass(frozen=True)
+class ModelNames:
+    """What statsmodels' tools, such as ``summary_col``, read from a result's ``model``."""
+
+    formula: str
+    endog_names: str
+    exog_names: list[str]
+
+
 class Coefficients(ABC):
     """NaN stands wherever no valid test exists, and the summary says why.
 
@@ -38,6 +48,8 @@ class Coefficients(ABC):
     _joint: Any  # the covariance of the estimates, or None
     _reported: Any  # the matrix that takes those to `params`, and then to the log scales
     _known: Any  # their `Identification`, or None
+    _parameters: Any  # their effective number
+    llf: Any
 
     @property
     @abstractmethod
@@ -57,6 +69,31 @@ class Coefficients(ABC):
     def nobs(self) -> int:
         """The number of rows fitted or, with whole-number weights, their sum."""
         return int(self.data.subjects)
+
+    @property
+    def model(self) -> ModelNames:
+        """The ``formula``, and the names ``endog_names`` and ``exog_names``."""
+        provenance = self.data.provenance
+        names = list(coefficient_names(self.design))
+        return ModelNames(provenance.formula, provenance.response, names)
+
+    @property
+    def df_model(self) -> float:
+        """The number of slopes, plus the effective df of any ``s()`` terms; NaN for a kernel."""
+        if getattr(self, "kernel", "linear") != "linear":
+            return np.nan
+        curves = 0.0 if self._smooths is None else self._smooths["edf"].sum()
+        return float(len(self._names) - 1 + curves)
+
+    @property
+    def df_resid(self) -> float:
+        """`nobs` less `df_model` and the intercept. No test uses it."""
+        return self.nobs - self.df_model - 1
+
+    @property
+    def bic(self) -> float:
+        """``log(nobs) * parameters - 2 * llf``, with the parameters that `aic` counts."""
+        return float(np.log(self.nobs) * self._parameters - 2 * self.llf)
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of `params`."""
@@ -87,12 +124,10 @@ class Coefficients(ABC):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Confidence limits, in columns 0 and 1."""
-        z, params = critical_value(alpha, self._df), self.params
-        values, margin = params.to_numpy(), z * self.bse.to_numpy()
-        ends = np.array([values - margin, values + margin])
-        if self._stretch_sd:
-            ends[:, 1:] = _stretched(values[1:], ends[:, 1:], z * self._stretch_sd)
-        return pd.DataFrame(ends.T, params.index)
+        params = self.params
+        stretch = self._stretch_sd * (np.arange(len(params)) > 0)
+        ends = _limits(params.to_numpy(), self.bse.to_numpy(), stretch, self._df, alpha)
+        return pd.DataFrame(ends, params.index)
 
     @property
     def _stretch_sd(self) -> float:
@@ -133,7 +168,9 @@ class Coefficients(ABC):
             along = np.linalg.norm(loadings[:, : len(unknown)] @ unknown, axis=1)
             withheld = along >= 1e-4 * np.linalg.norm(loadings, axis=1)
         variance[withheld] = variance[:, withheld] = np.nan
-        return matrix @ params.to_numpy(), values, variance
+        # Doubt about a bent scale's unit moves a slope by a share of its hypothesised value.
+        stretch = self._stretch_sd * values * (matrix[:, 0] == 0)
+        return matrix @ params.to_numpy(), values, variance + np.outer(stretch, stretch)
 
     def t_test(self, r_matrix: Any) -> "ContrastResults":
         """Estimate and test each of some combinations of the coefficients.
@@ -155,8 +192,15 @@ class Coefficients(ABC):
         sd = np.sqrt(variance.diagonal())
         z = (effect - values) / sd
         if self.data.clusters:
-            return ContrastResults(effect=effect, t=z, sd=sd, df_denom=self._df)
-        return ContrastResults(effect=effect, statistic=z, sd=sd, distribution="norm")
+            result = ContrastResults(effect=effect, t=z, sd=sd, df_denom=self._df)
+        else:
+            result = ContrastResults(effect=effect, statistic=z, sd=sd, distribution="norm")
+        if self._stretch_sd:
+            matrix = read_hypotheses(r_matrix, list(self._names))[0]
+            stretch = self._stretch_sd * (matrix[:, 0] == 0)
+            result.sd = np.sqrt(sd**2 - (stretch * values) ** 2)
+            result.conf_int = partial(_limits, effect, result.sd, stretch, self._df)
+        return result
 
     def wald_test(self, r_matrix: Any, *, scalar: bool = True) -> "ContrastResults":
         """Test several hypotheses at once, written as for `t_test`.
@@ -181,6 +225,18 @@ class Coefficients(ABC):
             )
         left = self._df - df + 1
         return ContrastResults(F=shaped * left / (df * self._df), df_denom=left, df_num=df)
+
+    def f_test(self, r_matrix: Any) -> "ContrastResults":
+        """`wald_test` as an F statistic. Without clusters its denominator has infinite df."""
+        from statsmodels.stats.contrast import ContrastResults
+
+        wald = self.wald_test(r_matrix)
+        if self.data.clusters:
+            return wald
+        df = wald.df_denom
+        result = ContrastResults(F=wald.statistic / df, df_denom=np.inf, df_num=df)
+        result.pvalue = wald.pvalue  # scipy's F has none at infinity
+        return result
 
     @property
     def _smooths(self) -> pd.DataFrame | None:
@@ -218,16 +274,17 @@ class Coefficients(ABC):
         return table
 
 
-def _stretched(values: Floats, limits: Floats, margin: float) -> Floats:
-    """Limits for a product, where the other factor's log has this margin of error.
+def _limits(values: Floats, se: Floats, stretch: Floats, df: float, alpha: float = 0.05) -> Floats:
+    """Wald's limits for a product, where the other factor's log has the standard error `stretch`.
 
     The two margins add in squares on the log scale. A limit on the far side of 0 stays.
     """
+    z = critical_value(alpha, df)
+    limits = np.array([values - z * se, values + z * se])
     with np.errstate(divide="ignore", invalid="ignore"):
         logs = np.log(limits / values)
-    return np.where(
-        np.isfinite(logs), values * np.exp(np.sign(logs) * np.hypot(logs, margin)), limits
-    )
+    wider = values * np.exp(np.sign(logs) * np.hypot(logs, z * stretch))
+    return np.where(np.isfinite(logs) & (stretch > 0), wider, limits).T
 
 
 @lru_cache(8)

@@ -87,12 +87,16 @@ class CompetingResults(Curves):
 
     @property
     def llf(self) -> float:
-        """The sum of the causes' log-likelihoods; likewise `aic`."""
+        """The sum of the causes' log-likelihoods; likewise `aic` and `bic`."""
         return float(sum(fit.llf for fit in self.causes.values()))
 
     @property
     def aic(self) -> float:
         return float(sum(fit.aic for fit in self.causes.values()))
+
+    @property
+    def bic(self) -> float:
+        return float(sum(fit.bic for fit in self.causes.values()))
 
     def fit(self, **options: Any) -> "CompetingResults":
         """Fit each cause again with these options changed."""

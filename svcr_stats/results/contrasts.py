@@ -33,7 +33,7 @@ def _parsed(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
     try:
         with np.errstate(all="raise"):
             found = DesignInfo(list(names)).linear_constraint(text)
-    except (PatsyError, ValueError, FloatingPointError) as error:
+    except (PatsyError, ValueError, IndexError, FloatingPointError) as error:
         if isinstance(error, PatsyError) and error.message.startswith("unrecognized token"):
             before, after = text[: error.origin.start], text[error.origin.start :]
             word = before.rpartition(" ")[2] + after.split()[0]

@@ -27,6 +27,7 @@ _SOLVERS = {
     "smo": "SMO",
     "lowrank": "low-rank features (approximate)",
 }
+_ONE_CURVE = "This cause has too few events for covariates, so it has one curve for all."
 _CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"}
 
 
@@ -63,7 +64,7 @@ def data_lines(data: DataInfo) -> list[list[str]]:
 def data_notes(data: DataInfo) -> list[str]:
     notes = [_ONE_CAUSE] if data.provenance.cause else []
     if data.provenance.cause and not np.any(data.column_ranges) and data.column_ranges.size:
-        notes.append("This cause has too few events for covariates, so it has one curve for all.")
+        notes.append(_ONE_CURVE)
     if count := data.provenance.events_at_zero:
         notes.append(f"Events at time 0: {count:,}, left-censored at the smallest positive time.")
     if data.filled_cells:
@@ -89,7 +90,7 @@ def data_notes(data: DataInfo) -> list[str]:
 def _count_line(data: DataInfo, expected: float) -> list[str]:
     if data.is_measurement and data.by_kind[2] and not data.by_kind[1]:
         found = f"{data.subjects - data.by_kind[2]:,.0f} of {data.subjects:,.0f}"
-        return ["Detected:", f"{found}; the model accounts for {expected:,.1f} values in all"]
+        return ["Detected:", found]
     return ["Events:", f"{data.events:,.6g} observed, {expected:,.1f} expected"]
 
 
@@ -147,6 +148,7 @@ def summarise(
         statistic, p, df = test
         label = "All terms:" if df == len(fit.design.columns) else "Coefficients:"
         shown = "< 0.001" if p < 0.001 else f"= {p:.3f}"
+        shown += " by Hotelling's F" * bool(info.data.clusters)
         closing.insert(0, [label, f"Wald chi-squared {statistic:.2f} on {df} df, p {shown}"])
     return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
 
@@ -161,7 +163,8 @@ def summarise_causes(
         head, *rest = summary.grids
         own = [line for line in head.rows if line[0] not in labels]
         grids += [Grid([["Cause:", str(cause)], *own]), *rest]
-        notes += [f"{cause}: {n}" for n in summary.notes if n not in notes and n != _ONE_CAUSE]
+        said = (_ONE_CAUSE, "Constant, so") if _ONE_CURVE in summary.notes else _ONE_CAUSE
+        notes += [f"{cause}: {n}" for n in summary.notes if not (n in notes or n.startswith(said))]
     if without_limits:
         notes.append(
             f"There are no confidence limits for the incidence of: {listing(without_limits)}."
@@ -190,6 +193,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     coefficients = (len(fit.design.columns) + 1) * (info.kernel == "linear")
     notes, units = data_notes(info.data), "rows" if info.data.provenance.in_pieces else "subjects"
     if errors.rounding:
+        notes = [note for note in notes if not note.startswith("Events at time 0")]
         notes.append(
             "The direction of rounding is a guess. For another, give two different bounds: "
             'Surv(lower, upper, type="interval2").'

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.pieces import join_pieces, since_entry, whole_follow_up
+from svcr_stats.data.pieces import join_pieces, since_entry, whole_follow_up, with_subjects
 from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
@@ -40,7 +40,7 @@ _MEASURES = {
 
 
 def validate(fit: Any, rows: Sample, times: Any, cause: Any, alpha: float) -> "Validation":
-    read, rows = data_info(rows), whole_follow_up(join_pieces(rows))
+    read, rows = data_info(rows), whole_follow_up(join_pieces(with_subjects(rows)))
     rows = replace(rows, y=rows.y.tied())
     own, at, counted = _of_cause(fit, rows, cause)
     y = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf))

@@ -1,4 +1,4 @@
-# Standardised effects, validation, and emmeans.
+# Standardised effects, and validation.
 
 svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels = NULL, reference = NULL,
                           given = NULL, cause = NULL, data = NULL, weights = NULL, weight_type = "auto", level = 0.95) {
@@ -94,31 +94,4 @@ other_rows <- function(object, newdata, weights, entry) {
   )
   if (!is.null(data$spread)) data$spread$x <- new$sent$spread
   data
-}
-
-recover_data.svcr <- function(object, data = NULL, ...) {
-  if (is.null(object$terms)) return("emmeans needs a fit that was made in R.")
-  if (is.null(data)) data <- object[["variables"]]
-  emmeans::recover_data(object$call, delete.response(object$terms), object$na.action, data = data, pwts = object[["weights"]], ...)
-}
-
-# The first column is the estimate and the others are its errors, so that any kernel will do.
-emm_basis.svcr <- function(object, trms, xlev, grid, ...) {
-  x <- new_columns(object, grid)$x
-  found <- ask_python("basis", saved = object$saved, new = for_location(object, x))
-  known <- !is.na(found$own)
-  own <- diag(sqrt(replace(found$own, !known, 0)), nrow(x))[, known & found$own > 0, drop = FALSE]
-  X <- unname(cbind(found$f, found$loadings, own, !known))
-  errors <- seq_len(ncol(X) - 2)
-  misc <- if (object$log) list(tran = "log", inv.lbl = "response") else list()
-  # emmeans takes the call on the left side for a transformation.
-  misc$postGridHook <- function(grid, ...) {
-    for (name in c("tran", "tran2")) if (isTRUE(grid@misc[[name]] %in% c("Surv", "Interval"))) grid@misc[[name]] <- NULL
-    grid
-  }
-  if (isTRUE(object[["bent"]])) misc$initMesg <- "The time scale is bent: ratios are time ratios, but for medians use predict()"
-  list(
-    X = X, bhat = c(1, 0 * errors, NA), V = diag(c(0, 1 + 0 * errors)), nbasis = diag(ncol(X))[, ncol(X), drop = FALSE],
-    dffun = function(k, dfargs) dfargs$df, dfargs = list(df = object$df), misc = misc
-  )
 }

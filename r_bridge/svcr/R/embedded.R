@@ -49,13 +49,11 @@ dataset <- function(name, package) {
 attach_embedded <- function(folder) {
   code <- environment(attach_embedded)
   declared <- parseNamespaceFile(basename(folder), dirname(folder))
-  for (k in seq_len(nrow(declared$S3methods))) {
-    row <- declared$S3methods[k, ]
-    home <- if (is.na(row[4])) "survival" else row[4]
-    if (requireNamespace(home, quietly = TRUE)) {
-      registerS3method(row[1], row[2], code[[paste(row[1], row[2], sep = ".")]], asNamespace(home))
-    }
-  }
+  apply(declared$S3methods, 1, function(row) {
+    home <- if (is.na(row[4])) "survival" else row[[4]]
+    register <- function(...) registerS3method(row[[1]], row[[2]], code[[paste(row[1], row[2], sep = ".")]], asNamespace(home))
+    if (home == "survival" || isNamespaceLoaded(home)) register() else setHook(packageEvent(home, "onLoad"), register)
+  })
   if (!"package:survival" %in% search()) attachNamespace("survival")
   if (!"r_bridge" %in% search()) get("attach")(mget(declared$exports, code), name = "r_bridge")
   invisible()

@@ -1,9 +1,9 @@
-# The usual accessors of a fitted model, and broom's.
+# The usual accessors of a fitted model.
 
 # show() passes useS4, which means nothing for an S3 object.
 print.svcr <- function(x, digits = getOption("digits"), useS4 = FALSE, ...) {
   refuse_dots(...)
-  cat("Support vector censored regression\n")
+  cat(if (is.null(x[["dist"]])) "Support vector censored" else "Accelerated failure time", "regression\n")
   cat(if (is.character(x$formula)) x$formula else deparse1(x$formula), "\n\n")
   if (is.null(x$coefficients)) {
     if (!is.null(x$importance)) print(x$importance, digits = digits)
@@ -12,7 +12,9 @@ print.svcr <- function(x, digits = getOption("digits"), useS4 = FALSE, ...) {
   }
   g <- x$glance
   if (!is.null(x[["smooths"]])) print(x$smooths, digits = digits)
-  cat(sprintf("\nn = %g, events = %g, %s\n", g$nobs, g$events, if (is.na(g$C)) "learned kernel" else sprintf("%s kernel, C = %.4g", g$kernel, g$C)))
+  kind <- if (!is.null(g$dist)) g$dist else if (is.na(g$C)) "learned kernel" else sprintf("%s kernel, C = %.4g", g$kernel, g$C)
+  cat(sprintf("\nn = %g, events = %g, %s\n", g$nobs, g$events, kind))
+  if (isTRUE(x[["bent"]])) cat("The scale is bent: the linear predictor is not the log of the median. For that, use predict().\n")
   if (!g$converged) cat("The fit did not converge.\n")
   invisible(x)
 }
@@ -130,64 +132,4 @@ update.svcr <- function(object, formula., ...) {
     "refit",
     saved = object$saved, inputs = object$refit, rows = object$rows, options = named_options(...)
   ))
-}
-
-tidy.svcr <- function(x, conf.int = !missing(conf.level), conf.level = 0.95, exponentiate = FALSE, ...) {
-  refuse_dots(...)
-  if (is.null(x$coefficients) && !is.null(x$importance)) {
-    if (conf.int || exponentiate) {
-      stop("conf.int and exponentiate are for coefficients, which a kernel fit lacks.", call. = FALSE)
-    }
-    return(data.frame(
-      term = rownames(x$importance), importance = x$importance$importance, std.error = x$importance$se,
-      x$importance[intersect("edf", names(x$importance))], row.names = NULL
-    ))
-  }
-  table <- data.frame(names(coef(x)), summary(x)$coefficients, confint(x, level = conf.level), row.names = NULL)
-  names(table) <- c("term", "estimate", "std.error", "statistic", "p.value", "conf.low", "conf.high")
-  if (exponentiate) table[c(2, 6, 7)] <- exp(table[c(2, 6, 7)])
-  if (conf.int) table else table[1:5]
-}
-
-glance.svcr <- function(x, ...) {
-  refuse_dots(...)
-  as.data.frame(x$glance)
-}
-
-augment.svcr <- function(x, data = NULL, newdata = NULL, type.predict = "response", type.residuals = "response", ...) {
-  refuse_dots(...)
-  if (!type.predict %in% c("time", "response", "link", "lp", "rmst")) {
-    stop("type.predict must give one value a row: response, lp or rmst.", call. = FALSE)
-  }
-  if (!type.residuals %in% c("response", "deviance", "working", "martingale", "cox-snell", "ldcase")) {
-    stop("type.residuals must give one value a row, such as response or deviance.", call. = FALSE)
-  }
-  if (!is.null(newdata)) {
-    if (!is.null(data)) stop("Give data or newdata, not both.", call. = FALSE)
-    newdata$.fitted <- unname(predict(x, newdata, type.predict))
-    return(newdata)
-  }
-  rows <- with_rows(x)$rows
-  pads <- !is.null(data) && inherits(x$na.action, "exclude")
-  if (is.null(data)) {
-    data <- if (is.null(x[["model"]])) data.frame(x$x, row.names = make.unique(rows), check.names = FALSE) else x$model
-    at <- seq_along(rows)
-  } else {
-    at <- paired_rows(rows, data)
-    kept <- pads | !is.na(at)
-    data <- data[kept, , drop = FALSE]
-    at <- at[kept]
-  }
-  x$na.action <- NULL
-  data$.fitted <- unname(predict(x, type = type.predict))[at]
-  data$.resid <- unname(residuals(x, type.residuals))[at]
-  data
-}
-
-# For each row of data, its place among the fitted rows, by name.
-paired_rows <- function(rows, data) {
-  if (anyDuplicated(rows) || !all(rows %in% rownames(data))) {
-    stop("data must hold the rows that were fitted, under the same row names. For others, use newdata.", call. = FALSE)
-  }
-  match(rownames(data), rows)
 }

@@ -51,8 +51,12 @@ term_effects <- function(object, newdata, wanted, se.fit) {
   if (se.fit) both else both$fit
 }
 
-survfit.svcr <- function(formula, newdata, conf.int = 0.95, times = NULL, start.time = NULL, ...) {
+survfit.svcr <- function(formula, newdata, conf.int = 0.95, times = NULL, start.time = NULL, se.fit = TRUE,
+                         conf.type = "logit", ...) {
   refuse_dots(...)
+  if (!conf.type %in% c("logit", "none")) stop("conf.type must be \"logit\" or \"none\".", call. = FALSE)
+  has_limits <- se.fit && conf.int > 0 && conf.type != "none"
+  if (is.logical(conf.int) || !has_limits) conf.int <- 0.95
   call <- match.call()
   call[[1]] <- quote(survfit)
   if (missing(newdata)) {
@@ -73,9 +77,9 @@ survfit.svcr <- function(formula, newdata, conf.int = 0.95, times = NULL, start.
   })
   structure(c(
     list(n = nrow(y)), lapply(unclass(counts)[c("time", "n.risk", "n.event", "n.censor")], `[`, kept),
-    curves["surv"], list(cumhaz = -log(curves$surv)), curves["std.err"], list(logse = TRUE, std.chaz = curves$std.err),
-    curves[c("lower", "upper")], if (!is.null(start.time)) list(start.time = start.time),
-    list(conf.type = "logit", conf.int = conf.int, newdata = newdata, call = call)
+    curves["surv"], list(cumhaz = -log(curves$surv)), if (se.fit) list(std.err = curves$std.err, logse = TRUE, std.chaz = curves$std.err),
+    if (has_limits) c(curves[c("lower", "upper")], list(conf.type = "logit", conf.int = conf.int)),
+    if (!is.null(start.time)) list(start.time = start.time), list(newdata = newdata, call = call)
   ), class = c("survfitcox", "survfit"))
 }
 

@@ -52,7 +52,7 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   wider <- if (length(apart)) some_columns(frame, apart, NULL, NULL)
   kept <- c(own, list(
     formula = formula(whole), na.action = attr(frame, "na.action"), rows = rownames(frame),
-    offset = model.offset(frame), weights = model.weights(frame), spread = wider, model = frame,
+    offset = model.offset(frame), weights = model.weights(frame), spread = wider, model = frame, y = model.response(frame),
     variables = if (is.data.frame(scope$.data)) {
       given <- as.data.frame(scope$.data)
       given[match(rownames(frame), rownames(given)), intersect(all.vars(everything[[3]]), names(given)), drop = FALSE]

@@ -2,13 +2,24 @@
 
 svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", ...,
                  spread = "auto", weight_type = "auto", cluster, entry) {
-  call <- match.call()
-  if ("id" %in% names(call)) stop("Name the subject with cluster = id, or cluster(id) in the formula.", call. = FALSE)
-  if (is.character(call$entry)) call$entry <- str2lang(call$entry)
+  if ("id" %in% ...names()) stop("Name the subject with cluster = id, or cluster(id) in the formula.", call. = FALSE)
   spread <- spread_formula(spread, parent.frame())
-  read <- read_model(call, parent.frame(), contrasts, missing, weight_type, spread)
-  options <- with_splits(named_options(..., spread = spread), read)
-  parts <- ask_python("fit", data = read$data, options = options)
+  # survreg's switches for what a fit keeps. This keeps it all.
+  options <- named_options(..., spread = spread)
+  options[c("model", "x", "y", if (isTRUE(options[["robust"]])) "robust")] <- NULL
+  fit_model("svcr", match.call(), parent.frame(), options, contrasts, missing, weight_type, spread)
+}
+
+aft <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", dist = "weibull",
+                weight_type = "auto", cluster, entry, model = TRUE, x = TRUE, y = TRUE) {
+  fit_model("aft", match.call(), parent.frame(), list(dist = dist), contrasts, missing, weight_type)
+}
+
+fit_model <- function(request, call, caller, options, contrasts, missing, weight_type, spread = NULL) {
+  if (is.character(call$entry)) call$entry <- str2lang(call$entry)
+  read <- read_model(call, caller, contrasts, missing, weight_type, spread)
+  options <- with_splits(options, read)
+  parts <- ask_python(request, data = read$data, options = options)
   with_data <- function(parts) {
     if (is.null(parts[["causes"]])) {
       parts$bounds <- parts$bounds[read$used, , drop = FALSE]
@@ -75,10 +86,21 @@ with_splits <- function(options, read) {
   options
 }
 
+# Arguments that other packages hand to any model's methods, with the values that change nothing.
+inert <- list(
+  na.rm = c(TRUE, FALSE), verbose = c(TRUE, FALSE), parametric = TRUE, REML = FALSE, effects = c("fixed", "all"),
+  component = c("conditional", "all"), se_fit = TRUE, na.action = "na.pass"
+)
+
 # Every method that has no use for its dots calls this, so that no argument is passed over.
 refuse_dots <- function(...) {
-  if (!...length()) return(invisible())
+  is_inert <- function(name, value) {
+    if (identical(value, stats::na.pass)) value <- "na.pass"
+    is.atomic(value) && length(value) == 1 && value %in% inert[[name]]
+  }
   given <- as.list(substitute(list(...)))[-1]
+  for (k in rev(which(names(given) %in% names(inert)))) if (is_inert(names(given)[k], ...elt(k))) given[k] <- NULL
+  if (!length(given)) return(invisible())
   name <- if (is.null(names(given)) || !nzchar(names(given)[1])) deparse1(given[[1]]) else names(given)[1]
   known <- setdiff(names(formals(sys.function(-1))), "...")
   stop("The argument ", name, " is not supported here. This method takes ", toString(known), ".", call. = FALSE)
@@ -102,11 +124,10 @@ new_svcr <- function(parts, each_cause) {
   if (!is.null(parts$rows)) names(parts$residuals) <- parts$rows
   tables <- c("tuning", "importance", "scale_table", "smooths")
   parts[tables] <- lapply(parts[tables], unpack)
-  # As in survreg, a scale for each stratum; a spread by covariates has its ratios in the table.
-  ratios <- parts$scale_table$estimate
-  has_strata <- length(ratios) > 1 && all(startsWith(rownames(parts$scale_table)[-1], "strata("))
-  parts$scale <- if (has_strata) ratios[1] * c(1, ratios[-1]) else ratios[1]
-  parts$df.residual <- parts$glance$nobs - parts$likelihood$df
+  # The errors have no named family, so survreg's scale would be misread as a Weibull's. Without this
+  # NULL, fit$scale would match scale_table.
+  if (is.null(parts[["dist"]])) parts["scale"] <- list(NULL)
+  parts$df.residual <- if (is.finite(parts$df)) parts$df else parts$glance$nobs - parts$likelihood$df
   structure(parts[names(parts) != "names"], class = "svcr")
 }
 

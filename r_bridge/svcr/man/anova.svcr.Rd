@@ -41,7 +41,10 @@
   fit, for what the smaller leaves out. It allows for clusters and weights. \code{drop1} tests in
   the same way.
 
-  emmeans works on the linear predictor, so its contrasts are log time ratios.
+  emmeans works on the linear predictor, so its contrasts are log time ratios. Its responses are medians,
+  on a bent scale too. \code{mice::pool}, \code{parameters::model_parameters} and
+  \code{survey::regTermTest} use \code{coef} and \code{vcov}. \code{vcov} is a sandwich already, and the
+  sandwich package's scores carry its allowances for few rows.
 }
 \value{See the corresponding methods of \code{\link[survival]{survreg}}.}
 \examples{

@@ -15,7 +15,7 @@
         p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
         level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, ...)
 \method{survfit}{svcr}(formula, newdata, conf.int = 0.95, times = NULL,
-        start.time = NULL, ...)
+        start.time = NULL, se.fit = TRUE, conf.type = "logit", ...)
 \method{plot}{svcr}(x, newdata = NULL, ...)
 }
 \arguments{
@@ -25,9 +25,11 @@
     the linear predictor, on the model's scale. \code{"rmst"} is the restricted mean,
     \code{"uquantile"} a quantile on the model's scale, and \code{"terms"} each term's part of the
     linear predictor about its mean.}
-  \item{se.fit}{Whether to return a list of \code{fit} and its standard errors \code{se.fit}.}
+  \item{se.fit}{Whether to return a list of \code{fit} and its standard errors \code{se.fit}; for
+    \code{survfit}, whether the curves have any.}
+  \item{conf.type}{\code{"logit"}, or \code{"none"}.}
   \item{terms}{For \code{"terms"}: which to give.}
-  \item{conf.int, start.time}{The curves' level of confidence, and a time already survived.}
+  \item{conf.int, start.time}{The curves' level of confidence, or \code{FALSE} for no limits; and a time already survived.}
   \item{p}{The shares that have had the event, for \code{"quantile"}.}
   \item{times}{For \code{"survival"}; and for \code{survfit}, by default the times in the data.}
   \item{given}{A time already survived, for \code{"survival"}, \code{"quantile"} and \code{"rmst"}.

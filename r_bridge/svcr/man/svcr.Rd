@@ -1,17 +1,22 @@
 \name{svcr}
 \alias{svcr}
+\alias{aft}
 \alias{svcr_compare}
 \alias{Interval}
 \title{Support vector regression on a censored response}
 \description{
   \code{svcr} fits the model. For a \code{Surv} response its coefficients are log time
-  ratios. \code{svcr_compare} scores it against accelerated failure time models and Cox's on
+  ratios. \code{aft} fits a named family, as \code{survreg} does, with late entry and competing
+  risks too. \code{svcr_compare} scores \code{svcr} against lifelines' fits of those and of Cox's model, on
   the same held-out folds. \code{Interval} makes a response from bounds on any scale.
 }
 \usage{
 svcr(formula, data, weights, subset, na.action, contrasts = NULL,
      missing = "drop", ..., spread = "auto", weight_type = "auto",
      cluster, entry)
+aft(formula, data, weights, subset, na.action, contrasts = NULL,
+    missing = "drop", dist = "weibull", weight_type = "auto", cluster, entry,
+    model = TRUE, x = TRUE, y = TRUE)
 svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
              missing = "drop", models = NULL, ..., weight_type = "auto",
              cluster, entry)
@@ -24,6 +29,9 @@ Interval(lower, upper = lower)
     \code{offset}, \code{cluster} and \code{strata} terms are
     allowed. As in \code{survreg}, \code{strata} gives each level a spread of its own.
     \code{s(x)} and \code{s(x, z)} are kernel terms, whose tests are in the component \code{smooths}.}
+  \item{dist}{\code{"weibull"}, \code{"lognormal"}, \code{"loglogistic"}, \code{"exponential"},
+    \code{"gaussian"} or \code{"logistic"}.}
+  \item{model, x, y}{Taken for the sake of scripts for \code{survreg}, by \code{svcr} too. A fit always keeps all three.}
   \item{cluster}{The same as a \code{cluster} term.}
   \item{entry}{When each row came under observation, for any kind of censoring. Like
     \code{weights}, it is looked for in \code{data}.}
@@ -45,12 +53,12 @@ Interval(lower, upper = lower)
     of \code{data} or logical vectors.}
 }
 \value{
-  \code{svcr} returns an object with methods for \code{print}, \code{summary}, \code{coef},
+  \code{svcr} and \code{aft} return an object with methods for \code{print}, \code{summary}, \code{coef},
   \code{vcov}, \code{confint}, \code{nobs}, \code{fitted}, \code{residuals}, \code{weights}, \code{model.matrix}, \code{update},
   \code{plot} and \code{\link[=predict.svcr]{predict}}, and for broom's \code{tidy}, \code{glance}
   and \code{augment}. Its components \code{tuning} and \code{importance} are data frames or
-  \code{NULL}, \code{scale} is the errors' scale, one a stratum, and \code{scale_table} has it and the ratios
-  of the spread, with limits. For the methods that a \code{survreg} script calls, see
+  \code{NULL}, and \code{scale_table} has the errors' scale and the ratios
+  of the spread, with limits. Only \code{aft} has a \code{scale} for \code{psurvreg}. For the methods that a \code{survreg} script calls, see
   \code{\link{anova.svcr}}.
   It holds no reference to Python, so \code{saveRDS} keeps it whole. With competing risks it
   returns an \code{\link[=predict.svcr_risks]{svcr_risks}}.

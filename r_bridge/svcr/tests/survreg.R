@@ -14,7 +14,7 @@ script <- function() {
     confint = confint(fit),
     table = summary(fit)$table,
     robust = summary(robust)$table[, 1:2],
-    scales = unname(c(fit$scale, layered$scale)),
+    scales = unname(summary(layered)$table[, 1]),
     sequential = anova(fit),
     nested = anova(small, fit),
     aic = AIC(fit),

@@ -1,0 +1,75 @@
+# emmeans. It pools imputations and averages over nuisance terms by rewriting X, bhat and V, so the
+# estimates must be in bhat.
+
+recover_data.svcr <- function(object, data = NULL, ...) {
+  if (is.null(object$terms)) return("emmeans needs a fit that was made in R.")
+  if (is.null(data)) data <- object[["variables"]]
+  emmeans::recover_data(object$call, delete.response(object$terms), object$na.action, data = data, pwts = object[["weights"]], ...)
+}
+
+emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, ...) {
+  x <- new_columns(object, grid)$x
+  is_linear <- length(object$coefficients) == ncol(x) + 1
+  V <- if (is_linear) emmeans::.my.vcov(object, if (is.null(vcov.)) vcov(object) else vcov.)
+  if (is_linear && (!anyNA(V) || all(is.na(V)))) {
+    basis <- list(X = cbind(`(Intercept)` = 1, x), bhat = unname(coef(object)), V = V, nbasis = matrix(NA))
+    covariates <- rbind(0, diag(ncol(x)))
+    level <- c(1, numeric(ncol(x)))
+  } else if (!is.null(vcov.) || length(dynGet("nuisance", NULL))) {
+    stop("nuisance and vcov. need a linear fit, with no s() term and every coefficient identified.", call. = FALSE)
+  } else {
+    keys <- apply(x, 1, paste, collapse = " ")
+    covariates <- x[!duplicated(keys), , drop = FALSE]
+    basis <- basis_of_rows(object, covariates, match(keys, unique(keys)))
+    level <- rep(1, nrow(covariates))
+  }
+  misc <- if (object$log) list(tran = "log", inv.lbl = "response") else list()
+  if (isTRUE(object[["bent"]])) misc <- c(misc, unbending(object, covariates, level))
+  # emmeans takes the call on the left side for a transformation.
+  misc$postGridHook <- function(grid, ...) {
+    for (name in c("tran", "tran2")) if (isTRUE(grid@misc[[name]] %in% c("Surv", "Interval"))) grid@misc[[name]] <- NULL
+    grid
+  }
+  c(basis, list(dffun = function(k, dfargs) dfargs$df, dfargs = list(df = object$df), misc = misc))
+}
+
+# Each distinct row's linear predictor as a coefficient of its own, so that any kernel will do.
+basis_of_rows <- function(object, x, at) {
+  found <- ask_python("basis", saved = object$saved, new = for_location(object, x))
+  known <- !is.na(found$own)
+  unit <- diag(length(known))
+  list(
+    X = unit[at, , drop = FALSE], bhat = replace(found$f, !known, NA),
+    V = (tcrossprod(found$loadings) + diag(found$own, length(known)))[known, known, drop = FALSE],
+    nbasis = if (all(known)) matrix(NA) else unit[, !known, drop = FALSE]
+  )
+}
+
+# On a bent scale a mean is taken back to the log of its median, with that one's standard error. A
+# contrast stays a log time ratio. `covariates` and `level` are what a unit of each coefficient stands for.
+unbending <- function(object, covariates, level) {
+  force(covariates)
+  force(level)
+  without_hooks <- function(grid) {
+    grid@misc[c("estHook", "vcovHook")] <- NULL
+    grid
+  }
+  is_mean <- function(grid) abs(drop(grid@linfct %*% level) - 1) < 1e-8
+  widening <- function(grid) {
+    if (!any(means <- is_mean(grid))) return(rep(1, nrow(grid@linfct)))
+    se <- function(q) drop(ask_python("standard_errors", saved = object$saved, new = for_location(object, grid@linfct %*% covariates), q = q))
+    ifelse(means, se(0.5) / se(NULL), 1)
+  }
+  list(
+    initMesg = "The time scale is bent: means are of medians, and contrasts are time ratios, not ratios of those medians",
+    vcovHook = function(grid, ...) vcov(without_hooks(grid)) * tcrossprod(widening(grid)),
+    estHook = function(grid, ...) {
+      plain <- summary(without_hooks(grid), infer = FALSE, type = "link", by = NULL)
+      estimate <- plain[[attr(plain, "estName")]]
+      offset <- c(grid@grid[[".offset."]], numeric(length(estimate)))[seq_along(estimate)]
+      means <- which(is_mean(grid) & !is.na(estimate))
+      if (length(means)) estimate[means] <- offset[means] + ask_python("unbend", saved = object$saved, f = (estimate - offset)[means])
+      cbind(estimate, plain$SE * widening(grid), plain$df)
+    }
+  )
+}

@@ -1,0 +1,204 @@
+"""A lifelines fitter of the user's own, as one of `compare`'s models."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.classical.cox import CoxResults
+from svcr_stats.classical.lifelines_fits import fit_to, quietly
+from svcr_stats.classical.starts import defaults
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.row_filter import check_classical, on_scale
+from svcr_stats.data.sample import Rows, Sample, rows_of, where_known
+from svcr_stats.data.scaling import Scaling
+from svcr_stats.formula.reader import read_formula
+from svcr_stats.inference.identification import independent_columns
+from svcr_stats.metrics.nonparametric import Steps
+
+_GRID = 500  # times, evenly spaced in their logs, between which a median is interpolated
+_BEYOND = 10.0  # the factor by which that grid passes the data at each end
+# The middle event's time, as a fitter sees it. Searches stall from times in the hundreds; and from
+# logs near 0 too, as their first steps are shares of those.
+_MIDDLE_TIME = np.e
+_STEP = 1e-4  # in log time, of the difference that gives a hazard
+_BLOCK = 256  # rows: lifelines gives every row's curve at every row's time
+
+
+def is_from_lifelines(model: Any) -> bool:
+    """Whether it is one of lifelines' fitters or their classes, or is derived from one."""
+    kind = model if isinstance(model, type) else type(model)
+    return any(base.__module__.partition(".")[0] == "lifelines" for base in kind.__mro__)
+
+
+def check_fitter(model: Any) -> Any:
+    """The fitter, made with its defaults if it is a class."""
+    from lifelines.fitters import RegressionFitter
+
+    fitter = model() if isinstance(model, type) else model
+    if not isinstance(fitter, RegressionFitter):
+        raise TypeError(
+            f"{type(fitter).__name__} takes no covariates. Give one of lifelines' regression "
+            'fitters, such as WeibullAFTFitter; or "baseline" for one curve for all.'
+        )
+    return fitter
+
+
+def fit_fitter(fitter: Any, formula: Any, data: Any = None, **options: Any) -> Any:
+    """Fit a copy of it. `options` go to its ``fit``."""
+    import lifelines
+
+    sample, fitter = read_formula(formula, data), deepcopy(fitter)
+    if isinstance(fitter, lifelines.CoxTimeVaryingFitter):  # which is CoxPHFitter without curves
+        settings = {name: getattr(fitter, name) for name in ("penalizer", "l1_ratio", "strata")}
+        fitter = lifelines.CoxPHFitter(**settings)
+    is_cox = isinstance(fitter, lifelines.CoxPHFitter)
+    if is_cox and fitter.baseline_estimation_method == "breslow":
+        if fitter.strata or "strata" in options:
+            return FitterResults(fitter, sample, options)
+        return CoxResults(sample, fitter, **options)
+    if is_cox or isinstance(fitter, lifelines.fitters.ParametricRegressionFitter):
+        return ParametricResults(fitter, on_scale(sample, "log"), options)
+    return FitterResults(fitter, sample, options)
+
+
+class FitterResults:
+    """A lifelines model, with the package's methods of prediction.
+
+    Attributes
+    ----------
+    fitter
+        The fitted copy. Its columns are the formula's, standardised.
+    """
+
+    def __init__(self, fitter: Any, sample: Sample, options: dict[str, Any]) -> None:
+        name = type(fitter).__name__
+        check_classical(sample, name)
+        if sample.offset.any():
+            raise ValueError(f"{name} cannot take an offset.")
+        self.sample, self._scaling = sample, Scaling.of(sample.X, sample.weights)
+        self._used = independent_columns(self._scaling(sample.X))
+        self._names = [sample.design.columns[k] for k in self._used]
+        if strata := options.get("strata", fitter.strata if hasattr(fitter, "strata") else None):
+            options = options | {"strata": self._columns_of(strata)}
+        with quietly():
+            self.fitter = self._fit(fitter, options)
+
+    def _columns_of(self, strata: str | list[str]) -> list[str]:
+        design, columns = self.sample.design, []
+        for name in [strata] if isinstance(strata, str) else strata:
+            terms = [t for t in design.terms if t.name in (name, f"factor({name})", f"C({name})")]
+            if not terms:
+                raise ValueError(f"The stratum {name!r} must be a term of the formula.")
+            columns += [design.columns[k] for k in terms[0].columns if k in self._used]
+        return columns
+
+    def _fit(self, fitter: Any, options: dict[str, Any]) -> Any:
+        y = self.sample.y.tied()
+        if y.entry is not None or np.any(y.kind > 1):
+            raise ValueError(
+                f"This {type(fitter).__name__} has curves only for right-censored times that are "
+                "seen from the origin."
+            )
+        return fit_to(fitter, self._frame(self.sample.X), y, self.sample.counts, **options)
+
+    def _frame(self, X: Floats) -> pd.DataFrame:
+        return pd.DataFrame(self._scaling(X)[:, self._used], columns=self._names)
+
+    @quietly()
+    def _hazards(self, X: Floats, times: Floats) -> Floats:
+        """The cumulative hazard: a row for each of X's, and a column a time."""
+        curves = self.fitter.predict_cumulative_hazard(self._frame(X))
+        known = curves.sort_index(axis=1).ffill().fillna(0).cummax().clip(lower=0)
+        at = Steps(curves.index.to_numpy(), np.arange(len(curves)) + 1.0, 0)(times)
+        return np.vstack([np.zeros(len(X)), known]).T[:, at.astype(int)]
+
+    def _at(self, rows: Rows, times: Floats) -> Floats:
+        return np.vstack([self._hazards(rows.X[c], times) for c in row_blocks(len(rows), 4096)])
+
+    def _series(self, values: Floats, rows: Rows) -> pd.Series:
+        return pd.Series(where_known(values, rows, self.sample.provenance), rows.index)
+
+    def decision_function(self, new: Any) -> pd.Series:
+        """Minus the cumulative hazard at the middle event, so that larger means longer."""
+        rows, upper = rows_of(new, self.sample.design), self.sample.y.upper
+        middle = np.median(upper[np.isfinite(upper)], keepdims=True)
+        return self._series(-self._at(rows, middle)[:, 0], rows)
+
+    def predict_survival(self, new: Any, times: ArrayLike) -> pd.DataFrame:
+        rows, at = rows_of(new, self.sample.design), np.atleast_1d(np.asarray(times, float))
+        curves = pd.DataFrame(np.exp(-self._at(rows, at)), rows.index, at)
+        return curves.mul(self._series(np.ones(len(rows)), rows).to_numpy(), axis=0)
+
+    def predict(self, new: Any) -> pd.Series:
+        """The median; infinite where it is over ten times the last time in the data."""
+        rows, y = rows_of(new, self.sample.design), self.sample.y
+        ends = np.append(y.lower, y.upper)
+        ends = ends[np.isfinite(ends) & (ends > 0)]
+        grid = np.geomspace(ends.min() / _BEYOND, ends.max() * _BEYOND, _GRID)
+        medians = [np.interp(np.log(2), H, grid, right=np.inf) for H in self._at(rows, grid)]
+        return self._series(np.array(medians), rows)
+
+
+class ParametricResults(FitterResults):
+    """One with a density, and so a likelihood.
+
+    Attributes
+    ----------
+    aic : float
+    unit : float
+        The time that `fitter` counts as 1.
+    """
+
+    def _fit(self, fitter: Any, options: dict[str, Any]) -> Any:
+        frame, y, counts = self._frame(self.sample.X), self.sample.y, self.sample.counts
+        has_own_times = not type(fitter).__module__.startswith("lifelines.") or any(
+            getattr(fitter, name, None) is not None for name in ("knots", "breakpoints")
+        )
+        middle = np.median(y.upper[np.isfinite(y.upper)])
+        self.unit = 1.0 if has_own_times else float(middle / _MIDDLE_TIME)
+        if not options.keys() & {"regressors", "ancillary"}:
+            in_units = self.sample.target.minus(np.log(self.unit))
+            options = defaults(fitter, frame, in_units, counts, options.get("strata")) | options
+        fit_to(fitter, frame, y.over(self.unit), counts, **options)
+        weights = self.sample.weights
+        llf = fitter.log_likelihood_ * weights.sum() / counts.sum()
+        self.aic = float(2 * (len(fitter.params_) - llf + weights @ y.exact * np.log(self.unit)))
+        return fitter
+
+    @quietly()
+    def _hazards(self, X: Floats, times: Floats) -> Floats:
+        is_inner = np.isfinite(times) & (times > 0)
+        hazards = np.tile(np.where(times > 0, np.inf, 0), (len(X), 1))
+        if is_inner.any():
+            distinct, at = np.unique(times[is_inner] / self.unit, return_inverse=True)
+            curves = self.fitter.predict_cumulative_hazard(self._frame(X), times=distinct)
+            hazards[:, is_inner] = curves.sort_index(axis=1).to_numpy()[at].T
+        return hazards
+
+    def distribution(self, new: Any) -> "Hazards":
+        return Hazards(partial(self._at_own_times, rows_of(new, self.sample.design).X))
+
+    def _at_own_times(self, X: Floats, times: Floats) -> Floats:
+        blocks = row_blocks(len(X), _BLOCK)
+        return np.concatenate([self._hazards(X[c], times[c]).diagonal() for c in blocks])
+
+
+@dataclass(frozen=True, eq=False)
+class Hazards:
+    cumulative: partial[Floats]  # H, of each subject at a time of its own
+
+    def log_likelihood(self, y: Bounds) -> Floats:
+        """``log H'(t) - H(t)`` if exact, else ``log(S(lower) - S(upper))``; plus ``H(entry)``."""
+        margin = np.exp(_STEP * y.exact)
+        low, high = self.cumulative(y.lower / margin), self.cumulative(y.upper * margin)
+        with np.errstate(all="ignore"):
+            density = np.log((high - low) / (2 * _STEP * y.lower)) - (low + high) / 2
+            chance = np.log(-np.expm1(low - high)) - low
+        logs = np.where(y.exact, density, chance) + self.cumulative(y.start)
+        return np.where(np.isnan(logs), -np.inf, logs)  # a spline's hazard may turn negative
