@@ -35,7 +35,14 @@ OTHER = {
     **READING,
     **OPTIONS,
     **{"alpha": 0.3, "q": 0.2, "times": [50, 90], "given": 400, "horizon": 200, "new": NEW[:1]},
-    **{"dist": "normal", "models": ["cox"], "reference": "weibull", "metric": "aae", "groups": 2},
+    **{
+        "obs": True,
+        "dist": "normal",
+        "models": ["cox"],
+        "reference": "weibull",
+        "metric": "aae",
+        "groups": 2,
+    },
     **{"at": {"sex": 2}, "sigma": 3.0, "seed": 5, "n": 50, "censoring": "visits", "censored": 0.6},
     **{"errors": "heavy", "nonlinear": True, "formula": "a label", "terms": {"all": [0, 1, 2]}},
     **{
@@ -199,6 +206,7 @@ def test_r(r):
       other$newdata <- (if (declared[k, 2] == "svcr") lung else pbc)[2:3, ]
       if (declared[k, 2] == "svcr_risks") other$type <- "rmst" else other$type <- "lp"
       other$conf.int <- if (declared[k, 1] == "survfit") 0.5 else TRUE
+      other$digits <- 3 - (declared[k, 1] == "print")
       other$se.fit <- declared[k, 1] != "survfit"
       if (declared[k, 1] == "vcovHC") other$type <- "HC1"
       needed <- if (declared[k, 1] == "survfit") list(newdata = lung[5, ])

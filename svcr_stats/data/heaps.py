@@ -28,6 +28,9 @@ _ON_A_STEP = 0.05  # of a step, as when months are written as years to two decim
 # Times count completed steps if there are more events at 0 than strays would explain. The reading
 # moves from "up" to "down" over this many of them, and this share, beyond one and the same share.
 _ZEROS, _ZERO_SHARE = 3, 0.01
+# And only as ties pass these shares. On a finer grid the direction hardly moves a slope, and "up"
+# keeps the curves on Kaplan-Meier's.
+_COARSE_TIES = (_HEAVY_TIES, 2 * _HEAVY_TIES)
 # A blurred heap has four events or more, and a window four times as wide holds at most half as many
 # again. Where values are spread evenly, it holds four times as many.
 _LEAST_IN_A_HEAP, _ISOLATION, _MOST_AROUND = 4, 4.0, 1.5
@@ -126,6 +129,7 @@ def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
     if evidence.is_time:
         zeros, few = counts[values == 0].sum(), _ZERO_SHARE * counts.sum()
         completed = float(np.clip((zeros - 1 - few) / (_ZEROS + few), 0, 1))
+        completed *= float(np.interp(_tied_pairs(counts, counts.sum()), _COARSE_TIES, (0, 1)))
     values, counts, blur = values[on_grid], counts[on_grid], blur[on_grid]
     if evidence.is_time:
         values, blur = _evened(values, counts, blur, step)

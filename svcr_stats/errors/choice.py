@@ -28,7 +28,7 @@ CLEAR_MARGIN, MARGIN_AN_ERROR = 4.0, 2.0
 # It is doubled where events are too few to learn a shape, as a wrong shape can pass for one.
 SPREAD_GAIN = 3.0
 # Its coefficients grow from 0 to their full size between these distances from that bar.
-SPREAD_RAMP = (-1.0, 3.0)
+SPREAD_RAMP = (-2.0, 2.0)
 
 
 @dataclass(frozen=True, eq=False)

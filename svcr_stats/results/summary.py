@@ -90,7 +90,7 @@ def data_notes(data: DataInfo) -> list[str]:
 def _count_line(data: DataInfo, expected: float) -> list[str]:
     if data.is_measurement and data.by_kind[2] and not data.by_kind[1]:
         found = f"{data.subjects - data.by_kind[2]:,.0f} of {data.subjects:,.0f}"
-        return ["Detected:", found]
+        return ["Detected:", f"{found} values ({expected:,.1f} values expected)"]
     return ["Events:", f"{data.events:,.6g} observed, {expected:,.1f} expected"]
 
 

@@ -17,7 +17,7 @@ FITS = {
         partial(svcr, transform="learned", spread="~ pnodes"),
         "Surv(ceiling(time / 730) * 730, cens) ~ horTh + pnodes",
     ),
-    "by-age": (svcr, "Surv(age, age + time / 365, cens) ~ s(pnodes) + horTh"),
+    "by-age": (svcr, "Surv(age, age + time / 365, cens) ~ pnodes + horTh"),
     "aft": (aft, "Surv(time, cens) ~ age + tgrade"),
 }
 
