@@ -31,11 +31,11 @@ def fleet(seed):
     return pd.DataFrame({"s": entry, "t": np.minimum(life, entry + 5), "e": life < entry + 5})
 
 
-@pytest.mark.parametrize("options", [{}, {"C": 1000.0}, {"C": 0.01}])
-@pytest.mark.parametrize("seed", range(1, 5))
-def test_a_fleet_with_late_entry(seed, options):
+@pytest.mark.parametrize(("terms", "options"), [("1", {}), ("x", {}), ("x", {"C": 0.01})])
+@pytest.mark.parametrize("seed", [1, 2, 9, 11])  # all but the second have a second mode
+def test_a_fleet_with_late_entry(seed, terms, options):
     rows = fleet(seed).assign(x=np.arange(20_000) % 2)
-    fit = svcr("Surv(s, t, e) ~ x", rows, **options)
+    fit = svcr(f"Surv(s, t, e) ~ {terms}", rows, **options)
     assert_allclose(fit.predict_quantile(rows[:1], 0.1), 55 * (-np.log(0.9)) ** 0.25, rtol=0.25)
 
 

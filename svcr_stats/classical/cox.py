@@ -33,7 +33,10 @@ class CoxResults:
         from lifelines import CoxPHFitter
 
         if np.any(sample.y.kind > 1) or sample.offset.any():
-            raise ValueError("Cox's model here needs right-censored data and no offset.")
+            raise ValueError(
+                "Cox's model here needs right-censored data and no offset. For other censoring, "
+                'give CoxPHFitter(baseline_estimation_method="spline", n_baseline_knots=3).'
+            )
         check_classical(sample, "Cox's model here")
         if fitter is None:
             check_not_wide(sample)

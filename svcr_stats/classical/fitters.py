@@ -157,11 +157,16 @@ class ParametricResults(FitterResults):
 
     def _fit(self, fitter: Any, options: dict[str, Any]) -> Any:
         frame, y, counts = self._frame(self.sample.X), self.sample.y, self.sample.counts
-        has_own_times = not type(fitter).__module__.startswith("lifelines.") or any(
+        is_spline = getattr(fitter, "baseline_estimation_method", "") == "spline"
+        # Strata share one intercept, so for them the unit is part of the model.
+        keeps_times = "strata" in options or not type(fitter).__module__.startswith("lifelines.")
+        keeps_times |= not is_spline and any(
             getattr(fitter, name, None) is not None for name in ("knots", "breakpoints")
         )
         middle = np.median(y.upper[np.isfinite(y.upper)])
-        self.unit = 1.0 if has_own_times else float(middle / _MIDDLE_TIME)
+        self.unit = 1.0 if keeps_times else float(middle / _MIDDLE_TIME)
+        if is_spline and fitter.knots is not None:
+            fitter.knots = np.divide(fitter.knots, self.unit)
         if not options.keys() & {"regressors", "ancillary"}:
             in_units = self.sample.target.minus(np.log(self.unit))
             options = defaults(fitter, frame, in_units, counts, options.get("strata")) | options

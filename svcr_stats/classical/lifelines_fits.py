@@ -38,9 +38,10 @@ def one_at_a_time() -> Iterator[None]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """lifelines warns of its standard errors, which are not used. Its failures are exceptions."""
+    """lifelines warns of its standard errors, which are not used. Only a failure is let out."""
     with one_at_a_time(), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("error", "Newton-Raphson failed to converge")  # Cox's model
         yield
 
 

@@ -14,6 +14,9 @@ from svcr_stats.classical.lifelines_fits import FAMILY_FITTERS, TIGHT, starting_
 from svcr_stats.classical.likelihood import fit_family
 from svcr_stats.data.bounds import Bounds
 
+# At their own 1e-6 the spline fitters may never leave their start, and at `TIGHT` they seldom end.
+_FOR_SPLINES = {"ftol": 1e-9, "maxiter": 1000}
+
 
 def defaults(
     fitter: Any, frame: pd.DataFrame, y: Bounds, counts: Floats, strata: list[str] | None
@@ -41,15 +44,16 @@ def defaults(
         names = sorted(f"phi{k + 1}_" for k in range(fitter.n_baseline_knots))
         count = len(frame[strata].drop_duplicates()) if strata else 1
         phis = np.tile(shape * (np.array(names) == "phi1_"), count)
-        return {"initial_point": np.append(-shape * location, phis)}
+        return {"initial_point": np.append(-shape * location, phis), "fit_options": _FOR_SPLINES}
 
     fitter.fit_intercept = True
     if isinstance(fitter, lifelines.CRCSplineFitter):
         point = {f"gamma{k}_": shape * (k == 1) for k in range(fitter.n_baseline_knots)}
+        point["gamma0_"], location[-1] = -shape * location[-1], 0  # so that the knots stay put
         point["beta_"] = location
     elif isinstance(fitter, lifelines.GeneralizedGammaRegressionFitter):
         point = {"mu_": location, "sigma_": -log_shape, "lambda_": np.ones(1)}
     else:
         return {}
     regressors = {name: list(frame) if point[name] is location else "1" for name in sorted(point)}
-    return {"regressors": regressors, "initial_point": point}
+    return {"regressors": regressors, "initial_point": point, "fit_options": _FOR_SPLINES}

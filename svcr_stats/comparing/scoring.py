@@ -73,7 +73,7 @@ class Judge:
         for name in each[0]:
             values = np.array([scores[name] for scores in each])
             known = (events + (len(each) == 1)) * ~np.isnan(values)
-            mean = np.nan_to_num(values) @ known / known.sum() if known.any() else np.nan
+            mean = values[known > 0] @ known[known > 0] / known.sum() if known.any() else np.nan
             scores[name] = values.sum() if name == "loglik" else mean
         return scores
 

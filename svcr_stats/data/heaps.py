@@ -206,7 +206,7 @@ class _Tally:
     def median(self, centres: Floats, reach: Floats | float) -> Floats:
         return self.at_rank(np.mean(self.ranks(centres, reach), axis=0))
 
-    def is_heaped(self, centres: Floats, window: Floats | float, least: int) -> Bools:
+    def is_heaped(self, centres: Floats, window: Floats | float, least: float) -> Bools:
         near, around = self.count(centres, window), self.count(centres, _ISOLATION * window)
         is_clear = centres >= _ISOLATION * window  # of the origin, where skewed times crowd
         return is_clear & (near >= least) & (around <= _MOST_AROUND * near)
@@ -216,20 +216,24 @@ def _are_rounded(tally: _Tally, heaps: Floats, window: float, reach: float) -> b
     """Whether they are whole steps apart; or are three or more, which hold most of the events even
     without the largest. Fewer may be early and late failures, or one visit among exact times."""
 
-    def apart(least: int) -> Floats:
+    def apart(least: float) -> Floats:
         large = heaps[tally.is_heaped(heaps, window, least)]
         return large[np.diff(large, prepend=-np.inf) > (_ISOLATION - 1) * window]
 
     sizes = np.sort(tally.count(apart(_LEAST_IN_A_HEAP), window))
     if len(sizes) > 2 and 2 * sizes[:-1].sum() > tally.before[-1] - sizes[-1]:
         return True
-    small = apart(2)
-    if tally.count(np.zeros(1), 0) >= _LEAST_IN_A_HEAP:  # completed steps, which begin at 0
-        small = np.append(0, small)
-    if len(small) < 2:
+    # Completed steps begin at 0. Among many strays, a few may lie together by chance.
+    origin = [0] * int(tally.count(np.zeros(1), 0)[0] >= _LEAST_IN_A_HEAP)
+    major = max(_LEAST_IN_A_HEAP, _STRAY * sizes[-2:].min(initial=tally.before[-1]))
+    return any(_are_whole_steps(np.append(origin, apart(n)), reach / 2) for n in (2, major))
+
+
+def _are_whole_steps(heaps: Floats, tolerance: float) -> bool:
+    if len(heaps) < 2:
         return False
-    step = small[-1] / np.round(small[-1] / np.diff(small).min())
-    return bool(np.all(np.abs(small - step * np.round(small / step)) < reach / 2))
+    step = heaps[-1] / np.round(heaps[-1] / np.diff(heaps).min())
+    return bool(np.all(np.abs(heaps - step * np.round(heaps / step)) < tolerance))
 
 
 def _blur_at(heaps: Floats, reach: float) -> Floats:
@@ -271,7 +275,7 @@ def _step(heaps: Floats, counts: Floats, is_time: bool) -> float:
     """The usual gap between the heaps. A lone heap of times is one step from the origin."""
     if len(heaps) < 2:
         return float(heaps.sum()) * is_time
-    weights = np.minimum(counts[1:], counts[:-1])
+    weights = np.minimum(counts[1:], counts[:-1]) ** 2  # the tied pairs, which chance makes few of
     return float(np.quantile(np.diff(heaps), 0.5, weights=weights, method="inverted_cdf"))
 
 
@@ -314,7 +318,10 @@ def _openness(
         return 0.0
     steps = np.diff(heaps) / step
     is_whole = np.abs(steps - np.maximum(steps.round(), 1)) < 2 * _ON_A_STEP
-    if steps.sum() <= _FEW_VALUES and is_whole.all() and sizes.sum() - sizes.max() >= strays / 2:
+    # Beside one spike, a few exact times may tie by chance. Not so if there are few of them.
+    lesser, are_few = sizes.sum() - sizes.max(), strays <= _MANY_STRAYS[1] * sizes.sum()
+    is_grid = lesser >= strays / 2 or (are_few and lesser >= _REPEATS[0])
+    if steps.sum() <= _FEW_VALUES and is_whole.all() and is_grid:
         return float(np.interp(sizes.sum() - len(sizes), _REPEATS, (0, 1)))
     sizes = np.minimum(sizes, np.partition(sizes, -2)[-2])
     # A minority of strays does not dilute the ties. Where they are many, the heaps may be chance.

@@ -30,6 +30,9 @@ MIN_EVENTS_FOR_TESTS = 10  # with fewer, simulated 95% limits are not near 95%
 # A penalty that supplies more of a coefficient's precision than this, or moves it by more standard
 # errors than that, would cost its limits over a point of coverage.
 _MAX_PENALTY_SHARE, _MAX_BIAS = 0.05, 0.25
+# A spike with more of the events than this holds the median. The errors' density closes on it, and
+# every slope goes to 0 with no standard error to speak of.
+_MOSTLY_AT_ONE_TIME = 0.5
 _NOTABLE_STRETCH = 0.02  # under which the limits look like the estimate plus or minus a margin
 
 
@@ -49,6 +52,12 @@ def why_no_limits(fit: Fit) -> str:
         return (
             "on censored data the paper's estimator is biased, and a covariate with no effect can "
             "look significant. Use debias=True for tests"
+        )
+    spike = fit.rounding.spike if fit.rounding else None
+    if spike and spike[1] > _MOSTLY_AT_ONE_TIME * fit.observed.y.events(fit.observed.subjects):
+        return (
+            f"most events are at {spike[0]:,.6g}, which shows no time ratio. If they came earlier "
+            'and were recorded then, give their bounds with type="interval2"'
         )
     return too_few_events(fit.observed)
 

@@ -171,6 +171,20 @@ def test_what_a_fitter_cannot_take(lung):
     assert "'inst' must be a term" in errors.iloc[1]
 
 
+@pytest.mark.parametrize("knots", [{"n_baseline_knots": 3}, {"knots": [55, 75, 85, 95]}])
+def test_a_spline_leaves_its_start(knots):
+    """On the scale of age its columns are tiny, and a loose search stays at Weibull's model."""
+    spline = lifelines.CoxPHFitter(baseline_estimation_method="spline", **knots)
+    models = {"spline": spline, "weibull": "weibull"}
+    aic = compare(SETS["mgus2"][0], load("mgus2"), models, cv=2).table["aic"]
+    assert aic["spline"] < aic["weibull"]
+
+
+def test_a_cox_fit_that_stops_short_is_a_failure(lung):
+    model = {"model": lifelines.CoxPHFitter(), "fit_options": {"max_steps": 1}}
+    assert "failed to converge" in compare(LUNG, lung, [model], cv=2).table["error"].item()
+
+
 def test_fitters_in_other_processes():
     gbsg, formula = datasets.load_gbsg2(), "Surv(time, cens) ~ horTh + pnodes"
     models = [lifelines.GeneralizedGammaRegressionFitter(), "cox"]

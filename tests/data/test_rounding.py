@@ -220,3 +220,23 @@ def test_limits_widen_where_events_lie_before_the_first_bound(seed):
         assert high - low > 2 * width
         assert fit.pvalues["arm"] < 1e-6
         assert "before the first bound" in " ".join(fit.notes)
+
+
+def test_a_grid_whose_first_heap_holds_most_events():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(400)
+    time = np.exp(0.4 * x - 0.8 + 0.7 * np.log(rng.exponential(size=400)))
+    recorded = np.where(rng.random(400) < 0.2, time, np.ceil(time))
+    fit = svcr("Surv(t) ~ x", {"t": recorded, "x": x})
+    assert np.sum(recorded > 1) < np.sum(recorded < 1)
+    assert abs(fit.params["x"] - 0.4) < 3 * fit.bse["x"]
+    assert fit.pvalues["x"] < 0.001
+
+
+@pytest.mark.parametrize(("at_the_end", "has_tests"), [(0.4, True), (0.6, False), (0.95, False)])
+def test_most_events_at_one_time(at_the_end, has_tests):
+    rng = np.random.default_rng(0)
+    time = np.where(np.arange(200) < 200 * at_the_end, 3, rng.uniform(2, 3, 200))
+    fit = svcr("Surv(t) ~ x", {"t": time, "x": rng.standard_normal(200)})
+    assert fit.bse.notna().all() == has_tests
+    assert has_tests or "most events are at 3" in " ".join(fit.notes)

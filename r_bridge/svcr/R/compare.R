@@ -37,7 +37,7 @@ anova.svcr <- function(object, ..., test = c("Chisq", "none")) {
   )
   shown <- if (test == "none") -5 else 1:5
   if (length(fits) == 1) {
-    heading <- c("Terms added sequentially (first to last)", "Deviance is Wald's chi-squared for the term, in the fit that ends with it.\n")
+    heading <- c("Terms added sequentially (first to last)", if (is.null(object[["dist"]])) "Deviance is Wald's chi-squared for the term, in the fit that ends with it.\n")
     return(structure(table[shown], row.names = c("NULL", object$term_names), heading = heading, class = c("anova", "data.frame")))
   }
   terms <- lapply(fits, `[[`, "term_names")
