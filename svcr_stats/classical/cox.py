@@ -1,5 +1,6 @@
 """Cox's model, fitted by lifelines, with just what a comparison asks of it."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from svcr_stats.metrics.nonparametric import Steps, at_risk
 
 # A trace of a ridge, a thousandth of one event's information, keeps a level with no events finite.
 _RIDGE = 1e-3
+_RIDGES = 10  # on the way to that from all the events' information, if a fit from 0 fails
 
 
 def cox(formula: Any, data: Any = None) -> "CoxResults":
@@ -49,9 +51,7 @@ class CoxResults:
         entry = None if y.entry is None else np.searchsorted(times, y.entry, "right") * 1.0
         ranks = Bounds(at + 1.0, np.where(y.exact, at + 1, np.inf), entry)
         if len(used):
-            with quietly():
-                fit_to(fitter, numbered(scaled[:, used]), ranks, sample.counts, **options)
-                self._slopes[used] = fitter.params_.sort_index()
+            self._slopes[used] = _solve(fitter, scaled[:, used], ranks, sample.counts, options)
         present = at_risk(y, sample.weights * np.exp(scaled @ self._slopes), times)
         hazards = np.bincount(at, sample.weights * y.exact) / np.maximum(present, 1e-300)
         self._baseline = Steps(times, np.exp(-np.cumsum(hazards)))
@@ -76,3 +76,24 @@ class CoxResults:
             np.searchsorted(-self._baseline.values, -level)
         ]
         return pd.Series(median, level.index).where(level.notna())
+
+
+@quietly()
+def _solve(fitter: Any, X: Floats, y: Bounds, counts: Floats, options: dict[str, Any]) -> Floats:
+    """lifelines does not shorten a step that overshoots, as one from 0 may for a strong effect.
+
+    It is then led to its maximum along ever lighter ridges, each fit the start of the next.
+    """
+    from lifelines.exceptions import ConvergenceError, ConvergenceWarning
+
+    def slopes(**start: Floats) -> Floats:
+        fit_to(fitter, numbered(X), y, counts, **options | start)
+        return np.asarray(fitter.params_.sort_index())
+
+    with suppress(ConvergenceError, ConvergenceWarning):
+        return slopes()
+    own, found = fitter.penalizer, np.zeros(X.shape[1])
+    for ridge in (*np.geomspace(counts @ y.exact, _RIDGE, _RIDGES), 0):
+        fitter.penalizer = own + ridge / len(X)
+        found = slopes(initial_point=found * X.std(axis=0, ddof=1))
+    return found

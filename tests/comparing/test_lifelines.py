@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import r_bridge
 from svcr_stats import AFTResults, aft, compare, datasets
 from svcr_stats.classical import aft as own_solver
-from svcr_stats.classical.cox import CoxResults
+from svcr_stats.classical.cox import CoxResults, cox
 
 LUNG = "Surv(time, status) ~ age + sex"
 FAMILIES = ["weibull", "lognormal", "loglogistic"]
@@ -178,6 +178,12 @@ def test_a_spline_leaves_its_start(knots):
     models = {"spline": spline, "weibull": "weibull"}
     aic = compare(SETS["mgus2"][0], load("mgus2"), models, cv=2).table["aic"]
     assert aic["spline"] < aic["weibull"]
+
+
+def test_cox_reaches_a_strong_effect_of_a_rare_level(r):
+    formula = "Surv(time, status == 2) ~ factor(edema) + ascites"
+    pbc = r_bridge.load_dataset("pbc")[:312]
+    assert_allclose(cox(formula, pbc).params, r(f"coef(coxph({formula}, pbc))"), atol=2e-3)
 
 
 def test_a_cox_fit_that_stops_short_is_a_failure(lung):
