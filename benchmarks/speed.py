@@ -24,7 +24,7 @@ from tqdm import tqdm
 import r_bridge
 from benchmarks.arff import read_regression_set
 from svcr_stats import SVCR, Surv, datasets, svcr
-from svcr_stats.fitting.solver_choice import LOW_RANK_ROWS
+from svcr_stats.fitting.space import LOW_RANK_ROWS
 
 PAPER = {"debias": False, "standardize": False}
 

@@ -12,7 +12,7 @@ from r_bridge.tables import Packed, pack, unpack
 from svcr_stats import AFTResults, aft, svcr
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.pieces import first_pieces
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.results import residuals as residuals_of
 from svcr_stats.results.groups import expected_curve, observed_incidence, outliving

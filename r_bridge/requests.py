@@ -14,8 +14,8 @@ from svcr_stats import (
 )
 from svcr_stats.data.matrix import SpreadColumns, read_arrays
 from svcr_stats.data.paths import PathRows
-from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import SPECIAL_TERMS, Sample
+from svcr_stats.data.time_scale import on_scale
 from svcr_stats.formula.leaks import check_no_leak
 from svcr_stats.formula.syntax import parse_expression, parse_formula
 from svcr_stats.loading import restore

@@ -12,11 +12,11 @@ from scipy.special import expit, stdtrit
 
 from svcr_stats.arrays import Bools, Floats, row_blocks
 from svcr_stats.data.arguments import read_probabilities
+from svcr_stats.data.info import DataInfo
 from svcr_stats.data.sample import Rows
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.errors.quantities import Quantity
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.quantities import Quantity
 from svcr_stats.inference.delta import limits
-from svcr_stats.inference.records import DataInfo
 
 _BLOCK = 4_000_000  # values held at once
 
@@ -65,7 +65,7 @@ class Prediction(_Limits):
         whole: dict[str, Any] = {}
         for cut in row_blocks(max(len(self.rows), 1), size):
             rows = self.rows.part(cut)
-            block = _Block(self.distribution_of(rows), partial(self.quantile_se, rows), self)
+            block = _Batch(self.distribution_of(rows), partial(self.quantile_se, rows), self)
             for name, values in block.columns(alpha, z).items():
                 if name not in whole:
                     whole[name] = np.empty((len(self.rows), width), values.dtype)
@@ -75,7 +75,7 @@ class Prediction(_Limits):
 
 
 @dataclass(frozen=True, eq=False)
-class _Block:
+class _Batch:
     distribution: Distribution
     quantile_se: Callable[[Floats], Floats]
     asked: Prediction

@@ -129,9 +129,9 @@ class _PairSystem:
         features, i, j = self.features, self.i, self.j
         solve = cholesky_solver(np.eye(self.size - 1) + pair_curvature(features, i, j, weight))
 
-        def step(coef: Floats, force: Floats) -> tuple[Floats, Floats]:
+        def step(coef: Floats, dual: Floats) -> tuple[Floats, Floats]:
             # By symmetry the intercept stays at zero.
-            change = np.append(solve(pair_force(features, i, j, force) - coef[:-1]), 0)
+            change = np.append(solve(pair_force(features, i, j, dual) - coef[:-1]), 0)
             return change, self.f(change)
 
         return step

@@ -10,15 +10,15 @@ import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
-from svcr_stats.data.row_filter import check_classical
-from svcr_stats.data.sample import Sample, rows_of, where_known
+from svcr_stats.data.info import data_info
+from svcr_stats.data.sample import Sample, check_classical, rows_of, where_known
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.folds import make_folds
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.refusals import check_used
-from svcr_stats.fitting.solver_choice import has_small_map, scaling_for
+from svcr_stats.fitting.solver_choice import has_small_map
+from svcr_stats.fitting.space import scaling_for
 from svcr_stats.fitting.tuning import kernel_specs
-from svcr_stats.inference.records import data_info
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel, Linear
 from svcr_stats.metrics.pairs import Pairs

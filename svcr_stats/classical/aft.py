@@ -11,10 +11,11 @@ from scipy.linalg import block_diag
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.lifelines_fits import family_estimates
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.row_filter import check_classical, on_scale
-from svcr_stats.data.sample import Rows, Sample, coefficient_names
+from svcr_stats.data.info import data_info
+from svcr_stats.data.sample import Rows, Sample, check_classical, coefficient_names
 from svcr_stats.data.table import Table
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.data.time_scale import on_scale
+from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.clusters import effective_clusters, withheld
@@ -27,7 +28,6 @@ from svcr_stats.inference.identification import (
     identify,
     independent_columns,
 )
-from svcr_stats.inference.records import data_info
 from svcr_stats.inference.sandwich import meat
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients

@@ -9,8 +9,7 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.lifelines_fits import fit_to, numbered, quietly
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.row_filter import check_classical
-from svcr_stats.data.sample import Sample, rows_of, where_known
+from svcr_stats.data.sample import Sample, check_classical, rows_of, where_known
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.identification import check_not_wide, independent_columns

@@ -14,9 +14,9 @@ from svcr_stats.classical.cox import CoxResults
 from svcr_stats.classical.lifelines_fits import fit_to, quietly
 from svcr_stats.classical.starts import defaults
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.row_filter import check_classical, on_scale
-from svcr_stats.data.sample import Rows, Sample, rows_of, where_known
+from svcr_stats.data.sample import Rows, Sample, check_classical, rows_of, where_known
 from svcr_stats.data.scaling import Scaling
+from svcr_stats.data.time_scale import on_scale
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.identification import independent_columns
 from svcr_stats.metrics.nonparametric import Steps

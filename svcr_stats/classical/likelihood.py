@@ -16,7 +16,7 @@ from scipy.stats import gumbel_l, logistic, norm
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.newton import Evaluation, maximise
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.errors.predictive import error_log_likelihood
+from svcr_stats.error_model.predictive import error_log_likelihood
 
 # Each distribution, and the first two derivatives of its log density.
 ERRORS: dict[str, tuple[Any, Callable[[Floats], tuple[Floats, Floats]]]] = {
@@ -58,11 +58,11 @@ def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: b
     params = np.append(np.divide(alpha, tau) * unit, np.log(unit / tau))
     jacobian = np.diag(np.append(np.full(size, unit / tau), -1 / tau))
     jacobian[:size, size] = -params[:size] / tau
-    reach = jacobian[:, :free] @ inverse
+    carried = jacobian[:, :free] @ inverse
     params[0] += centre
-    influence = terms(whole)[1][:, :free] @ reach.T
+    influence = terms(whole)[1][:, :free] @ carried.T
     influence[late] -= influence[len(y) :]
-    return Estimate(params, reach @ jacobian[:, :free].T, influence[: len(y)], converged)
+    return Estimate(params, carried @ jacobian[:, :free].T, influence[: len(y)], converged)
 
 
 def _terms(

@@ -15,14 +15,14 @@ from svcr_stats.classical.lifelines_fits import one_at_a_time
 from svcr_stats.comparing.registry import Entry, read_models
 from svcr_stats.comparing.scoring import Judge, attempt, causes_of
 from svcr_stats.data.arguments import check_whole
+from svcr_stats.data.info import DataInfo, data_info
 from svcr_stats.data.pieces import join_alike
-from svcr_stats.data.row_filter import limited_at_zero, on_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
+from svcr_stats.data.time_scale import limited_at_zero, on_scale
 from svcr_stats.fitting.folds import Fold, make_folds
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.inference.records import DataInfo, data_info
 from svcr_stats.prediction import critical_value
 from svcr_stats.progress import run_tasks
 

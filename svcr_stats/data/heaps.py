@@ -135,9 +135,9 @@ def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
         values, blur = _evened(values, counts, blur, step)
     gaps = np.diff(values)
     below = np.append(values[0] if evidence.is_time else gaps[0], gaps)
-    reach = np.where(counts >= _FULL_CELL, np.inf, step)
+    radius = np.where(counts >= _FULL_CELL, np.inf, step)
     below, above = (
-        np.where(width < _NEARLY_A_STEP * step, width, np.minimum(width, reach))
+        np.where(width < _NEARLY_A_STEP * step, width, np.minimum(width, radius))
         for width in (below, np.append(gaps, gaps[-1]))
     )
     return Grid(values, blur, below, above, step, openness, completed)
@@ -175,12 +175,12 @@ def _heaped(events: Sketch, evidence: Evidence) -> tuple[Floats, Floats, Floats]
     usual = np.median(size)
     values, counts = _merged(events, ROUND_OFF * (size + usual))
     tally = _Tally(values, np.append(0, np.cumsum(counts)))
-    for window, reach in _blurs(tally) if evidence.is_time else ():
-        heaps, sizes = _merged(Sketch.of(_centres(tally, reach), counts), np.zeros(1))
+    for window, radius in _blurs(tally) if evidence.is_time else ():
+        heaps, sizes = _merged(Sketch.of(_centres(tally, radius), counts), np.zeros(1))
         if len(heaps) == len(values) == len(events.values):
             break
-        if _are_rounded(tally, heaps, window, reach) and evidence.explained() < _EXPLAINED:
-            return heaps, sizes, _blur_at(heaps, reach)
+        if _are_rounded(tally, heaps, window, radius) and evidence.explained() < _EXPLAINED:
+            return heaps, sizes, _blur_at(heaps, radius)
     lasts = events.values[np.append(np.searchsorted(events.values, values[1:]), 0) - 1]
     return values, counts, lasts - values + ROUND_OFF * (np.abs(values) + usual)
 
@@ -190,21 +190,21 @@ class _Tally:
     values: Floats
     before: Floats  # the count under each value, and then the total
 
-    def ranks(self, centres: Floats, reach: Floats | float) -> tuple[Floats, Floats]:
+    def ranks(self, centres: Floats, radius: Floats | float) -> tuple[Floats, Floats]:
         """The counts under each window's start and up to its end."""
-        first = np.searchsorted(self.values, centres - reach)
-        last = np.searchsorted(self.values, centres + reach, "right")
+        first = np.searchsorted(self.values, centres - radius)
+        last = np.searchsorted(self.values, centres + radius, "right")
         return self.before[first], self.before[last]
 
-    def count(self, centres: Floats, reach: Floats | float) -> Floats:
-        low, high = self.ranks(centres, reach)
+    def count(self, centres: Floats, radius: Floats | float) -> Floats:
+        low, high = self.ranks(centres, radius)
         return high - low
 
     def at_rank(self, ranks: Floats) -> Floats:
         return self.values[np.searchsorted(self.before[1:], ranks)]
 
-    def median(self, centres: Floats, reach: Floats | float) -> Floats:
-        return self.at_rank(np.mean(self.ranks(centres, reach), axis=0))
+    def median(self, centres: Floats, radius: Floats | float) -> Floats:
+        return self.at_rank(np.mean(self.ranks(centres, radius), axis=0))
 
     def is_heaped(self, centres: Floats, window: Floats | float, least: float) -> Bools:
         near, around = self.count(centres, window), self.count(centres, _ISOLATION * window)
@@ -212,7 +212,7 @@ class _Tally:
         return is_clear & (near >= least) & (around <= _MOST_AROUND * near)
 
 
-def _are_rounded(tally: _Tally, heaps: Floats, window: float, reach: float) -> bool:
+def _are_rounded(tally: _Tally, heaps: Floats, window: float, radius: float) -> bool:
     """Whether they are whole steps apart; or are three or more, which hold most of the events even
     without the largest. Fewer may be early and late failures, or one visit among exact times."""
 
@@ -226,7 +226,7 @@ def _are_rounded(tally: _Tally, heaps: Floats, window: float, reach: float) -> b
     # Completed steps begin at 0. Among many strays, a few may lie together by chance.
     origin = [0] * int(tally.count(np.zeros(1), 0)[0] >= _LEAST_IN_A_HEAP)
     major = max(_LEAST_IN_A_HEAP, _STRAY * sizes[-2:].min(initial=tally.before[-1]))
-    return any(_are_whole_steps(np.append(origin, apart(n)), reach / 2) for n in (2, major))
+    return any(_are_whole_steps(np.append(origin, apart(n)), radius / 2) for n in (2, major))
 
 
 def _are_whole_steps(heaps: Floats, tolerance: float) -> bool:
@@ -236,12 +236,12 @@ def _are_whole_steps(heaps: Floats, tolerance: float) -> bool:
     return bool(np.all(np.abs(heaps - step * np.round(heaps / step)) < tolerance))
 
 
-def _blur_at(heaps: Floats, reach: float) -> Floats:
-    return np.minimum(reach, heaps / (_ISOLATION + 1))
+def _blur_at(heaps: Floats, radius: float) -> Floats:
+    return np.minimum(radius, heaps / (_ISOLATION + 1))
 
 
 def _blurs(tally: _Tally) -> Iterator[tuple[float, float]]:
-    """Each window in which most values are heaped, widest first; and how far the heaps reach."""
+    """Each window in which most values are heaped, widest first; and the heaps' radius."""
     probes = tally.at_rank(_PROBES * tally.before[-1])
     if not len(probes := probes[probes > 0]):
         return
@@ -255,9 +255,9 @@ def _blurs(tally: _Tally) -> Iterator[tuple[float, float]]:
         yield windows[k], float(np.clip(3 * usual, windows[k] / 8, 2 * windows[k]))
 
 
-def _centres(tally: _Tally, reach: float) -> Floats:
+def _centres(tally: _Tally, radius: float) -> Floats:
     """Each value moved to the median of any heap that it is in. The fullest heaps choose first."""
-    values, blur = tally.values, _blur_at(tally.values, reach)
+    values, blur = tally.values, _blur_at(tally.values, radius)
     fullness, medians = tally.count(values, blur), tally.median(values, blur)
     fullness *= (fullness > 1) & (tally.count(values, 2 * blur) <= _MOST_AROUND * fullness)
     centres, is_free = values.copy(), np.ones(len(values), bool)

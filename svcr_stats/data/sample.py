@@ -257,3 +257,17 @@ def where_known(values: Floats, rows: Rows, provenance: Provenance) -> Floats:
     if provenance.fills_missing:
         return values
     return np.where(missing_cells(rows.X) + missing_cells(rows.spread), np.nan, values)
+
+
+def check_classical(sample: Sample, model: str) -> None:
+    """For a model with neither kernel terms nor a spread."""
+    for term in sample.design.terms:
+        if term.is_smooth:
+            raise ValueError(f"{model} cannot take {term.name}. Use svcr(), or ns(x, df).")
+    if sample.has_competing_causes:
+        raise ValueError(f"{model} takes one kind of event. Use svcr() or aft().")
+    if sample.design.spread is not None:
+        raise ValueError(
+            f"{model} has one spread for all rows, so it cannot take "
+            f"{sample.design.spread.terms[0].name}. Use svcr(), or a plain covariate."
+        )

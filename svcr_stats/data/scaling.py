@@ -109,15 +109,15 @@ class Moments:
         """A sparse column is not centred, so that it stays sparse."""
         if by == "none":
             return Scaling(self.mean, np.zeros(len(self.mean)), np.ones(len(self.mean)))
-        reach = np.maximum(self.high - self.low, 0)
-        scale = np.sqrt(self.squares / self.weight) if by == "sd" else reach
+        span = np.maximum(self.high - self.low, 0)
+        scale = np.sqrt(self.squares / self.weight) if by == "sd" else span
         # Rounding alone must not pass for variation.
-        scale = np.where(reach > 1e-13 * np.abs(self.mean), scale, np.inf)
+        scale = np.where(span > 1e-13 * np.abs(self.mean), scale, np.inf)
         return Scaling(self.mean, np.where(self.stored > self.weight / 2, self.mean, 0), scale)
 
     @property
     def is_two_valued(self) -> Floats:
-        """Only then does the variance reach Bhatia and Davis's bound."""
+        """Only then does the variance span Bhatia and Davis's bound."""
         with np.errstate(invalid="ignore"):
             bound = (self.mean - self.low) * (self.high - self.mean)
             return np.asarray(self.squares >= (1 - 1e-9) * self.present * bound)

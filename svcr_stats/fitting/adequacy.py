@@ -6,10 +6,10 @@ import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.estimation import Estimator
-from svcr_stats.errors.model import ErrorModel
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.errors.spline import SplineDistribution
+from svcr_stats.error_model.estimation import Estimator
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.spline import SplineDistribution
 
 # The log-likelihood by which a fit may trail: in all, as chance allows; and for each event, since
 # the loss is not the likelihood, and where no model is right the two choose different slopes.

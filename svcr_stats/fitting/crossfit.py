@@ -10,7 +10,7 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.model import ErrorModel
+from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.folds import Fold, can_fold, make_folds, merged
 from svcr_stats.fitting.newton import Trainer
 from svcr_stats.fitting.options import Options

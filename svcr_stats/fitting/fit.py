@@ -10,12 +10,12 @@ from svcr_stats.data.parts import InMemory
 from svcr_stats.data.pieces import join_pieces
 from svcr_stats.data.rounding import find_rounding
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.choice import Menu, choose_errors
+from svcr_stats.error_model.choice import ErrorForms, choose_errors
 from svcr_stats.fitting.crossfit import CrossFit, Folding
+from svcr_stats.fitting.error_forms import read_forms
 from svcr_stats.fitting.fits import LIGHT, Fit, KernelFit, LearnedFit, LinearFit, Penalty
 from svcr_stats.fitting.learning import learn
 from svcr_stats.fitting.lines import train_lines
-from svcr_stats.fitting.menu import read_menu
 from svcr_stats.fitting.newton import Trained, Trainer
 from svcr_stats.fitting.options import DEFAULTS, Options
 from svcr_stats.fitting.refusals import check_inspections, check_learned, check_options, check_used
@@ -52,19 +52,19 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
     if rounding:
         sample = rounding.read(sample)
         check_inspections(sample)
-    menu = read_menu(sample.design, sample.provenance, options)
-    given = observed, sample, rounding, options, menu
+    forms = read_forms(sample.design, sample.provenance, options)
+    given = observed, sample, rounding, options, forms
 
-    def pilot(menu: Menu) -> WorkingModel:
+    def pilot(forms: ErrorForms) -> WorkingModel:
         # Many columns would overfit the error model, and a precomputed kernel's are no covariates.
         usable = few_columns and options.kernel != "precomputed"
-        chosen = choose_errors(sample, menu, location=sample.X if usable else None)
-        return WorkingModel(menu, chosen, chosen.fit.median)
+        chosen = choose_errors(sample, forms, location=sample.X if usable else None)
+        return WorkingModel(forms, chosen, chosen.fit.median)
 
     if _is_learned(sample, options):
         check_learned(sample, options)
         learning = learn(
-            sample, options, pilot(replace(menu, candidates=())), menu, fixed=few_columns
+            sample, options, pilot(replace(forms, candidates=())), forms, fixed=few_columns
         )
         trainer, working = Trainer(sample, learning.kernel, options), learning.working
         C, spec = 1 / trainer.unit, KernelSpec(str(options.kernel))
@@ -78,7 +78,7 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
     check_used(named, options, tuned=tuned, folded=tuned or (options.debias and not is_linear))
     spec = kernel_specs(sample, options, tuned=tuned)[0]
     check_size(spec.build(sample, options), sample.X.shape, options)
-    linear = pilot(menu) if options.debias else None
+    linear = pilot(forms) if options.debias else None
     penalty, folds = _choose_penalty(sample, options, spec, linear, tuned=tuned)
     kernel = penalty.spec.build(sample, options)
 

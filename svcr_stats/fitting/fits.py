@@ -10,10 +10,10 @@ from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.rounding import Rounding, read_rounding
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.table import Table
-from svcr_stats.errors.choice import Chosen, Menu, choose_errors
-from svcr_stats.errors.estimation import Estimator
-from svcr_stats.errors.model import ErrorModel
-from svcr_stats.errors.widening import widened
+from svcr_stats.error_model.choice import Chosen, ErrorForms, choose_errors
+from svcr_stats.error_model.estimation import Estimator
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.widening import widened
 from svcr_stats.fitting.adequacy import inadequacy
 from svcr_stats.fitting.crossfit import CrossFit
 from svcr_stats.fitting.deletion import Deletion
@@ -47,7 +47,7 @@ class Fit:
     sample: Sample  # what the loss saw: with pieces joined, and heavily tied values as intervals
     rounding: Rounding | None  # how those were read; the paper's estimator takes them as exact
     options: Options
-    menu: Menu
+    forms: ErrorForms
     penalty: Penalty
     trained: Trained
     working: WorkingModel | None  # the error model in the loss; the paper's has none
@@ -113,8 +113,8 @@ class Fit:
             return self.working.chosen
         sample, f = self.evidence
         if self.biased:  # f is not the median, but curves must agree with `predict`
-            return choose_errors(sample, self.menu, f=f)
-        return choose_errors(read_rounding(sample), self.menu, location=self._location(sample, f))
+            return choose_errors(sample, self.forms, f=f)
+        return choose_errors(read_rounding(sample), self.forms, location=self._location(sample, f))
 
     @cached_property
     def errors(self) -> ErrorModel:

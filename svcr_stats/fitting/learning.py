@@ -14,7 +14,7 @@ import pandas as pd
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample, Term
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.errors.choice import Menu
+from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.fitting.blocks import (
     MOST_CURVES,
     Block,
@@ -56,12 +56,12 @@ class Learning:
 
 
 def learn(
-    sample: Sample, options: Options, working: WorkingModel, menu: Menu, *, fixed: bool
+    sample: Sample, options: Options, working: WorkingModel, forms: ErrorForms, *, fixed: bool
 ) -> Learning:
     """`fixed` leaves ordinary terms unpenalised beside s() terms.
 
     What f has yet to learn would pass for a spread, and those rows would then count for less. So
-    `menu` adds terms to the spread only at the end, and for ``"auto"`` never.
+    `forms` adds terms to the spread only at the end, and for ``"auto"`` never.
     """
     rows, auto = Scaling.of(sample.X, sample.weights)(sample.X), options.kernel == "auto"
     terms, factors = every_level(sample, rows) if auto else (sample.design.terms, ())
@@ -77,8 +77,8 @@ def learn(
         if np.count_nonzero(shares) > 1:
             state.add([joint_block(terms, rows, sample.weights, shares, options.seed)])
     settled = state.settle(_MAX_ROUNDS)
-    if menu.candidates and not auto:
-        state.working, state.rounds = replace(state.working, menu=menu), 0
+    if forms.candidates and not auto:
+        state.working, state.rounds = replace(state.working, forms=forms), 0
         settled = state.settle(_MAX_ROUNDS)
 
     blocks, amplitude = state.blocks, np.sqrt(state.variance / state.dispersion)

@@ -12,7 +12,7 @@ import numpy as np
 from svcr_stats.arrays import Floats, weighted_gram
 from svcr_stats.data.parts import Parts, gathered
 from svcr_stats.data.table import Chunk
-from svcr_stats.errors.estimation import ErrorFit
+from svcr_stats.error_model.estimation import ErrorFit
 from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.newton import MAX_ROUNDS, Trained, step_length
 from svcr_stats.kernels.expansion import KernelExpansion

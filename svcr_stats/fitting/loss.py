@@ -15,8 +15,8 @@ from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.table import Chunk
-from svcr_stats.errors.model import ErrorModel
-from svcr_stats.errors.spline import on_bent_scale
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.qp.problem import Problem
 
 # psi lies between -1 and 1, and a first step from a linear guess may ask for several times that.

@@ -8,10 +8,10 @@ from scipy.optimize import brentq
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.model import ErrorModel
+from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.loss import AveragedLoss, paper_problem
 from svcr_stats.fitting.options import Options
-from svcr_stats.fitting.solver_choice import Space
+from svcr_stats.fitting.space import Space
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel
 from svcr_stats.qp.certificate import Certificate

@@ -10,7 +10,7 @@ import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice, check_whole, is_whole
-from svcr_stats.data.row_filter import TRANSFORMS
+from svcr_stats.data.time_scale import TRANSFORMS
 from svcr_stats.fitting.splits import read_splits
 
 KERNELS = ("linear", "poly", "rbf", "additive", "clinical", "precomputed", "auto")

@@ -14,11 +14,11 @@ from svcr_stats import metrics
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.errors.estimation import Estimator
+from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.fitting.crossfit import CrossFit, FoldFit, Folding, fit_path
 from svcr_stats.fitting.folds import Fold, make_folds, merged
 from svcr_stats.fitting.options import Options
-from svcr_stats.fitting.solver_choice import scaling_for
+from svcr_stats.fitting.space import scaling_for
 from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.progress import run_tasks

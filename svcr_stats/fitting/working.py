@@ -6,8 +6,8 @@ import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.choice import Chosen, Menu, choose_errors
-from svcr_stats.errors.model import ErrorModel
+from svcr_stats.error_model.choice import Chosen, ErrorForms, choose_errors
+from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.loss import AveragedLoss
 
 _CHOOSING_ROUNDS = 2  # after which the error model keeps its form, so that the rounds cannot cycle
@@ -17,7 +17,7 @@ _CHOOSING_ROUNDS = 2  # after which the error model keeps its form, so that the 
 class WorkingModel:
     """The error model that shapes the loss, and a guess at f on each of the sample's rows."""
 
-    menu: Menu
+    forms: ErrorForms
     chosen: Chosen
     guess: Floats
     settled: bool = True
@@ -35,7 +35,7 @@ class WorkingModel:
     ) -> tuple["WorkingModel", float]:
         """The error model about held-out `f`, and how far it moves psi, relative to its size."""
         if round < _CHOOSING_ROUNDS:
-            chosen = choose_errors(sample, self.menu, location=as_column(sample, f))
+            chosen = choose_errors(sample, self.forms, location=as_column(sample, f))
         else:
             again = choose_errors(sample, self.chosen.form, location=as_column(sample, f))
             chosen = replace(self.chosen, fit=again.fit)

@@ -18,7 +18,7 @@ from svcr_stats.data.sample import SPECIAL_TERMS, Rows, Term, Variable
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.factors import contrast_matrix, known_codes
 from svcr_stats.formula.syntax import Node, parse_expression
-from svcr_stats.formula.terms import MAX_COLUMNS, Block
+from svcr_stats.formula.terms import MAX_COLUMNS, Coding
 from svcr_stats.formula.values import Basis, Coded, Contrast
 
 MAX_BYTES = 8e9
@@ -84,7 +84,7 @@ class Encoding:
 @dataclass(frozen=True, eq=False)
 class FormulaDesign:
     encodings: tuple[Encoding, ...]
-    blocks: tuple[tuple[Block, ...], ...]  # for each term
+    blocks: tuple[tuple[Coding, ...], ...]  # for each term
     offsets: tuple[str, ...]
     state: dict[str, Any]
     variables: Mapping[str, Variable]
@@ -149,7 +149,7 @@ class FormulaDesign:
             self, variables=variables, spread=self.spread and self.spread.without_free_text()
         )
 
-    def _size(self, block: Block) -> int:
+    def _size(self, block: Coding) -> int:
         return prod(self.encodings[v].size(reduced) for v, reduced in block)
 
     def matrix(self, values: list[Value], rows: Bools, *, may_be_sparse: bool = False) -> Any:
@@ -172,7 +172,7 @@ class FormulaDesign:
             and not self.fills_missing
         )
 
-        def columns(block: Block) -> Any:
+        def columns(block: Coding) -> Any:
             parts = (self.encodings[v].encode(values[v], rows, r, is_sparse) for v, r in block)
             return reduce(_interact, parts)
 

@@ -24,7 +24,7 @@ _NO_INTERCEPT = (
 )
 
 # For each of a block's variables: its number, and whether it is coded by contrasts.
-Block = tuple[tuple[int, bool], ...]
+Coding = tuple[tuple[int, bool], ...]
 
 
 @dataclass
@@ -72,7 +72,7 @@ def spread_side(formula: str, dot: Sequence[str], strata: Sequence[Node] = ()) -
     return side
 
 
-def code_terms(terms: list[tuple[int, ...]], categorical: Sequence[bool]) -> list[list[Block]]:
+def code_terms(terms: list[tuple[int, ...]], categorical: Sequence[bool]) -> list[list[Coding]]:
     """Each term's blocks of columns, coded so that the whole matrix has full rank."""
     crossed = [term for term in terms if len(term) > 1 and any(categorical[v] for v in term)]
     if any(sum(categorical[v] for v in term) > MAX_FACTORS_IN_A_TERM for term in crossed):

@@ -10,7 +10,7 @@ from svcr_stats.arrays import Bools, Floats, weighted_gram
 from svcr_stats.data.parts import gathered
 from svcr_stats.data.sample import Design, Sample, ordinary_columns
 from svcr_stats.data.table import Chunk, Table
-from svcr_stats.errors.estimation import ErrorFit
+from svcr_stats.error_model.estimation import ErrorFit
 from svcr_stats.fitting.fits import Fit, LearnedFit
 from svcr_stats.inference.clusters import effective_clusters, widening, withheld
 from svcr_stats.inference.identification import Identification, identify, listing
@@ -149,10 +149,10 @@ def surfaces_of(expansion: KernelExpansion) -> tuple[Surface, ...]:
 def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) -> Bools:
     """The penalty's bias is ``B^-1 ridge beta``, and its part of B^-1 is ``B^-1 ridge B^-1``."""
     unscale, size = identification.scaling.to_coefficients(), len(slopes) + 1
-    reach, ridge = unscale @ sandwich.inverse_bread[:size, :size], sandwich.ridge[:size]
+    inverse, ridge = unscale @ sandwich.inverse_bread[:size, :size], sandwich.ridge[:size]
     unknown = identification.unknown_coefficients
-    share = reach**2 @ ridge / np.maximum(np.sum(reach * unscale, axis=1), 1e-300)
-    bias = reach @ (ridge * np.append(0, slopes) * ~unknown)
+    share = inverse**2 @ ridge / np.maximum(np.sum(inverse * unscale, axis=1), 1e-300)
+    bias = inverse @ (ridge * np.append(0, slopes) * ~unknown)
     variance = np.sum(unscale @ sandwich.covariance[:size, :size] * unscale, axis=1)
     return np.asarray(
         ((share > _MAX_PENALTY_SHARE) | (bias**2 > _MAX_BIAS**2 * variance)) & ~unknown

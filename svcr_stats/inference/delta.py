@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.error_model.predictive import Distribution
 
 STEP = 1e-6  # in a parameter of the error model, or in scales of the error
 # A mean has limits while rows that the data do not identify make up less of it than this.

@@ -5,10 +5,11 @@ from scipy.linalg.lapack import dpstrf
 
 from svcr_stats import metrics
 from svcr_stats.arrays import dense
+from svcr_stats.data.info import DataInfo
 from svcr_stats.data.table import Table
-from svcr_stats.errors.model import ErrorModel
+from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit, KernelFit, LearnedFit
-from svcr_stats.inference.records import DataInfo, Diagnostics
+from svcr_stats.inference.records import Diagnostics
 
 
 def diagnose(fit: Fit, errors: ErrorModel, data: DataInfo) -> Diagnostics:

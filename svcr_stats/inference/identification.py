@@ -15,7 +15,7 @@ from svcr_stats.data.parts import Parts
 from svcr_stats.data.sample import Design, Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.table import Chunk, Table
-from svcr_stats.errors.model import Spread
+from svcr_stats.error_model.model import Spread
 
 _CUTS = 200  # constraints that each round of a linear programme takes in
 NO_MAXIMUM = (
@@ -82,9 +82,9 @@ def _grams(centre: float, spread: float, chunk: Chunk) -> tuple[Any, ...]:
 
 
 def _programme(
-    chunks: Parts[Chunk], rows: Callable[[Chunk], tuple[Any, Floats]], gain: Floats, reach: Any
+    chunks: Parts[Chunk], rows: Callable[[Chunk], tuple[Any, Floats]], gain: Floats, box: Any
 ) -> Floats | None:
-    """Maximise ``gain'd`` within `reach` subject to every chunk's ``A d <= b``; None if none is.
+    """Maximise ``gain'd`` within `box` subject to every chunk's ``A d <= b``; None if none is.
 
     Each round takes in the constraints that its answer breaks most.
     """
@@ -98,7 +98,7 @@ def _programme(
         return _Worst(np.column_stack([dense(A[at]), b[at], excess[at]]))
 
     cuts = np.zeros((1, len(gain) + 2))
-    while (d := linprog(-gain, cuts[:, :-2], cuts[:, -2], bounds=reach).x) is not None:
+    while (d := linprog(-gain, cuts[:, :-2], cuts[:, -2], bounds=box).x) is not None:
         if not len(worst := chunks.total(partial(broken, d)).rows):
             return np.asarray(d)
         cuts = np.vstack([cuts, worst])
@@ -188,15 +188,15 @@ def unknown_scales(chunks: Parts[Chunk], spread: Spread) -> tuple[int, ...]:
     """Of the reference row's scale and the spread's coefficients, those that rest on no event."""
     if not len(spread.coef):
         return ()
-    reach = np.where(spread.high > spread.low, spread.high - spread.low, 1)
+    span = np.where(spread.high > spread.low, spread.high - spread.low, 1)
 
     def grams(chunk: Chunk) -> tuple[Floats, ...]:
-        design = np.column_stack([np.ones(len(chunk)), spread.centred(chunk) / reach])
+        design = np.column_stack([np.ones(len(chunk)), spread.centred(chunk) / span])
         ends = chunk.target.upper, chunk.target.lower
         return tuple(weighted_gram(design, 1.0 * np.isfinite(end)) for end in ends)
 
-    wanted = np.eye(len(reach) + 1)
-    wanted[0, 1:] = spread.reference / reach
+    wanted = np.eye(len(span) + 1)
+    wanted[0, 1:] = spread.reference / span
     free = np.hstack([_null_space(gram) for gram in chunks.total(grams)])
     return tuple(np.flatnonzero(np.linalg.norm(wanted @ free, axis=1) > 1e-4).tolist())
 

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints, check_size
-from svcr_stats.errors.model import ErrorModel
-from svcr_stats.errors.spline import Bend
+from svcr_stats.data.info import data_info
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.spline import Bend
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fits import Fit, LearnedFit, LinearFit
 from svcr_stats.inference.coefficients import (
@@ -19,14 +20,7 @@ from svcr_stats.inference.coefficients import (
 from svcr_stats.inference.diagnostics import diagnose
 from svcr_stats.inference.identification import unknown_scales
 from svcr_stats.inference.importance import permutation_importance
-from svcr_stats.inference.records import (
-    Covariance,
-    Diagnostics,
-    ErrorInfo,
-    FitInfo,
-    data_info,
-    rounding_words,
-)
+from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, rounding_words
 from svcr_stats.inference.sandwich import row_influence
 from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of

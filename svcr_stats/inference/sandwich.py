@@ -24,9 +24,9 @@ from svcr_stats.arrays import (
 from svcr_stats.data.parts import Keyed, Most, gathered, summed_by_key
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.table import Chunk
-from svcr_stats.errors.estimation import ErrorFit
-from svcr_stats.errors.model import ErrorModel
-from svcr_stats.errors.terms import Block
+from svcr_stats.error_model.estimation import ErrorFit
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.fitting.loss import AveragedLoss
 
 _FEW_ROWS = 5  # with a plain sandwich, a level this small is rejected three times too often
@@ -89,9 +89,13 @@ def stacked_sandwich(
 
     The last `surfaces` columns belong to s() terms. Their ridge is a prior, and adds its variance.
     """
-    table, size, alike = error_fit.estimator.table, len(ridge), error_fit.estimator.design_effect
+    table, size, design_effect = (
+        error_fit.estimator.table,
+        len(ridge),
+        error_fit.estimator.design_effect,
+    )
     on_errors, prior = error_fit.influence()
-    terms = error_fit.model.blocks.map(partial(_terms, equation, on_errors))
+    terms = error_fit.model.terms.map(partial(_terms, equation, on_errors))
     power = 0 if table.has_clusters else 1 if table.weights_are_counts else 2
     bread, sensitivity, meat, squares, slope, heaviest = terms.total(partial(_sums, power))
     clusters = np.inf
@@ -104,9 +108,9 @@ def stacked_sandwich(
     carry[:size, :size], carry[:size, size:] = inverse, inverse @ sensitivity
     dispersion = meat[0, 0] / max(slope, 1e-300)
     meat[size:, size:] += prior
-    if _FEW_ROWS * alike * heaviest.value * sizes.max() > _SLIGHT:
+    if _FEW_ROWS * design_effect * heaviest.value * sizes.max() > _SLIGHT:
         meat[:size, :size] += terms.total(
-            partial(_hidden, inverse, alike, squares / max(slope, 1e-300))
+            partial(_leverage_correction, inverse, design_effect, squares / max(slope, 1e-300))
         )
     # A surface's columns count by their effective degrees of freedom.
     smoothing = ridge * (np.arange(size) >= size - surfaces)
@@ -118,8 +122,8 @@ def stacked_sandwich(
 Terms = tuple[Chunk, Equation, Floats]  # with each subject's t
 
 
-def _terms(equation: Any, on_errors: Any, block: Block) -> Terms:
-    return block.chunk, equation(block.chunk), on_errors(block)
+def _terms(equation: Any, on_errors: Any, likelihood: LikelihoodTerms) -> Terms:
+    return likelihood.chunk, equation(likelihood.chunk), on_errors(likelihood)
 
 
 def _sums(power: int, terms: Terms) -> tuple[Any, ...]:
@@ -157,20 +161,22 @@ def _cluster_meat(clusters: Ints, rows: Any) -> tuple[Floats, int]:
     return dense(totals.T @ totals), len(distinct)
 
 
-def _hidden(inverse: Floats, alike: float, dispersion: float, terms: Terms) -> Floats:
+def _leverage_correction(
+    inverse: Floats, design_effect: float, dispersion: float, terms: Terms
+) -> Floats:
     """What psi^2 lacks of its expected value, in rows that carry a coefficient almost alone.
 
     Such rows draw f to themselves, and two or three residuals are no estimate of a variance. The
     expected value is ``dispersion * curvature``, and it counts by ``min(1, (5 leverage)^2)``.
-    `alike` rows count as one.
+    As many rows as the `design_effect` count as one.
     """
     chunk, equation, _ = terms
     X = equation.design
     parts = ((X[cut] * (X[cut] @ inverse)).sum(axis=1) for cut in row_blocks(len(chunk)))
-    leverage = alike * np.concatenate(list(parts)) * equation.curvature
+    leverage = design_effect * np.concatenate(list(parts)) * equation.curvature
     lack = np.maximum(dispersion * equation.curvature - equation.psi**2, 0)
     return weighted_gram(
-        X, alike * chunk.counts * lack * np.minimum(1, (_FEW_ROWS * leverage) ** 2)
+        X, design_effect * chunk.counts * lack * np.minimum(1, (_FEW_ROWS * leverage) ** 2)
     )
 
 
@@ -179,7 +185,7 @@ def row_influence(
 ) -> Floats:
     """Of a subject in each row that is in memory."""
     terms = partial(_terms, equation, error_fit.influence()[0])
-    return gathered(error_fit.model.blocks, lambda b: (b.chunk.rows, _scores(terms(b)) @ carry.T))
+    return gathered(error_fit.model.terms, lambda b: (b.chunk.rows, _scores(terms(b)) @ carry.T))
 
 
 def meat(influence: Floats, sample: Sample) -> Floats:

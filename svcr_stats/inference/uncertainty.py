@@ -8,8 +8,8 @@ from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.sample import Rows
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.table import Chunk
-from svcr_stats.errors.model import ErrorModel
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.fitting.fits import Fit, LearnedFit
 from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.posterior import Posterior, posterior

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.data.info import DataInfo
 from svcr_stats.data.parts import Parts
 from svcr_stats.data.sample import Design, Sample
 from svcr_stats.data.table import Chunk, Table
-from svcr_stats.errors.choice import choose_by
-from svcr_stats.errors.estimation import Estimator
-from svcr_stats.errors.model import ErrorModel
+from svcr_stats.error_model.choice import choose_by
+from svcr_stats.error_model.estimation import Estimator
+from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.adequacy import inadequacy
+from svcr_stats.fitting.error_forms import read_forms
 from svcr_stats.fitting.fit import LIGHT_C, has_few_columns
 from svcr_stats.fitting.lines import fit_lines, light_ridge
-from svcr_stats.fitting.menu import read_menu
 from svcr_stats.fitting.options import DEFAULTS, Options
 from svcr_stats.fitting.refusals import check_learned
 from svcr_stats.formula.reader import Asked, read_cluster
@@ -30,7 +31,7 @@ from svcr_stats.inference.coefficients import (
     slopes_of,
 )
 from svcr_stats.inference.identification import identify, unknown_scales
-from svcr_stats.inference.records import DataInfo, Diagnostics, ErrorInfo, FitInfo, rounding_words
+from svcr_stats.inference.records import Diagnostics, ErrorInfo, FitInfo, rounding_words
 from svcr_stats.inference.sandwich import Equation, averaged_equation
 from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty
@@ -95,8 +96,8 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
 
 def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
     design, data, p = example.design, scaled.data, example.X.shape[1]
-    menu = read_menu(design, data.provenance, options)
-    plain = table = Table.of(scaled.samples, spread=menu.columns)
+    forms = read_forms(design, data.provenance, options)
+    plain = table = Table.of(scaled.samples, spread=forms.columns)
     if table.events < MIN_EVENTS_FOR_TESTS or not has_few_columns(table.events, p):
         raise ValueError(
             f"{table.events:,.0f} events are too few for {p:,} columns without cross-validation, "
@@ -106,8 +107,8 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
     if any(term.is_smooth for term in design.terms):
         check_learned(example, options)
         smooths = Smooths.of(plain, example, options.seed)
-        table = Table.of(scaled.samples, smooths.features, menu.columns)
-    chosen = choose_by(Estimator(table), menu)
+        table = Table.of(scaled.samples, smooths.features, forms.columns)
+    chosen = choose_by(Estimator(table), forms)
     fit, errors = chosen.fit, chosen.fit.errors
     if smooths and smooths.kernel.surfaces:
         learn = partial(smooths.ridge, fit.estimator.design_effect)

@@ -10,7 +10,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
 from svcr_stats.plots.axes import (
     GUIDE,

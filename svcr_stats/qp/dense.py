@@ -35,14 +35,14 @@ class DenseSolver:
         heavy = weight * self.gram.diagonal() > 1
         level = solve(np.ones(len(weight)))
 
-        def step(coef: Floats, force: Floats) -> tuple[Floats, Floats]:
+        def step(coef: Floats, dual: Floats) -> tuple[Floats, Floats]:
             alpha = coef[:-1]
-            change = solve((force - alpha) / weight)
+            change = solve((dual - alpha) / weight)
             shift = (change.sum() + alpha.sum()) / level.sum()
             change -= shift * level
             f = self.f(np.append(change, shift))
             # A large weight would magnify that product's rounding, so there the balance gives f.
-            f[heavy] = ((force - alpha - change) / weight)[heavy]
+            f[heavy] = ((dual - alpha - change) / weight)[heavy]
             return np.append(change, shift), f
 
         return step

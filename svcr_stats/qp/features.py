@@ -23,8 +23,8 @@ class _NormalEquations:
     def factor(self, weight: Floats) -> Step:
         solve = cholesky_solver(self.curvature + weighted_gram(self.design, weight))
 
-        def step(coef: Floats, force: Floats) -> tuple[Floats, Floats]:
-            change = solve(force @ self.design + self.slope - self.curvature @ coef)
+        def step(coef: Floats, dual: Floats) -> tuple[Floats, Floats]:
+            change = solve(dual @ self.design + self.slope - self.curvature @ coef)
             return change, self.design @ change
 
         return step
@@ -67,8 +67,8 @@ class FeatureSolver:
     def _f(self, coef: Floats) -> Floats:
         return np.asarray(self.features @ coef[:-1] + (coef[-1] - self.mean @ coef[:-1]))
 
-    def _project(self, force: Floats) -> Floats:
-        return np.append(force @ self.features - force.sum() * self.mean, force.sum())
+    def _project(self, dual: Floats) -> Floats:
+        return np.append(dual @ self.features - dual.sum() * self.mean, dual.sum())
 
     def _ridge(self, problem: Problem) -> tuple[Floats, Floats, int]:
         """The solution if no face binds, from the normal equations and one step of refinement."""
@@ -98,11 +98,11 @@ class FeatureSolver:
         corners = problem.soft * problem.low, problem.soft * problem.high
         distance = np.minimum(np.abs(residual - corners[0]), np.abs(residual - corners[1]))
         # The guess is least sure on rows far from the centre.
-        reach = np.einsum("ij,ij->i", self.features, self.features) - self.features @ (
+        leverage = np.einsum("ij,ij->i", self.features, self.features) - self.features @ (
             2 * self.mean
         )
-        reach = np.maximum(reach + self.mean @ self.mean, 0)
-        distance /= np.sqrt(reach + reach.mean() / p + 1e-300)[problem.row]
+        leverage = np.maximum(leverage + self.mean @ self.mean, 0)
+        distance /= np.sqrt(leverage + leverage.mean() / p + 1e-300)[problem.row]
         side = _side(problem, f)
         keep, iterations = np.zeros(m, bool), 0
         while True:
@@ -149,11 +149,11 @@ class FeatureSolver:
             for values in (problem.target, problem.low, problem.high, problem.soft)
         )
         # Kinks held at one face may leave it only together, which keeps a bad guess feasible.
-        force = np.zeros(len(problem))
+        dual = np.zeros(len(problem))
         for slot, (sign, face) in enumerate(faces, len(kinks)):
             held = ~keep & (side == sign)
             share = problem.width * held
-            force += face * held
+            dual += face * held
             design[slot] = self._project(problem.by_row(share)) / share.sum()
             target[slot] = share @ (problem.target - problem.soft * face) / share.sum()
             low[slot], high[slot] = sorted([0, -sign * share.sum()])
@@ -161,12 +161,12 @@ class FeatureSolver:
 
         rounded = np.flatnonzero(~keep & (side == 0))
         # The iteration measures f from the centre of the targets.
-        force[rounded] = (problem.target[rounded] - reduced.centre) / problem.soft[rounded]
+        dual[rounded] = (problem.target[rounded] - reduced.centre) / problem.soft[rounded]
         curvature = self.ridge.copy()
         for cut in row_blocks(len(rounded)):
             block = rounded[cut]
             curvature += weighted_gram(self._design(problem.row[block]), 1 / problem.soft[block])
-        system = _NormalEquations(design, curvature, self._project(problem.by_row(force)))
+        system = _NormalEquations(design, curvature, self._project(problem.by_row(dual)))
         beta, coef, iterations = interior_point(reduced, system)
         return beta[: len(kinks)], coef, iterations
 

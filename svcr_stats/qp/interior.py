@@ -25,9 +25,9 @@ class System(Protocol):
     size: int
 
     def factor(self, weight: Floats) -> Step:
-        """Prepare ``step(coef, force) -> (change in coef, change in f)``.
+        """Prepare ``step(coef, dual) -> (change in coef, change in f)``.
 
-        The change balances the penalty's gradient against ``force - weight * change in f``.
+        The change balances the penalty's gradient against ``dual - weight * change in f``.
         """
 
     def f(self, coef: Floats) -> Floats: ...
@@ -81,17 +81,17 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
             d_coef, d_f = step(coef, problem.by_row(beta + drive))
             d_beta = drive - weight * d_f[row]
             dz, dy = z_aim - z - z_rate * d_beta, y_aim - y + y_rate * d_beta
-            reach = -min((d_beta / above).min(), -(d_beta / below).max())
-            reach = max(reach, -(dz / z).min(), -(dy / y).min())
+            overshoot = -min((d_beta / above).min(), -(d_beta / below).max())
+            overshoot = max(overshoot, -(dz / z).min(), -(dy / y).min())
             if predicting:
-                length = 1 / max(reach, 1)
+                length = 1 / max(overshoot, 1)
                 move = length * d_beta
                 left = np.sum(
                     (above + move) * (z + length * dz) + (below - move) * (y + length * dy)
                 )
                 aim = (left / slackness) ** 3 * path
                 z_aim, y_aim = (aim - d_beta * dz) / above, (aim + d_beta * dy) / below
-        length = min(1, (0.9 if stalled else 0.995) / max(reach, 0.5))
+        length = min(1, (0.9 if stalled else 0.995) / max(overshoot, 0.5))
         move = length * d_beta
         beta, above, below = beta + move, above + move, below - move
         z, y = z + length * dz, y + length * dy

@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import special
 
 from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.info import DataInfo
 from svcr_stats.data.sample import Design, coefficient_names, ordinary_columns
-from svcr_stats.inference.records import DataInfo
-from svcr_stats.inference.smooths import wald_pvalue, wald_statistic
+from svcr_stats.inference.wald import wald_pvalue, wald_statistic
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.contrasts import read_hypotheses
 

@@ -11,13 +11,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.row_filter import on_scale
+from svcr_stats.data.info import DataInfo, data_info
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.status import find_cause
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.errors.quantities import Quantity
+from svcr_stats.data.time_scale import on_scale
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.quantities import Quantity
 from svcr_stats.inference.delta import STEP, Linearised, fixed
-from svcr_stats.inference.records import DataInfo, data_info
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.prediction import Estimates
 from svcr_stats.results.curves import Curves, NoData

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 from svcr_stats.arrays import Floats, check_size, row_blocks
 from svcr_stats.data.arguments import is_duration, read_numbers, read_vector
 from svcr_stats.data.frames import per_row
+from svcr_stats.data.info import DataInfo
 from svcr_stats.data.paths import read_paths
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import Design, Rows, Sample, rows_of
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.errors.quantities import Quantity, cumulative_hazard, time_cells
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.quantities import Quantity, cumulative_hazard, time_cells
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.inference.delta import Estimate, Linearised, covariance_root, delta_method
-from svcr_stats.inference.records import DataInfo
 from svcr_stats.prediction import Estimates
 from svcr_stats.results.lazy import lazily
 from svcr_stats.results.marginal import MarginalEffects, set_to_levels, standardise

@@ -10,10 +10,10 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats, Ints, column_ranges
-from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Rows, Sample, coefficient_names, ordinary_columns
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.errors.spline import on_bent_scale
+from svcr_stats.data.time_scale import on_scale
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.options import Options

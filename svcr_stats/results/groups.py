@@ -12,8 +12,8 @@ from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import Column
 from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.errors.quantities import Quantity, cumulative_hazard, incidence_in_cells
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.quantities import Quantity, cumulative_hazard, incidence_in_cells
 from svcr_stats.inference.delta import Estimate
 from svcr_stats.metrics.nonparametric import Steps, aalen_johansen
 from svcr_stats.results.curves import Curves

@@ -11,12 +11,12 @@ from scipy import special
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice, read_vector
 from svcr_stats.data.columns import level_key, show
+from svcr_stats.data.info import DataInfo
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.status import find_cause
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.errors.quantities import Quantity
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.quantities import Quantity
 from svcr_stats.inference.delta import Estimate, limits
-from svcr_stats.inference.records import DataInfo
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.prediction import critical_value
 

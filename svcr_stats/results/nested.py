@@ -11,7 +11,7 @@ from scipy.linalg import orth
 from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.data.sample import Sample, ordinary_columns
-from svcr_stats.inference.smooths import leading_test, wald_pvalue
+from svcr_stats.inference.wald import leading_test, wald_pvalue
 
 _IN_SPAN = 1e-6  # of a column's length, that may be left outside a space which holds it
 _NESTED_FAMILIES = {"exponential", "weibull"}

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from svcr_stats.arrays import Floats, check_size
 from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.data.sample import Rows, Sample, where_known
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.prediction import Estimates, Prediction
 from svcr_stats.results import residuals
 from svcr_stats.results.curves import Curves

@@ -12,7 +12,7 @@ from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.error_model.predictive import Distribution
 
 if TYPE_CHECKING:
     from svcr_stats.results.predictor import Predictor

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.data.bounds import KINDS
+from svcr_stats.data.info import DataInfo
 from svcr_stats.data.sample import coefficient_terms
 from svcr_stats.inference.identification import listing
 from svcr_stats.inference.inference import Inference
-from svcr_stats.inference.records import DataInfo, FitInfo
+from svcr_stats.inference.records import FitInfo
 from svcr_stats.results.display import Grid, TextSummary, number
 from svcr_stats.storage.schema import Stored
 

@@ -10,13 +10,13 @@ from scipy.optimize import minimize
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.info import DataInfo, data_info
 from svcr_stats.data.pieces import join_pieces, since_entry, whole_follow_up, with_subjects
-from svcr_stats.data.row_filter import on_scale
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.data.time_scale import on_scale
+from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.inference.delta import limits
-from svcr_stats.inference.records import DataInfo, data_info
 from svcr_stats.inference.sandwich import meat
 from svcr_stats.metrics import influence
 from svcr_stats.metrics.influence import Outcomes, Score

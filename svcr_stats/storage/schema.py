@@ -11,15 +11,16 @@ from typing import Any
 import pandas as pd
 
 from svcr_stats.arrays import Floats
+from svcr_stats.data.info import DataInfo
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.data.sample import Design, Provenance, Term, Variable
 from svcr_stats.data.scaling import Scaling
-from svcr_stats.errors.model import ErrorModel, Spread
-from svcr_stats.errors.spline import Bend, Spline, SplineDistribution
+from svcr_stats.error_model.model import ErrorModel, Spread
+from svcr_stats.error_model.spline import Bend, Spline, SplineDistribution
 from svcr_stats.formula.design import Encoding, FormulaDesign
 from svcr_stats.formula.values import Contrast
 from svcr_stats.inference.identification import Identification
-from svcr_stats.inference.records import Covariance, DataInfo, Diagnostics, ErrorInfo, FitInfo
+from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
@@ -72,7 +73,7 @@ class StoredRisks:
     covariance: Floats | None  # of all the fits' estimates
 
 
-class Layout:
+class RecordType:
     """A record's class, and the attribute that each of the file's fields is held in."""
 
     def __init__(self, cls: type, fields: str = "", /, **renamed: str) -> None:
@@ -81,67 +82,69 @@ class Layout:
 
 
 RECORDS = {
-    "model": Layout(
+    "model": RecordType(
         Stored,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
         "importance smooths",
     ),
-    "aft_model": Layout(
+    "aft_model": RecordType(
         StoredAFT,
         "design data dist identification estimates covariance llf aic converged notes tuning",
     ),
-    "competing_risks": Layout(StoredRisks, "causes fits data covariance"),
+    "competing_risks": RecordType(StoredRisks, "causes fits data covariance"),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
-    "formula_design": Layout(
+    "formula_design": RecordType(
         FormulaDesign, "encodings blocks offsets state variables fills_missing functions spread"
     ),
-    "matrix_design": Layout(MatrixDesign, "columns terms named has_offset ranges spread"),
-    "encoding": Layout(Encoding, "text is_column width levels contrast"),
-    "contrast": Layout(Contrast, "name reference"),
-    "variable": Layout(Variable, "typical levels low high kind"),
-    "term": Layout(Term, "name columns categorical function"),
+    "matrix_design": RecordType(MatrixDesign, "columns terms named has_offset ranges spread"),
+    "encoding": RecordType(Encoding, "text is_column width levels contrast"),
+    "contrast": RecordType(Contrast, "name reference"),
+    "variable": RecordType(Variable, "typical levels low high kind"),
+    "term": RecordType(Term, "name columns categorical function"),
     # What the summary prints.
-    "fit_info": Layout(
+    "fit_info": RecordType(
         FitInfo,
         "data kernel gamma degree coef0 C how_chosen criterion epsilon debias standardize solver "
         "errors_held_out support_vectors objective duality_gap trouble",
     ),
-    "data_info": Layout(
+    "data_info": RecordType(
         DataInfo,
         "provenance log rows subjects by_kind events clusters earliest follow_up filled_cells "
         "late first_entry column_ranges",
     ),
-    "provenance": Layout(
+    "provenance": RecordType(
         Provenance,
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
         "spread_formula weight_type weight_type_is_guessed in_pieces cause",
     ),
-    "error_info": Layout(ErrorInfo, "description rounding spike unknown"),
-    "diagnostics": Layout(
+    "error_info": RecordType(ErrorInfo, "description rounding spike unknown"),
+    "diagnostics": RecordType(
         Diagnostics,
         "loglik parameters expected_events aae rank_score extrapolated extrapolated_below held_out",
     ),
-    "covariance": Layout(Covariance, "matrix notes stretch_sd"),
+    "covariance": RecordType(Covariance, "matrix notes stretch_sd"),
     # The fitted function.
-    "kernel_expansion": Layout(KernelExpansion, "scaling kernel points coef intercept"),
-    "scaling": Layout(Scaling, "mean centre scale"),
-    "linear_kernel": Layout(kernels.Linear),
-    "polynomial_kernel": Layout(kernels.Polynomial, "degree gamma coef0"),
-    "rbf_kernel": Layout(kernels.Rbf, "gamma"),
-    "additive_kernel": Layout(kernels.Additive, "gamma terms"),
-    "clinical_kernel": Layout(kernels.Clinical, "terms"),
-    "precomputed_kernel": Layout(kernels.Precomputed),
-    "learned_kernel": Layout(Learned, "lines surfaces factors"),
-    "indicators": Layout(Indicators, "columns matrix"),
-    "surface": Layout(Surface, "warps landmarks projection mean"),
-    "warp": Layout(Warp, "column knots values"),
+    "kernel_expansion": RecordType(KernelExpansion, "scaling kernel points coef intercept"),
+    "scaling": RecordType(Scaling, "mean centre scale"),
+    "linear_kernel": RecordType(kernels.Linear),
+    "polynomial_kernel": RecordType(kernels.Polynomial, "degree gamma coef0"),
+    "rbf_kernel": RecordType(kernels.Rbf, "gamma"),
+    "additive_kernel": RecordType(kernels.Additive, "gamma terms"),
+    "clinical_kernel": RecordType(kernels.Clinical, "terms"),
+    "precomputed_kernel": RecordType(kernels.Precomputed),
+    "learned_kernel": RecordType(Learned, "lines surfaces factors"),
+    "indicators": RecordType(Indicators, "columns matrix"),
+    "surface": RecordType(Surface, "warps landmarks projection mean"),
+    "warp": RecordType(Warp, "column knots values"),
     # The errors about it, and the confidence limits.
-    "error_model": Layout(ErrorModel, "distribution unit spread bend log_rank_share"),
-    "error_distribution": Layout(SplineDistribution, "knots width slopes"),
-    "spread": Layout(Spread, "columns centre low high coef reference gradient_bound"),
-    "bend": Layout(Bend, "spline origin"),
-    "spline": Layout(Spline, "knots width slopes"),
-    "uncertainty": Layout(Uncertainty, "covariance scaling identification surfaces posterior df"),
-    "identification": Layout(Identification, "scaling null_space notes"),
-    "posterior": Layout(Posterior, "scaling kernel landmarks whitening mean root prior"),
+    "error_model": RecordType(ErrorModel, "distribution unit spread bend log_rank_share"),
+    "error_distribution": RecordType(SplineDistribution, "knots width slopes"),
+    "spread": RecordType(Spread, "columns centre low high coef reference gradient_bound"),
+    "bend": RecordType(Bend, "spline origin"),
+    "spline": RecordType(Spline, "knots width slopes"),
+    "uncertainty": RecordType(
+        Uncertainty, "covariance scaling identification surfaces posterior df"
+    ),
+    "identification": RecordType(Identification, "scaling null_space notes"),
+    "posterior": RecordType(Posterior, "scaling kernel landmarks whitening mean root prior"),
 }

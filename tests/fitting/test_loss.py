@@ -7,8 +7,8 @@ from scipy import integrate, optimize
 from sklearn.metrics.pairwise import rbf_kernel
 
 from svcr_stats import SVCR, Interval, datasets, svcr
-from svcr_stats.errors.model import ErrorModel, Spread
-from svcr_stats.errors.spline import SplineDistribution
+from svcr_stats.error_model.model import ErrorModel, Spread
+from svcr_stats.error_model.spline import SplineDistribution
 from svcr_stats.fitting.loss import AveragedLoss
 from tests.truths import BOUNDED, distance, mixed_frame, root
 

@@ -8,7 +8,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from svcr_stats import SVCR, Interval, datasets, svcr
 from svcr_stats.data.sample import Term
-from svcr_stats.fitting import solver_choice
+from svcr_stats.fitting import solver_choice, space
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.qp.problem import Problem
 from tests.truths import BOUNDED, mixed, mixed_frame
@@ -107,7 +107,7 @@ def test_conjugate_gradients_are_exact_and_give_way_to_a_good_low_rank(monkeypat
     found, expected = fit(gamma=0.3), fit(gamma=0.3, solver="dense")
     assert (found.solver, found.converged) == ("cg", True)
     assert_allclose(found.decision_function(), expected.decision_function(), atol=0.005)
-    monkeypatch.setattr(solver_choice, "LOW_RANK_ROWS", {True: 600})
+    monkeypatch.setattr(space, "LOW_RANK_ROWS", {True: 600})
     assert [fit(gamma=gamma).solver for gamma in (0.3, 20)] == ["lowrank", "cg"]
 
 

@@ -6,8 +6,8 @@ from scipy import integrate, optimize, stats
 
 import r_bridge
 from svcr_stats import SVCR, Interval, aft, compare, datasets, load, svcr
-from svcr_stats.errors.estimation import Estimator
-from svcr_stats.errors.spline import SplineDistribution
+from svcr_stats.error_model.estimation import Estimator
+from svcr_stats.error_model.spline import SplineDistribution
 from tests.truths import LUNG, mixed
 
 SIMULATED = "Surv(time, status) ~ x1 + x2 + x3"

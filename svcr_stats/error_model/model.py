@@ -7,8 +7,8 @@ import numpy as np
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.sample import Rows
 from svcr_stats.data.table import Chunk
-from svcr_stats.errors.predictive import Distribution
-from svcr_stats.errors.spline import Bend, SplineDistribution
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.spline import Bend, SplineDistribution
 
 # No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.
 _MAX_LOG_SPREAD = 4.0

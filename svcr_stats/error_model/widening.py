@@ -7,9 +7,9 @@ from scipy.optimize import minimize_scalar
 
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.sample import Sample
-from svcr_stats.errors.model import ErrorModel
-from svcr_stats.errors.predictive import error_log_likelihood
-from svcr_stats.errors.spline import on_bent_scale
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.predictive import error_log_likelihood
+from svcr_stats.error_model.spline import on_bent_scale
 
 # Logs of the factors that are tried in turn. After late entry, errors so wide that the hazard no
 # longer depends on age can be a second mode of the likelihood, so the search stops at the first.

@@ -9,9 +9,9 @@ import numpy as np
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.table import Chunk, Table
-from svcr_stats.errors import knots as placing
-from svcr_stats.errors.likelihood import SMOOTHNESS
-from svcr_stats.errors.spline import Spline
+from svcr_stats.error_model import knots as placing
+from svcr_stats.error_model.likelihood import SMOOTHNESS
+from svcr_stats.error_model.spline import Spline
 
 # The first bound is this quantile of the events' upper bounds, so that a few strays do not set it.
 # The slope there is taken as far as the next quantile of the later ones, for the same reason.

@@ -17,8 +17,8 @@ import numpy as np
 from svcr_stats.arrays import Bools, Floats, Ints, diagonal_of, positive_definite
 from svcr_stats.data.parts import Parts
 from svcr_stats.data.table import NO_COLUMNS
-from svcr_stats.errors.spline import SplineDistribution
-from svcr_stats.errors.terms import Block, Shape
+from svcr_stats.error_model.spline import SplineDistribution
+from svcr_stats.error_model.terms import LikelihoodTerms, Shape
 from svcr_stats.qp.interior import cholesky_solver
 
 # Precisions of the normal priors, on standardised columns and errors. The first three are too weak
@@ -40,7 +40,7 @@ class Point:
 
     params: Floats
     value: float  # with the priors, as are the next two
-    gradient: Floats  # this and the information go on to any columns that were watched
+    gradient: Floats  # this and the information go on to any columns that were scored
     information: Floats
 
     @cached_property
@@ -49,13 +49,13 @@ class Point:
         return cholesky_solver(self.information[:size, :size].copy())(self.gradient[:size])
 
     @property
-    def promised(self) -> float:
-        """Twice what the step should gain: its squared length in standard errors."""
+    def decrement(self) -> float:
+        """Newton's: the step's squared length in standard errors, and twice its expected gain."""
         return float(self.gradient[: len(self.params)] @ self.step)
 
     @property
-    def hope(self) -> float:
-        """The value with twice the gain that is in sight, from the watched columns too."""
+    def attainable(self) -> float:
+        """The value with twice the gain that is in sight, from the scored columns too."""
         return float(
             self.value + self.gradient @ cholesky_solver(self.information.copy())(self.gradient)
         )
@@ -63,11 +63,11 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    blocks: Parts[Block]
+    terms: Parts[LikelihoodTerms]
     has_shift: bool
-    reach: Floats  # of each column of the location: the unit of its prior, in its own
-    spread_reach: Floats
-    spread: Ints  # which of the blocks' spread columns are in use
+    prior_units: Floats  # of each column of the location: the unit of its prior, in its own
+    spread_prior_units: Floats
+    spread: Ints  # which of the chunks' spread columns are in use
     unit: float
     knots: Floats
     width: float
@@ -78,7 +78,7 @@ class Likelihood:
 
     def split(self, params: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         shift = int(self.has_shift)
-        slopes = shift + len(self.reach)
+        slopes = shift + len(self.prior_units)
         shape = slopes + len(self.knots) + 1
         return params[:shift], params[shift:slopes], params[slopes:shape], params[shape:]
 
@@ -95,12 +95,12 @@ class Likelihood:
     @cached_property
     def precision(self) -> Floats:
         """Of the normal priors."""
-        size, start = len(self.knots) + 1, self.has_shift + len(self.reach)
+        size, start = len(self.knots) + 1, self.has_shift + len(self.prior_units)
         diagonal = [
             [_SHIFT_PRECISION] * self.has_shift,
-            _SLOPE_PRECISION * self.reach**2,
+            _SLOPE_PRECISION * self.prior_units**2,
             [_LOG_SLOPE_PRECISION] * size,
-            _SPREAD_PRECISION * self.spread_reach[self.spread] ** 2,
+            _SPREAD_PRECISION * self.spread_prior_units[self.spread] ** 2,
         ]
         precision = np.diag(np.concatenate(diagonal))
         precision[start : start + size, start : start + size] += self.smoothness * _roughness(size)
@@ -111,8 +111,8 @@ class Likelihood:
 
     @cached_property
     def _places(self) -> Ints:
-        """Of each parameter among the blocks' sums."""
-        p, s = len(self.reach), len(self.reach) + len(self.spread)
+        """Of each parameter among the chunks' sums."""
+        p, s = len(self.prior_units), len(self.prior_units) + len(self.spread)
         return np.array(
             [*[s] * self.has_shift, *range(p), *range(s + 1, s + len(self.knots) + 2), *range(p, s)]
         )
@@ -120,13 +120,13 @@ class Likelihood:
     def with_spread(self, columns: Ints) -> "Likelihood":
         return replace(self, spread=np.concatenate([self.spread, columns]))
 
-    def evaluate(self, params: Floats, watch: Ints = NO_COLUMNS) -> Point:
-        """`watch` holds further columns of the spread, whose coefficients are 0."""
-        if len(watch):
-            wider = self.with_spread(watch).evaluate(np.concatenate([params, 0.0 * watch]))
+    def evaluate(self, params: Floats, scored: Ints = NO_COLUMNS) -> Point:
+        """`scored` holds further columns of the spread, whose coefficients are 0."""
+        if len(scored):
+            wider = self.with_spread(scored).evaluate(np.concatenate([params, 0.0 * scored]))
             return Point(params, wider.value, wider.gradient, wider.information)
         at = self.shape(params)
-        value, gradient, information = self.blocks.total(partial(Block.sums, at=at))
+        value, gradient, information = self.terms.total(partial(LikelihoodTerms.sums, at=at))
         information = np.where(_upper(len(gradient)), information, information.T)
         slopes = at.spline.slopes
         ramps, by_ramp = slice(-len(slopes), None), slopes[:, None] * at.spline.mixing
@@ -135,51 +135,51 @@ class Likelihood:
         information[ramps] = by_ramp @ information[ramps]
         information[:, ramps] = information[:, ramps] @ by_ramp.T
         diagonal_of(information)[ramps] += charge
-        pull, places = self.precision @ params, self._places
+        prior_slope, places = self.precision @ params, self._places
         return Point(
             params,
-            self.share * (value - charge.sum()) - pull @ params / 2,
-            self.share * gradient[places] - pull,
+            self.share * (value - charge.sum()) - prior_slope @ params / 2,
+            self.share * gradient[places] - prior_slope,
             positive_definite(
                 self.share * information.take(places, 0).take(places, 1) + self.precision
             ),
         )
 
     def maximise(
-        self, point: Point, tolerance: float, watch: Ints = NO_COLUMNS, near: float = np.inf
+        self, point: Point, tolerance: float, scored: Ints = NO_COLUMNS, near: float = np.inf
     ) -> tuple[Point, bool]:
-        """A point that promises less than `tolerance`, and whether one was reached.
+        """A point whose decrement is under `tolerance`, and whether one was reached.
 
-        Steps are halved until they gain. One that promises less than `near` may be the last, so it
-        looks at `watch` too.
+        Steps are halved until they gain. One with a decrement under `near` may be the
+        last, so it takes the score of the columns `scored` too.
         """
         for _ in range(_MAX_STEPS):
-            step, promised = point.step, point.promised
-            if promised < tolerance:
+            step, decrement = point.step, point.decrement
+            if decrement < tolerance:
                 return point, True
             *_, shape, gamma = self.split(step)
-            moves = shape.tolist() + (gamma * self.spread_reach[self.spread]).tolist()
+            moves = shape.tolist() + (gamma * self.spread_prior_units[self.spread]).tolist()
             length = 1 / max(1, *map(abs, moves))
             while True:
                 trial = self.evaluate(
-                    point.params + length * step, watch if promised < near else NO_COLUMNS
+                    point.params + length * step, scored if decrement < near else NO_COLUMNS
                 )
-                if trial.value >= point.value + 0.2 * length * promised:
+                if trial.value >= point.value + 0.2 * length * decrement:
                     break
                 length /= 2
                 if length < 1e-6:
-                    return point, bool(promised < _CLOSE_ENOUGH)
+                    return point, bool(decrement < _CLOSE_ENOUGH)
             point = trial
-        return point, bool(promised < _CLOSE_ENOUGH)
+        return point, bool(decrement < _CLOSE_ENOUGH)
 
-    def row_scores(self, params: Floats, directions: Floats) -> Callable[[Block], Floats]:
-        """For a block, each row's derivative of its log-likelihood along each of `directions`."""
+    def row_scores(self, params: Floats, directions: Floats) -> Callable[[LikelihoodTerms], Floats]:
+        """For a chunk's terms, each row's derivative of its log-likelihood along each of `directions`."""
         at = self.shape(params)
         columns = np.zeros((len(self._places) + (not self.has_shift), len(directions)))
         columns[self._places] = self.share * directions.T
         ramps = slice(-len(at.spline.slopes), None)
         columns[ramps] = (at.spline.slopes[:, None] * at.spline.mixing).T @ columns[ramps]
-        return partial(Block.row_scores, at=at, directions=columns)
+        return partial(LikelihoodTerms.row_scores, at=at, directions=columns)
 
 
 @cache

@@ -7,8 +7,8 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, Ints, weighted_gram
 from svcr_stats.data.table import Chunk
-from svcr_stats.errors.model import bounded
-from svcr_stats.errors.spline import SplineDistribution
+from svcr_stats.error_model.model import bounded
+from svcr_stats.error_model.spline import SplineDistribution
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Shape:
     bent: bool
 
 
-class Block:
+class LikelihoodTerms:
     """A term for each finite bound, and one more if a row has two.
 
     With z the log odds at a bound, a row's likelihood is ``expit(z_upper) * expit(-z_lower) *

@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dgesv
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample, Term
-from svcr_stats.errors.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
+from svcr_stats.error_model.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
 from svcr_stats.qp.interior import cholesky_solver
 
 # The gain in log-likelihood that bends the scale. Errors of one shape seldom reach it, and a
@@ -32,7 +32,7 @@ SPREAD_RAMP = (-2.0, 2.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Menu:
+class ErrorForms:
     """The error models that may be chosen. A term's columns are among `Rows.covariates`."""
 
     bend: bool | None = False  # None if the data decide
@@ -49,25 +49,25 @@ class Menu:
 @dataclass(frozen=True, eq=False)
 class Chosen:
     fit: ErrorFit
-    form: Menu  # which leaves nothing to choose
+    form: ErrorForms  # which leaves nothing to choose
     description: str  # what was used and why, for the summary
 
 
 def choose_errors(
-    sample: Sample, menu: Menu, *, location: Floats | None = None, f: Floats | None = None
+    sample: Sample, forms: ErrorForms, *, location: Floats | None = None, f: Floats | None = None
 ) -> Chosen:
-    """The best of `menu` by penalised likelihood. `location` and `f` are as for `Estimator.of`."""
-    return choose_by(Estimator.of(sample, location=location, f=f, spread=menu.columns), menu)
+    """The best of `forms` by penalised likelihood. `location` and `f` are as for `Estimator.of`."""
+    return choose_by(Estimator.of(sample, location=location, f=f, spread=forms.columns), forms)
 
 
-def choose_by(estimator: Estimator, menu: Menu) -> Chosen:
-    bends = [False, True] if menu.bend is None else [menu.bend]
-    rivals = [_with_spread(estimator, menu, bends[0], -np.inf)]
+def choose_by(estimator: Estimator, forms: ErrorForms) -> Chosen:
+    bends = [False, True] if forms.bend is None else [forms.bend]
+    rivals = [_with_spread(estimator, forms, bends[0], -np.inf)]
     rivals += [
-        _with_spread(estimator, menu, True, rivals[0].merit - STRAIGHT_GAIN) for _ in bends[1:]
+        _with_spread(estimator, forms, True, rivals[0].merit - STRAIGHT_GAIN) for _ in bends[1:]
     ]
-    best, why = rivals[0], "as asked" if menu.bend else ""
-    lean = menu.lean
+    best, why = rivals[0], "as asked" if forms.bend else ""
+    lean = forms.lean
     if len(rivals) == 2:
         straight, bent = rivals
         gain = bent.merit - straight.merit
@@ -81,8 +81,10 @@ def choose_by(estimator: Estimator, menu: Menu) -> Chosen:
             doubt = max(1 - (gain - bar) / (CLEAR_MARGIN + MARGIN_AN_ERROR * errors_apart), 0)
             lean = ratio ** (doubt * is_rising)
     model = best.fit.model
-    form = Menu(model.bent, menu.spread + best.added, lean=lean, spread_ridge=model.spread_ridge)
-    return Chosen(best.fit.polished().leaning(lean), form, _describe(menu, best, why))
+    form = ErrorForms(
+        model.bent, forms.spread + best.added, lean=lean, spread_ridge=model.spread_ridge
+    )
+    return Chosen(best.fit.polished().leaning(lean), form, _describe(forms, best, why))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,19 +95,19 @@ class _Rival:
     merit: float = 0.0  # the penalised log-likelihood, less their price
 
 
-def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -> _Rival:
-    given = sum(len(term.columns) for term in menu.spread)
-    sizes = [len(term.columns) for term in menu.candidates]
-    watch = given + np.arange(sum(sizes))
+def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: float) -> _Rival:
+    given = sum(len(term.columns) for term in forms.spread)
+    sizes = [len(term.columns) for term in forms.candidates]
+    scored = given + np.arange(sum(sizes))
     fit = estimator.fit(
         bent=bent,
         spread=np.arange(given),
-        watch=watch,
-        spread_ridge=menu.spread_ridge,
+        scored=scored,
+        spread_ridge=forms.spread_ridge,
         to_beat=to_beat,
     )
     plain = _Rival(fit, merit=fit.value)
-    if not sizes or (to_beat > -np.inf and fit.point.hope < to_beat):
+    if not sizes or (to_beat > -np.inf and fit.point.attainable < to_beat):
         return plain
     places = [
         np.arange(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)
@@ -114,7 +116,7 @@ def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -
     prices = bar + SPREAD_RAMP[0] + np.array(sizes) * np.log(estimator.events) / 2
     picked = _by_score_tests(fit, places, prices)
     if picked and estimator.table.has_clusters:
-        excess = fit.overdispersion(watch)
+        excess = fit.overdispersion(scored)
         prices *= [excess[at].mean() for at in places]
         picked = _by_score_tests(fit, places, prices)
     if not picked:
@@ -130,18 +132,19 @@ def _with_spread(estimator: Estimator, menu: Menu, bent: bool, to_beat: float) -
     if min(shares) < 1:
         ridges = (picked[k].information * (1 / s - 1) for k, s in zip(terms, shares, strict=True))
         wider = wider.shrunk(block_diag(np.zeros((given, given)), *ridges))
-    return _Rival(wider, tuple(menu.candidates[k] for k in terms), gain, merit)
+    return _Rival(wider, tuple(forms.candidates[k] for k in terms), gain, merit)
 
 
 class _Entry(NamedTuple):
-    surplus: float  # of a term's promised gain over its price
+    surplus: float  # of a term's expected gain over its price
     information: Floats  # of its coefficients, given all that entered before it
 
 
 def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> dict[int, _Entry]:
     """Forward selection on the likelihood's quadratic approximation, which needs no refit.
 
-    A term promises ``U' I^-1 U / 2``, with its score U and information I given all that is in.
+    A term's expected gain is ``U' I^-1 U / 2``, with its score U and information I
+    given all that is in.
     """
     point, known = fit.point, len(fit.point.params)
     score, information, entering = point.gradient, point.information, np.arange(known)
@@ -153,8 +156,8 @@ def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> dict[i
         surplus = np.full(len(places), -np.inf)
         for k in set(range(len(places))) - set(picked):
             at = known + places[k]
-            promise = score[at] @ dgesv(information[at][:, at], score[at])[2] / 2
-            surplus[k] = promise - prices[k]
+            expected_gain = score[at] @ dgesv(information[at][:, at], score[at])[2] / 2
+            surplus[k] = expected_gain - prices[k]
         if surplus.max() <= 0:
             break
         entering = known + places[best := int(surplus.argmax())]
@@ -162,13 +165,13 @@ def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> dict[i
     return picked
 
 
-def _describe(menu: Menu, best: _Rival, why: str) -> str:
+def _describe(forms: ErrorForms, best: _Rival, why: str) -> str:
     shape = f"logistic on a bent scale, {why}" if best.fit.model.bent else "one flexible shape"
-    names = ", ".join(term.name for term in menu.spread + best.added)
+    names = ", ".join(term.name for term in forms.spread + best.added)
     if best.added:
         return f"{shape}; spread by {names}, which gains {best.gain:.1f} in log-likelihood"
     if names:
         return f"{shape}; spread by {names}, as asked"
-    if not best.fit.model.bent and menu.bend is None:
+    if not best.fit.model.bent and forms.bend is None:
         return f"{shape} and one spread; no other is clearly better"
     return f"{shape}; one spread"

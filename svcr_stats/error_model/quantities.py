@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints
-from svcr_stats.errors.predictive import Distribution
+from svcr_stats.error_model.predictive import Distribution
 
 # From times, a row for all subjects or a row each, to each subject's log survival of one cause.
 LogSurvival = Callable[[Floats], Floats]
@@ -20,11 +20,11 @@ _LEAP = 4.0  # a rise in hazard from one cell to the next that no smooth curve h
 
 def time_cells(origin: float, earliest: float, follow_up: float) -> Floats:
     """The cells' edges, from minus infinity to `follow_up`."""
-    reach = follow_up - origin
-    halvings = np.log2(reach / (earliest - origin)) + 3 if earliest > origin else 12
+    span = follow_up - origin
+    halvings = np.log2(span / (earliest - origin)) + 3 if earliest > origin else 12
     shares = 0.5 ** np.arange(0, min(halvings, 40), 1 / _CELLS_A_HALVING)
     shares = np.union1d(shares[shares < 0.1], np.linspace(0, 1, _EVEN_CELLS + 1))
-    return np.append(-np.inf, origin + reach * shares)
+    return np.append(-np.inf, origin + span * shares)
 
 
 def cumulative_hazard(log_survival: LogSurvival, times: Floats, given: Floats | None) -> Floats:

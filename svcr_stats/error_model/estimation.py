@@ -9,16 +9,21 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.parts import Keyed, gathered, summed_by_key
+from svcr_stats.data.parts import gathered
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Moments, Scaling
 from svcr_stats.data.table import NO_COLUMNS, Chunk, Table
-from svcr_stats.errors import knots as placing
-from svcr_stats.errors.likelihood import SMOOTHNESS, Likelihood, Point
-from svcr_stats.errors.model import ErrorModel, Spread
-from svcr_stats.errors.spline import Bend, Spline, SplineDistribution, on_bent_scale
-from svcr_stats.errors.stretch import MeanSlope
-from svcr_stats.errors.terms import Block
+from svcr_stats.error_model import knots as placing
+from svcr_stats.error_model.design_effect import design_effects
+from svcr_stats.error_model.likelihood import SMOOTHNESS, Likelihood, Point
+from svcr_stats.error_model.log_rank import (
+    event_sums,
+    log_rank_share,
+)
+from svcr_stats.error_model.model import ErrorModel, Spread
+from svcr_stats.error_model.spline import Bend, Spline, SplineDistribution, on_bent_scale
+from svcr_stats.error_model.stretch import MeanSlope
+from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.qp.interior import cholesky_solver
 
 # A step's squared length in standard errors, under which it is the last and is taken unseen. It
@@ -29,11 +34,6 @@ _NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
 _MOST_LEAN = 2.0  # slopes that differ by more than this factor are not the same slopes
-# Wilcoxon's psi weighs an event by the survival at its time. From the origin, a twentieth of the
-# events come where that is under a twentieth. After late entry or earlier events, any share may. As
-# that share rises from the first of these figures to the second, the log-rank's psi is let in.
-_TAIL, _SHARES_IN_TAIL = 0.05, (0.1, 0.3)
-_SUITED = (0.5, 1.0)  # it is let in from a quarter of Wilcoxon's efficiency, and wholly at par
 
 
 class Estimator:
@@ -47,13 +47,15 @@ class Estimator:
         self.table, self.free, layout = table, free, table.layout
         centre, unit = table.centre_and_spread
         self.origin = centre if free else 0.0
-        self._thin = table.thinned and table.thinned.chunks.map(partial(Block, self.origin)).kept()
+        self._thin = (
+            table.thinned and table.thinned.chunks.map(partial(LikelihoodTerms, self.origin)).kept()
+        )
         self._z = layout.spread_moments.scaling()
         logistic = Likelihood(
-            table.chunks.map(partial(Block, self.origin)),
+            table.chunks.map(partial(LikelihoodTerms, self.origin)),
             free,
-            _prior_reach(layout.moments, layout.scaling),
-            _prior_reach(layout.spread_moments, self._z),
+            _prior_units(layout.moments, layout.scaling),
+            _prior_units(layout.spread_moments, self._z),
             NO_COLUMNS,
             unit if free else float(np.hypot(unit, centre)),
             np.empty(0),
@@ -61,14 +63,14 @@ class Estimator:
         )
         right, left = table.by_kind[1:3]
         odds = (table.count - left) / (table.count - right)
-        start = np.concatenate([[np.log(odds) / 2] * free, 0 * logistic.reach, [0.7]])
+        start = np.concatenate([[np.log(odds) / 2] * free, 0 * logistic.prior_units, [0.7]])
         point = self._started(logistic, start)
         # The pilot only places the knots, and after thinning one step on all rows does for that.
         point = point if self._thin else logistic.maximise(point, _PILOT)[0]
         params = point.params + point.step
         self.design_effect = 1.0
         if table.has_clusters and free:
-            self.design_effect = _design_effects(logistic, params, np.eye(1, len(params))).item()
+            self.design_effect = design_effects(logistic, params, np.eye(1, len(params))).item()
         # From here on the unit is the pilot's scale, so that each log slope starts at 0.
         steepness = float(np.exp(params[-1]))
         self.pilot = replace(logistic, unit=logistic.unit / steepness, share=1 / self.design_effect)
@@ -103,14 +105,14 @@ class Estimator:
         """The pilot's intercept and slopes, on the table's design."""
         return np.append(self.origin, 0 * self.start[1:]) + self.pilot.unit * self.start
 
-    def _started(self, model: Likelihood, start: Floats, watch: Ints = NO_COLUMNS) -> Point:
+    def _started(self, model: Likelihood, start: Floats, scored: Ints = NO_COLUMNS) -> Point:
         """On all rows, at `start` or from there at the thinned rows' maximum."""
         if self._thin:
             share = min(self.table.rows_if_thinned / self.table.count, 1)
-            thin = replace(model, blocks=self._thin, share=share)
+            thin = replace(model, terms=self._thin, share=share)
             point = thin.maximise(thin.evaluate(start), _IF_LARGE)[0]
             start = point.params + point.step
-        return model.evaluate(start, watch)
+        return model.evaluate(start, scored)
 
     @cached_property
     def _places(self) -> placing.Places:
@@ -122,13 +124,13 @@ class Estimator:
         *,
         bent: bool = False,
         spread: Ints = NO_COLUMNS,
-        watch: Ints = NO_COLUMNS,
+        scored: Ints = NO_COLUMNS,
         spread_ridge: Floats | None = None,
         to_beat: float = -np.inf,
     ) -> "ErrorFit":
-        """A rough fit, given up if it has no hope of `to_beat`.
+        """A rough fit, given up if it cannot reach `to_beat`.
 
-        `spread` and `watch` hold positions among the table's columns of spread.
+        `spread` and `scored` hold positions among the table's columns of spread.
         """
         if self.free:
             places = self._places.by_value if bent else self._places.by_error
@@ -153,18 +155,18 @@ class Estimator:
         start = np.concatenate([self.start, np.zeros(len(knots) + 1 + len(spread))])
         stretch = self._mean_slope(model.spline(start)) if bent else None
         may_give_up = self._thin is not None and to_beat > -np.inf
-        point = self._started(model, start, watch if may_give_up else NO_COLUMNS)
-        if may_give_up and point.hope < to_beat:
+        point = self._started(model, start, scored if may_give_up else NO_COLUMNS)
+        if may_give_up and point.attainable < to_beat:
             return ErrorFit(self, model, stretch, point, True)
-        return self.climbed(model, stretch, point, watch)
+        return self.climbed(model, stretch, point, scored)
 
     def climbed(
-        self, model: Likelihood, stretch: MeanSlope | None, point: Point, watch: Ints = NO_COLUMNS
+        self, model: Likelihood, stretch: MeanSlope | None, point: Point, scored: Ints = NO_COLUMNS
     ) -> "ErrorFit":
         tolerance, near = (_IF_LARGE, np.inf) if self._thin else (_RIVAL, _NEAR)
-        point, converged = model.maximise(point, tolerance, watch, near)
-        if len(point.gradient) < len(point.params) + len(watch):
-            point = model.evaluate(point.params + converged * point.step, watch)
+        point, converged = model.maximise(point, tolerance, scored, near)
+        if len(point.gradient) < len(point.params) + len(scored):
+            point = model.evaluate(point.params + converged * point.step, scored)
         return ErrorFit(self, model, stretch, point, converged)
 
     def _mean_slope(self, spline: Spline) -> MeanSlope:
@@ -203,7 +205,7 @@ class ErrorFit:
 
     @property
     def value(self) -> float:
-        return self.point.value + self.converged * self.point.promised / 2
+        return self.point.value + self.converged * self.point.decrement / 2
 
     def refit(self, spread: Ints) -> "ErrorFit":
         """With these further columns of spread."""
@@ -216,12 +218,12 @@ class ErrorFit:
         model = replace(self.model, spread_ridge=spread_ridge)
         return self.estimator.climbed(model, self.stretch, model.evaluate(self.params))
 
-    def overdispersion(self, watched: Ints) -> Floats:
-        """Of each watched column's efficient score, beyond the intercept's design effect."""
-        params, count = self.point.params, len(watched)
+    def overdispersion(self, scored: Ints) -> Floats:
+        """Of each scored column's efficient score, beyond the intercept's design effect."""
+        params, count = self.point.params, len(scored)
         carried = self.point.information[len(params) :, : len(params)] @ self._inverse
-        effects = _design_effects(
-            self.model.with_spread(watched),
+        effects = design_effects(
+            self.model.with_spread(scored),
             np.append(params, np.zeros(count)),
             np.hstack([-carried, np.eye(count)]),
         )
@@ -238,9 +240,11 @@ class ErrorFit:
         it moves them. It is 1 as far as they are noise."""
         size = len(self.coef)
         per_unit = self._mean_slope(self.model.spline(self.params)) / self.model.unit
-        pull = per_unit * np.linalg.solve(self._inverse[1:size, 1:size], self.params[1:size])
-        chi_squared = pull @ self.coef[1:]
-        ratio = np.clip((pull @ other.coef[1:] + 1) / (chi_squared + 1), 1 / _MOST_LEAN, _MOST_LEAN)
+        weighted = per_unit * np.linalg.solve(self._inverse[1:size, 1:size], self.params[1:size])
+        chi_squared = weighted @ self.coef[1:]
+        ratio = np.clip(
+            (weighted @ other.coef[1:] + 1) / (chi_squared + 1), 1 / _MOST_LEAN, _MOST_LEAN
+        )
         return float(ratio), float(abs(np.log(ratio)) * np.sqrt(abs(chi_squared)))
 
     def leaning(self, factor: float) -> "ErrorFit":
@@ -278,8 +282,8 @@ class ErrorFit:
         errors = ErrorModel(spline, unit, spread, None)
         if not source.table.has_entry:
             return errors
-        sums = source.table.chunks.total(partial(_event_sums, errors, self.coef))
-        return replace(errors, log_rank_share=_log_rank_share(*sums))
+        sums = source.table.chunks.total(partial(event_sums, errors, self.coef))
+        return replace(errors, log_rank_share=log_rank_share(*sums))
 
     @property
     def coef(self) -> Floats:
@@ -306,7 +310,7 @@ class ErrorFit:
         shares = 1 - np.einsum("ij,ji->i", self._inverse, self.model.precision)
         return float(np.concatenate(self.model.split(shares)[2:]).sum())
 
-    def influence(self) -> tuple[Callable[[Block], Floats], Floats]:
+    def influence(self) -> tuple[Callable[[LikelihoodTerms], Floats], Floats]:
         """Each subject's influence on `errors.parameters`, and the variance that the priors hide.
 
         These are ``J I^-1 score`` and ``J I^-1 P I^-1 J'``, with I the information, P the priors'
@@ -316,57 +320,14 @@ class ErrorFit:
         shift, _, shape, gamma = model.split(self._inverse)
         gamma = gamma / self.estimator._z.scale[model.spread, None]
         if self.stretch is None:
-            reach = np.vstack([-shift.sum(axis=0), shape, gamma])
+            jacobian = np.vstack([-shift.sum(axis=0), shape, gamma])
         else:
             mean = self.stretch.log_gradient(model.spline(params).slopes) @ shape
-            reach = np.vstack([0 * mean, mean, gamma, shape - mean])
-        return model.row_scores(params, reach), reach @ model.precision @ reach.T
+            jacobian = np.vstack([0 * mean, mean, gamma, shape - mean])
+        return model.row_scores(params, jacobian), jacobian @ model.precision @ jacobian.T
 
 
-def _event_sums(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[Any, ...]:
-    """Over the events: those in the tail, and the Gram matrix of three weights for an event.
-
-    Wilcoxon's weight is the survival at its error, and the log-rank's is 1. The efficient one is
-    the slope of the log hazard there.
-    """
-    ends = (chunk.target.middle - chunk.design @ coef) / errors.scale(chunk)
-    events, g = chunk.counts * np.isfinite(chunk.target.upper), errors.distribution
-    below, above = (g.logpdf(e) - g.logsf(e) for e in (ends - 1e-3, ends + 1e-3))
-    weights = np.array([np.exp(g.logsf(ends)), np.ones(len(ends)), (above - below) / 2e-3])
-    return events @ (weights[0] < _TAIL), weights * events @ weights.T
-
-
-def _log_rank_share(in_tail: float, gram: Floats) -> float:
-    """As far as events lie in the tail, and as far as the log-rank's weight suits the hazard.
-
-    Where the hazard has stopped rising, late events say nothing of f, and a loss that counted them
-    would have no minimum. A weight suits as it correlates with the efficient one.
-    """
-    wilcoxon, log_rank = np.maximum(gram[2, :2] / np.sqrt(gram.diagonal()[:2] + 1e-300), 0)
-    need = np.interp(in_tail / gram[1, 1], _SHARES_IN_TAIL, (0, 1))
-    return float(need * np.interp(log_rank / (wilcoxon + 1e-300), _SUITED, (0, 1)))
-
-
-def _design_effects(model: Likelihood, params: Floats, directions: Floats) -> Floats:
-    """How many times over clustered rows would count their evidence; at least 1.
-
-    It is the variance of the score along each direction, by cluster over by subject.
-    """
-    scores = model.row_scores(params, directions)
-
-    def parts(block: Block) -> Keyed:
-        own, chunk = scores(block), block.chunk
-        return summed_by_key(chunk.clusters, chunk.counts[:, None] * np.hstack([own, own**2]))
-
-    def squares(clusters: Ints, rows: Floats) -> tuple[Floats, Floats]:
-        totals, own = np.hsplit(summed_by_key(clusters, rows)[1], 2)
-        return np.sum(totals**2, axis=0), own.sum(axis=0)
-
-    by_cluster, by_subject = model.blocks.by_key(parts, squares, 2 * len(directions))
-    return np.asarray(np.maximum(by_cluster / np.maximum(by_subject, 1e-300), 1))
-
-
-def _prior_reach(moments: Moments, scaling: Scaling) -> Floats:
+def _prior_units(moments: Moments, scaling: Scaling) -> Floats:
     """A standard deviation, but more where a rare level or an outlier would escape the prior."""
-    reach = (moments.high - moments.low) / np.where(moments.is_two_valued, 2, 8)
-    return np.asarray(np.fmax(reach / scaling.scale, 1))
+    span = (moments.high - moments.low) / np.where(moments.is_two_valued, 2, 8)
+    return np.asarray(np.fmax(span / scaling.scale, 1))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.errors.spline import Bend
+from svcr_stats.error_model.spline import Bend
 
 # Nodes for the restricted mean. They crowd towards both ends, where a quantile function is steep.
 _GRID = np.linspace(-3, 3, 97)

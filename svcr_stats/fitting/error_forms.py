@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from svcr_stats.data.sample import Design, Provenance, Term
-from svcr_stats.errors.choice import Menu
+from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.fitting.options import Options
 from svcr_stats.formula.terms import spread_side
 
 MAX_SPREAD_COLUMNS = 50  # the likelihood's cost grows with their square, and its power falls
 
 
-def read_menu(design: Design, provenance: Provenance, options: Options) -> Menu:
+def read_forms(design: Design, provenance: Provenance, options: Options) -> ErrorForms:
     bend = options.transform == "learned"
     may_bend = options.transform == "auto" and provenance.is_time and options.debias
     width, apart = len(design.columns), design.spread
@@ -35,7 +35,7 @@ def read_menu(design: Design, provenance: Provenance, options: Options) -> Menu:
     # A precomputed kernel's columns are no covariates.
     searches = options.spread == "auto" and not spread and options.kernel != "precomputed"
     candidates = design.terms if searches and width <= MAX_SPREAD_COLUMNS else ()
-    return Menu(None if may_bend else bend, tuple(spread), candidates)
+    return ErrorForms(None if may_bend else bend, tuple(spread), candidates)
 
 
 def _find_terms(formula: str, known: list[Term]) -> list[Term]:

@@ -1,0 +1,39 @@
+"""How much of the log-rank's psi the loss takes in, after late entry."""
+
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.table import Chunk
+from svcr_stats.error_model.model import ErrorModel
+
+# Wilcoxon's psi weighs an event by the survival at its time. From the origin, a twentieth of the
+# events come where that is under a twentieth. After late entry or earlier events, any share may. As
+# that share rises from the first of these figures to the second, the log-rank's psi is let in.
+_TAIL, _SHARES_IN_TAIL = 0.05, (0.1, 0.3)
+_SUITED = (0.5, 1.0)  # it is let in from a quarter of Wilcoxon's efficiency, and wholly at par
+
+
+def event_sums(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[Any, ...]:
+    """Over the events: those in the tail, and the Gram matrix of three weights for an event.
+
+    Wilcoxon's weight is the survival at its error, and the log-rank's is 1. The efficient one is
+    the slope of the log hazard there.
+    """
+    ends = (chunk.target.middle - chunk.design @ coef) / errors.scale(chunk)
+    events, g = chunk.counts * np.isfinite(chunk.target.upper), errors.distribution
+    below, above = (g.logpdf(e) - g.logsf(e) for e in (ends - 1e-3, ends + 1e-3))
+    weights = np.array([np.exp(g.logsf(ends)), np.ones(len(ends)), (above - below) / 2e-3])
+    return events @ (weights[0] < _TAIL), weights * events @ weights.T
+
+
+def log_rank_share(in_tail: float, gram: Floats) -> float:
+    """As far as events lie in the tail, and as far as the log-rank's weight suits the hazard.
+
+    Where the hazard has stopped rising, late events say nothing of f, and a loss that counted them
+    would have no minimum. A weight suits as it correlates with the efficient one.
+    """
+    wilcoxon, log_rank = np.maximum(gram[2, :2] / np.sqrt(gram.diagonal()[:2] + 1e-300), 0)
+    need = np.interp(in_tail / gram[1, 1], _SHARES_IN_TAIL, (0, 1))
+    return float(need * np.interp(log_rank / (wilcoxon + 1e-300), _SUITED, (0, 1)))
