@@ -61,7 +61,7 @@ class Prediction(_Limits):
         """
         z = critical_value(alpha, self.df)
         width = next((len(at) for at in (self.q, self.times) if at is not None), 1)
-        size = _BLOCK // (10 * width + self.rows.X.shape[1] + 300) + 1
+        size = _BLOCK // (width * (self.rows.X.shape[1] + 20) + 300) + 1
         whole: dict[str, Any] = {}
         for cut in row_blocks(max(len(self.rows), 1), size):
             rows = self.rows.part(cut)
@@ -91,8 +91,8 @@ class _Batch:
         # A new subject varies about a median that is itself uncertain.
         centre = self.distribution.errors.ppf(np.full((len(self.distribution.scale), 1), 0.5))
         unsure = np.nan_to_num(z * self.quantile_se(centre) / self.distribution.scale[:, None])
-        reach = np.hypot(tails - centre, unsure * (not self.asked.errors_are_held_out)) * [-1, 1]
-        lower, upper = np.hsplit(self.distribution.response(centre + reach), 2)
+        spans = np.hypot(tails - centre, unsure * (not self.asked.errors_are_held_out)) * [-1, 1]
+        lower, upper = np.hsplit(self.distribution.response(centre + spans), 2)
         return {**columns, "pi_lower": lower, "pi_upper": upper, "extrapolated": extrapolated}
 
     def _quantiles(self, name: str, q: Floats, z: float) -> dict[str, Any]:

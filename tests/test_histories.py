@@ -89,9 +89,9 @@ def test_the_fit_solves_its_equation_and_the_expected_curvature_is_right(epsilon
     frame = pd.concat([histories.DESIGNS["heavy truncation"][0](rng, "normal") for _ in range(10)])
     fit = svcr(histories.PIECES, frame, epsilon=epsilon)
     inner = fit._fit.fit
-    loss, f = AveragedLoss(inner.sample, inner.working.errors, epsilon), inner.trained.f
+    loss, f = AveragedLoss(inner.study.sample, inner.working.errors, epsilon), inner.fitted
     psi, observed = loss.derivatives(f, observed=True)
-    assert_allclose(psi @ inner.sample.X, 0, atol=0.01)
+    assert_allclose(psi @ inner.study.sample.X, 0, atol=0.01)
     assert_allclose(observed, (psi - loss.derivatives(f + 1e-6)[0]) / 1e-6, atol=2e-4)
     assert observed.min() < 0 <= loss.derivatives(f)[1].min()
     assert loss.derivatives(f)[1].sum() == pytest.approx(observed.sum(), rel=0.05)

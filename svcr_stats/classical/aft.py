@@ -117,7 +117,7 @@ def _fit(sample: Sample, dist: str, by_lifelines: bool = False) -> "AFTResults":
             f"The {dist} model did not converge. Use fewer terms, or another distribution."
         )
     notes = [*identification.notes, *data_notes(data)]
-    if why := too_few_events(sample):
+    if why := too_few_events(table.events):
         notes.insert(0, f"No standard errors or p-values: {why}.")
     if why or unbounded:
         joint[:] = np.nan
@@ -250,16 +250,17 @@ class AFTResults(Predictor, Coefficients):
         here, unknown = self._distribution(rows), self._identification.unknown(rows.X)
         wider = replace(here, scale=here.scale * np.exp(STEP))
         none = np.zeros(len(unknown))
-        return [Linearised(here, self._design(rows), [wider], rows.X[:, :0], none, unknown)]
-
-    def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
-        design = self._design(rows)
-        shared = design @ self._joint[:-1]
-        variance = np.sum(shared[:, :-1] * design, axis=1)[:, None]
-        reach = self.scale * error
-        variance = variance + reach * (2 * shared[:, -1:] + reach * self._joint[-1, -1])
-        variance[self._identification.unknown(rows.X)] = np.nan
-        return np.asarray(np.sqrt(np.maximum(variance, 0)))
+        return [
+            Linearised(
+                here,
+                self._design(rows),
+                [wider],
+                lambda e: self.scale * e[:, None],
+                rows.X[:, :0],
+                none,
+                unknown,
+            )
+        ]
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""

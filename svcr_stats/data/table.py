@@ -6,8 +6,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
-from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.arrays import Floats, Ints, dense, row_blocks
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import InMemory, Most, Parts
 from svcr_stats.data.sample import Sample
@@ -30,6 +31,8 @@ class Chunk:
     ends: Ints  # of the exact, the left-censored and the interval-censored rows
     design: Any  # ones, and the standardised columns of the location
     spread: Floats  # the standardised columns that the spread may depend on
+    features: Any  # of f: at first, the same as `design`
+    held_out: Floats | None = None  # f from a fit that did not see the row
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,7 +50,6 @@ class Chunk:
 class Layout:
     """How a sample becomes chunks. It holds only figures of the whole data."""
 
-    location: Callable[[Sample], Any] | None  # the columns, if they are not X
     spread_columns: Ints
     moments: Moments
     spread_moments: Moments
@@ -55,7 +57,7 @@ class Layout:
     count_of_weight: float  # 1, or for sampling weights what makes them sum to Kish's size
 
     def chunks(self, sample: Sample) -> Iterator[Chunk]:
-        X, y = sample.X if self.location is None else self.location(sample), sample.target
+        X, y = sample.X, sample.target
         rank, is_dense = _RANK_OF_KIND[y.kind], isinstance(X, np.ndarray)
         for cut in row_blocks(len(y), _CHUNK_ROWS if is_dense else _SPARSE_CHUNK_ROWS):
             order = np.argsort(rank[cut].astype(np.int8), kind="stable")
@@ -67,7 +69,7 @@ class Layout:
                 spread = self.spread_moments.scaling()(sample.covariates(self.spread_columns, rows))
             ends = np.cumsum(np.bincount(rank[cut], minlength=4))[:3]
             counts = sample.weights[rows] * self.count_of_weight
-            yield Chunk(sample, rows, y.take(rows), counts, ends, design, spread)
+            yield Chunk(sample, rows, y.take(rows), counts, ends, design, spread, design)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,36 +84,53 @@ class Table:
     has_entry: bool
     has_clusters: bool
     weights_are_counts: bool
-    can_thin: bool
+    can_thin: bool = True
+    source: "tuple[Table, Callable[[Chunk], Chunk]] | None" = None  # whose chunks it changes
 
     @classmethod
-    def of(
-        cls,
-        samples: Sample | Parts[Sample],
-        location: Floats | Callable[[Sample], Floats] | None = None,
-        spread: Ints = NO_COLUMNS,
-    ) -> "Table":
-        """`location` is the columns in place of X, or a function that makes them, standardised."""
+    def of(cls, samples: Sample | Parts[Sample], spread: Ints = NO_COLUMNS) -> "Table":
+        """`spread` holds those of the samples' `covariates` that the spread may depend on."""
         parts = InMemory([samples]) if isinstance(samples, Sample) else samples
-        is_given = isinstance(location, np.ndarray)
-        columns: Any = partial(_given, np.asarray(location)) if is_given else location
-        moments, apart, ends, by_kind, rows, squares, most = parts.total(
-            partial(_sums, columns, spread)
-        )
+        moments, apart, ends, by_kind, rows, squares, most = parts.total(partial(_sums, spread))
         last, is_log, has_entry, has_clusters, is_sampled = most.value
         share = moments.weight / squares if is_sampled else 1.0
-        scaling = moments.scaling("none" if callable(location) else "sd")
-        layout = Layout(columns, spread, moments, apart or moments, scaling, share)
-        flags = bool(is_log), bool(has_entry), bool(has_clusters), not is_sampled, not is_given
+        layout = Layout(spread, moments, apart or moments, moments.scaling(), share)
+        flags = bool(is_log), bool(has_entry), bool(has_clusters), not is_sampled
         return cls(parts, layout, by_kind * share, rows, ends, last, *flags)
+
+    def map(self, change: Callable[[Chunk], Chunk]) -> "Table":
+        return replace(self, source=(self, change))
+
+    def without_columns(self) -> "Table":
+        return self._located(_no_columns)
+
+    def about(self, f: Callable[[Chunk], Floats]) -> "Table":
+        """With held-out `f` as its one column, whose own slope can undo f's shrinkage."""
+        return self.map(partial(_with_held_out, f))._located(
+            partial(_held_out, self.centre_and_spread[1])
+        )
+
+    def about_values(self, f: Floats) -> "Table":
+        """The same for `f` on each row of a sample in memory."""
+        return replace(self, can_thin=False).about(partial(_by_row, f))
+
+    def _located(self, columns: Callable[[Chunk], Floats]) -> "Table":
+        moments = self.chunks.total(lambda chunk: Moments.of(columns(chunk), chunk.counts))
+        located = self.map(partial(_with_design, scaling := moments.scaling(), columns))
+        return replace(located, layout=replace(self.layout, moments=moments, scaling=scaling))
 
     @cached_property
     def chunks(self) -> Parts[Chunk]:
+        if self.source:
+            return self.source[0].chunks.map(self.source[1])
         return self.samples.split(self.layout.chunks)
 
     @cached_property
     def thinned(self) -> "Table | None":
         """Every so many rows of each kind, weighted for the rest; None if there are few anyway."""
+        if self.source:
+            thin = self.source[0].thinned
+            return thin and replace(self, samples=thin.samples, source=(thin, self.source[1]))
         if self.rows_by_kind.sum() < 4 * self.rows_if_thinned or not self.can_thin:
             return None
         return replace(self, samples=self.samples.map(partial(_thinned, self._steps)).kept())
@@ -123,6 +142,8 @@ class Table:
 
     @property
     def rows_if_thinned(self) -> float:
+        if self.source:
+            return self.source[0].rows_if_thinned
         return float(np.sum(self.rows_by_kind / self._steps))
 
     @property
@@ -142,16 +163,33 @@ class Table:
         return ends.mean[0], 1.0 if is_constant else np.sqrt(ends.squares[0] / ends.weight)
 
 
-def _given(columns: Floats, sample: Sample) -> Floats:
-    return columns
+def _no_columns(chunk: Chunk) -> Floats:
+    return np.empty((len(chunk), 0))
 
 
-def _sums(location: Any, spread: Ints, sample: Sample) -> tuple[Any, ...] | None:
+def _by_row(values: Floats, chunk: Chunk) -> Floats:
+    return values[chunk.rows]
+
+
+def _held_out(size: float, chunk: Chunk) -> Floats:
+    """Rounded, so that an f which is constant but for the solver's last digits is constant."""
+    return np.asarray(np.round(np.c_[chunk.held_out] / size, 9))
+
+
+def _with_held_out(f: Callable[[Chunk], Floats], chunk: Chunk) -> Chunk:
+    return replace(chunk, held_out=f(chunk))
+
+
+def _with_design(scaling: Scaling, columns: Callable[[Chunk], Floats], chunk: Chunk) -> Chunk:
+    return replace(chunk, design=scaling.design(columns(chunk)))
+
+
+def _sums(spread: Ints, sample: Sample) -> tuple[Any, ...] | None:
     if not len(sample):
         return None
     y, weights = sample.target, sample.weights
-    X = sample.X if location is None else location(sample)
-    shared = location is None and np.array_equal(spread, np.arange(X.shape[1]))
+    X = sample.X
+    shared = np.array_equal(spread, np.arange(X.shape[1]))
     kind, middle = y.kind, y.middle
     wide = kind == 3
     ends = np.concatenate([np.where(wide, y.lower, middle), y.upper[wide]])[:, None]
@@ -178,3 +216,9 @@ def _thinned(steps: Ints, sample: Sample) -> Sample:
     stands_for = np.bincount(kind, minlength=4) / np.bincount(kind[rows], minlength=4).clip(1)
     lean = replace(sample, factors={}, table=None)
     return lean.take(rows, sample.weights[rows] * stands_for[kind[rows]])
+
+
+def table_rank(table: Table) -> int:
+    """How many of its columns are linearly independent of the others and the intercept."""
+    gram = table.chunks.total(lambda chunk: dense(chunk.design.T @ chunk.design))
+    return int(dpstrf(gram, tol=1e-11 * gram.max())[2]) - 1

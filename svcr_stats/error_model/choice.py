@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.linalg.lapack import dgesv
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Sample, Term
+from svcr_stats.data.sample import Term
 from svcr_stats.error_model.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
 from svcr_stats.qp.interior import cholesky_solver
 
@@ -53,14 +53,8 @@ class Chosen:
     description: str  # what was used and why, for the summary
 
 
-def choose_errors(
-    sample: Sample, forms: ErrorForms, *, location: Floats | None = None, f: Floats | None = None
-) -> Chosen:
-    """The best of `forms` by penalised likelihood. `location` and `f` are as for `Estimator.of`."""
-    return choose_by(Estimator.of(sample, location=location, f=f, spread=forms.columns), forms)
-
-
-def choose_by(estimator: Estimator, forms: ErrorForms) -> Chosen:
+def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
+    """The best of `forms` by penalised likelihood."""
     bends = [False, True] if forms.bend is None else [forms.bend]
     rivals = [_with_spread(estimator, forms, bends[0], -np.inf)]
     rivals += [

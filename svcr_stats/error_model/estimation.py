@@ -79,26 +79,13 @@ class Estimator:
         self._residuals = partial(_residuals, self.origin, self.pilot.unit, self.start)
 
     @classmethod
-    def of(
-        cls,
-        sample: Sample,
-        *,
-        location: Floats | None = None,
-        f: Floats | None = None,
-        bend: Bend | None = None,
-        spread: Ints = NO_COLUMNS,
+    def centred_on(
+        cls, sample: Sample, f: Floats, bend: Bend | None = None, spread: Ints = NO_COLUMNS
     ) -> "Estimator":
-        """With a median that is linear in `location`; or is `f` itself, on the scale of `bend`.
-
-        `spread` holds those of the sample's `covariates` that the spread may depend on.
-        """
-        if f is not None:
-            y = on_bent_scale(sample.target, bend).minus(f)
-            sample = replace(sample, y=y, log=False, offset=0 * f)
-        columns = np.empty((len(sample), 0)) if location is None else location
-        return cls(
-            Table.of(sample, None if columns is sample.X else columns, spread), free=f is None
-        )
+        """With `f` itself, on the scale of `bend`, as the median."""
+        y = on_bent_scale(sample.target, bend).minus(f)
+        errors = replace(sample, y=y, log=False, offset=0 * f)
+        return cls(Table.of(errors, spread).without_columns(), free=False)
 
     @property
     def pilot_coef(self) -> Floats:

@@ -173,7 +173,7 @@ class Likelihood:
         return point, bool(decrement < _CLOSE_ENOUGH)
 
     def row_scores(self, params: Floats, directions: Floats) -> Callable[[LikelihoodTerms], Floats]:
-        """For a chunk's terms, each row's derivative of its log-likelihood along each of `directions`."""
+        """For a chunk, each row's derivative of its log-likelihood along each of `directions`."""
         at = self.shape(params)
         columns = np.zeros((len(self._places) + (not self.has_shift), len(directions)))
         columns[self._places] = self.share * directions.T

@@ -1,12 +1,15 @@
 """The errors about a penalised f, which are wider than those about the error model's own median."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from svcr_stats.arrays import Floats, row_blocks
-from svcr_stats.data.sample import Sample
+from svcr_stats.arrays import Floats
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.predictive import error_log_likelihood
 from svcr_stats.error_model.spline import on_bent_scale
@@ -16,21 +19,16 @@ from svcr_stats.error_model.spline import on_bent_scale
 _LOG_FACTORS = (0.0, 1e-4, *(0.02 * 2.0 ** np.arange(11)))
 
 
-def widened(errors: ErrorModel, sample: Sample, f: Floats) -> ErrorModel:
+def widened(errors: ErrorModel, table: Table, f: Callable[[Chunk], Floats]) -> ErrorModel:
     """With the scale raised for as long as that makes the errors about `f` likelier.
 
     An error model is fitted about a median of its own. A shrunken or a noisy f is further from the
     responses than that, and its predictions must be as much wider.
     """
-    y, scale = on_bent_scale(sample.target, errors.bend).minus(f), errors.scale(sample)
+    residuals = table.chunks.map(partial(_residuals, errors, f))
 
     def deviance(log_factor: float) -> float:
-        total = 0.0
-        for cut in row_blocks(len(y), 20_000):
-            error = y.take(cut).over(scale[cut] * np.exp(log_factor))
-            logs = error_log_likelihood(errors.distribution, error) - log_factor * error.exact
-            total -= sample.weights[cut] @ np.maximum(logs, -1e100)
-        return total
+        return float(residuals.total(partial(_deviance, errors, log_factor)))
 
     best, least = 0, deviance(0)
     while best + 2 < len(_LOG_FACTORS) and (value := deviance(_LOG_FACTORS[best + 1])) < least:
@@ -40,3 +38,16 @@ def widened(errors: ErrorModel, sample: Sample, f: Floats) -> ErrorModel:
     around = _LOG_FACTORS[best - 1], _LOG_FACTORS[best + 1]
     found = minimize_scalar(deviance, bounds=around, options={"xatol": 1e-6}).x
     return replace(errors, unit=errors.unit * float(np.exp(found)))
+
+
+def _residuals(
+    errors: ErrorModel, f: Callable[[Chunk], Floats], chunk: Chunk
+) -> tuple[Bounds, Floats]:
+    y = on_bent_scale(chunk.target, errors.bend).minus(f(chunk))
+    return y.over(errors.scale(chunk)), chunk.counts
+
+
+def _deviance(errors: ErrorModel, log_factor: float, part: tuple[Bounds, Floats]) -> float:
+    error, counts = part[0].over(np.exp(log_factor)), part[1]
+    logs = error_log_likelihood(errors.distribution, error) - log_factor * error.exact
+    return float(-counts @ np.maximum(logs, -1e100))

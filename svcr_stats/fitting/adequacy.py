@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.sample import Sample
+from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.predictive import Distribution
@@ -17,20 +17,18 @@ _ALLOWANCE, _ALLOWANCE_AN_EVENT = 10.0, 0.05
 _LOGISTIC = SplineDistribution(np.empty(0), 1.0, np.ones(1))
 
 
-def inadequacy(f: Callable[[Sample], Floats], errors: ErrorModel, simpler: Estimator) -> str:
+def inadequacy(f: Callable[[Chunk], Floats], errors: ErrorModel, simpler: Estimator) -> str:
     """What is wrong, if the predictions from `f` trail the logistic pilot of `simpler`."""
     table, coef, unit = simpler.table, simpler.pilot_coef, simpler.pilot.unit
-    scaling = table.layout.scaling
 
-    def shortfall(sample: Sample) -> float:
-        X = sample.X[:, : len(scaling.mean)]
-        location, scale = scaling.design(X) @ coef + sample.offset, np.full(len(sample), unit)
-        logistic = Distribution(location, scale, _LOGISTIC, sample.log).log_likelihood(sample.y)
-        own = errors.predictive(f(sample), sample, sample.log).log_likelihood(sample.y)
-        return float(sample.weights @ (logistic - own))
+    def shortfall(chunk: Chunk) -> float:
+        n, y = len(chunk), chunk.target
+        logistic = Distribution(chunk.design @ coef, np.full(n, unit), _LOGISTIC, log=False)
+        own = Distribution(f(chunk), errors.scale(chunk), errors.distribution, False, errors.bend)
+        return float(chunk.counts @ (logistic.log_likelihood(y) - own.log_likelihood(y)))
 
     for rows in filter(None, (table.thinned, table)):  # a first look at few rows nearly always does
-        gap = rows.samples.total(shortfall) * table.layout.count_of_weight / simpler.design_effect
+        gap = rows.chunks.total(shortfall) / simpler.design_effect
         if gap <= _ALLOWANCE + _ALLOWANCE_AN_EVENT * simpler.events:
             return ""
     model = "log-logistic" if table.is_log else "logistic"

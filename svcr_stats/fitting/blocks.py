@@ -1,94 +1,114 @@
-"""The blocks of features that a learned kernel weighs: lines, curves, and one joint surface."""
+"""The blocks of features that make up f, and the prior of each.
 
-from collections.abc import Sequence
+A new kind of term is a function that returns its `Block`, and a `Prior` if its variance is learnt.
+`penalised.basis_for` puts the blocks of a model together.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
-from svcr_stats.data.sample import Sample, Term
-from svcr_stats.kernels.learned import Indicators, Surface, Warp
+from svcr_stats.arrays import Floats, Ints, dense
+from svcr_stats.data.table import Chunk
+from svcr_stats.kernels.functions import Kernel, Linear
+from svcr_stats.kernels.learned import Indicators, Learned, Surface
 
-# Length scales are in standard deviations of the warped columns. They are long, so a surface is
-# nearly a plane until its variance grows.
-_CURVE_LENGTH, _JOINT_LENGTH = 3.0, 2.0
-# Landmarks: enough that the penalty, and not their number, limits the fit.
-_CURVE_SIZE, _JOINT_SIZE, _SMOOTH_SIZE, _SURFACE_SIZE = 9, 120, 16, 60
-MOST_CURVES = 100  # in wider data a column's bend cannot be told from noise
-_MOST_JOINT_COLUMNS = 50
-_EVEN_SHARE = 0.3  # of the joint weights, so that a column with no effect of its own can interact
+
+@dataclass(frozen=True)
+class Prior:
+    """How the variances of one kind of block are learnt."""
+
+    name: str
+    start: float  # in squared scales of the error
+    pooling: float = 0.0  # the degrees of freedom by which each leans on the kind's common variance
+    # The common variance leans likewise on the one that makes f as variable as the errors. Few
+    # events, or many columns, cannot tell signal from noise alone.
+    usual_df: float = 0.0
+
+
+LINE = Prior("line", 0.1, pooling=4.0, usual_df=2.0)
+CURVE = Prior("curve", 0.03, pooling=2.0)
+JOINT = Prior("joint", 0.1)
+SMOOTH = Prior("smooth", 0.3)
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Features that share one prior variance. Those of one `kind` lean on each other's."""
+    """Features that share one prior variance, or have only the light penalty."""
 
-    kind: str  # "line", "curve", "joint"; or, for s(), "smooth" beside lines that are "fixed"
-    term: int  # its place among the design's terms; -1 for the joint surface
-    surface: Surface | None = None  # None for the term's own columns
+    name: str
+    prior: Prior | None
+    shares: Mapping[str, float]  # of each term in it
+    columns: tuple[int, ...] = ()  # its features are these of the table's standardised columns,
+    surface: Surface | None = None  # or a surface's
 
-
-def every_level(sample: Sample, rows: Floats) -> tuple[tuple[Term, ...], tuple[Indicators, ...]]:
-    """The terms with a column for each factor's reference level too, so that a penalty has none."""
-    terms, factors = [], list[Indicators]()
-    for term in sample.design.terms:
-        is_factor = term.categorical and len(term.columns) > 1
-        if is_factor and (factor := Indicators.of(sample.X, rows, sample.weights, term.columns)):
-            term = replace(term, columns=(*term.columns, rows.shape[1] + len(factors)))
-            factors.append(factor)
-        terms.append(term)
-    return tuple(terms), tuple(factors)
+    @property
+    def size(self) -> int:
+        return len(self.surface.mean) if self.surface else len(self.columns)
 
 
-def additive_blocks(
-    terms: Sequence[Term], rows: Floats, weights: Floats, *, auto: bool, fixed: bool, seed: int
-) -> list[Block]:
-    """A line a term. Then for ``"auto"`` a curve a numeric column, or else one for each s()."""
-    varies = np.ptp(rows, axis=0) > 0
-    lines = [
-        Block("fixed" if not auto and (fixed or term.is_smooth) else "line", k)
-        for k, term in enumerate(terms)
-    ]
-    curves = []
-    for k, term in enumerate(terms):
-        is_plain = len(term.columns) == 1 and not term.categorical
-        if not (term.is_smooth or (auto and is_plain and len(terms) <= MOST_CURVES)):
-            continue
-        warps = [Warp.of(rows, weights, c).over(_CURVE_LENGTH) for c in term.columns if varies[c]]
-        if auto:
-            curves += [
-                Block("curve", k, Surface.of((warp,), rows, weights, _CURVE_SIZE, seed))
-                for warp in warps
-                if len(warp.knots) > 2
-            ]
-        elif sum(len(warp.knots) for warp in warps) > 2:
-            size = _SMOOTH_SIZE if len(warps) == 1 else _SURFACE_SIZE
-            curves.append(
-                Block(
-                    "smooth",
-                    k,
-                    Surface.of(tuple(w.rounded() for w in warps), rows, weights, size, seed),
-                )
-            )
-    return lines + curves
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The coefficients are the intercept's, the columns', and then each surface's."""
 
+    blocks: tuple[Block, ...]
+    factors: tuple[Indicators, ...] = ()  # which have a column for the reference level too
 
-def joint_shares(terms: Sequence[Term], rows: Floats, effects: Floats) -> Floats:
-    """Each term's share in the joint surface, from the size of its effect in an additive fit."""
-    varies = np.array([np.ptp(rows[:, term.columns], axis=0).any() for term in terms])
-    shares = effects / max(effects.sum(), 1e-300) + _EVEN_SHARE * varies / max(varies.sum(), 1)
-    order = np.argsort(-shares, kind="stable")
-    widths = np.cumsum([len(terms[k].columns) for k in order])
-    shares[order[widths > _MOST_JOINT_COLUMNS]] = 0
-    return np.asarray(shares / max(shares.sum(), 1e-300))
+    def plus(self, *blocks: Block) -> "Basis":
+        return replace(self, blocks=(*self.blocks, *blocks))
 
+    @cached_property
+    def lines(self) -> int:
+        return sum(len(block.columns) for block in self.blocks)
 
-def joint_block(
-    terms: Sequence[Term], rows: Floats, weights: Floats, shares: Floats, seed: int
-) -> Block:
-    warps = []
-    for term, share in zip(terms, shares, strict=True):
-        for column in term.columns if share else ():
-            length = _JOINT_LENGTH * np.sqrt(len(term.columns) / share)
-            warps.append(Warp.of(rows, weights, column).over(length))
-    return Block("joint", -1, Surface.of(tuple(warps), rows, weights, _JOINT_SIZE, seed))
+    @cached_property
+    def surfaces(self) -> tuple[Surface, ...]:
+        return tuple(block.surface for block in self.blocks if block.surface)
+
+    @cached_property
+    def owner(self) -> Ints:
+        """The block of each coefficient after the intercept."""
+        owner = np.repeat(np.arange(len(self.blocks)), [block.size for block in self.blocks])
+        owner[[c for block in self.blocks for c in block.columns]] = owner[: self.lines].copy()
+        return owner
+
+    def by_block(self, values: Floats) -> Floats:
+        """The sums of values for each coefficient."""
+        return np.bincount(self.owner, values[1:], len(self.blocks))
+
+    @cached_property
+    def by_prior(self) -> dict[Prior, Ints]:
+        priors = np.array([block.prior for block in self.blocks], object)
+        return {p: np.flatnonzero(priors == p) for p in dict.fromkeys(priors) if p}
+
+    @property
+    def penalises_lines(self) -> bool:
+        return LINE in self.by_prior
+
+    def places(self, term: str) -> Ints:
+        """Of the coefficients that belong to this term alone."""
+        return 1 + np.flatnonzero(np.array([b.name == term for b in self.blocks])[self.owner])
+
+    def kernel(self, amplitudes: Floats | None = None) -> Kernel:
+        """Whose features are these, each block's times its amplitude."""
+        if not self.by_prior:
+            return Linear()
+        sizes = np.ones(len(self.blocks)) if amplitudes is None else amplitudes
+        pairs = zip(self.blocks, sizes, strict=True)
+        surfaces = tuple(block.surface.times(size) for block, size in pairs if block.surface)
+        return Learned(sizes[self.owner[: self.lines]], surfaces, self.factors)
+
+    def featured(self, chunk: Chunk) -> Chunk:
+        lines = dense(chunk.design)
+        features = np.hstack([lines[:, :1], self.kernel().features(lines[:, 1:])])
+        return replace(chunk, features=features)
+
+    def coef_of_lines(self, coef: Floats) -> Floats:
+        """The same f as an intercept gives, with any slopes on the table's columns."""
+        whole = np.pad(coef, (0, 1 + len(self.owner) - len(coef)))
+        for last, factor in enumerate(self.factors, self.lines - len(self.factors)):
+            slopes = whole[1:][list(factor.columns)]
+            whole[1:][[*factor.columns, last]] = np.linalg.lstsq(factor.matrix, slopes)[0]
+        return whole

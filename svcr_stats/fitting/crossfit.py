@@ -10,10 +10,11 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Sample
+from svcr_stats.data.table import Table
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.folds import Fold, can_fold, make_folds, merged
-from svcr_stats.fitting.newton import Trainer
 from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.trainer import Trainer
 from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel
@@ -102,20 +103,25 @@ class Folding:
             tasks.append((train, self.sample.X[fold.test], *settings, errors, *start))
         return tasks
 
+    def updated(self, working: WorkingModel, f: Floats) -> WorkingModel:
+        """For `f` on the rows `held_out`."""
+        table = Table.of(self.held_out, working.forms.columns).about_values(f)
+        return working.updated(table, self.options.epsilon)
+
     def settle(self, kernel: Kernel, C: float, working: WorkingModel | None) -> "CrossFit":
         """Alternate between the folds' fits and their error model until the loss stops moving."""
         fits: list[FoldFit] = []
-        for round in range(_MAX_ROUNDS):
+        working = working and replace(working, updates=0)
+        for _ in range(_MAX_ROUNDS):
             tasks = self.tasks(kernel, [C], working, fits or None)
             paths = run_tasks(fit_path, tasks, n_jobs=self.options.n_jobs, label="Error model")
             fits = [path[0] for path in paths]
             f = np.concatenate([fit.held_out for fit in fits])
             if working is None or not self.holds_out:
                 return CrossFit(self, fits, f, working)
-            working, moved = working.updated(self.held_out, f, self.options.epsilon, round)
-            if working.is_settled(self.held_out, moved):
+            if (working := self.updated(working, f)).settled:
                 return CrossFit(self, fits, f, working)
-        return CrossFit(self, fits, f, working and replace(working, settled=False))
+        return CrossFit(self, fits, f, working)
 
 
 @dataclass(frozen=True, eq=False)

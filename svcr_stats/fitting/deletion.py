@@ -1,22 +1,28 @@
 """What a kernel fit would predict for a row if that row were left out, with no refit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.sample import Sample
-from svcr_stats.fitting.laplace import deletion_force
-from svcr_stats.fitting.newton import Trained
-from svcr_stats.fitting.posterior import Posterior, posterior
+from svcr_stats.fitting.posterior import Posterior
 from svcr_stats.kernels.expansion import KernelExpansion
+
+
+def deleted_psi(leverage: Floats, psi: Floats, curvature: Floats) -> Floats:
+    """``psi / (1 - curvature * leverage)``: without a row, its f falls by `leverage` times this.
+
+    That is one Newton step from the whole fit.
+    """
+    return np.asarray(psi / np.maximum(1 - curvature * leverage, 0.01))
 
 
 @dataclass(frozen=True, eq=False)
 class Deletion:
-    """Without row i, f at x falls by their posterior covariance times the row's deletion force."""
+    """Without row i, f at x falls by their posterior covariance times the row's `deleted_psi`."""
 
     X: Floats
     expansion: KernelExpansion
@@ -26,15 +32,15 @@ class Deletion:
 
     @classmethod
     def of(
-        cls, sample: Sample, trained: Trained, psi: Floats, curvature: Floats, design_effect: float
+        cls,
+        sample: Sample,
+        expansion: KernelExpansion,
+        posterior: Posterior,
+        derivatives: tuple[Floats, Floats],
+        design_effect: float,
     ) -> "Deletion":
         size = design_effect * sample.weights / sample.subjects
-        shape = posterior(sample, trained.expansion, trained.cost, curvature, 1.0)
-        return cls(sample.X, trained.expansion, shape, size * psi, size * curvature)
-
-    def scaled(self, dispersion: float) -> Posterior:
-        shape = self.posterior
-        return replace(shape, root=shape.root * np.sqrt(dispersion), prior=shape.prior * dispersion)
+        return cls(sample.X, expansion, posterior, size * derivatives[0], size * derivatives[1])
 
     @cached_property
     def shift(self) -> Floats:
@@ -44,15 +50,15 @@ class Deletion:
             factors, own = self.posterior.factors(self.X[cut])
             shared, psi, curvature = np.sum(factors**2, axis=1), self.psi[cut], self.curvature[cut]
             # What the landmarks miss belongs to the row alone, and goes with it.
-            parts.append(shared * deletion_force(shared, psi, curvature) + own * psi)
+            parts.append(shared * deleted_psi(shared, psi, curvature) + own * psi)
         return np.concatenate(parts)
 
     def predictor(self, rows: Ints) -> Callable[[Floats], Floats]:
         """f at a matrix with a row for each of `rows`, each by the fit without that row."""
         shape, expansion = self.posterior, self.expansion
         factors = shape.factors(self.X[rows])[0]
-        force = deletion_force(np.sum(factors**2, axis=1), self.psi[rows], self.curvature[rows])
-        falls = factors * force[:, None] @ shape.root.T  # of each feature's coefficient
+        psi = deleted_psi(np.sum(factors**2, axis=1), self.psi[rows], self.curvature[rows])
+        falls = factors * psi[:, None] @ shape.root.T  # of each feature's coefficient
         level = falls @ shape.mean
         if shape.landmarks is None or shape.whitening is None:
             basis: Callable[[Floats], Floats] = shape.kernel.features

@@ -1,191 +1,278 @@
-"""The three kinds of fit, which differ in the rows that show them their errors."""
+"""What every fit offers; and the two that the dual solvers make, with few columns and with many."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats, dense
-from svcr_stats.data.rounding import Rounding, read_rounding
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.rounding import read_rounding
 from svcr_stats.data.sample import Sample
-from svcr_stats.data.table import Table
+from svcr_stats.data.table import Chunk, Table, table_rank
 from svcr_stats.error_model.choice import Chosen, ErrorForms, choose_errors
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.widening import widened
 from svcr_stats.fitting.adequacy import inadequacy
+from svcr_stats.fitting.blocks import Basis
 from svcr_stats.fitting.crossfit import CrossFit
 from svcr_stats.fitting.deletion import Deletion
-from svcr_stats.fitting.learning import Learning
-from svcr_stats.fitting.loss import AveragedLoss
-from svcr_stats.fitting.newton import Trained
+from svcr_stats.fitting.loss import AveragedLoss, paper_derivatives
 from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.posterior import Posterior, posterior
+from svcr_stats.fitting.study import Study
+from svcr_stats.fitting.trainer import Solved, Trained
 from svcr_stats.fitting.tuning import KernelSpec
-from svcr_stats.fitting.working import WorkingModel, as_column
+from svcr_stats.fitting.working import WorkingModel
+from svcr_stats.kernels.functions import Linear, Precomputed
 
 LIGHT = "a light penalty"
+# Rows, and f as a function of their columns from a fit that did not see them.
+HeldOut = Iterator[tuple[Sample, Callable[[Floats], Floats]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Penalty:
+class Tuning:
     """The kernel and C that were used, and how they were come by."""
 
     spec: KernelSpec
-    C: float
+    C: float  # NaN if the blocks' variances were learnt
     how_chosen: str
-    tuning: pd.DataFrame | None = None
-
-    @property
-    def is_light(self) -> bool:
-        return self.how_chosen == LIGHT
+    table: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    observed: Sample  # on the model's scale
-    sample: Sample  # what the loss saw: with pieces joined, and heavily tied values as intervals
-    rounding: Rounding | None  # how those were read; the paper's estimator takes them as exact
+class Equations:
+    """``sum x psi = ridge * coef``, per count, on the features of a fit's chunks."""
+
+    coef: Floats
+    ridge: Floats
+    basis: Basis | None = None  # if it has more than lines
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(ABC):
+    study: Study
     options: Options
     forms: ErrorForms
-    penalty: Penalty
-    trained: Trained
+    tuning: Tuning
+    solved: Solved
     working: WorkingModel | None  # the error model in the loss; the paper's has none
 
     @property
-    def has_tests(self) -> bool:
-        """Whether its ordinary terms are few and unpenalised, and so have standard errors."""
-        return False
+    def equations(self) -> Equations | None:
+        """None unless its ordinary terms are few and unpenalised, and so have standard errors."""
+        return None
 
     @property
+    @abstractmethod
+    def f(self) -> Callable[[Chunk], Floats]:
+        """On a chunk of the error model's table. Unlike the fit, it can go to a partition."""
+
+    @property
+    def evidence(self) -> Callable[[Chunk], Floats]:
+        """The f that shows the errors: held out, if this fit's residuals are too small."""
+        return partial(_held_out_or, self.f)
+
+    @cached_property
+    def fitted(self) -> Floats:
+        """f on the rows of the study's `sample`."""
+        return self.solved.expansion(self.study.sample.X)
+
+    @cached_property
     def observed_f(self) -> Floats:
-        """f on the observed rows."""
-        is_same = self.sample.X is self.observed.X
-        return self.trained.f if is_same else self.trained.expansion(self.observed.X)
+        is_same = self.study.sample.X is self.study.observed.X
+        return self.fitted if is_same else self.solved.expansion(self.study.observed.X)
+
+    @cached_property
+    def derivatives(self) -> tuple[Floats, Floats]:
+        """The loss's psi and curvature on those rows."""
+        sample, errors, epsilon = self.study.sample, self.chosen.fit.errors, self.options.epsilon
+        if self.options.debias:
+            return AveragedLoss(sample, errors, epsilon).derivatives(self.fitted)
+        return paper_derivatives(sample, np.ones((len(sample), 1)), self.fitted, errors, epsilon)
+
+    @property
+    def dual(self) -> Floats:
+        """The QP's variables, one a row, in the response's units."""
+        return self.solved.cost * self.study.sample.weights * self.derivatives[0]
+
+    @property
+    def unit(self) -> float:
+        """Of the response, in the problem that C belongs to."""
+        return self.table.centre_and_spread[1] if self.options.standardize else 1.0
 
     @property
     def biased(self) -> bool:
-        return not self.options.debias and not self.sample.y.exact.all()
+        return not self.options.debias and any(self.study.data.by_kind[1:])
+
+    @property
+    def has_held_out_errors(self) -> bool:
+        return False
+
+    @property
+    def holds_out(self) -> bool:
+        """False if it wanted held-out rows for its error model, and had too few."""
+        return True
+
+    @property
+    def parameters(self) -> float:
+        """The effective number in f, beside the intercept."""
+        return table_rank(self.table)
+
+    @property
+    def edf_by_term(self) -> pd.Series | None:
+        return None
+
+    def held_out(self, step: int) -> HeldOut | None:
+        """One row in `step`, in the order of their predictions; None if terms need no ranking."""
+        return None
+
+    def posterior(self, dispersion: float) -> Posterior:
+        """For f about its level, where there are no `equations`."""
+        solved, curvature = self.solved, self.derivatives[1]
+        return posterior(self.study.sample, solved.expansion, solved.cost, curvature).times(
+            dispersion
+        )
 
     @cached_property
     def trouble(self) -> str:
         """What did not converge, or nothing."""
-        if not self.trained.certificate.holds():
-            return f"the duality gap is still {self.trained.certificate.gap:.1e} of the objective"
-        if not self.trained.settled:
+        if not self.solved.certificate.holds():
+            return f"the duality gap is still {self.solved.certificate.gap:.1e} of the objective"
+        if not self.solved.settled:
             return "Newton's rounds did not settle"
         if not self.working:
             return ""
         if not self.working.converged:
             return "the error model did not settle"
-        if self.penalty.is_light:
-            simpler = self.working.chosen.fit.estimator
-            return inadequacy(lambda s: self.trained.expansion(s.X), self.errors, simpler)
-        # With columns of its own, a table is not thinned, so its rows are those of `trained`.
-        columns = dense(self.sample.X[:, : None if self._has_lines else 0])
-        simpler = Estimator(Table.of(self.sample, columns))
-        return inadequacy(lambda _: self.trained.f, self.errors, simpler)
+        return self._inadequacy()
 
-    @property
-    def _has_lines(self) -> bool:
-        """Whether it contains the unpenalised linear model, though its penalty is not light."""
-        return False
-
-    @property
-    def evidence(self) -> tuple[Sample, Floats]:
-        """The rows that show how far responses lie from f, and f on them."""
-        raise NotImplementedError
-
-    def _location(self, sample: Sample, f: Floats) -> Floats:
-        """The columns in which an error model of `evidence` finds its own median."""
-        return as_column(sample, f)
+    def _inadequacy(self) -> str:
+        """A penalty may shrink any slope, so the model to match has none."""
+        simpler = Estimator(replace(self.table, can_thin=False).without_columns())
+        return inadequacy(lambda chunk: self.fitted[chunk.rows], self.errors, simpler)
 
     @cached_property
     def table(self) -> Table:
-        """Of the sample's own columns."""
-        table = self.working.chosen.fit.estimator.table if self.working else None
-        return table if table and not table.layout.location else Table.of(self.sample)
+        """Of the study's own columns."""
+        return Table.of(self.study.parts, self.forms.columns)
 
     @cached_property
     def chosen(self) -> Chosen:
-        """The error model. The paper's estimator needs one only to predict, so it comes late."""
-        if self.working:
-            return self.working.chosen
-        sample, f = self.evidence
-        if self.biased:  # f is not the median, but curves must agree with `predict`
-            return choose_errors(sample, self.forms, f=f)
-        return choose_errors(read_rounding(sample), self.forms, location=self._location(sample, f))
+        assert self.working
+        return self.working.chosen
 
     @cached_property
     def errors(self) -> ErrorModel:
         """The error model for predictions."""
-        errors = self.chosen.fit.errors
-        return errors if self.biased or self.penalty.is_light else widened(errors, *self.evidence)
-
-
-class LinearFit(Fit):
-    """Few columns for the events: the fitted rows show the errors, and slopes have tests."""
-
-    @property
-    def has_tests(self) -> bool:
-        return True
-
-    @property
-    def evidence(self) -> tuple[Sample, Floats]:
-        return self.sample, self.trained.f
-
-    def _location(self, sample: Sample, f: Floats) -> Floats:
-        return sample.X
+        fit = self.chosen.fit
+        if self.biased or self.tuning.how_chosen == LIGHT:
+            return fit.errors
+        return widened(fit.errors, fit.estimator.table, self.evidence)
 
 
 @dataclass(frozen=True, eq=False)
-class KernelFit(Fit):
+class _DualFit(Fit):
+    solved: Trained
+
+    @cached_property
+    def fitted(self) -> Floats:
+        return self.solved.f
+
+    @property
+    def dual(self) -> Floats:
+        return self.solved.dual
+
+    @property
+    def f(self) -> Callable[[Chunk], Floats]:
+        return lambda chunk: self.fitted[chunk.rows]
+
+    @property
+    def _evidence(self) -> tuple[Sample, Floats]:
+        return self.study.sample, self.fitted
+
+    @cached_property
+    def chosen(self) -> Chosen:
+        """The paper's estimator needs an error model only to predict, so it comes late."""
+        if self.working:
+            return self.working.chosen
+        (sample, f), forms = self._evidence, self.forms
+        if self.biased:  # f is not the median, but curves must agree with `predict`
+            return choose_errors(Estimator.centred_on(sample, f, spread=forms.columns), forms)
+        table = Table.of(read_rounding(sample), forms.columns)
+        return choose_errors(Estimator(table if self.equations else table.about_values(f)), forms)
+
+
+class LinearFit(_DualFit):
+    """Few columns for the events: the fitted rows show the errors, and slopes have tests."""
+
+    @cached_property
+    def equations(self) -> Equations:
+        layout, expansion = self.table.layout, self.solved.expansion
+        # A coefficient of the solver's is `stretch` times one of the table's.
+        stretch, scale = np.ones(len(expansion.coef)), layout.scaling.scale
+        np.divide(expansion.scaling.scale, scale, stretch, where=np.isfinite(scale))
+        ridge = np.append(0, stretch**2) * layout.count_of_weight / self.solved.cost
+        return Equations(np.append(0, expansion.coef / stretch), ridge)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelFit(_DualFit):
     """A kernel, or many columns: the residuals are too small, so held-out rows show the errors."""
 
     crossfit: CrossFit | None  # the paper's estimator has folds only if it was tuned
 
-    @cached_property
-    def evidence(self) -> tuple[Sample, Floats]:
-        if self.crossfit:
-            return self.crossfit.folding.held_out, self.crossfit.f
-        return self.sample, self.trained.f - self.deletion.shift
+    @property
+    def has_held_out_errors(self) -> bool:
+        return True
+
+    @property
+    def holds_out(self) -> bool:
+        return self.crossfit is None or self.crossfit.folding.holds_out
+
+    @property
+    def parameters(self) -> float:
+        return np.nan
 
     @cached_property
-    def deletion(self) -> Deletion:
+    def _evidence(self) -> tuple[Sample, Floats]:
+        if self.crossfit:
+            return self.crossfit.folding.held_out, self.crossfit.f
+        return self.study.sample, self.fitted - self._deletion.shift
+
+    def held_out(self, step: int) -> HeldOut | None:
+        if isinstance(self.solved.expansion.kernel, Linear | Precomputed) or not self.holds_out:
+            return None
+        sample, f = self._evidence
+        order = in_order(sample, f)
+        if self.crossfit is None:
+            return iter([(sample.take(order[::step]), self._deletion.predictor(order[::step]))])
+        sizes = [len(fold.test) for fold in self.crossfit.folding.folds]
+        fold = np.repeat(np.arange(len(sizes)), sizes)[order]
+        fits = enumerate(self.crossfit.fits)
+        return ((sample.take(order[fold == k][::step]), own.expansion) for k, own in fits)
+
+    @cached_property
+    def _deletion(self) -> Deletion:
         """For the paper's kinks, smoothed as under Laplace errors of the residuals' mean size."""
-        sample, trained, y = self.sample, self.trained, self.sample.target
+        sample, trained, y = self.study.sample, self.solved, self.study.sample.target
         psi = trained.dual / (trained.cost * sample.weights)
         active = np.abs(psi) > 1e-6
         distance = np.abs(np.clip(trained.f, y.lower, y.upper) - trained.f)
         scale = sample.weights @ distance / max(sample.weights @ active, 1e-300)
         curvature = active / max(scale, 1e-6 * y.centre_and_spread(sample.weights)[1])
-        return Deletion.of(sample, trained, psi, curvature, 1.0)
+        shape = posterior(sample, trained.expansion, trained.cost, curvature)
+        return Deletion.of(sample, trained.expansion, shape, (psi, curvature), 1.0)
 
 
-@dataclass(frozen=True, eq=False)
-class LearnedFit(Fit):
-    """A kernel whose weights were learned, for ``kernel="auto"`` or for s() terms."""
+def _held_out_or(f: Callable[[Chunk], Floats], chunk: Chunk) -> Floats:
+    return f(chunk) if chunk.held_out is None else chunk.held_out
 
-    learning: Learning
 
-    @property
-    def has_tests(self) -> bool:
-        return not any(block.kind == "line" for block in self.learning.blocks)
-
-    @property
-    def _has_lines(self) -> bool:
-        return self.has_tests
-
-    @property
-    def evidence(self) -> tuple[Sample, Floats]:
-        return self.sample, self.learning.left_out
-
-    @cached_property
-    def deletion(self) -> Deletion:
-        errors = self.chosen.fit
-        psi, curvature = AveragedLoss(self.sample, errors.errors, self.options.epsilon).derivatives(
-            self.trained.f
-        )
-        return Deletion.of(
-            self.sample, self.trained, psi, curvature, errors.estimator.design_effect
-        )
+def in_order(sample: Sample, f: Floats) -> Ints:
+    """Of the predictions, whatever the order of the rows."""
+    return np.lexsort([sample.y.middle, f.round(9)])

@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.arrays import (
+    Floats,
+    row_blocks,
+)
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.table import Chunk
@@ -244,3 +247,19 @@ class AveragedLoss:
         below = np.cumsum(np.append(end * phi[0], parts)) / expit(odds)
         above = np.cumsum(np.append(end * phi[-1], parts[::-1]))[::-1] / expit(-odds)
         return limit, CubicSpline(odds, below), CubicSpline(odds, above)
+
+
+def paper_derivatives(
+    sample: Sample, design: Floats, f: Floats, errors: ErrorModel, epsilon: float
+) -> tuple[Floats, Floats]:
+    """Median regression on exact values: psi is a sign, which falls at twice the errors' density.
+
+    Equal rows on one kink change sign together, so each has the variance of them all.
+    """
+    residual, scale = sample.target.lower - f, errors.scale(sample)
+    psi = np.sign(residual) * (np.abs(residual) > epsilon)
+    on_kink = np.abs(np.abs(residual) - epsilon) < 1e-6 * scale
+    which = np.unique(design[on_kink], axis=0, return_inverse=True)[1]
+    psi[on_kink] = np.sqrt(np.bincount(which, sample.counts[on_kink]))[which]
+    density = np.exp(errors.distribution.logpdf(np.outer([-epsilon, epsilon], 1 / scale))) / scale
+    return psi, density.sum(axis=0)

@@ -75,6 +75,11 @@ class Options:
         object.__setattr__(self, "cv", read_splits(self.cv))
         check_whole("seed", self.seed, 0)
 
+    @property
+    def solves_by_sums(self) -> bool:
+        """Whether lines can be fitted without a dual solver."""
+        return bool(self.debias and self.standardize and self.solver == "auto")
+
     def _check_each(self, name: str, valid: Callable[[Any], Any], wanted: str) -> None:
         value = getattr(self, name)
         values = list(value) if np.ndim(value) == 1 else [value]

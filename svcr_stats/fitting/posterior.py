@@ -1,6 +1,6 @@
 """The variance of a penalised f."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,9 +33,8 @@ class Posterior:
     root: Floats  # of the features' covariance
     prior: float  # variance per unit of kernel that the landmarks leave unexplained
 
-    def variance(self, X: Floats) -> Floats:
-        parts = map(self.factors, np.array_split(X, len(X) // 5000 + 1))
-        return np.concatenate([np.sum(factors**2, axis=1) + rest for factors, rest in parts])
+    def times(self, dispersion: float) -> "Posterior":
+        return replace(self, root=self.root * np.sqrt(dispersion), prior=self.prior * dispersion)
 
     def factors(self, X: Floats) -> tuple[Floats, Floats]:
         """Rows whose products are f's covariances, and each row's variance beyond those."""
@@ -50,12 +49,9 @@ class Posterior:
 
 
 def posterior(
-    sample: Sample, expansion: KernelExpansion, cost: float, curvature: Floats, dispersion: float
+    sample: Sample, expansion: KernelExpansion, cost: float, curvature: Floats
 ) -> Posterior:
-    """``dispersion * (sum weight curvature phi phi' + I / cost)^-1`` on centred features phi.
-
-    `dispersion` is psi's variance over its curvature, as in quasi-likelihood.
-    """
+    """``(sum weight curvature phi phi' + I / cost)^-1`` on centred features: a dispersion of 1."""
     kernel, curvature = expansion.kernel, sample.weights * curvature
     if len(sample) > _MAX_ROWS:
         chance = np.minimum(1, _MAX_ROWS * curvature / curvature.sum())
@@ -72,5 +68,5 @@ def posterior(
     curvature = curvature + 1e-300
     mean = np.average(features, axis=0, weights=curvature)
     values, vectors = np.linalg.eigh(weighted_gram(features - mean, curvature))
-    root = vectors * np.sqrt(dispersion / (np.maximum(values, 0) + 1 / cost))
-    return Posterior(expansion.scaling, kernel, landmarks, whitening, mean, root, dispersion * cost)
+    root = vectors * (np.maximum(values, 0) + 1 / cost) ** -0.5
+    return Posterior(expansion.scaling, kernel, landmarks, whitening, mean, root, cost)

@@ -4,7 +4,6 @@ import numpy as np
 
 from svcr_stats.fitting.options import Options
 from svcr_stats.kernels.functions import Kernel, Linear
-from svcr_stats.kernels.learned import Learned
 
 MAX_FEATURES = 500
 MAX_DENSE_ROWS = 500
@@ -17,9 +16,7 @@ MAX_BYTES = 4e9  # for one matrix
 def has_small_map(kernel: Kernel, shape: tuple[int, ...]) -> bool:
     """Whether explicit features are cheaper than the kernel matrix."""
     n, p = shape
-    return kernel.feature_count(p) <= (
-        n if isinstance(kernel, Linear | Learned) else min(n, MAX_FEATURES)
-    )
+    return kernel.feature_count(p) <= (n if isinstance(kernel, Linear) else min(n, MAX_FEATURES))
 
 
 def choose_solver(
@@ -30,8 +27,6 @@ def choose_solver(
         return options.solver
     if has_small_map(kernel, shape):
         return "features"
-    if isinstance(kernel, Learned):
-        return "dense"
     # A fold solves many related problems. For the paper's sharp kinks, SMO's warm starts then win.
     if n <= MAX_DENSE_ROWS and (options.debias or not repeated):
         return "dense"

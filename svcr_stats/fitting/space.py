@@ -11,7 +11,6 @@ from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.solver_choice import MAX_CACHED_ROWS, RANK, choose_solver
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import COMPILED_ROWS, Clinical, Kernel, Linear, Precomputed, Rbf
-from svcr_stats.kernels.learned import Learned
 from svcr_stats.kernels.lowrank import low_rank
 from svcr_stats.qp.certificate import TOLERANCE, Certificate, certify
 from svcr_stats.qp.conjugate import ConjugateSolver
@@ -131,6 +130,6 @@ class Space:
         elif self.method != "features":
             support = np.abs(coef) > 1e-11 * np.abs(coef).max()
             coef, points = coef[support], self.points[support]
-        if points is not None and isinstance(self.kernel, Linear | Learned):
+        if points is not None and isinstance(self.kernel, Linear):
             coef, points = coef @ self.kernel.features(points), None
         return KernelExpansion(self.scaling, self.kernel, points, coef, solution.intercept)

@@ -112,10 +112,8 @@ def tune(sample: Sample, options: Options, working: WorkingModel | None) -> Choi
         spec, C = search.choose()
         if working is None:
             break
-        working, moved = working.updated(
-            folding.held_out, search.results[spec][C].f, options.epsilon
-        )
-        if moved < _SEARCH_AGAIN:
+        working = folding.updated(replace(working, updates=0), search.results[spec][C].f)
+        if working.moved < _SEARCH_AGAIN:
             break
     best = search.results[spec][C]
     crossfit = CrossFit(folding, best.fits, best.f, working)
@@ -205,7 +203,7 @@ class _Search:
         if criterion == "loglik":
             # About f itself, so that neither a bias nor too much shrinkage goes unpunished.
             errors = replace(
-                Estimator.of(sample, f=f, bend=bend).fit().polished().errors, bend=bend
+                Estimator.centred_on(sample, f, bend).fit().polished().errors, bend=bend
             )
             values = errors.predictive(f, sample, sample.log).log_likelihood(sample.y)
             return np.array([np.average(values[p], weights=sample.weights[p]) for p in parts])

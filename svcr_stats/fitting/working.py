@@ -1,59 +1,81 @@
 """The error model that shapes the loss, and its update from predictions of rows not fitted."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.sample import Sample
+from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.choice import Chosen, ErrorForms, choose_errors
+from svcr_stats.error_model.estimation import ErrorFit, Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.loss import AveragedLoss
 
-_CHOOSING_ROUNDS = 2  # after which the error model keeps its form, so that the rounds cannot cycle
+_CHOOSING_UPDATES = 2  # after which the error model keeps its form, so that the fits cannot cycle
 
 
 @dataclass(frozen=True, eq=False)
 class WorkingModel:
-    """The error model that shapes the loss, and a guess at f on each of the sample's rows."""
-
     forms: ErrorForms
+    pilot_fit: ErrorFit
     chosen: Chosen
-    guess: Floats
-    settled: bool = True
+    moved: float = 0.0  # how far the last update moved psi, relative to its size
+    updates: int = 0
+
+    @classmethod
+    def pilot(cls, table: Table, forms: ErrorForms, uses_columns: bool) -> "WorkingModel":
+        """Many columns would overfit the error model, so it then has one median for all rows."""
+        estimator = Estimator(table if uses_columns else table.without_columns())
+        chosen = choose_errors(estimator, forms)
+        return cls(forms, chosen.fit, chosen)
 
     @property
     def errors(self) -> ErrorModel:
         return self.chosen.fit.errors
 
     @property
+    def settled(self) -> bool:
+        """Whether that move is within the error model's own sampling error."""
+        events = self.chosen.fit.estimator.table.events
+        return bool(self.moved < max(0.02, 0.5 / np.sqrt(events + 1)))
+
+    @property
     def converged(self) -> bool:
         return self.settled and self.chosen.fit.converged
 
-    def updated(
-        self, sample: Sample, f: Floats, epsilon: float, round: int = 0
-    ) -> tuple["WorkingModel", float]:
-        """The error model about held-out `f`, and how far it moves psi, relative to its size."""
-        if round < _CHOOSING_ROUNDS:
-            chosen = choose_errors(sample, self.forms, location=as_column(sample, f))
+    @cached_property
+    def guess(self) -> Floats:
+        """At f on each row in memory: the pilot's own median."""
+        return self.pilot_fit.median
+
+    def updated(self, table: Table, epsilon: float) -> "WorkingModel":
+        """For a table that is `about` held-out values of f."""
+        if self.updates < _CHOOSING_UPDATES:
+            chosen = choose_errors(Estimator(table), self.forms)
         else:
-            again = choose_errors(sample, self.chosen.form, location=as_column(sample, f))
-            chosen = replace(self.chosen, fit=again.fit)
-        before, after = (
-            AveragedLoss(sample, errors, epsilon).derivatives(f)[0]
-            for errors in (self.errors, chosen.fit.errors)
+            chosen = replace(self.chosen, fit=choose_errors(Estimator(table), self.chosen.form).fit)
+        models = self.errors, chosen.fit.errors
+
+        def sizes(chunk: Chunk) -> Floats:
+            f = chunk.held_out
+            assert f is not None
+            before, after = (AveragedLoss(chunk, m, epsilon).derivatives(f)[0] for m in models)
+            return np.asarray(np.abs([after - before, after]) @ chunk.counts)
+
+        change, size = table.chunks.total(sizes)
+        return replace(
+            self, chosen=chosen, moved=change / max(size, 1e-9), updates=self.updates + 1
         )
-        moved = sample.weights @ np.abs(after - before) / max(sample.weights @ np.abs(after), 1e-9)
-        return replace(self, chosen=chosen), float(moved)
 
-    @staticmethod
-    def is_settled(sample: Sample, moved: float) -> bool:
-        """Whether such a move is within the error model's own sampling error."""
-        return bool(moved < max(0.02, 0.5 / np.sqrt(sample.y.events(sample.counts) + 1)))
+    def dispersion(self, epsilon: float) -> tuple[float, float]:
+        """As of a quasi-likelihood: psi's variance over its slope, and the design effect."""
+        errors, coef, estimator = self.errors, self.chosen.fit.coef, self.chosen.fit.estimator
 
+        def sums(chunk: Chunk) -> Floats:
+            f = chunk.design @ coef if chunk.held_out is None else chunk.held_out
+            psi, curvature = AveragedLoss(chunk, errors, epsilon).derivatives(f)
+            return np.asarray(np.array([psi**2, curvature]) @ chunk.counts)
 
-def as_column(sample: Sample, f: Floats) -> Floats:
-    """Held-out `f` as the error model's covariate, whose own slope undoes f's shrinkage."""
-    size = sample.target.centre_and_spread(sample.weights)[1]
-    # Rounded, so that an f which is constant but for the solver's last digits is constant.
-    return np.round(f / size, 9)[:, None]
+        squares, slope = estimator.table.chunks.total(sums) + 1e-12
+        return float(squares / slope), estimator.design_effect

@@ -2,29 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, weighted_gram
+from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.parts import gathered
-from svcr_stats.data.sample import Design, Sample, ordinary_columns
+from svcr_stats.data.sample import Design, ordinary_columns
 from svcr_stats.data.table import Chunk, Table
-from svcr_stats.error_model.estimation import ErrorFit
-from svcr_stats.fitting.fits import Fit, LearnedFit
+from svcr_stats.fitting.fits import Equations, Fit
+from svcr_stats.fitting.loss import paper_derivatives
 from svcr_stats.inference.clusters import effective_clusters, widening, withheld
 from svcr_stats.inference.identification import Identification, identify, listing
 from svcr_stats.inference.records import Covariance
-from svcr_stats.inference.sandwich import (
-    Equation,
-    Sandwich,
-    averaged_equation,
-    paper_derivatives,
-    stacked_sandwich,
-)
-from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.inference.sandwich import Equation, Sandwich, averaged_equation, stacked_sandwich
 from svcr_stats.kernels.functions import Linear
-from svcr_stats.kernels.learned import Learned, Surface
 
 MIN_EVENTS_FOR_TESTS = 10  # with fewer, simulated 95% limits are not near 95%
 # A penalty that supplies more of a coefficient's precision than this, or moves it by more standard
@@ -43,8 +36,6 @@ class Slopes:
     identification: Identification
     sandwich: Sandwich | None  # None where no limit would hold
     shrunk: Bools  # the identified coefficients that the penalty moves too far for a test
-    estimates: Floats  # the intercept's place, the slopes, and those of any surfaces' features
-    gram: Floats  # of the same columns, if there are s() terms
 
 
 def why_no_limits(fit: Fit) -> str:
@@ -53,84 +44,54 @@ def why_no_limits(fit: Fit) -> str:
             "on censored data the paper's estimator is biased, and a covariate with no effect can "
             "look significant. Use debias=True for tests"
         )
-    spike = fit.rounding.spike if fit.rounding else None
-    if spike and spike[1] > _MOSTLY_AT_ONE_TIME * fit.observed.y.events(fit.observed.subjects):
+    spike, data = fit.study.rounding and fit.study.rounding.spike, fit.study.data
+    if spike and spike[1] > _MOSTLY_AT_ONE_TIME * (data.subjects - max(data.by_kind[1:3])):
         return (
             f"most events are at {spike[0]:,.6g}, which shows no time ratio. If they came earlier "
             'and were recorded then, give their bounds with type="interval2"'
         )
-    return too_few_events(fit.observed)
+    return too_few_events(fit.study.events)
 
 
-def too_few_events(sample: Sample) -> str:
-    enough = sample.y.events(sample.counts) >= MIN_EVENTS_FOR_TESTS
-    return "" if enough else f"they need {MIN_EVENTS_FOR_TESTS} events"
+def too_few_events(events: float) -> str:
+    return "" if events >= MIN_EVENTS_FOR_TESTS else f"they need {MIN_EVENTS_FOR_TESTS} events"
 
 
 def equation_at(
-    fit: Fit, sample: Sample, design: Callable[[Chunk], Any], f: Floats
+    fit: Fit, design: Callable[[Chunk], Any], f: Callable[[Chunk], Floats]
 ) -> Callable[[Chunk], Equation]:
-    """`sample` has the rows of the fit's error model, and `f` is on those."""
+    """For the chunks of the error model's table."""
     errors, epsilon = fit.chosen.fit.errors, fit.options.epsilon
     if fit.options.debias:
-        return lambda c: averaged_equation(c, design(c), f[c.rows], errors, epsilon)
-    whole = gathered(fit.chosen.fit.estimator.table.chunks, lambda c: (c.rows, design(c)))
-    psi, slope = paper_derivatives(sample, whole, f, errors, epsilon)
-    still = np.zeros((len(f), len(errors.parameters)))
-    return lambda c: Equation(*(part[c.rows] for part in (whole, psi, slope, slope, still)))
+        return lambda c: averaged_equation(c, design(c), f(c), errors, epsilon)
+    table = fit.chosen.fit.estimator.table
+    whole = gathered(table.chunks, lambda c: (c.rows, np.column_stack([f(c), design(c)])))
+    (sample,), rows = table.samples.total(lambda sample: [sample]), whole[:, 1:]
+    psi, slope = paper_derivatives(sample, rows, whole[:, 0], errors, epsilon)
+    still = np.zeros((len(psi), len(errors.parameters)))
+    return lambda c: Equation(*(part[c.rows] for part in (rows, psi, slope, slope, still)))
 
 
 def equation_of(fit: Fit) -> Callable[[Chunk], Equation]:
-    """For the fit's standardised columns, and the features of any s() terms."""
-    scaling, surfaces = fit.table.layout.scaling, surfaces_of(fit.trained.expansion)
-
-    def design(chunk: Chunk) -> Any:
-        if not isinstance(fit, LearnedFit):
-            return chunk.design
-        lines = scaling.design(fit.sample.X[chunk.rows])
-        return np.hstack([lines, *(surface(lines[:, 1:]) for surface in surfaces)])
-
-    return equation_at(fit, fit.sample, design, fit.trained.f)
+    return equation_at(fit, attrgetter("features"), fit.f)
 
 
-def infer_slopes(fit: Fit) -> Slopes:
-    identification = identify(fit.table, fit.sample.design, free_scale=not fit.biased)
+def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
+    design, p = fit.study.design, len(fit.study.design.columns)
+    identification = identify(fit.table, design, free_scale=not fit.biased)
     if why_no_limits(fit):
-        return Slopes(identification, None, np.zeros(0, bool), np.empty(0), np.empty(0))
-    scaling, expansion, p = identification.scaling, fit.trained.expansion, fit.sample.X.shape[1]
-    # A coefficient of the solver's is `stretch` times one of these columns'.
-    stretch = np.ones(len(expansion.coef))
-    np.divide(expansion.scaling.scale, scaling.scale, stretch[:p], where=np.isfinite(scaling.scale))
-    if isinstance(expansion.kernel, Learned):
-        stretch[:p] /= expansion.kernel.lines
-    ridge = np.append(0, stretch**2) * fit.table.layout.count_of_weight / fit.trained.cost
-    estimates = np.append(0, expansion.coef / stretch)
-    has_curves = isinstance(fit, LearnedFit)
-    slopes = slopes_of(
-        identification, fit.chosen.fit, equation_of(fit), ridge, estimates, has_curves
+        return Slopes(identification, None, np.zeros(0, bool))
+    ridge = equations.ridge
+    sandwich = stacked_sandwich(
+        fit.chosen.fit, equation_of(fit), ridge, surfaces=len(ridge) - p - 1
     )
-    return for_clusters(slopes, fit.table, fit.sample.design)
+    if sandwich.df == 0:
+        raise ValueError("There is only one cluster. Leave out the cluster term.")
+    shrunk = _shrunk(sandwich, identification, equations.coef[1 : p + 1])
+    return _for_clusters(Slopes(identification, sandwich, shrunk), fit.table, design)
 
 
-def slopes_of(
-    identification: Identification,
-    errors: ErrorFit,
-    equation: Callable[[Chunk], Equation],
-    ridge: Floats,
-    estimates: Floats,
-    has_curves: bool,
-) -> Slopes:
-    p, gram = len(identification.scaling.mean), np.empty(0)
-    sandwich = stacked_sandwich(errors, equation, ridge, surfaces=len(ridge) - p - 1)
-    if has_curves:
-        gram = errors.estimator.table.chunks.total(
-            lambda c: weighted_gram(equation(c).design, c.counts)
-        )
-    shrunk = _shrunk(sandwich, identification, estimates[1 : p + 1])
-    return Slopes(identification, sandwich, shrunk, estimates, gram)
-
-
-def for_clusters(slopes: Slopes, table: Table, design: Design) -> Slopes:
+def _for_clusters(slopes: Slopes, table: Table, design: Design) -> Slopes:
     """With wider limits, or none, for the coefficients that rest on few of any clusters."""
     if not (table.has_clusters and (sandwich := slopes.sandwich)):
         return slopes
@@ -140,10 +101,6 @@ def for_clusters(slopes: Slopes, table: Table, design: Design) -> Slopes:
     sandwich = replace(sandwich, covariance=sandwich.covariance * np.outer(factors, factors))
     known = withheld(slopes.identification, effective, design)
     return replace(slopes, sandwich=sandwich, identification=known)
-
-
-def surfaces_of(expansion: KernelExpansion) -> tuple[Surface, ...]:
-    return expansion.kernel.surfaces if isinstance(expansion.kernel, Learned) else ()
 
 
 def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) -> Bools:
@@ -161,21 +118,18 @@ def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) 
 
 def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     """`slopes` is None for a fit with a kernel, or with many columns."""
-    names, expansion = np.array(fit.sample.design.columns, object), fit.trained.expansion
+    names, expansion = np.array(fit.study.design.columns, object), fit.solved.expansion
     if slopes is None:
         constant = names[np.isinf(expansion.scaling.scale)]
         notes = [f"Constant, so not identified: {listing(constant)}."] if len(constant) else []
-        if fit.penalty.spec.name == "linear" or isinstance(expansion.kernel, Linear):
+        if fit.tuning.spec.name == "linear" or isinstance(expansion.kernel, Linear):
             notes.append(
                 "No standard errors or p-values: there are too many columns for the events."
             )
         return Covariance(None, tuple(notes))
     stretch_sd = fit.working.chosen.fit.stretch_sd if fit.working else 0.0
-    return covariance_of(slopes, fit.sample.design, why_no_limits(fit), stretch_sd)
-
-
-def covariance_of(slopes: Slopes, design: Design, why_not: str, stretch_sd: float) -> Covariance:
-    notes, names = list(slopes.identification.notes), np.array(design.columns, object)
+    design, why_not = fit.study.design, why_no_limits(fit)
+    notes = list(slopes.identification.notes)
     if slopes.sandwich is None:
         return Covariance(None, (*notes, f"No standard errors or p-values: {why_not}."))
     # An s() term is centred, so the intercept is for its columns at their means.

@@ -1,8 +1,8 @@
-"""The delta method for any function of predicted distributions, by difference quotients."""
+"""The delta method for any function of predicted distributions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,17 +23,29 @@ class Linearised:
     distribution: Distribution
     design: Floats  # the location's derivative in each coefficient
     moved: list[Distribution]  # with each of the error model's parameters moved by `STEP`
+    quantile_gradient: Callable[[Floats], Floats]  # in those parameters, at each row's error
     factors: Floats  # the location's further loadings, from a posterior
     own: Floats  # and the variance that each row shares with no other
     unknown: Bools
+
+    def of_quantiles(self, error: Floats) -> "Derivatives":
+        """On the model's scale, with a column for each of `error`'s."""
+        by_errors = np.stack([self.quantile_gradient(column) for column in error.T], axis=1)
+        return Derivatives(np.ones(error.shape), by_errors)
+
+
+class Derivatives(NamedTuple):
+    """Of values for each row, in one cause's estimates."""
+
+    by_location: Floats
+    by_errors: Floats  # with one more axis, for the error model's parameters
 
 
 def fixed(distribution: Distribution) -> Linearised:
     """For a fit that has no limits."""
     n = len(distribution.location)
-    return Linearised(
-        distribution, np.empty((n, 0)), [], np.empty((n, 0)), np.zeros(n), np.ones(n, bool)
-    )
+    none = np.empty((n, 0))
+    return Linearised(distribution, none, [], lambda _: none, none, np.zeros(n), np.ones(n, bool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,47 +75,58 @@ def covariance_root(covariance: Floats | None) -> Floats | None:
     return np.asarray(vectors * np.sqrt(np.maximum(values, 0)))
 
 
+@np.errstate(invalid="ignore")
+def by_differences(
+    function: Callable[[Sequence[Distribution]], Floats], causes: Sequence[Linearised]
+) -> tuple[Floats, list[Derivatives]]:
+    """`function` gives values for each row from that row alone."""
+    here = [cause.distribution for cause in causes]
+    values, derivatives = function(here), []
+    for k, cause in enumerate(causes):
+        shifted = replace(here[k], location=here[k].location + STEP * here[k].scale)
+        moved = (function([*here[:k], d, *here[k + 1 :]]) for d in (shifted, *cause.moved))
+        slopes = np.stack([(after - values) / STEP for after in moved], axis=-1)
+        derivatives.append(Derivatives(slopes[..., 0] / here[k].scale[:, None], slopes[..., 1:]))
+    return values, derivatives
+
+
 def delta_method(
-    function: Callable[[Sequence[Distribution]], Floats],
+    values: Floats,
+    derivatives: Sequence[Derivatives],
     causes: Sequence[Linearised],
     root: Floats | None,
     sums: Any = None,
 ) -> Estimate:
-    """`function` gives values for each row from that row alone, and `sums` is a matrix to sum them.
+    """For each row's `values`, or for their totals by the matrix `sums`.
 
     `root` is that of the covariance of every cause's coefficients and error parameters, in turn.
     """
 
     def summed(values: Floats, by: Any = sums) -> Floats:
-        return values if by is None else np.asarray(by @ values)
+        if by is None:
+            return values
+        return np.asarray(by @ values.reshape(len(values), -1)).reshape(
+            by.shape[0], *values.shape[1:]
+        )
 
     def chained(by_location: Floats, columns: Floats) -> Floats:
         return np.stack([summed(d[:, None] * columns) for d in by_location.T], axis=1)
 
-    here = [cause.distribution for cause in causes]
-    values = function(here)
     value = summed(values)
     if root is None:
         return Estimate(value, np.zeros((*value.shape, 1)), value * np.nan)
-    shared, apart, own = [], [], np.zeros(value.shape)
+    apart, own, shared = [], np.zeros(value.shape), np.zeros((*value.shape, root.shape[1]))
     reliance = np.zeros((2, *value.shape))  # on every cause, and on those that are not identified
-    for k, cause in enumerate(causes):
-        step = STEP * here[k].scale
-        shifted = replace(here[k], location=here[k].location + step)
-        with np.errstate(invalid="ignore"):
-            by_location, *by_errors = (
-                function([*here[:k], moved, *here[k + 1 :]]) - values
-                for moved in (shifted, *cause.moved)
-            )
-        reliance[0] += (size := summed(np.abs(by_location)))
+    for cause, (by_location, by_errors) in zip(causes, derivatives, strict=True):
+        reliance[0] += (size := summed(np.abs(by_location) * cause.distribution.scale[:, None]))
         reliance[1] += (size + 1e-300) * (summed(1.0 * cause.unknown) > _UNKNOWN_SHARE)[:, None]
-        by_location /= step[:, None]
-        shared += [chained(by_location, cause.design)]
-        shared += [summed(change)[..., None] / STEP for change in by_errors]
+        sizes = np.cumsum([cause.design.shape[1], by_errors.shape[-1]])
+        of_design, of_errors, root = np.split(root, sizes)
+        shared += chained(by_location, cause.design @ of_design) + summed(by_errors) @ of_errors
         apart.append(chained(by_location, cause.factors))
         own += summed(by_location**2 * cause.own[:, None], None if sums is None else sums**2)
     own[reliance[1] > _UNKNOWN_CAUSE * reliance[0]] = np.nan
-    return Estimate(value, np.concatenate([np.concatenate(shared, -1) @ root, *apart], -1), own)
+    return Estimate(value, np.concatenate([shared, *apart], -1), own)
 
 
 def limits(

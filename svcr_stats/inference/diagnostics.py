@@ -1,48 +1,61 @@
 """In-sample checks of a fit."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
-from scipy.linalg.lapack import dpstrf
 
 from svcr_stats import metrics
-from svcr_stats.arrays import dense
+from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.info import DataInfo
-from svcr_stats.data.table import Table
+from svcr_stats.data.sample import Sample
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.fitting.fits import Fit, KernelFit, LearnedFit
+from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.records import Diagnostics
 
 
-def diagnose(fit: Fit, errors: ErrorModel, data: DataInfo) -> Diagnostics:
-    observed, weights = fit.observed, fit.observed.weights
-    distribution = errors.predictive(fit.observed_f, observed, observed.log)
-    fitted = errors.predictive(fit.trained.f, fit.sample, observed.log)
-    median = distribution.quantile(np.array([[0.5]]))[:, 0]
-    inside = np.clip(median, data.earliest, data.follow_up)
-    # Rounded, so that rows with the same covariates tie whatever the order of the sums.
-    order = np.round(distribution.location / errors.unit, 9)
+def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
+    """A Dask frame has no concordance, which would need all its rows in order."""
+    study, data, aae, rank_score = fit.study, fit.study.data, np.nan, np.nan
+    f = (lambda _: fit.fitted) if study.in_memory else fit.solved.expansion
+    weight, loglik, events, beyond, below = study.parts.total(
+        partial(_sums, f, errors, data)
+    ).tolist()
+    if study.in_memory:
+        y, weights = study.observed.y, study.observed.weights
+        distribution = errors.predictive(fit.observed_f, study.observed, data.log)
+        if y.entry is None:
+            median = distribution.quantile(np.array([[0.5]]))[:, 0]
+            aae = metrics.aae(y, np.clip(median, data.earliest, data.follow_up), weights=weights)
+        # Rounded, so that rows with the same covariates tie whatever the order of the sums.
+        order = np.round(distribution.location / errors.unit, 9)
+        rank_score = metrics.rank_score(y, order, weights=weights)
     return Diagnostics(
-        loglik=float(fit.sample.weights @ fitted.log_likelihood(fit.sample.y)),
-        parameters=_parameters(fit),
-        expected_events=float(fit.sample.weights @ fitted.exposure(fit.sample.y)),
-        aae=metrics.aae(observed.y, inside, weights=weights)
-        if observed.y.entry is None
-        else np.nan,
-        rank_score=metrics.rank_score(observed.y, order, weights=weights),
-        extrapolated=float(np.average(median > data.follow_up, weights=weights)),
-        extrapolated_below=float(np.average(median < data.earliest, weights=weights)),
-        held_out=not (isinstance(fit, KernelFit) and fit.crossfit)
-        or fit.crossfit.folding.holds_out,
+        loglik=loglik,
+        parameters=float(1 + fit.parameters + fit.chosen.fit.edf),
+        expected_events=events,
+        aae=aae,
+        rank_score=rank_score,
+        extrapolated=beyond / weight,
+        extrapolated_below=below / weight,
+        held_out=fit.holds_out,
     )
 
 
-def _parameters(fit: Fit) -> float:
-    if isinstance(fit, KernelFit):
-        return np.nan
-    slopes = fit.learning.edf.sum() if isinstance(fit, LearnedFit) else table_rank(fit.table)
-    return float(1 + slopes + fit.chosen.fit.edf)
-
-
-def table_rank(table: Table) -> int:
-    """How many of its columns are linearly independent of the others and the intercept."""
-    gram = table.chunks.total(lambda chunk: dense(chunk.design.T @ chunk.design))
-    return int(dpstrf(gram, tol=1e-11 * gram.max())[2]) - 1
+def _sums(
+    function: Callable[[Any], Floats], errors: ErrorModel, data: DataInfo, sample: Sample
+) -> Floats:
+    f, total = function(sample.X), np.zeros(5)
+    for cut in row_blocks(len(sample), 100_000):
+        y, fitted = sample.y.take(cut), errors.predictive(f[cut], sample.part(cut), data.log)
+        first, last = fitted.error(np.array([[data.earliest, data.follow_up]])).T
+        values = [
+            np.ones(len(y)),
+            fitted.log_likelihood(y),
+            fitted.exposure(y),
+            last < 0,
+            first > 0,
+        ]
+        total += np.array(values) @ sample.weights[cut]
+    return total

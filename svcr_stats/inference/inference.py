@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints, check_size
-from svcr_stats.data.info import data_info
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.spline import Bend
 from svcr_stats.exceptions import warn_of_convergence
-from svcr_stats.fitting.fits import Fit, LearnedFit, LinearFit
+from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.coefficients import (
     Slopes,
     coefficient_covariance,
@@ -30,39 +29,35 @@ class Inference:
     """The same attributes as a loaded model has, from a live fit."""
 
     def __init__(self, fit: Fit) -> None:
-        self.fit, self.design = fit, fit.sample.design
-        self.expansion, self.tuning = fit.trained.expansion, fit.penalty.tuning
+        self.fit, self.design = fit, fit.study.design
+        self.expansion, self.tuning = fit.solved.expansion, fit.tuning.table
 
     @cached_property
     def support(self) -> Ints:
-        size = np.abs(self.fit.trained.dual)
-        return np.flatnonzero(size > 1e-8 * max(size.max(), 1e-6 * self.fit.trained.cost))
+        size = np.abs(self.fit.dual)
+        return np.flatnonzero(size > 1e-8 * max(size.max(), 1e-6 * self.fit.solved.cost))
 
     @cached_property
     def info(self) -> FitInfo:
-        fit, options, trained, spec = (
-            self.fit,
-            self.fit.options,
-            self.fit.trained,
-            self.fit.penalty.spec,
-        )
+        fit, options, solved = self.fit, self.fit.options, self.fit.solved
+        spec, C = fit.tuning.spec, fit.tuning.C
         return FitInfo(
-            data=data_info(fit.observed),
-            kernel=spec.name if fit.sample.X.shape[1] else "linear",
+            data=fit.study.data,
+            kernel=spec.name if self.design.columns else "linear",
             gamma=spec.gamma,
             degree=spec.degree,
             coef0=float(options.coef0),
-            C=np.nan if isinstance(fit, LearnedFit) else fit.penalty.C,
-            how_chosen=fit.penalty.how_chosen,
+            C=C,
+            how_chosen=fit.tuning.how_chosen,
             criterion=options.criterion,
             epsilon=float(options.epsilon),
             debias=bool(options.debias),
             standardize=bool(options.standardize),
-            solver=trained.solver,
-            errors_held_out=not isinstance(fit, LinearFit),
-            support_vectors=len(self.support),
-            objective=trained.certificate.objective * (fit.penalty.C / trained.cost) ** 2,
-            duality_gap=trained.certificate.gap,
+            solver=solved.solver,
+            errors_held_out=fit.has_held_out_errors,
+            support_vectors=0 if solved.solver == "sums" else len(self.support),
+            objective=solved.certificate.objective / fit.unit**2,
+            duality_gap=solved.certificate.gap,
             trouble=fit.trouble,
         )
 
@@ -81,18 +76,20 @@ class Inference:
     @cached_property
     def error_info(self) -> ErrorInfo:
         unknown = unknown_scales(self.fit.table.chunks, self.errors.spread)
-        return ErrorInfo(self.fit.chosen.description, *rounding_words(self.fit.rounding), unknown)
+        return ErrorInfo(
+            self.fit.chosen.description, *rounding_words(self.fit.study.rounding), unknown
+        )
 
     @cached_property
     def _slopes(self) -> Slopes | None:
-        return infer_slopes(self.fit) if self.fit.has_tests else None
+        return infer_slopes(self.fit, self.fit.equations) if self.fit.equations else None
 
     @property
     def influence(self) -> Floats | None:
         """Each fitted row's, on the estimates of `uncertainty`; None if that is a posterior."""
         slopes, uncertainty = self._slopes, self.uncertainty
         if slopes and slopes.sandwich and uncertainty and not uncertainty.posterior:
-            check_size(len(self.fit.sample), len(slopes.sandwich.carry))
+            check_size(len(self.fit.study.sample), len(slopes.sandwich.carry))
             return row_influence(self.fit.chosen.fit, equation_of(self.fit), slopes.sandwich.carry)
         return None
 
@@ -106,7 +103,7 @@ class Inference:
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        return diagnose(self.fit, self.errors, self.info.data)
+        return diagnose(self.fit, self.errors)
 
     @cached_property
     def importance(self) -> pd.DataFrame | None:
@@ -114,7 +111,4 @@ class Inference:
 
     @cached_property
     def smooths(self) -> pd.DataFrame | None:
-        if isinstance(self.fit, LearnedFit) and self.fit.options.kernel == "linear":
-            learning = self.fit.learning
-            return smooth_tests(self.design.terms, learning.blocks, learning.edf, self._slopes)
-        return None
+        return smooth_tests(self.fit, self._slopes)

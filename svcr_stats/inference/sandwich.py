@@ -63,22 +63,6 @@ def averaged_equation(
     return Equation(design, psi, curvature, observed, sensitivity)
 
 
-def paper_derivatives(
-    sample: Sample, design: Floats, f: Floats, errors: ErrorModel, epsilon: float
-) -> tuple[Floats, Floats]:
-    """Median regression on exact values: psi is a sign, which falls at twice the errors' density.
-
-    Equal rows on one kink change sign together, so each has the variance of them all.
-    """
-    residual, scale = sample.target.lower - f, errors.scale(sample)
-    psi = np.sign(residual) * (np.abs(residual) > epsilon)
-    on_kink = np.abs(np.abs(residual) - epsilon) < 1e-6 * scale
-    which = np.unique(design[on_kink], axis=0, return_inverse=True)[1]
-    psi[on_kink] = np.sqrt(np.bincount(which, sample.counts[on_kink]))[which]
-    density = np.exp(errors.distribution.logpdf(np.outer([-epsilon, epsilon], 1 / scale))) / scale
-    return psi, density.sum(axis=0)
-
-
 def stacked_sandwich(
     error_fit: ErrorFit, equation: Callable[[Chunk], Equation], ridge: Floats, *, surfaces: int = 0
 ) -> Sandwich:

@@ -1,52 +1,50 @@
 """The test of each s() term."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats
-from svcr_stats.data.sample import Term
-from svcr_stats.fitting.blocks import Block
+from svcr_stats.arrays import weighted_gram
+from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.coefficients import Slopes
 from svcr_stats.inference.wald import leading_test
 
 
-def smooth_tests(
-    terms: Sequence[Term], blocks: list[Block], edf: Floats, slopes: Slopes | None
-) -> pd.DataFrame:
+def smooth_tests(fit: Fit, slopes: Slopes | None) -> pd.DataFrame | None:
     """Wood's test, as in mgcv: ``f' V^- f`` for the term's values f on the rows.
 
     V is their covariance, inverted in its leading directions alone, since the penalty has emptied
     the rest. Their number is ``trace(2 F - F^2)``, where F is the term's smoother, and the last
     counts by that number's fraction.
     """
-    rows, columns = {}, sum(len(term.columns) for term in terms)
-    sizes = [len(block.surface.mean) for block in blocks if block.surface]
-    owner = np.repeat([block.term for block in blocks if block.surface], sizes)
-    for k, term in enumerate(terms):
-        if not term.is_smooth:
-            continue
+    terms = [term for term in fit.study.design.terms if term.is_smooth]
+    if fit.edf_by_term is None or fit.options.kernel != "linear" or not terms:
+        return None
+    rows, equations = {}, fit.equations
+    chunks = fit.chosen.fit.estimator.table.chunks
+    gram = chunks.total(lambda c: weighted_gram(c.features, c.counts)) if slopes else np.empty(0)
+    for term in terms:
         statistic = pvalue = rank = np.nan
         lines = np.add(term.columns, 1)
         if (
             slopes
+            and equations
+            and equations.basis
             and slopes.sandwich
             and not slopes.identification.unknown_coefficients[lines].any()
         ):
             sandwich = slopes.sandwich
-            at = np.append(lines, 1 + columns + np.flatnonzero(owner == k))
+            at = equations.basis.places(term.name)
             smoother = np.eye(len(sandwich.ridge)) - sandwich.inverse_bread * sandwich.ridge
             trace = np.diag(2 * smoother - smoother @ smoother)[at].sum()
             rank = float(np.clip(trace, 1, len(at)))
             block = np.ix_(at, at)
-            values, vectors = np.linalg.eigh(slopes.gram[block])
+            values, vectors = np.linalg.eigh(gram[block])
             root = (vectors * np.sqrt(np.maximum(values, 0))).T
             covariance = root @ sandwich.covariance[block] @ root.T
             statistic, pvalue = leading_test(
-                root @ slopes.estimates[at], covariance, rank, sandwich.df
+                root @ equations.coef[at], covariance, rank, sandwich.df
             )
-        rows[term.name] = (edf[k], statistic, pvalue, rank)
+        rows[term.name] = (fit.edf_by_term[term.name], statistic, pvalue, rank)
     return pd.DataFrame.from_dict(
         rows, "index", columns=["edf", "statistic", "pvalue", "df_constraint"]
     )

@@ -54,8 +54,8 @@ class Warp:
         return replace(self, values=self.values / length)
 
     @classmethod
-    def of(cls, rows: Floats, weights: Floats, column: int) -> "Warp":
-        seen, which = np.unique(rows[:, column].round(9), return_inverse=True)
+    def of(cls, values: Floats, weights: Floats, column: int) -> "Warp":
+        seen, which = np.unique(values.round(9), return_inverse=True)
         shares = np.bincount(which, weights) / weights.sum()
         for _ in range(100 * (len(seen) > _WARP_KNOTS and shares.max() > _MOST_AT_ONE_VALUE)):
             shares = np.minimum(shares, _MOST_AT_ONE_VALUE)

@@ -25,6 +25,7 @@ _LOW_AND_HIGH = np.array([[-1], [1]])  # signs under which both ends of a range 
 class Scaled:
     samples: Parts[Sample]  # none of them empty
     data: DataInfo  # but for its clusters
+    events: float  # as `Bounds.events` counts them
     rounding: Rounding
 
 
@@ -33,8 +34,8 @@ def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
     if log := is_logged(provenance, transform):
         least = -samples.total(lambda sample: Most(-sample.least_positive)).value
         samples = samples.map(partial(on_log_scale, least=least))
-    left_out, counts, by_kind, most, ranges = samples.total(_counts)
-    given, rows, events, zero_rows, filled, late = counts
+    left_out, counts, by_kind, weights, most, ranges = samples.total(_counts)
+    given, rows, events, zero_rows, filled, late, squares = counts
     below_least, follow_up, below_entry = most.value
     has_scale = by_kind[0] or by_kind[3] or follow_up > -below_least
     check_bounded(
@@ -64,7 +65,8 @@ def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
         column_ranges=ranges.value * _LOW_AND_HIGH,
     )
     rounding = find_rounding(samples, example)
-    return Scaled(samples.map(rounding.read), data, rounding)
+    by_count = weights if example.weights_are_counts else weights * weights.sum() / squares
+    return Scaled(samples.map(rounding.read), data, by_count.sum() - max(by_count[1:3]), rounding)
 
 
 def _counts(sample: Sample) -> tuple[Any, ...]:
@@ -77,12 +79,14 @@ def _counts(sample: Sample) -> tuple[Any, ...]:
         provenance.events_at_zero,
         np.isnan(sample.X).sum() if provenance.fills_missing else 0,
         subjects @ (y.start > -np.inf),
+        sample.weights @ sample.weights,
     ]
     extremes = [np.max(values, initial=-np.inf) for values in (-ends, ends, -y.start)]
     return (
         Counter(provenance.left_out),
         np.array(counts),
         np.bincount(y.kind, subjects, 4),
+        np.bincount(y.kind, sample.weights, 4),
         Most(np.array(extremes)),
         Most(column_ranges(sample.X) * _LOW_AND_HIGH),
     )

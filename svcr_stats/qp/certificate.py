@@ -19,6 +19,19 @@ class Certificate:
     def holds(self, tolerance: float = TOLERANCE) -> bool:
         return self.gap <= tolerance
 
+    @classmethod
+    def of(
+        cls, objective: float, slack: float, mismatch: float, imbalance: float, flat_loss: float
+    ) -> "Certificate":
+        """Primal less dual, in terms that are each at least zero and do not cancel.
+
+        They are the kinks' complementary `slack`, the `mismatch` ``|w - Phi' beta|^2``, and the
+        `imbalance` ``|sum(beta)|`` in the units of f. A perfect fit has no relative error, so the
+        least yardstick is a millionth of a flat f's loss.
+        """
+        gap = abs(slack) + mismatch / 2 + imbalance
+        return cls(objective, float(gap / max(objective, 1e-6 * flat_loss)))
+
 
 def certify(problem: Problem, solution: Solution) -> Certificate:
     beta, f = solution.beta, solution.f
@@ -28,9 +41,8 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     in_box = np.all((problem.low - slack <= beta) & (beta <= problem.high + slack))
     if not (in_box and abs(beta.sum()) <= slack.sum()):
         return Certificate(objective, np.inf)
-    # Primal less dual, rearranged into terms that are each at least zero and do not cancel.
     earned = np.sum(beta * (problem.target - f[problem.row] - problem.soft * beta / 2))
-    gap = abs(loss - earned) + solution.mismatch / 2 + abs(beta.sum()) * problem.spread
-    # A perfect fit has no relative error, so the least yardstick is a millionth of a flat f's loss.
-    yardstick = max(objective, 1e-6 * problem.width.sum() * problem.spread)
-    return Certificate(objective, float(gap / yardstick))
+    imbalance, flat_loss = (
+        size * problem.spread for size in (abs(beta.sum()), problem.width.sum())
+    )
+    return Certificate.of(objective, loss - earned, solution.mismatch, imbalance, flat_loss)

@@ -103,16 +103,19 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
 
 
 def cholesky_solver(matrix: Floats) -> Callable[[Floats], Floats]:
-    """Factor a matrix that is positive definite, but perhaps only in exact arithmetic."""
+    factor = cholesky_factor(matrix)
+    return lambda right: np.asarray(dpotrs(factor, right, lower=True)[0])
+
+
+def cholesky_factor(matrix: Floats) -> Floats:
+    """The lower one. The matrix may be positive definite only in exact arithmetic."""
     given = (diagonal := diagonal_of(matrix)).copy()
     for jitter in (1e-15, 1e-13, 1e-11, 1e-9):
         np.multiply(given, 1 + jitter, out=diagonal)
         factor, failed = dpotrf(matrix.T, lower=True, clean=False)
         if not failed:
-            break
-    else:
-        raise np.linalg.LinAlgError(
-            "The kernel matrix is not positive semi-definite, so the problem has no minimum. "
-            "Use a valid kernel, computed in double precision."
-        )
-    return lambda right: np.asarray(dpotrs(factor, right, lower=True)[0])
+            return np.asarray(factor)
+    raise np.linalg.LinAlgError(
+        "The kernel matrix is not positive semi-definite, so the problem has no minimum. "
+        "Use a valid kernel, computed in double precision."
+    )

@@ -19,7 +19,13 @@ from svcr_stats.data.sample import Design, Rows, Sample, rows_of
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import Quantity, cumulative_hazard, time_cells
 from svcr_stats.formula.outcomes import read_others
-from svcr_stats.inference.delta import Estimate, Linearised, covariance_root, delta_method
+from svcr_stats.inference.delta import (
+    Estimate,
+    Linearised,
+    by_differences,
+    covariance_root,
+    delta_method,
+)
 from svcr_stats.prediction import Estimates
 from svcr_stats.results.lazy import lazily
 from svcr_stats.results.marginal import MarginalEffects, set_to_levels, standardise
@@ -132,7 +138,8 @@ class Curves(ABC):
     def _estimate(
         self, function: Callable[[Sequence[Distribution]], Floats], rows: Rows, sums: Any = None
     ) -> Estimate:
-        return delta_method(function, self._linearised(rows), self._root, sums)
+        causes = self._linearised(rows)
+        return delta_method(*by_differences(function, causes), causes, self._root, sums)
 
     def _with_limits(self, quantity: Quantity, rows: Rows) -> Estimates:
         value, se = np.empty((2, len(rows), quantity.at.shape[1]))

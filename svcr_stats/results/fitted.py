@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,8 +53,8 @@ class SVCRResults(Predictor, Coefficients):
     gamma : float
         Likewise; NaN for a kernel without one.
     criterion : str
-    solver : {"features", "dense", "cg", "smo", "lowrank"}
-        Which ran. All but the last are exact.
+    solver : {"sums", "features", "dense", "cg", "smo", "lowrank"}
+        Which ran. The first needs only sums over the rows. All but the last are exact.
     """
 
     def __init__(self, fit: Inference | Stored, frame: Any = None) -> None:
@@ -88,11 +88,11 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def sample(self) -> Sample:
         """The fitted rows, as bounds ``y``, design matrix ``X``, ``weights`` and ``index``."""
-        return self._live.fit.observed
+        return self._live.fit.study.observed
 
     @property
     def _as_fitted(self) -> Sample:
-        return self._live.fit.sample
+        return self._live.fit.study.sample
 
     @property
     def params(self) -> pd.Series:
@@ -163,7 +163,7 @@ class SVCRResults(Predictor, Coefficients):
         return 2 * self._parameters - 2 * self.llf
 
     def _without_rows(self) -> "SVCRResults":
-        return SVCRResults(Stored(*(getattr(self._fit, field.name) for field in fields(Stored))))
+        return SVCRResults(Stored.of(self._fit))
 
     def _refitted(self, sample: Sample) -> Any:
         return fit_results(sample, self._inputs[1], ())
@@ -206,11 +206,8 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def dual_coef(self) -> pd.Series:
         """The support vectors' multipliers. Each is C times its weight and psi; they sum to 0."""
-        trained, rows = self._live.fit.trained, self._live.support
-        return pd.Series(
-            trained.dual[rows] * self._live.fit.penalty.C / trained.cost,
-            self._as_fitted.index[rows],
-        )
+        fit, rows = self._live.fit, self._live.support
+        return pd.Series(fit.dual[rows] / fit.unit, self._as_fitted.index[rows])
 
     @lazily
     def predict(self, new: Any = None) -> pd.Series:
@@ -227,13 +224,6 @@ class SVCRResults(Predictor, Coefficients):
 
     def _distribution(self, rows: Rows) -> Distribution:
         return self._fit.errors.predictive(self._location(rows) - rows.offset, rows, self.data.log)
-
-    def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
-        fit = self._fit
-        if fit.uncertainty is None:
-            return np.full(error.shape, np.nan)
-        f = fit.expansion(rows.X) if fit.bend else rows.offset  # only a bend's gradient needs f
-        return fit.uncertainty.quantile_se(rows, f, fit.errors, error)
 
     def _linearised(self, rows: Rows) -> list[Linearised]:
         fit, distribution = self._fit, self._distribution(rows)

@@ -12,6 +12,7 @@ from svcr_stats.arrays import Floats, check_size
 from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.data.sample import Rows, Sample, where_known
 from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.inference.delta import delta_method
 from svcr_stats.prediction import Estimates, Prediction
 from svcr_stats.results import residuals
 from svcr_stats.results.curves import Curves
@@ -43,9 +44,10 @@ class Predictor(Curves):
     @abstractmethod
     def _distribution(self, rows: Rows) -> Distribution: ...
 
-    @abstractmethod
     def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
         """Standard errors, on the model's scale, of the quantiles at these (n, k) errors."""
+        (cause,) = self._linearised(rows)
+        return delta_method(error, [cause.of_quantiles(error)], [cause], self._root).se
 
     def _distributions(self, rows: Rows) -> list[Distribution]:
         return [self._distribution(rows)]

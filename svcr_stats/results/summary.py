@@ -22,6 +22,7 @@ _ONE_CAUSE = (
     "overstate its risk."
 )
 _SOLVERS = {
+    "sums": "ridge rounds on summed features",
     "features": "explicit features",
     "dense": "kernel matrix",
     "cg": "conjugate gradients",
@@ -279,4 +280,5 @@ def _estimator(info: FitInfo) -> str:
 def _solver(info: FitInfo) -> str:
     state = f"converged (gap {info.duality_gap:.0e})"
     state = f"NOT CONVERGED: {info.trouble}" if info.trouble else state
-    return f"{_SOLVERS[info.solver]}, {info.support_vectors:,} support vectors, {state}"
+    support = f" {info.support_vectors:,} support vectors," * (info.solver != "sums")
+    return f"{_SOLVERS[info.solver]},{support} {state}"

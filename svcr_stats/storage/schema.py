@@ -5,7 +5,7 @@ attribute, keep the file's name as a keyword: ``coef="new_attribute"``. Any othe
 version and a step in `migrations`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import pandas as pd
@@ -44,6 +44,10 @@ class Stored:
     tuning: pd.DataFrame | None
     importance: pd.DataFrame | None
     smooths: pd.DataFrame | None
+
+    @classmethod
+    def of(cls, fit: Any) -> "Stored":
+        return cls(*(getattr(fit, field.name) for field in fields(cls)))
 
     @property
     def bend(self) -> Bend | None:

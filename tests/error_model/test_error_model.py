@@ -6,6 +6,7 @@ from scipy import integrate, optimize, stats
 
 import r_bridge
 from svcr_stats import SVCR, Interval, aft, compare, datasets, load, svcr
+from svcr_stats.data.table import Table
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.spline import SplineDistribution
 from tests.truths import LUNG, mixed
@@ -36,8 +37,13 @@ def test_the_spline_is_a_distribution_with_median_zero():
 def test_the_likelihood_and_its_gradient(free, bent):
     X, lower, upper = mixed(60)
     sample = SVCR(Interval(lower, upper), X).sample
-    median = {"location": X} if free else {"f": X[:, 0]}
-    fit = Estimator.of(sample, spread=np.arange(2), **median).fit(bent=bent, spread=np.arange(2))
+    both = np.arange(2)
+    estimator = (
+        Estimator(Table.of(sample, both))
+        if free
+        else Estimator.centred_on(sample, X[:, 0], spread=both)
+    )
+    fit = estimator.fit(bent=bent, spread=both)
     params = fit.params
     numeric = optimize.approx_fprime(params + 0.1, lambda p: fit.model.evaluate(p).value, 1e-7)
     assert_allclose(fit.model.evaluate(params + 0.1).gradient, numeric, atol=1e-3, rtol=1e-4)

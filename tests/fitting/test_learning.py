@@ -1,5 +1,7 @@
 """The learned kernel and s() terms, against brute force, known truths and real data."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,28 +11,39 @@ from scipy import optimize
 import r_bridge
 from svcr_stats import SVCR, Interval, Surv, aft, compare, datasets, load, metrics, plots, svcr
 from svcr_stats.fitting import crossfit
-from svcr_stats.fitting.laplace import Laplace, deletion_force
+from svcr_stats.fitting.deletion import deleted_psi
+from svcr_stats.qp.factorisation import Gram, WeightedRows
+from svcr_stats.qp.summed import SummedProblem, SummedSolution
 from tests.truths import BOUNDED, LUNG, mixed_frame
 
 GBSG = "Surv(time, cens) ~ horTh + tgrade + s(age) + s(pnodes) + s(progrec, estrec)"
 
 
+@pytest.mark.parametrize("form", [Gram, WeightedRows])
 @pytest.mark.parametrize("columns", [6, 50])
-def test_laplace_against_ridge_regression_by_brute_force(columns):
+def test_a_round_against_ridge_regression_by_brute_force(columns, form):
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((30, columns)), rng.standard_normal(30)
-    w, variance = rng.uniform(0.5, 2, 30), rng.uniform(0.01, 0.2, columns)
+    w, ridge = rng.uniform(0.5, 2, 30), np.append(0, rng.uniform(5, 100, columns))
     X -= np.average(X, axis=0, weights=w)
-    precision = X.T * w @ X + np.diag(1 / variance)
-    laplace = Laplace(X, w, variance)
-    coef, f = laplace.solve(w * y)
-    assert_allclose(coef, np.linalg.solve(precision, X.T @ (w * y)), atol=1e-9)
-    assert_allclose(laplace.edf, np.diag(np.linalg.solve(precision, X.T * w @ X)), atol=1e-9)
-    level, shared = np.average(y, weights=w), laplace.row_variance()
-    left_out = f - shared * deletion_force(shared, w * (y - f), w)
+    design = np.column_stack([np.ones(30), X])
+    precision = design.T * w @ design + np.diag(ridge)
+    curvature = form.of(design[:9], w[:9]) + form.of(design[9:], w[9:])
+    problem = SummedProblem(0 * ridge, w * y @ design, curvature, w @ y**2 / 2, w.sum(), 1.0)
+    found = SummedSolution.of(problem, ridge)
+    assert_allclose(found.coef, np.linalg.solve(precision, design.T @ (w * y)), atol=1e-9)
+    smoother = np.linalg.solve(precision, design.T * w @ design)
+    assert_allclose(found.factorisation.edf, np.diag(smoother), atol=1e-9)
+    f, leverage = design @ found.coef, found.factorisation.leverage(design, 1)
+    assert found.certificate.objective == pytest.approx(
+        w @ (y - f) ** 2 / 2 + ridge @ found.coef**2 / 2
+    )
+    assert found.certificate.holds(1e-12)
+    assert not replace(found, step=found.step * 1.01).certificate.holds()
+    level, left_out = np.average(y, weights=w), f - leverage * deleted_psi(leverage, w * (y - f), w)
     for k in range(3):
         rest = w * (np.arange(30) != k)
-        refit = np.linalg.solve(X.T * rest @ X + np.diag(1 / variance), X.T @ (rest * (y - level)))
+        refit = np.linalg.solve(X.T * rest @ X + np.diag(ridge[1:]), X.T @ (rest * (y - level)))
         assert left_out[k] == pytest.approx(level + X[k] @ refit)
 
 

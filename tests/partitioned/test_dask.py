@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 import r_bridge
 from benchmarks import histories
 from svcr_stats import aft, compare, datasets, load, svcr
+from svcr_stats.fitting import surfaces
 from svcr_stats.partitioned import passes
 
 RIGHT = "Surv(time, status) ~ "
@@ -112,14 +113,31 @@ def test_the_fitted_values_are_of_the_rows_in_use(table):
     assert_allclose(parts.predict().compute(), whole.predict(), rtol=0.01)
 
 
-def test_smooth_terms():
-    frame = r_bridge.load_dataset("rotterdam").sort_values(["death", "dtime"], ignore_index=True)
-    formula = "Surv(dtime, death) ~ size + hormon + s(age) + s(nodes, pgr)"
-    whole, parts = (svcr(formula, d, spread="constant") for d in (frame, dd.from_pandas(frame, 4)))
-    assert_allclose(((parts.params - whole.params) / whole.bse)[1:], 0, atol=0.25)
-    assert_allclose(parts.bse, whole.bse, rtol=0.1)
-    assert np.corrcoef(parts.decision_function(frame), whole.decision_function())[0, 1] > 0.995
-    assert parts.wald_test_terms()["pvalue"].iloc[-2:].lt(1e-4).all()
+@pytest.mark.parametrize(
+    ("name", "formula", "stand_ins"),
+    [
+        ("rotterdam", "Surv(dtime, death) ~ size + hormon + s(age) + s(nodes, pgr)", 10**5),
+        ("lung", "Surv(time, status) ~ sex + s(age, wt.loss)", 10**5),
+        ("nwtco", "Surv(edrel, rel) ~ histol + s(age)", 10**5),
+        ("flchain", "Surv(futime, death) ~ sex + s(age)", 3000),
+    ],
+)
+def test_smooth_terms_are_the_same_as_in_memory(name, formula, stand_ins, monkeypatch):
+    monkeypatch.setattr(surfaces, "_STAND_INS", stand_ins)
+    frame = r_bridge.load_dataset(name)
+    whole, parts = (svcr(formula, d) for d in (frame, dd.from_pandas(frame, 4)))
+    assert_allclose((parts.params - whole.params) / whole.bse, 0, atol=0.1)
+    assert_allclose(parts.bse, whole.bse, rtol=0.02)
+    ours, theirs = (
+        fit.get_prediction(frame[::9], times=[200, 600]).summary_frame().dropna()
+        for fit in (parts, whole)
+    )
+    se = (theirs.ci_upper - theirs.ci_lower) / 3.92
+    for column in ("survival", "ci_lower"):
+        assert_allclose((ours[column] - theirs[column]) / se, 0, atol=0.1)
+    assert_allclose(
+        parts.wald_test_terms()["statistic"], whole.wald_test_terms()["statistic"], 0.05
+    )
 
 
 def test_predictions_are_lazy_and_a_model_holds_no_rows(table, tmp_path):
@@ -161,7 +179,11 @@ def test_only_small_sums_travel(table, monkeypatch):
 def test_a_worker_is_restarted_midway(table, tmp_path, monkeypatch):
     many = pd.concat([table] * 5, ignore_index=True)
     dd.from_pandas(many, 6).to_parquet(tmp_path)
-    formula, right, count = RIGHT + "x1 + x2 + band + cluster(centre)", passes.Partitions.total, []
+    formula, right, count = (
+        RIGHT + "x1 + s(x2) + band + cluster(centre)",
+        passes.Partitions.total,
+        [],
+    )
     settings = {
         "n_workers": 2,
         "threads_per_worker": 1,

@@ -24,7 +24,7 @@ def test_summary_states_the_fit(lung):
         "Error model: one flexible shape and one spread",
         "log(time)",
         "1000 (a light penalty)",
-        f"{len(fit.support)} support vectors, converged",
+        "ridge rounds on summed features, converged",
         f"Concordance: {metrics.concordance(fit.sample.y, fit.predict()):.3f}",
         f"All terms: Wald chi-squared {slopes @ np.linalg.solve(covariance, slopes):.2f} on 3 df",
         f"sex {fit.params['sex']:.4f} {fit.bse['sex']:.4f} {fit.tvalues['sex']:.2f}",

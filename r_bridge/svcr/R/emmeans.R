@@ -4,7 +4,9 @@
 recover_data.svcr <- function(object, data = NULL, ...) {
   if (is.null(object$terms)) return("emmeans needs a fit that was made in R.")
   if (is.null(data)) data <- object[["variables"]]
-  emmeans::recover_data(object$call, delete.response(object$terms), object$na.action, data = data, pwts = object[["weights"]], ...)
+  # Without the left side, whose call emmeans would take for a transformation.
+  call <- replace(object$call, "formula", list(object$formula[-2]))
+  emmeans::recover_data(call, delete.response(object$terms), object$na.action, data = data, pwts = object[["weights"]], ...)
 }
 
 emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, ...) {
@@ -25,11 +27,6 @@ emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, ...) {
   }
   misc <- if (object$log) list(tran = "log", inv.lbl = "response") else list()
   if (isTRUE(object[["bent"]])) misc <- c(misc, unbending(object, covariates, level))
-  # emmeans takes the call on the left side for a transformation.
-  misc$postGridHook <- function(grid, ...) {
-    for (name in c("tran", "tran2")) if (isTRUE(grid@misc[[name]] %in% c("Surv", "Interval"))) grid@misc[[name]] <- NULL
-    grid
-  }
   c(basis, list(dffun = function(k, dfargs) dfargs$df, dfargs = list(df = object$df), misc = misc))
 }
 

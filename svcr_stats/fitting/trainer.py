@@ -1,38 +1,51 @@
-"""One fit at a given C: a QP for the paper's loss, or Newton's rounds of it for the default."""
+"""A fixed kernel's fit at a given C: a QP for the paper's loss, or Newton's rounds of it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.sample import Sample
+from svcr_stats.data.table import Table
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.loss import AveragedLoss, paper_problem
 from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.rounds import MAX_ROUNDS, FixedRidge, Rounds, newton, step_length
 from svcr_stats.fitting.space import Space
 from svcr_stats.kernels.expansion import KernelExpansion
-from svcr_stats.kernels.functions import Kernel
+from svcr_stats.kernels.functions import Kernel, Linear
 from svcr_stats.qp.certificate import Certificate
 from svcr_stats.qp.problem import Solution, Start
 
-MAX_ROUNDS = 100
 # How far the QP's psi may be from the loss's, as a share of their size. Newton's method reaches the
 # first at little cost; scoring, after late entry, may run out of rounds at the second.
 _PRECISION, _CLOSE_ENOUGH = 1e-8, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
+class Solved:
     expansion: KernelExpansion
-    f: Floats  # the linear predictor on each row
-    dual: Floats  # one a row, in the response's units
-    psi: Floats  # one a kink, per unit of C, to start another fit from
     certificate: Certificate
     solver: str
     settled: bool
     cost: float  # C in the response's units
+
+    @classmethod
+    def by_rounds(
+        cls, table: Table, kernel: Kernel, rounds: Rounds[FixedRidge], cost: float
+    ) -> "Solved":
+        """The rounds' objective is per unit of cost and of count."""
+        certificate, layout, coef = rounds.last.certificate, table.layout, rounds.coef
+        objective = certificate.objective * cost / layout.count_of_weight
+        expansion = KernelExpansion(layout.scaling, kernel, None, coef[1:], coef[0])
+        return cls(expansion, Certificate(objective, certificate.gap), "sums", rounds.settled, cost)
+
+
+@dataclass(frozen=True, eq=False)
+class Trained(Solved):
+    f: Floats  # the linear predictor on each row
+    dual: Floats  # one a row, in the response's units
+    psi: Floats  # one a kink, per unit of C, to start another fit from
 
 
 class Trainer:
@@ -49,6 +62,8 @@ class Trainer:
         # Dividing the response by its spread is the same as multiplying C by it.
         self.unit = self.y.centre_and_spread(sample.weights)[1] if options.standardize else 1.0
         self.precision = 20 * tolerance if tolerance else _PRECISION
+        is_lines = isinstance(kernel, Linear) and self.space.method == "features"
+        self.lines = Table.of(sample) if is_lines and options.solves_by_sums else None
 
     def train(
         self,
@@ -59,6 +74,8 @@ class Trainer:
     ) -> Trained:
         """The paper's fit, or with `errors` the default, from a guess at `f` and `psi`."""
         unit_cost = C * self.unit
+        if self.lines and errors and f is not None:
+            return self._by_sums(self.lines, errors, f, unit_cost)
         cost = unit_cost * self.sample.weights
         start = None if f is None else Start(f, None if psi is None else psi * unit_cost)
         if errors is None:
@@ -80,6 +97,19 @@ class Trainer:
             settled=settled,
             cost=unit_cost,
         )
+
+    def _by_sums(self, table: Table, errors: ErrorModel, f: Floats, cost: float) -> Trained:
+        """Lines are one block of the penalised fit, with this ridge. They start nearest to `f`."""
+        gram, products = table.chunks.total(lambda c: (c.design.T @ c.design, f[c.rows] @ c.design))
+        ridge = np.append(0, np.full(len(gram) - 1, table.layout.count_of_weight / cost))
+        start = np.linalg.solve(gram + np.diag(1e-6 * np.sign(ridge)), products)
+        rounds = newton(table, errors, self.epsilon, start, FixedRidge(ridge, is_large=False))
+        solved = Solved.by_rounds(table, Linear(), rounds, cost)
+        f = solved.expansion(self.sample.X)
+        psi = (
+            self.sample.weights * AveragedLoss(self.sample, errors, self.epsilon).derivatives(f)[0]
+        )
+        return Trained(**vars(solved), f=f, dual=cost * psi, psi=psi)
 
     def _rounds(
         self, loss: AveragedLoss, cost: Floats, start: Start
@@ -121,10 +151,3 @@ def _dual_step(
         return float((dual + length * d_dual - force) @ d_f)
 
     return step_length(slope, (goal.beta - cost * psi) @ d_f)
-
-
-def step_length(slope: Callable[[float], float], at_end: float) -> float:
-    """The share of a step at which a convex objective's `slope` is 0, if the step overshoots."""
-    if at_end <= 0 or (at_start := slope(0)) >= 0 or at_end < -0.1 * at_start:
-        return 1.0
-    return float(brentq(slope, 0, 1, xtol=1e-12, rtol=0.02, disp=False))

@@ -1,0 +1,148 @@
+"""The one penalised fit: ``sum x psi = ridge * coef``, on blocks of features.
+
+If any block has a variance to learn, Newton's rounds and MacKay's updates alternate with the error
+model. That is fitted about each row's f without that row, which takes the place of folds.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.table import Chunk, Table
+from svcr_stats.error_model.choice import ErrorForms
+from svcr_stats.fitting import surfaces
+from svcr_stats.fitting.blocks import LINE, Basis, Block
+from svcr_stats.fitting.deletion import deleted_psi
+from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.rounds import FixedRidge, Rounds, newton
+from svcr_stats.fitting.smoothing import Smoothing
+from svcr_stats.fitting.study import Study
+from svcr_stats.fitting.working import WorkingModel
+from svcr_stats.kernels.learned import with_indicators
+from svcr_stats.qp.factorisation import Factorisation
+
+_ROUNDS = 12  # of Newton and MacKay, between updates of the error model
+_ALTERNATIONS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Penalised:
+    basis: Basis
+    featured: Table  # whose chunks have the basis's features
+    rounds: Rounds[FixedRidge]
+    working: WorkingModel
+    smoothing: Smoothing | None  # None if no variance was learnt
+
+
+def fit_penalised(
+    study: Study, table: Table, forms: ErrorForms, options: Options, light_ridge: float
+) -> Penalised:
+    """What f has yet to learn would pass for a spread, and those rows would then count for less.
+
+    So terms enter the spread only once the variances are learnt, and for ``"auto"`` never.
+    """
+    basis, support = basis_for(study, table, options)
+    first = replace(forms, candidates=()) if basis.by_prior else forms
+    working, smoothing = WorkingModel.pilot(table, first, study.has_few_columns), None
+    coef = basis.coef_of_lines(working.chosen.fit.coef)
+    ridge = np.append(0, np.full(basis.lines, light_ridge))
+    if basis.by_prior:
+        learner = _Learner(table, basis, working, coef, options.epsilon, light_ridge)
+        lines = [block for block in basis.blocks if block.columns]
+        if support and 1 < len(lines) <= surfaces.MOST_CURVES:
+            learner.settle(alternations=1)
+            if joint := surfaces.joint_block(lines, learner.effects(lines), support):
+                learner.use(basis.plus(joint))
+        learner.settle()
+        if forms.candidates and not support:
+            learner.working = replace(learner.working, forms=forms, updates=0)
+            learner.settle()
+        table, coef, working = learner.featured, learner.coef, learner.working
+        basis, ridge = (smoothing := learner.smoothing).basis, smoothing.ridge
+    penalty = FixedRidge(ridge, table.thinned is not None)
+    rounds = newton(table, working.errors, options.epsilon, coef, penalty)
+    return Penalised(basis, table, rounds, working, smoothing)
+
+
+def basis_for(
+    study: Study, table: Table, options: Options
+) -> tuple[Basis, surfaces.Support | None]:
+    """A line for each term, and any surfaces; and for ``"auto"``, the rows for its joint kernel."""
+    terms, scaling = study.design.terms, table.layout.scaling
+    smooth, support = [term for term in terms if term.is_smooth], None
+    if study.in_memory and (smooth or options.kernel == "auto"):
+        support = surfaces.Support(scaling(study.sample.X), study.sample.weights, options.seed)
+    if support and options.kernel == "auto":
+        wider, factors = surfaces.every_level(terms, study.sample.X, support)
+        support = replace(support, rows=with_indicators(support.rows, factors))
+        lines = (Block(term.name, LINE, {term.name: 1}, term.columns) for term in wider)
+        return Basis((*lines, *surfaces.curve_blocks(wider, support)), factors), support
+    prior = None if study.has_few_columns else LINE
+    blocks = [Block(t.name, None if t.is_smooth else prior, {t.name: 1}, t.columns) for t in terms]
+    for term in smooth:
+        rows = support or surfaces.stand_ins(table, term, options.seed)
+        if block := surfaces.smooth_block(term, rows):
+            blocks.append(block if support else surfaces.centred(block, table))
+    return Basis(tuple(blocks)), None
+
+
+class _Learner:
+    def __init__(
+        self,
+        table: Table,
+        basis: Basis,
+        working: WorkingModel,
+        coef: Floats,
+        epsilon: float,
+        light_ridge: float,
+    ) -> None:
+        self.table, self.working, self.coef, self.epsilon = table, working, coef, epsilon
+        self.smoothing = Smoothing(basis, np.empty(0), light_ridge, *working.dispersion(epsilon))
+        self.use(basis)
+
+    def use(self, basis: Basis) -> None:
+        """A basis that begins with the blocks in use."""
+        self.smoothing = self.smoothing.extended(basis)
+        self.featured = self.table.map(basis.featured)
+        self.coef = np.pad(self.coef, (0, 1 + len(basis.owner) - len(self.coef)))
+
+    def settle(self, alternations: int = _ALTERNATIONS) -> None:
+        """Alternate with the error model until neither moves."""
+        for _ in range(alternations):
+            errors, smoothing = self.working.errors, self.smoothing
+            rounds = newton(self.featured, errors, self.epsilon, self.coef, smoothing, _ROUNDS)
+            loss = partial(AveragedLoss, errors=errors, epsilon=self.epsilon)
+            share = smoothing.design_effect * self.table.layout.count_of_weight
+            left_out = partial(_left_out, rounds.coef, rounds.last.factorisation, loss, share)
+            self.working = self.working.updated(self.featured.about(left_out), self.epsilon)
+            scale, design_effect = self.working.dispersion(self.epsilon)
+            self.smoothing = replace(rounds.penalty, scale=scale, design_effect=design_effect)
+            self.coef = rounds.coef
+            if rounds.settled and self.working.settled:
+                return
+
+    def effects(self, lines: list[Block]) -> Floats:
+        """The standard deviation of the part of f that belongs to each line's term."""
+        coefs = np.zeros((len(self.coef), len(lines)))
+        for k, line in enumerate(lines):
+            at = self.smoothing.basis.places(line.name)
+            coefs[at, k] = self.coef[at]
+        squares = self.featured.chunks.total(lambda c: c.counts @ (c.features @ coefs) ** 2)
+        return np.asarray(np.sqrt(squares / self.table.count))
+
+
+def _left_out(
+    coef: Floats,
+    factorisation: Factorisation,
+    loss: partial[AveragedLoss],
+    share: float,
+    chunk: Chunk,
+) -> Floats:
+    """Each row's f without one subject or, with clusters, as many as share their evidence."""
+    f, leverage = chunk.features @ coef, factorisation.leverage(chunk.features, 1)
+    size = share * (1 if chunk.source.weights_are_counts else chunk.source.weights[chunk.rows])
+    psi, curvature = loss(chunk).derivatives(f)
+    return np.asarray(f - leverage * deleted_psi(leverage, size * psi, size * curvature))

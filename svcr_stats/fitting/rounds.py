@@ -1,0 +1,106 @@
+"""Newton's rounds on ``sum x psi = ridge * coef``, in passes over a table's features."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+from scipy.optimize import brentq
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.table import Table
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.qp.factorisation import Gram, WeightedRows
+from svcr_stats.qp.summed import SummedProblem, SummedSolution
+
+MAX_ROUNDS = 100
+# The squared length, in standard errors, of a step that is the last: in a small table and a large.
+_SETTLED, _SETTLED_IF_LARGE = 1e-6, 1e-3
+
+
+class Penalty(Protocol):
+    @property
+    def ridge(self) -> Floats:
+        """Of each coefficient, per count."""
+
+    def after(self, solution: SummedSolution, dispersion: float) -> tuple[Self, bool]:
+        """The penalty for the next round, and whether none is needed."""
+
+
+AnyPenalty = TypeVar("AnyPenalty", bound=Penalty)
+
+
+@dataclass(frozen=True, eq=False)
+class FixedRidge:
+    ridge: Floats
+    is_large: bool
+
+    def after(self, solution: SummedSolution, dispersion: float) -> tuple[Self, bool]:
+        tolerance = _SETTLED_IF_LARGE if self.is_large else _SETTLED
+        return self, solution.decrement < tolerance * dispersion
+
+
+@dataclass(frozen=True, eq=False)
+class Rounds(Generic[AnyPenalty]):
+    coef: Floats
+    last: SummedSolution
+    penalty: AnyPenalty
+    settled: bool
+
+
+def newton(
+    table: Table,
+    errors: ErrorModel,
+    epsilon: float,
+    coef: Floats,
+    penalty: AnyPenalty,
+    most: int = MAX_ROUNDS,
+) -> Rounds[AnyPenalty]:
+    """From `coef`. Each round solves the QP that has the loss's psi and curvature at its start."""
+    losses = table.chunks.map(lambda chunk: (chunk, AveragedLoss(chunk, errors, epsilon)))
+    curvature = WeightedRows.of if len(coef) - 1 > table.rows_by_kind.sum() else Gram.of
+
+    def visit(coef: Floats) -> tuple[SummedProblem, float]:
+        *sums, squares, slope = losses.total(partial(_sums, coef, curvature))
+        problem = SummedProblem(coef, *sums, size=table.count, spread=errors.unit)  # type: ignore[misc]
+        return problem, (squares + 1e-12) / (slope + 1e-12)
+
+    def slope(length: float) -> float:
+        coef = here.coef + length * last.step
+        known = {0.0: here, 1.0: goal[0]}.get(length)
+        score = known.score if known else losses.total(partial(_score, coef))
+        return float((last.ridge * coef - score) @ last.step)
+
+    here, dispersion = visit(coef)
+    for _ in range(most):
+        last = SummedSolution.of(here, penalty.ridge)
+        penalty, settled = penalty.after(last, dispersion)
+        if settled:
+            return Rounds(last.coef, last, penalty, True)
+        goal = visit(last.coef)
+        length = step_length(slope, slope(1))
+        here, dispersion = goal if length == 1 else visit(here.coef + length * last.step)
+    return Rounds(here.coef, last, penalty, False)
+
+
+def _sums(coef: Floats, curvature_of: Any, part: Any) -> tuple[Any, ...]:
+    """A `SummedProblem`'s sums; and then those of psi^2 and of the curvature."""
+    chunk, loss = part
+    psi, curvature = loss.derivatives(f := chunk.features @ coef)
+    curvature, beta = loss.floored(f, psi, curvature), chunk.counts * psi
+    summed = curvature_of(chunk.features, weights := chunk.counts * curvature)
+    return beta @ chunk.features, summed, beta @ (psi / curvature) / 2, beta @ psi, weights.sum()
+
+
+def _score(coef: Floats, part: Any) -> Floats:
+    chunk, loss = part
+    return np.asarray(chunk.counts * loss.derivatives(chunk.features @ coef)[0] @ chunk.features)
+
+
+def step_length(slope: Callable[[float], float], at_end: float) -> float:
+    """The share of a step at which a convex objective's `slope` is 0, if the step overshoots."""
+    if at_end <= 0 or (at_start := slope(0)) >= 0 or at_end < -0.1 * at_start:
+        return 1.0
+    return float(brentq(slope, 0, 1, xtol=1e-12, rtol=0.02, disp=False))

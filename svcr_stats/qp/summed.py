@@ -1,0 +1,51 @@
+"""The QP with one rounded kink a row and no face, solved from sums over the rows.
+
+It is then a ridge regression. Each row has the weight ``W = 1 / soft``, and at some `coef` its
+``beta = W (target - f)``. The penalty is ``sum(ridge * coef^2) / 2``, with none on the intercept.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.qp.certificate import Certificate
+from svcr_stats.qp.factorisation import Curvature, Factorisation
+
+
+@dataclass(frozen=True, eq=False)
+class SummedProblem:
+    coef: Floats
+    score: Floats  # Phi' beta
+    curvature: Curvature
+    loss: float  # the sum of beta^2 / 2W
+    size: float  # the sum of the rows' costs
+    spread: float  # of the targets
+
+
+@dataclass(frozen=True, eq=False)
+class SummedSolution:
+    problem: SummedProblem
+    ridge: Floats
+    factorisation: Factorisation
+    step: Floats  # from the problem's `coef`
+    decrement: float  # twice the fall in the objective
+
+    @classmethod
+    def of(cls, problem: SummedProblem, ridge: Floats) -> "SummedSolution":
+        factorisation = problem.curvature.factor(ridge)
+        step = factorisation.solve(gradient := problem.score - ridge * problem.coef)
+        return cls(problem, ridge, factorisation, step, float(gradient @ step))
+
+    @property
+    def coef(self) -> Floats:
+        return self.problem.coef + self.step
+
+    @property
+    def certificate(self) -> Certificate:
+        """Each beta is its kink's own psi at the solution, so there is no slack."""
+        problem, ridge = self.problem, self.ridge
+        excess = problem.score - problem.curvature.times(self.step) - ridge * self.coef
+        objective = problem.loss + (ridge @ problem.coef**2 - self.decrement) / 2
+        mismatch, imbalance = np.sum(excess[1:] ** 2 / ridge[1:]), abs(excess[0]) * problem.spread
+        return Certificate.of(objective, 0, mismatch, imbalance, problem.size * problem.spread)
