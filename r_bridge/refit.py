@@ -43,7 +43,7 @@ def rows_of_inputs(stored: Any, inputs: Packed) -> Sample:
     clusters = inputs["clusters"]
     return Sample(
         X=inputs["x"],
-        spread=inputs["spread"],
+        auxiliary=inputs["spread"],
         offset=inputs["offset"],
         index=pd.Index(inputs["rows"]),
         y=Bounds(*inputs["bounds"].T).entering(inputs.get("entry")),
@@ -63,7 +63,7 @@ def read_inputs(pickled: Packed | bytes, rows: list[str]) -> Packed:
         return pickled
     fit = _InertUnpickler(io.BytesIO(pickled)).load()
     sample, options = fit._refit.state[1]
-    sample.spread = sample.X[:, :0]
+    sample.auxiliary = sample.X[:, :0]
     labels = dict(zip(fit._fit.sample.positions, rows, strict=True))
     inputs = _packed(sample, [labels.get(at, "") for at in sample.positions], vars(options))
     return inputs | {"options": [inputs["options"]]}
@@ -72,7 +72,7 @@ def read_inputs(pickled: Packed | bytes, rows: list[str]) -> Packed:
 def _packed(sample: Any, rows: list[str], options: dict[str, Any]) -> Packed:
     return {
         "x": sample.X,
-        "spread": sample.spread,
+        "spread": sample.auxiliary,
         "offset": sample.offset,
         "rows": rows,
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),

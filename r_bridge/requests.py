@@ -12,7 +12,7 @@ from svcr_stats import (
     Rows,
     Surv,
 )
-from svcr_stats.data.matrix import SpreadColumns, read_arrays
+from svcr_stats.data.matrix import AuxiliaryColumns, read_arrays
 from svcr_stats.data.paths import PathRows
 from svcr_stats.data.sample import SPECIAL_TERMS, Sample
 from svcr_stats.data.time_scale import on_scale
@@ -51,11 +51,12 @@ def read_sample(data: Packed) -> Sample:
     response = (
         Interval(time, *others) if kind == "bounds" else Surv.from_r(time, others, kind, states)
     )
-    spread = data["spread"] and SpreadColumns(
-        _table(data["spread"], data["rows"]), _terms(data["spread"]), data["spread"]["formula"][0]
+    apart = data["spread"]
+    auxiliary = apart and AuxiliaryColumns(
+        _table(apart, data["rows"]), _terms(apart), apart["formula"][0], apart.get("levels") or {}
     )
     # R's labels are its calls as they were written, and put any other name in backticks.
-    labels = [*data["terms"], *(data["spread"]["terms"] if spread else ())]
+    labels = [*data["terms"], *(apart["terms"] if apart else ())]
     _check_no_leak(data["formula"][0], labels)
     return read_arrays(
         response,
@@ -70,7 +71,7 @@ def read_sample(data: Packed) -> Sample:
         terms=_terms(data),
         missing=data["missing"][0],
         formula=data["formula"][0],
-        spread=spread,
+        auxiliary=auxiliary,
         functions={t: f for t in labels for f in SPECIAL_TERMS if t.startswith(f"{f}(")},
     )
 
@@ -101,8 +102,8 @@ def new_rows(new: Packed) -> Any:
         return unpack(new["frame"])
     columns = new["x"], new["offset"], pd.RangeIndex(len(new["x"]))
     if "frame" in new:
-        return PathRows(*columns, unpack(new["frame"]), spread=new["spread"])
-    return Rows(*columns, spread=new["spread"])
+        return PathRows(*columns, unpack(new["frame"]), auxiliary=new["spread"])
+    return Rows(*columns, auxiliary=new["spread"])
 
 
 def fitted_rows(fit: Any, fitted: Packed) -> Sample:

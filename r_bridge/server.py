@@ -95,11 +95,11 @@ def describe_own(fit: Any) -> Packed:
     parts = describe(fit, describe_own) | {"formula": fit.data.provenance.formula}
     if not hasattr(fit, "sample"):
         return parts
-    sample, apart = fit.sample, fit.design.spread
+    sample, apart = fit.sample, fit.design.auxiliary
     return parts | {
         "refit": pack_inputs(fit),
         "x": sample.X,
-        "spread": {"x": sample.spread, "columns": list(apart.columns) if apart else None},
+        "spread": {"x": sample.auxiliary, "columns": list(apart.columns) if apart else None},
         "offset": sample.offset,
         "weights": sample.weights if fit.data.provenance.weight_type else None,
         "rows": row_names(sample.index),

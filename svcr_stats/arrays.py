@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.linalg.lapack import dpotrf
 
 Floats = NDArray[Any]  # float64, though numpy's stubs take a weighted bincount for integers
@@ -67,6 +68,13 @@ def weighted_gram(matrix: Any, weight: Floats) -> Floats:
         block = matrix[cut] * (np.sqrt(weight[cut]) if is_square else weight[cut])[:, None]
         gram += block.T @ (block if is_square else matrix[cut])
     return gram
+
+
+def indicators(levels: Ints, count: int) -> Any:
+    """A sparse matrix with a column a level. A row whose level is -1 is empty."""
+    known = levels >= 0
+    cells = np.ones(known.sum()), levels[known], np.append(0, np.cumsum(known))
+    return sparse.csr_array(cells, (len(levels), count))
 
 
 def diagonal_of(matrix: Floats) -> Floats:

@@ -92,10 +92,10 @@ def _fit(sample: Sample, dist: str, by_lifelines: bool = False) -> "AFTResults":
     check_classical(sample, "The AFT model")
     check_not_wide(sample)
     data, table = data_info(sample), Table.of(sample)
-    identification = identify(table, sample.design, free_scale=not fixed)
+    identification = identify(table, sample.design.columns, free_scale=not fixed)
     if data.clusters:
         effective = effective_clusters(table, data.clusters)
-        identification = withheld(identification, effective, sample.design)
+        identification = withheld(identification, effective, sample.design.columns)
     scaled = identification.scaling(sample.X)
     used = independent_columns(scaled)
     found = fit_family(sample.target, scaled[:, used], sample.counts, errors, fixed)

@@ -42,13 +42,13 @@ class Entry:
 
     def view(self, sample: Sample) -> Sample:
         design, is_smooth = sample.design, any(term.is_smooth for term in sample.design.terms)
-        if self.straight and (is_smooth or (design.spread and not self.spread)):
+        if self.straight and (is_smooth or (design.auxiliary and not self.spread)):
             terms = tuple(
                 replace(t, name=t.name.removeprefix("s"), function="") if t.is_smooth else t
                 for t in design.terms
             )
             plain = MatrixDesign(design.columns, terms, False, False, usual_range(sample.X).T)
-            return replace(sample, spread=sample.X[:, :0], design=plain)
+            return replace(sample, auxiliary=sample.X[:, :0], design=plain)
         if not self.intercept_only:
             return sample
         empty = MatrixDesign((), (), named=False, has_offset=False, ranges=np.empty((0, 3)))
@@ -58,7 +58,7 @@ class Entry:
         return replace(
             sample,
             X=sample.X[:, :0],
-            spread=sample.X[:, :0],
+            auxiliary=sample.X[:, :0],
             factors={},
             design=empty,
             provenance=provenance,

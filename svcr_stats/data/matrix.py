@@ -28,7 +28,7 @@ class MatrixDesign:
     named: bool
     has_offset: bool
     ranges: Floats  # each column's 2nd, 50th and 98th percentile
-    spread: Design | None = None
+    auxiliary: Design | None = None
 
     @cached_property
     def variables(self) -> Mapping[str, Variable]:
@@ -36,6 +36,11 @@ class MatrixDesign:
             name: Variable(typical, low=low, high=high)
             for name, (low, typical, high) in zip(self.columns, self.ranges, strict=True)
         }
+
+    def coding(self, term: Term) -> tuple[Sequence[Any], Floats] | None:
+        """Columns of 0 and 1 are taken for the dummies of all levels but one."""
+        levels = ["(reference)", *(self.columns[c].removeprefix(term.name) for c in term.columns)]
+        return (levels, np.eye(len(levels))[:, 1:]) if term.categorical else None
 
     def rows(self, new: Any) -> Rows:
         if isinstance(new, pd.Series) and len(self.columns) == 1 and self.columns[0] not in new:
@@ -51,17 +56,18 @@ class MatrixDesign:
         if X.shape[1] != len(self.columns):
             raise ValueError(f"The model has {len(self.columns)} columns; got {X.shape[1]}.")
         _check_finite(X, self.columns, index, np.ones(len(X), bool))
-        spread = self.spread.rows(new).X if self.spread else X[:, :0]
-        return Rows(X, np.zeros(len(X)) if offset is None else offset, index, spread=spread)
+        apart = self.auxiliary.rows(new).X if self.auxiliary else X[:, :0]
+        return Rows(X, np.zeros(len(X)) if offset is None else offset, index, auxiliary=apart)
 
 
 @dataclass(frozen=True, eq=False)
-class SpreadColumns:
-    """The columns of strata and of a formula for the spread, as R has built them."""
+class AuxiliaryColumns:
+    """`Rows.auxiliary`, as R has built it."""
 
     table: pd.DataFrame
     terms: Mapping[str, Sequence[int]]
-    formula: str
+    formula: str  # for the spread
+    levels: Mapping[str, Sequence[str]]  # of each term that is a grouping
 
 
 def read_arrays(
@@ -76,10 +82,10 @@ def read_arrays(
     terms: Mapping[str, Sequence[int]] | None = None,
     missing: str = "drop",
     formula: str = "",
-    spread: SpreadColumns | None = None,
+    auxiliary: AuxiliaryColumns | None = None,
     functions: Mapping[str, str] | None = None,
 ) -> Sample:
-    """`functions` says which terms are calls of ``s`` or ``strata``. A name alone makes none."""
+    """`functions` says which terms are calls, as of ``s``. A name alone makes none."""
     if isinstance(X, pd.Series):
         X = X.to_frame("x1" if X.name is None else X.name)
     matrix, names, index = _read_matrix(X, None, 1)
@@ -111,8 +117,9 @@ def read_arrays(
         mask.require(column.name, column.missing)
     for j in np.flatnonzero(np.isnan(matrix).any(axis=0)):
         mask.require(columns[j], np.isnan(matrix[:, j]), fillable=True)
-    for name, values in spread.table.items() if spread else ():
-        mask.require(name, values.isna().to_numpy(), fillable=True)
+    for name, values in auxiliary.table.items() if auxiliary else ():
+        assert auxiliary
+        mask.require(name, values.isna().to_numpy(), fillable=name not in auxiliary.levels)
     mask.check_any_left()
     check_finite([shift], mask.keep)
     _check_finite(matrix, columns, index, mask.keep)
@@ -120,13 +127,17 @@ def read_arrays(
     kept = np.asfortranarray(matrix[mask.keep])  # a formula's layout, so that sums round alike
     design = _design(kept, columns, terms, named=names is not None, has_offset=offset is not None)
     apart = kept[:, :0]
-    if spread:
-        _check_finite(spread.table.to_numpy(float), list(spread.table), index, mask.keep)
-        apart = spread.table.to_numpy(float)[mask.keep]
-        own = _design(apart, tuple(spread.table), spread.terms, named=True, has_offset=False)
-        design = replace(design, spread=_with_functions(own, functions or {}))
+    if auxiliary:
+        apart, headings = auxiliary.table.to_numpy(float), tuple(auxiliary.table)
+        _check_finite(apart, headings, index, mask.keep)
+        own = _design(
+            apart := apart[mask.keep], headings, auxiliary.terms, named=True, has_offset=False
+        )
+        grouped = (replace(t, levels=tuple(auxiliary.levels.get(t.name, ()))) for t in own.terms)
+        own = replace(own, terms=tuple(grouped))
+        design = replace(design, auxiliary=_with_functions(own, functions or {}))
     design = _with_functions(design, functions or {})
-    factors, read = dummy_factors(kept, design), spread.formula if spread else ""
+    factors, read = dummy_factors(kept, design), auxiliary.formula if auxiliary else ""
     return mask.sample(
         response, kept, shift.numbers(), clusters, factors, design, formula, apart, read
     )

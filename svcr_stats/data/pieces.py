@@ -89,7 +89,7 @@ def _links(sample: Sample) -> tuple[Ints, Bools]:
 def _joined(sample: Sample, order: Ints, joins: Bools) -> Sample:
     """Each run of joined rows as its last, but with the entry and covariates of its first."""
     first, last = (sample.take(order[np.insert(~joins, at, True)]) for at in (0, len(joins)))
-    covariates = {name: getattr(first, name) for name in ("X", "spread", "offset", "factors")}
+    covariates = {name: getattr(first, name) for name in ("X", "auxiliary", "offset", "factors")}
     return replace(last, y=last.y.entering(first.y.entry), **covariates)
 
 
@@ -103,7 +103,7 @@ def join_pieces(sample: Sample) -> Sample:
         return sample
     order, joins = _links(sample)
     before, after = order[:-1], order[1:]
-    for values in (sample.X, sample.spread, sample.offset[:, None], sample.weights[:, None]):
+    for values in (sample.X, sample.auxiliary, sample.offset[:, None], sample.weights[:, None]):
         for columns in row_blocks(values.shape[1], 1 if isinstance(values, np.ndarray) else 100):
             at, part = np.flatnonzero(joins), values[:, columns]
             first, second = part[before[at]], part[after[at]]
@@ -147,7 +147,7 @@ def first_pieces(sample: Sample) -> Sample:
 
 def join_alike(samples: list[Sample]) -> list[Sample]:
     """Several models' views of the same rows, joined where no model's columns change."""
-    columns = [part for each in samples for part in (each.X, each.spread, each.offset)]
+    columns = [part for each in samples for part in (each.X, each.auxiliary, each.offset)]
     first = samples[0]
     joined = join_pieces(replace(first, X=np.column_stack(columns)))
     parts = (each.take(np.searchsorted(first.positions, joined.positions)) for each in samples)

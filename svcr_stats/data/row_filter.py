@@ -95,10 +95,10 @@ class RowMask:
         factors: Mapping[str, pd.Categorical],
         design: Design,
         formula: str,
-        spread: Floats,
+        auxiliary: Floats,
         spread_formula: str,
     ) -> Sample:
-        """`X`, `spread` and `factors` hold the kept rows; the other arguments hold all."""
+        """`X`, `auxiliary` and `factors` hold the kept rows; the other arguments hold all."""
         rows = np.flatnonzero(self.keep)
         if self.asked_type != "auto" and not self.weight_type:
             raise ValueError(f'weight_type="{self.asked_type}" needs weights. Give them too.')
@@ -129,7 +129,7 @@ class RowMask:
         )
         return Sample(
             X=X,
-            spread=spread,
+            auxiliary=auxiliary,
             offset=offset[rows],
             index=self.index.view() if len(rows) == len(self.index) else self.index[rows],
             y=y.entering(y.entry),

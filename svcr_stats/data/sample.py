@@ -1,6 +1,6 @@
 """What every model is fitted to, whether it came from a formula or from arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -13,7 +13,8 @@ from pandas.api.extensions import ExtensionArray
 from svcr_stats.arrays import Bools, Floats, Ints, dense, missing_cells
 from svcr_stats.data.bounds import Bounds
 
-SPECIAL_TERMS = ("s", "strata")
+GROUPINGS = ("strata", "frailty")
+SPECIAL_TERMS = ("s", *GROUPINGS)
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Term:
     name: str
     columns: tuple[int, ...]
     categorical: bool
-    function: str = ""  # "s" or "strata", if the term is a call of one of those
+    function: str = ""  # one of `SPECIAL_TERMS`, if the term is a call of it
+    levels: tuple[Any, ...] = ()  # if its one column holds each row's number among these
 
     @property
     def is_smooth(self) -> bool:
@@ -49,34 +51,41 @@ class Variable:
 class Rows:
     """Rows of a design matrix, without the intercept. NaN marks a missing cell.
 
-    `spread` holds the columns of ``strata()`` and of a formula for the spread, if there are any.
+    `auxiliary` holds the columns that have no coefficient: those of a formula for the spread, and
+    then each row's level of ``strata()`` and ``frailty()``, numbered from 0. A new level is -1.
     With a factor of very many levels, `X` is a sparse array.
     """
 
     X: Floats
     offset: Floats
     index: pd.Index
-    spread: Floats = field(default_factory=lambda: np.empty((0, 0)), kw_only=True)
+    auxiliary: Floats = field(default_factory=lambda: np.empty((0, 0)), kw_only=True)
 
     def __post_init__(self) -> None:
-        if not self.spread.shape[1]:
-            object.__setattr__(self, "spread", np.empty((self.X.shape[0], 0)))
+        if not self.auxiliary.shape[1]:
+            object.__setattr__(self, "auxiliary", np.empty((self.X.shape[0], 0)))
 
     def __len__(self) -> int:
         return len(self.offset)
 
     def covariates(self, columns: Ints, cut: slice | Ints = slice(None)) -> Floats:
-        """Columns by their number in `X`, counting on into `spread`."""
+        """Columns by their number in `X`, counting on into `auxiliary`."""
         width, own = self.X.shape[1], columns < self.X.shape[1]
         values = np.empty((len(self.offset[cut]), len(columns)), order="F")
         if own.any():
             values[:, own] = dense(self.X[cut][:, columns[own]])
         if not own.all():
-            values[:, ~own] = self.spread[cut][:, columns[~own] - width]
+            values[:, ~own] = self.auxiliary[cut][:, columns[~own] - width]
         return values
 
+    def levels(self, column: int, cut: slice | Ints = slice(None)) -> Ints:
+        """The numbers in a column of `auxiliary`, with -1 for a missing one too."""
+        return np.nan_to_num(self.auxiliary[cut, column], nan=-1).astype(np.intp)
+
     def part(self, rows: slice | Ints) -> "Rows":
-        return Rows(self.X[rows], self.offset[rows], self.index[rows], spread=self.spread[rows])
+        return Rows(
+            self.X[rows], self.offset[rows], self.index[rows], auxiliary=self.auxiliary[rows]
+        )
 
 
 class Design(Protocol):
@@ -92,8 +101,11 @@ class Design(Protocol):
     def variables(self) -> Mapping[str, Variable]: ...
 
     @property
-    def spread(self) -> "Design | None":
-        """The recipe for `Rows.spread`."""
+    def auxiliary(self) -> "Design | None":
+        """The recipe for `Rows.auxiliary`."""
+
+    def coding(self, term: Term) -> tuple[Sequence[Any], Floats] | None:
+        """If the term is one factor: its levels, and the term's columns at each."""
 
     def rows(self, new: Any) -> Rows:
         """One row for each row of `new`, on its index."""
@@ -219,7 +231,7 @@ class Sample(Rows):
             before_logs=None,
             X=self.X[rows],
             offset=self.offset[rows],
-            spread=self.spread[rows],
+            auxiliary=self.auxiliary[rows],
             index=self.index[rows],
             y=self.y.take(rows),
             weights=self.weights[rows] if weights is None else weights,
@@ -256,7 +268,7 @@ def where_known(values: Floats, rows: Rows, provenance: Provenance) -> Floats:
     """NaN for a row with a missing covariate, unless the model fills those."""
     if provenance.fills_missing:
         return values
-    return np.where(missing_cells(rows.X) + missing_cells(rows.spread), np.nan, values)
+    return np.where(missing_cells(rows.X) + missing_cells(rows.auxiliary), np.nan, values)
 
 
 def check_classical(sample: Sample, model: str) -> None:
@@ -266,8 +278,8 @@ def check_classical(sample: Sample, model: str) -> None:
             raise ValueError(f"{model} cannot take {term.name}. Use svcr(), or ns(x, df).")
     if sample.has_competing_causes:
         raise ValueError(f"{model} takes one kind of event. Use svcr() or aft().")
-    if sample.design.spread is not None:
+    if sample.design.auxiliary is not None:
         raise ValueError(
-            f"{model} has one spread for all rows, so it cannot take "
-            f"{sample.design.spread.terms[0].name}. Use svcr(), or a plain covariate."
+            f"{model} has one baseline and one spread for all rows, so it cannot take "
+            f"{sample.design.auxiliary.terms[0].name}. Use svcr(), or a plain covariate."
         )

@@ -42,6 +42,14 @@ class Scaling:
         matrix[0, 1:] = -self.centre / self.scale
         return matrix
 
+    def covariance(self, scaled: Floats) -> Floats:
+        """``M scaled M'`` for that matrix M, which is diagonal but for one row."""
+        factors = np.append(1, 1 / self.scale)
+        matrix = scaled * factors * factors[:, None]
+        matrix[0] -= self.centre @ matrix[1:]
+        matrix[:, 0] -= matrix[:, 1:] @ self.centre
+        return matrix
+
     @classmethod
     def of(cls, X: Any, weights: Floats, by: Literal["sd", "range", "none"] = "sd") -> "Scaling":
         """Weighted means and standard deviations. A constant column becomes exactly zero."""

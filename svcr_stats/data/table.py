@@ -40,6 +40,9 @@ class Chunk:
     def covariates(self, columns: Ints, cut: slice = slice(None)) -> Floats:
         return self.source.covariates(columns, self.rows[cut])
 
+    def levels(self, column: int) -> Ints:
+        return self.source.levels(column, self.rows)
+
     @property
     def clusters(self) -> Ints:
         assert self.source.clusters is not None
@@ -50,6 +53,7 @@ class Chunk:
 class Layout:
     """How a sample becomes chunks. It holds only figures of the whole data."""
 
+    columns: Ints | None  # of X, if not all
     spread_columns: Ints
     moments: Moments
     spread_moments: Moments
@@ -57,7 +61,7 @@ class Layout:
     count_of_weight: float  # 1, or for sampling weights what makes them sum to Kish's size
 
     def chunks(self, sample: Sample) -> Iterator[Chunk]:
-        X, y = sample.X, sample.target
+        X, y = _chosen(sample, self.columns), sample.target
         rank, is_dense = _RANK_OF_KIND[y.kind], isinstance(X, np.ndarray)
         for cut in row_blocks(len(y), _CHUNK_ROWS if is_dense else _SPARSE_CHUNK_ROWS):
             order = np.argsort(rank[cut].astype(np.int8), kind="stable")
@@ -85,16 +89,22 @@ class Table:
     has_clusters: bool
     weights_are_counts: bool
     can_thin: bool = True
+    has_design_effect: bool = True  # not if the model has an effect within each cluster
+    held_out_unit: float = np.inf  # f in a unit of the last column, if that is a held-out f
     source: "tuple[Table, Callable[[Chunk], Chunk]] | None" = None  # whose chunks it changes
 
     @classmethod
-    def of(cls, samples: Sample | Parts[Sample], spread: Ints = NO_COLUMNS) -> "Table":
+    def of(
+        cls, samples: Sample | Parts[Sample], spread: Ints = NO_COLUMNS, columns: Ints | None = None
+    ) -> "Table":
         """`spread` holds those of the samples' `covariates` that the spread may depend on."""
         parts = InMemory([samples]) if isinstance(samples, Sample) else samples
-        moments, apart, ends, by_kind, rows, squares, most = parts.total(partial(_sums, spread))
+        moments, apart, ends, by_kind, rows, squares, most = parts.total(
+            partial(_sums, columns, spread)
+        )
         last, is_log, has_entry, has_clusters, is_sampled = most.value
         share = moments.weight / squares if is_sampled else 1.0
-        layout = Layout(spread, moments, apart or moments, moments.scaling(), share)
+        layout = Layout(columns, spread, moments, apart or moments, moments.scaling(), share)
         flags = bool(is_log), bool(has_entry), bool(has_clusters), not is_sampled
         return cls(parts, layout, by_kind * share, rows, ends, last, *flags)
 
@@ -104,11 +114,14 @@ class Table:
     def without_columns(self) -> "Table":
         return self._located(_no_columns)
 
-    def about(self, f: Callable[[Chunk], Floats]) -> "Table":
-        """With held-out `f` as its one column, whose own slope can undo f's shrinkage."""
-        return self.map(partial(_with_held_out, f))._located(
-            partial(_held_out, self.centre_and_spread[1])
-        )
+    def about(self, f: Callable[[Chunk], Floats], coef: Floats | None = None) -> "Table":
+        """With held-out `f` as its one column, whose own slope can undo f's shrinkage.
+
+        If f has the unpenalised `coef` on the columns, they stay, and the rest of f comes last.
+        """
+        size = self.centre_and_spread[1]
+        table = self.map(partial(_with_held_out, f))._located(partial(_held_out, size, coef))
+        return replace(table, held_out_unit=float(size * table.layout.scaling.scale[-1]))
 
     def about_values(self, f: Floats) -> "Table":
         """The same for `f` on each row of a sample in memory."""
@@ -171,9 +184,12 @@ def _by_row(values: Floats, chunk: Chunk) -> Floats:
     return values[chunk.rows]
 
 
-def _held_out(size: float, chunk: Chunk) -> Floats:
+def _held_out(size: float, coef: Floats | None, chunk: Chunk) -> Floats:
     """Rounded, so that an f which is constant but for the solver's last digits is constant."""
-    return np.asarray(np.round(np.c_[chunk.held_out] / size, 9))
+    if coef is None:
+        return np.asarray(np.round(np.c_[chunk.held_out] / size, 9))
+    rest = chunk.held_out - chunk.design @ coef
+    return np.column_stack([dense(chunk.design)[:, 1:], np.round(rest / size, 9)])
 
 
 def _with_held_out(f: Callable[[Chunk], Floats], chunk: Chunk) -> Chunk:
@@ -184,12 +200,16 @@ def _with_design(scaling: Scaling, columns: Callable[[Chunk], Floats], chunk: Ch
     return replace(chunk, design=scaling.design(columns(chunk)))
 
 
-def _sums(spread: Ints, sample: Sample) -> tuple[Any, ...] | None:
+def _chosen(sample: Sample, columns: Ints | None) -> Any:
+    return sample.X if columns is None else dense(sample.X[:, columns])
+
+
+def _sums(columns: Ints | None, spread: Ints, sample: Sample) -> tuple[Any, ...] | None:
     if not len(sample):
         return None
     y, weights = sample.target, sample.weights
-    X = sample.X
-    shared = np.array_equal(spread, np.arange(X.shape[1]))
+    X = _chosen(sample, columns)
+    shared = np.array_equal(spread, np.arange(X.shape[1]) if columns is None else columns)
     kind, middle = y.kind, y.middle
     wide = kind == 3
     ends = np.concatenate([np.where(wide, y.lower, middle), y.upper[wide]])[:, None]

@@ -60,16 +60,17 @@ class Estimator:
             unit if free else float(np.hypot(unit, centre)),
             np.empty(0),
             1.0,
+            held_out_unit=table.held_out_unit,
         )
         right, left = table.by_kind[1:3]
         odds = (table.count - left) / (table.count - right)
         start = np.concatenate([[np.log(odds) / 2] * free, 0 * logistic.prior_units, [0.7]])
-        point = self._started(logistic, start)
+        point = self._started(logistic, start + logistic.prior_mean)
         # The pilot only places the knots, and after thinning one step on all rows does for that.
         point = point if self._thin else logistic.maximise(point, _PILOT)[0]
         params = point.params + point.step
         self.design_effect = 1.0
-        if table.has_clusters and free:
+        if table.has_clusters and table.has_design_effect and free:
             self.design_effect = design_effects(logistic, params, np.eye(1, len(params))).item()
         # From here on the unit is the pilot's scale, so that each log slope starts at 0.
         steepness = float(np.exp(params[-1]))
@@ -105,6 +106,10 @@ class Estimator:
     def _places(self) -> placing.Places:
         sums = partial(_histograms, self._residuals, self.table.by_kind)
         return placing.Places(*self.table.chunks.total(sums))
+
+    def error_knots(self, events: float) -> tuple[Floats, float]:
+        """For a spline of the standardised error that has so many events, with their width."""
+        return placing.at_quantiles(self._places.by_error, events)
 
     def fit(
         self,

@@ -30,6 +30,9 @@ _SPREAD_PRECISION = 4.0  # a standard deviation of a covariate seldom changes th
 SMOOTHNESS = 4.0  # nor does the spline's slope often change threefold at one knot
 # A charge for each unit of slope, so that errors which are all zero leave a finite density.
 _STEEPNESS_CHARGE = 0.01
+# A held-out f has a slope near 1. Where it hardly varies, all that is left of it is minus a trace
+# of each row's own error, which a free slope would magnify into a perfect fit.
+_HELD_OUT_SD = 0.25
 _MAX_STEPS = 200
 _CLOSE_ENOUGH = 1e-2  # twice the log-likelihood that may be left when the steps run out
 
@@ -75,6 +78,7 @@ class Likelihood:
     smoothness: float = SMOOTHNESS
     share: float = 1.0  # of its count that a row is worth
     spread_ridge: Floats | None = None  # a further precision, of the first columns of the spread
+    held_out_unit: float = np.inf  # as for `Table`
 
     def split(self, params: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         shift = int(self.has_shift)
@@ -93,6 +97,14 @@ class Likelihood:
         return Shape(shift, slopes, spline, self.spread, gamma, self.unit, self.bent)
 
     @cached_property
+    def prior_mean(self) -> Floats:
+        slopes = self.has_shift + len(self.prior_units)
+        mean = np.zeros(slopes + len(self.knots) + 1 + len(self.spread))
+        if self.held_out_unit < np.inf:
+            mean[slopes - 1] = self.held_out_unit / self.unit
+        return mean
+
+    @cached_property
     def precision(self) -> Floats:
         """Of the normal priors."""
         size, start = len(self.knots) + 1, self.has_shift + len(self.prior_units)
@@ -104,6 +116,8 @@ class Likelihood:
         ]
         precision = np.diag(np.concatenate(diagonal))
         precision[start : start + size, start : start + size] += self.smoothness * _roughness(size)
+        if mean := self.prior_mean[start - 1]:
+            precision[start - 1, start - 1] += (_HELD_OUT_SD * mean) ** -2
         if self.spread_ridge is not None:
             own = slice(start + size, start + size + len(self.spread_ridge))
             precision[own, own] += self.spread_ridge
@@ -135,10 +149,10 @@ class Likelihood:
         information[ramps] = by_ramp @ information[ramps]
         information[:, ramps] = information[:, ramps] @ by_ramp.T
         diagonal_of(information)[ramps] += charge
-        prior_slope, places = self.precision @ params, self._places
+        prior_slope, places = self.precision @ (params - self.prior_mean), self._places
         return Point(
             params,
-            self.share * (value - charge.sum()) - prior_slope @ params / 2,
+            self.share * (value - charge.sum()) - prior_slope @ (params - self.prior_mean) / 2,
             self.share * gradient[places] - prior_slope,
             positive_definite(
                 self.share * information.take(places, 0).take(places, 1) + self.precision

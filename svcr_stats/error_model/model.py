@@ -1,6 +1,7 @@
 """The error model: ``log odds of (Y <= y) = g((h(y) - f(x)) / scale(x))``."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from svcr_stats.data.sample import Rows
 from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import Bend, SplineDistribution
+from svcr_stats.error_model.warps import Blur, Convolutions, Strata
 
 # No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.
 _MAX_LOG_SPREAD = 4.0
@@ -60,6 +62,8 @@ class ErrorModel:
     spread: Spread
     bend: Bend | None
     log_rank_share: float = 0.0  # of the loss's psi; see `AveragedLoss`
+    strata: Strata | None = None
+    blur: Blur | None = None  # only for predictions
 
     def scale(self, rows: Rows | Chunk) -> Floats:
         return self.unit * self.spread(rows)
@@ -67,7 +71,16 @@ class ErrorModel:
     def predictive(self, f: Floats, rows: Rows, log: bool) -> Distribution:
         """The response's distribution on each row, where `f` is without the offset."""
         scale = self.scale(rows)
-        return Distribution(f + rows.offset, scale, self.distribution, log, self.bend, rows.offset)
+        warps = [self.strata.warp(rows)] if self.strata else []
+        if self.blur:
+            shift, warp = self.blur.of(rows, self._convolutions, scale)
+            f, warps = f + shift, [warp, *warps]
+        given = self.distribution, log, self.bend, rows.offset
+        return Distribution(f + rows.offset, scale, *given, warps=tuple(warps))
+
+    @cached_property
+    def _convolutions(self) -> Convolutions:
+        return Convolutions.of(self.distribution)
 
     @property
     def parameters(self) -> Floats:
@@ -88,13 +101,18 @@ class ErrorModel:
         if bend:
             spline = replace(bend.spline, slopes=bend.spline.slopes * np.exp(bending))
             bend = replace(bend, spline=spline)
-        return ErrorModel(
-            replace(g, knots=g.knots + place, slopes=g.slopes * np.exp(shape)),
-            self.unit,
-            replace(self.spread, coef=self.spread.coef + spread),
-            bend,
-            self.log_rank_share,
-        )
+        g = replace(g, knots=g.knots + place, slopes=g.slopes * np.exp(shape))
+        wider = replace(self.spread, coef=self.spread.coef + spread)
+        return replace(self, distribution=g, spread=wider, bend=bend)
+
+    def with_strata_moved(self, step: float) -> list["ErrorModel"]:
+        """With `step` added to each log slope in turn, for all the strata at once."""
+        strata = self.strata
+        assert strata
+        steps = step * np.eye(strata.log_slopes.shape[1])
+        return [
+            replace(self, strata=replace(strata, log_slopes=strata.log_slopes + s)) for s in steps
+        ]
 
     def log_scales(self) -> tuple[Floats, Floats]:
         """The log of a reference row's scale and then the spread's coefficients, with gradients.
@@ -132,9 +150,10 @@ class ErrorModel:
         return self.gradient_at(rows, error, y)
 
     def gradient_at(self, rows: Rows | Chunk, error: Floats, y: Floats) -> Floats:
-        """The same, for one who knows the y that has this error."""
+        """The same, for one who knows the y that has this error, before any stratum's warp."""
         scale = self.scale(rows)[:, None]
-        parts = [scale * self._error_gradient(error)]
+        warped, rate = self.strata.warp(rows)(error) if self.strata else (error, np.ones(1))
+        parts = [scale / rate[:, None] * self._error_gradient(warped)]
         if len(self.spread.coef):
             parts.append(scale * error[:, None] * self.spread.gradient(rows))
         if self.bend:

@@ -9,6 +9,7 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.error_model.spline import Bend
+from svcr_stats.error_model.warps import RowSplines
 
 # Nodes for the restricted mean. They crowd towards both ends, where a quantile function is steep.
 _GRID = np.linspace(-3, 3, 97)
@@ -43,10 +44,26 @@ class Distribution:
     bend: Bend | None = None
     offset: Floats | float = 0.0
     labels: pd.Index | None = None  # of the subjects, to pair them with their responses
+    warps: tuple[
+        RowSplines, ...
+    ] = ()  # which take each subject's own error in turn to one of `errors`
 
     def error(self, y: Floats) -> Floats:
         """The error at which a subject's response is `y`."""
-        return (self._transformed(y)[0] - self.location[:, None]) / self.scale[:, None]
+        return self._error(y)[0]
+
+    def _error(self, y: Floats) -> tuple[Floats, Floats | float]:
+        """With the slope that the bend and the warps give it."""
+        transformed, slope = self._transformed(y)
+        error = (transformed - self.location[:, None]) / self.scale[:, None]
+        for warp in self.warps:
+            error, rate = warp(error)
+            slope = slope * rate
+        return error, slope
+
+    def log_odds(self, y: Floats) -> Floats:
+        """Of a response up to `y`."""
+        return np.asarray(self.errors.logcdf(error := self.error(y)) - self.errors.logsf(error))
 
     def _transformed(self, y: Floats) -> tuple[Floats, Floats | float]:
         """`y` on the model's scale, and the bend's slope there."""
@@ -59,6 +76,8 @@ class Distribution:
         return offset + bent, rate
 
     def response(self, error: Floats) -> Floats:
+        for warp in reversed(self.warps):
+            error = warp.inverse(error)
         transformed = self.location[:, None] + self.scale[:, None] * error
         if self.bend:
             offset = np.reshape(self.offset, (-1, 1))
@@ -103,7 +122,7 @@ class Distribution:
         """Each subject's log density, in the response's units, or log probability if censored."""
         error = self.residuals(y)
         with np.errstate(all="ignore"):
-            slope = np.ravel(self._transformed(y.lower[:, None])[1]) / (y.lower if self.log else 1)
+            slope = np.ravel(self._error(y.lower[:, None])[1]) / (y.lower if self.log else 1)
             jacobian = np.where(y.exact, np.log(slope / self.scale), 0)
         return error_log_likelihood(self.errors, error) + jacobian
 

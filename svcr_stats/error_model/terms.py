@@ -50,8 +50,10 @@ class LikelihoodTerms:
         self.is_top[:tops] = self.is_bottom[:exact] = self.is_bottom[tops:] = 1
         self.is_bottom[self.entries] = -1
         self.both = self.is_top + self.is_bottom
-        counts = chunk.counts
-        self.counts = np.concatenate([self._at_bounds(counts), counts[:exact], counts[self.wide]])
+        self.counts = self.at_terms(chunk.counts)
+
+    def at_terms(self, values: Ints | Floats) -> Floats:
+        return np.concatenate([self._at_bounds(values), values[self.exact], values[self.wide]])
 
     def _at_bounds(self, values: Floats) -> Floats:
         if len(values) == len(self.bound):
@@ -109,6 +111,16 @@ class LikelihoodTerms:
         # g's knots stay with the data when the shift moves the median.
         bounds[2] = bounds[0] if at.bent else bounds[0] + dz - spline.rate_at_zero
         densities[2] = densities[0] + dlog
+        return *self.logistic(z, log_density, jacobian), jacobian
+
+    def logistic(
+        self, z: Floats, log_density: Floats, jacobian: Floats
+    ) -> tuple[float, Floats, Floats]:
+        """From the log odds at each bound and the log of their slope at each exact value.
+
+        `jacobian` has the derivatives of those, and is given the gaps' here.
+        """
+        bounds = jacobian[:, : (points := len(z))]
         tail = np.exp(-np.abs(z))
         share = 1 / (1 + tail)
         smaller = tail * (larger := self.both * share)
@@ -123,7 +135,7 @@ class LikelihoodTerms:
             odds = 1 / np.expm1(np.clip(z[self.wide] - z[self.bottoms], 1e-14, 500))
             first[self.gaps], second[self.gaps] = odds, odds * (1 + odds)
             total -= self.counts[self.gaps] @ np.log1p(odds)
-        return float(total), first, second, jacobian
+        return float(total), first, second
 
     def sums(self, at: Shape) -> tuple[float, Floats, Floats]:
         """The log-likelihood, with its gradient and the upper triangle of its information.

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.error_model.predictive import error_log_likelihood
+from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import on_bent_scale
 
 # Logs of the factors that are tried in turn. After late entry, errors so wide that the hazard no
@@ -40,14 +40,15 @@ def widened(errors: ErrorModel, table: Table, f: Callable[[Chunk], Floats]) -> E
     return replace(errors, unit=errors.unit * float(np.exp(found)))
 
 
-def _residuals(
-    errors: ErrorModel, f: Callable[[Chunk], Floats], chunk: Chunk
-) -> tuple[Bounds, Floats]:
+def _residuals(errors: ErrorModel, f: Callable[[Chunk], Floats], chunk: Chunk) -> Any:
     y = on_bent_scale(chunk.target, errors.bend).minus(f(chunk))
-    return y.over(errors.scale(chunk)), chunk.counts
+    return y.over(errors.scale(chunk)), chunk.counts, errors.strata and errors.strata.warp(chunk)
 
 
-def _deviance(errors: ErrorModel, log_factor: float, part: tuple[Bounds, Floats]) -> float:
-    error, counts = part[0].over(np.exp(log_factor)), part[1]
-    logs = error_log_likelihood(errors.distribution, error) - log_factor * error.exact
+def _deviance(errors: ErrorModel, log_factor: float, part: Any) -> float:
+    error, counts, warp = part
+    own = Distribution(
+        0 * counts, np.full(len(counts), np.exp(log_factor)), errors.distribution, False
+    )
+    logs = replace(own, warps=(warp,) if warp else ()).log_likelihood(error)
     return float(-counts @ np.maximum(logs, -1e100))

@@ -1,6 +1,7 @@
 """The last check of a fit: it must explain its rows about as well as a model that it contains."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,7 @@ def inadequacy(f: Callable[[Chunk], Floats], errors: ErrorModel, simpler: Estima
         n, y = len(chunk), chunk.target
         logistic = Distribution(chunk.design @ coef, np.full(n, unit), _LOGISTIC, log=False)
         own = Distribution(f(chunk), errors.scale(chunk), errors.distribution, False, errors.bend)
+        own = replace(own, warps=(errors.strata.warp(chunk),) if errors.strata else ())
         return float(chunk.counts @ (logistic.log_likelihood(y) - own.log_likelihood(y)))
 
     for rows in filter(None, (table.thinned, table)):  # a first look at few rows nearly always does

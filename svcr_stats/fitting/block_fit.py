@@ -1,17 +1,22 @@
 """The one penalised fit, as a `Fit`."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.parts import gathered
+from svcr_stats.data.sample import Sample
+from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.error_model.estimation import Estimator
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.warps import Blur
 from svcr_stats.fitting.adequacy import inadequacy
 from svcr_stats.fitting.deletion import Deletion
 from svcr_stats.fitting.fits import LIGHT, Equations, Fit, HeldOut, Tuning, in_order
@@ -21,6 +26,9 @@ from svcr_stats.fitting.posterior import Posterior, posterior
 from svcr_stats.fitting.study import Study
 from svcr_stats.fitting.trainer import Solved
 from svcr_stats.fitting.tuning import KernelSpec
+from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.kernels.learned import Learned
+from svcr_stats.qp.elimination import Schur
 from svcr_stats.qp.factorisation import Cholesky
 
 # At this C the penalty has about a thousandth of one subject's weight: it only keeps slopes finite.
@@ -28,29 +36,62 @@ LIGHT_C = 1000.0
 
 
 def fit_blocks(study: Study, forms: ErrorForms, options: Options) -> "BlockFit":
-    table = Table.of(study.parts, forms.columns)
+    table = Table.of(study.parts, forms.columns, study.columns if study.groupings else None)
     per_weight, unit = table.layout.count_of_weight, table.centre_and_spread[1]
     given = options.C if isinstance(options.C, int | float | np.number) else None
     C = LIGHT_C * per_weight if given is None else float(given)
     fit = fit_penalised(study, table, forms, options, per_weight / (C * unit))
     spec = KernelSpec(str(options.kernel))
     tuning, cost = Tuning(spec, C, LIGHT if given is None else "given"), C * unit
-    if fit.smoothing:
+    if fit.basis.penalises_lines or any(term.is_smooth for term in study.terms):
         variances = {
             "kernel": [block.prior.name if block.prior else "line" for block in fit.basis.blocks],
             "term": [block.name for block in fit.basis.blocks],
-            "variance": fit.smoothing.variances,
+            "variance": fit.smoothing.variances if fit.smoothing else np.inf,
             "edf": fit.basis.by_block(fit.rounds.last.factorisation.edf),
         }
         tuning, cost = Tuning(spec, np.nan, "by marginal likelihood", pd.DataFrame(variances)), 1.0
-    solved = Solved.by_rounds(table, fit.basis.kernel(), fit.rounds, cost)
-    return BlockFit(study, options, forms, tuning, solved, fit.working, fit, table)
+    coef = fit.rounds.coef[: fit.basis.smooth_size]
+    expansion = KernelExpansion(table.layout.scaling, fit.basis.kernel(), None, coef[1:], coef[0])
+    if study.has_factors_apart:
+        expansion = _with_factors(expansion, study, fit)
+    solved = Solved.by_rounds(table, expansion, fit.rounds, cost)
+    return BlockFit(study, options, forms, tuning, solved, fit.working, table, blocks=fit)
+
+
+def _with_factors(part: KernelExpansion, study: Study, fit: Penalised) -> KernelExpansion:
+    """On all the columns of X, with the effects of a factor's levels as its coefficients."""
+    width, kept, intercept = len(study.design.columns), study.columns, part.intercept
+    mean, centre, scale, coef = np.tile([[0.0], [0.0], [1.0], [0.0]], width)
+    mean[kept], centre[kept], scale[kept] = (
+        part.scaling.mean,
+        part.scaling.centre,
+        part.scaling.scale,
+    )
+    coef[kept] = part.coef[: len(kept)]
+    for census in fit.censuses:
+        if (factor := census.grouping).coding is not None:
+            at = list(factor.term.columns)
+            first, *coef[at] = factor.contrasts @ fit.by_level(factor, fit.rounds.coef)
+            intercept, mean[at] = (
+                intercept + first,
+                census.counts @ factor.coding / census.counts.sum(),
+            )
+    kernel = part.kernel
+    if isinstance(kernel, Learned):
+        moved = (
+            replace(s, warps=tuple(replace(w, column=int(kept[w.column])) for w in s.warps))
+            for s in kernel.surfaces
+        )
+        kernel = Learned(np.ones(width), tuple(moved))
+    coef = np.append(coef, part.coef[len(kept) :])
+    return KernelExpansion(Scaling(mean, centre, scale), kernel, None, coef, intercept)
 
 
 @dataclass(frozen=True, eq=False)
 class BlockFit(Fit):
-    penalised: Penalised
     lines: Table
+    blocks: Penalised = field(kw_only=True)
 
     @cached_property
     def table(self) -> Table:
@@ -58,72 +99,109 @@ class BlockFit(Fit):
 
     @property
     def equations(self) -> Equations | None:
-        basis, rounds = self.penalised.basis, self.penalised.rounds
-        return None if basis.penalises_lines else Equations(rounds.coef, rounds.last.ridge, basis)
+        rounds = self.blocks.rounds
+        return (
+            None if self.blocks.basis.penalises_lines else Equations(rounds.coef, rounds.last.ridge)
+        )
 
     @property
     def f(self) -> Callable[[Chunk], Floats]:
-        coef = self.penalised.rounds.coef
+        coef = self.blocks.rounds.coef
         return lambda chunk: chunk.features @ coef
 
     @property
+    def function(self) -> Callable[[Sample], Floats]:
+        named = (grouping for grouping in self.study.groupings if grouping.coding is None)
+        effects = {
+            g.term.columns[0]: self.blocks.by_level(g, self.blocks.rounds.coef) for g in named
+        }
+        return partial(_with_levels, self.solved.expansion, effects)
+
+    @property
+    def has_light_penalty(self) -> bool:
+        return self.equations is not None and self.tuning.how_chosen != "given"
+
+    @property
     def has_held_out_errors(self) -> bool:
-        return self.penalised.smoothing is not None
+        return self.equations is None
+
+    @cached_property
+    def errors(self) -> ErrorModel:
+        """A level's effect has the variance ``dispersion / (its rows' curvature + ridge)``."""
+        blocks, smoothing, columns, variances = self.blocks, self.blocks.smoothing, [], []
+        for block in blocks.basis.levels:
+            if smoothing and block.grouping and block.grouping.coding is None:
+                own, ridge = blocks.information(block), smoothing.ridge[blocks.basis.at(block)[0]]
+                each = smoothing.dispersion / (np.append(own, 0) + ridge)
+                leverage = min(np.sum(own / (own + ridge)) / smoothing.subjects, 0.5)
+                columns.append(block.grouping.term.columns[0])
+                variances.append(each - np.average(each[:-1], weights=own) / (1 - leverage))
+        errors = super().errors
+        return replace(errors, blur=Blur(tuple(columns), tuple(variances))) if columns else errors
 
     @property
     def parameters(self) -> float:
-        return super().parameters if self.edf_by_term is None else self.edf_by_term.sum()
+        if self.blocks.smoothing is None:
+            return super().parameters
+        return float(self.blocks.rounds.last.factorisation.edf[1:].sum())
 
     @cached_property
     def edf_by_term(self) -> pd.Series | None:
         """With each term's share of the joint kernel."""
         if self.tuning.table is None:
             return None
-        edf = dict.fromkeys((term.name for term in self.study.design.terms), 0.0)
-        for block, total in zip(self.penalised.basis.blocks, self.tuning.table["edf"], strict=True):
+        edf = defaultdict[str, float](float)
+        for block, total in zip(self.blocks.basis.blocks, self.tuning.table["edf"], strict=True):
             for term, share in block.shares.items():
                 edf[term] += share * total
-        return pd.Series(edf)
+        return pd.Series({term.name: edf[term.name] for term in self.study.design.terms})
 
     def _inadequacy(self) -> str:
-        if self.tuning.how_chosen == LIGHT:
+        if self.has_light_penalty:
             return inadequacy(self.f, self.errors, self.chosen.fit.estimator)
-        table = self.penalised.featured
-        has_lines = self.equations and self.penalised.smoothing
-        return inadequacy(
-            self.f, self.errors, Estimator(table if has_lines else table.without_columns())
-        )
+        return inadequacy(self.f, self.errors, Estimator(self.blocks.featured.without_columns()))
 
     def held_out(self, step: int) -> HeldOut | None:
-        if not (self.penalised.smoothing and self.study.in_memory):
+        if self.tuning.table is None or not self.blocks.smoothing or not self.study.in_memory:
             return None
         f = gathered(self.chosen.fit.estimator.table.chunks, lambda c: (c.rows, self.evidence(c)))
         rows = in_order(self.study.sample, f)[::step]
-        return iter([(self.study.sample.take(rows), self._deletion.predictor(rows))])
+        test = self.study.sample.take(rows)
+        if not self.study.groupings:
+            return iter([(test, self._deletion.predictor(rows))])
+        # What a row lends to its own group matters far more than what it lends to the curves.
+        expansion = self.solved.expansion
+        rest = f[rows] - expansion(test.X)
+        return iter([(test, lambda X: expansion(X) + rest)])
 
     def posterior(self, dispersion: float) -> Posterior:
-        if smoothing := self.penalised.smoothing:
+        if smoothing := self.blocks.smoothing:
             dispersion = smoothing.dispersion / self.table.layout.count_of_weight
         return self._deletion.posterior.times(dispersion)
 
     @cached_property
     def _deletion(self) -> Deletion:
-        sample, expansion, last = (
-            self.study.sample,
-            self.solved.expansion,
-            self.penalised.rounds.last,
-        )
-        per_weight, basis = self.table.layout.count_of_weight, self.penalised.basis
+        sample, expansion, last = self.study.sample, self.solved.expansion, self.blocks.rounds.last
+        per_weight, basis = self.table.layout.count_of_weight, self.blocks.basis
+        shape = partial(Posterior, expansion.scaling, expansion.kernel, None, None, prior=0.0)
+        own = slice(1, basis.smooth_size)
         if isinstance(factorisation := last.factorisation, Cholesky):
             mean = factorisation.lower[1:, 0] / factorisation.lower[0, 0]
-            root = factorisation.root[1:, 1:].T * np.sqrt(per_weight)
-            shape = Posterior(expansion.scaling, expansion.kernel, None, None, mean, root, 0.0)
+            found = shape(mean, factorisation.root[1:, 1:].T * np.sqrt(per_weight))
+        elif isinstance(factorisation, Schur):
+            mean = factorisation.gram.dense[0, own] / factorisation.gram.dense[0, 0]
+            found = shape(mean, factorisation.loadings[own] * np.sqrt(per_weight))
         else:  # a square matrix of so many features would be vast, so they act as a kernel
-            amplitudes = np.sqrt(
-                per_weight * basis.by_block(np.sign(last.ridge)) / basis.by_block(last.ridge)
-            )
+            sizes = np.bincount(basis.owner)
+            amplitudes = np.sqrt(per_weight * sizes / basis.by_block(last.ridge))
             coef = expansion.coef / amplitudes[basis.owner]
             expansion = replace(expansion, kernel=basis.kernel(amplitudes), coef=coef)
-            shape = posterior(sample, expansion, 1.0, self.derivatives[1])
+            found = posterior(sample, expansion, 1.0, self.derivatives[1])
         design_effect = self.chosen.fit.estimator.design_effect
-        return Deletion.of(sample, expansion, shape, self.derivatives, design_effect)
+        return Deletion.of(sample, expansion, found, self.derivatives, design_effect)
+
+
+def _with_levels(expansion: KernelExpansion, effects: dict[int, Floats], sample: Sample) -> Floats:
+    return expansion(sample.X) + sum(
+        each[sample.levels(column)] for column, each in effects.items()
+    )

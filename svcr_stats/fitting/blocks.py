@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from svcr_stats.arrays import Floats, Ints, dense
+from svcr_stats.arrays import Floats, Ints, dense, indicators
 from svcr_stats.data.table import Chunk
+from svcr_stats.fitting.groupings import Grouping
 from svcr_stats.kernels.functions import Kernel, Linear
 from svcr_stats.kernels.learned import Indicators, Learned, Surface
+from svcr_stats.qp.elimination import WithLevels
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,19 @@ class Prior:
     # The common variance leans likewise on the one that makes f as variable as the errors. Few
     # events, or many columns, cannot tell signal from noise alone.
     usual_df: float = 0.0
+    is_fixed: bool = False  # at `start`
 
 
 LINE = Prior("line", 0.1, pooling=4.0, usual_df=2.0)
 CURVE = Prior("curve", 0.03, pooling=2.0)
 JOINT = Prior("joint", 0.1)
 SMOOTH = Prior("smooth", 0.3)
+FRAILTY = Prior("frailty", 0.5)
+# Levels that are there to be adjusted for are never pooled altogether.
+STRATA = Prior("strata", 1.0, pooling=2.0, usual_df=2.0)
+FACTOR = replace(STRATA, name="factor")
+# Ten scales either way: it only keeps an effect finite where no event bears on it.
+VAGUE = Prior("fixed", 100.0, is_fixed=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +52,29 @@ class Block:
     prior: Prior | None
     shares: Mapping[str, float]  # of each term in it
     columns: tuple[int, ...] = ()  # its features are these of the table's standardised columns,
-    surface: Surface | None = None  # or a surface's
+    surface: Surface | None = None  # or a surface's,
+    grouping: Grouping | None = None  # or an indicator for each level of this,
+    by_level: Floats | None = None  # or these values at its levels
+
+    @property
+    def is_levels(self) -> bool:
+        return self.grouping is not None and self.by_level is None
 
     @property
     def size(self) -> int:
+        if self.grouping:
+            return len(self.grouping.levels) if self.by_level is None else self.by_level.shape[1]
         return len(self.surface.mean) if self.surface else len(self.columns)
+
+    @property
+    def rank(self) -> int:
+        """Its place in the order of the coefficients. The most levels come last."""
+        return 2 + self.size if self.is_levels else 2 if self.grouping else 1 if self.surface else 0
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The coefficients are the intercept's, the columns', and then each surface's."""
+    """The coefficients are the intercept's, the columns', each surface's, and then the groups'."""
 
     blocks: tuple[Block, ...]
     factors: tuple[Indicators, ...] = ()  # which have a column for the reference level too
@@ -70,9 +93,23 @@ class Basis:
     @cached_property
     def owner(self) -> Ints:
         """The block of each coefficient after the intercept."""
-        owner = np.repeat(np.arange(len(self.blocks)), [block.size for block in self.blocks])
+        order = np.argsort([block.rank for block in self.blocks], kind="stable")
+        owner = np.repeat(order, [self.blocks[k].size for k in order] or 0)
         owner[[c for block in self.blocks for c in block.columns]] = owner[: self.lines].copy()
         return owner
+
+    @cached_property
+    def levels(self) -> list[Block]:
+        """The blocks of indicators, in their order."""
+        return sorted((block for block in self.blocks if block.is_levels), key=lambda b: b.rank)
+
+    @property
+    def smooth_size(self) -> int:
+        """How many coefficients the kernel has, with the intercept."""
+        return 1 + self.lines + sum(len(surface.mean) for surface in self.surfaces)
+
+    def at(self, block: Block) -> Ints:
+        return 1 + np.flatnonzero(self.owner == self.blocks.index(block))
 
     def by_block(self, values: Floats) -> Floats:
         """The sums of values for each coefficient."""
@@ -93,7 +130,7 @@ class Basis:
 
     def kernel(self, amplitudes: Floats | None = None) -> Kernel:
         """Whose features are these, each block's times its amplitude."""
-        if not self.by_prior:
+        if not (self.surfaces or self.penalises_lines):
             return Linear()
         sizes = np.ones(len(self.blocks)) if amplitudes is None else amplitudes
         pairs = zip(self.blocks, sizes, strict=True)
@@ -102,8 +139,20 @@ class Basis:
 
     def featured(self, chunk: Chunk) -> Chunk:
         lines = dense(chunk.design)
-        features = np.hstack([lines[:, :1], self.kernel().features(lines[:, 1:])])
-        return replace(chunk, features=features)
+        columns = [lines[:, :1], self.kernel().features(lines[:, 1:])]
+        codes = {
+            b.grouping: b.grouping.codes(chunk.source, chunk.rows)
+            for b in self.levels
+            if b.grouping
+        }
+        by_level = {g: indicators(code, len(g.levels)) for g, code in codes.items()}
+        columns += [
+            by_level[b.grouping] @ b.by_level for b in self.blocks if b.grouping and not b.is_levels
+        ]
+        if not by_level:
+            return replace(chunk, features=np.hstack(columns))
+        levels = sparse.hstack(list(by_level.values()), "csr")
+        return replace(chunk, features=WithLevels(np.hstack(columns), levels, self.levels[-1].size))
 
     def coef_of_lines(self, coef: Floats) -> Floats:
         """The same f as an intercept gives, with any slopes on the table's columns."""

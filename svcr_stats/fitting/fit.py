@@ -18,7 +18,13 @@ from svcr_stats.fitting.crossfit import CrossFit, Folding
 from svcr_stats.fitting.error_forms import read_forms
 from svcr_stats.fitting.fits import LIGHT, Fit, KernelFit, LinearFit, Tuning
 from svcr_stats.fitting.options import DEFAULTS, Options
-from svcr_stats.fitting.refusals import check_inspections, check_learned, check_options, check_used
+from svcr_stats.fitting.refusals import (
+    check_groupings,
+    check_inspections,
+    check_learned,
+    check_options,
+    check_used,
+)
 from svcr_stats.fitting.solver_choice import check_size
 from svcr_stats.fitting.splits import resolve_splits
 from svcr_stats.fitting.study import Study
@@ -33,11 +39,14 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
     if not isinstance(options.cv, int):
         options = replace(options, cv=resolve_splits(options.cv, observed))
     study = _read_study(observed, options)
-    forms = read_forms(study.design, observed.provenance, options)
-    if _learns_variances(study, options):
-        check_learned(study.sample, options)
-        return fit_blocks(_in_full(study), forms, options)
     is_plain = options.kernel == "linear" and options.solves_by_sums and not needs_tuning(options)
+    if is_plain and options.C is None and not _searches(options):
+        study = study.with_factors_apart()
+    forms = read_forms(study, options)
+    if study.groupings or _learns_variances(study, options):
+        check_learned(study.sample, options)
+        check_groupings(study)
+        return fit_blocks(study if study.groupings else _in_full(study), forms, options)
     if is_plain and study.has_few_columns:
         check_used(named, options, tuned=False, folded=False)
         return fit_blocks(study, forms, options)
@@ -52,7 +61,7 @@ def _read_study(observed: Sample, options: Options) -> Study:
     if rounding:
         check_inspections(sample := rounding.read(sample))
     parts, data = InMemory([sample]), data_info(observed)
-    return Study(parts, sample.design, data, events, rounding, (observed, sample))
+    return Study(parts, sample.design, data, events, rounding, (observed, sample)).with_groupings()
 
 
 def _in_full(study: Study) -> Study:
@@ -67,9 +76,13 @@ def _learns_variances(study: Study, options: Options) -> bool:
     """With the paper's loss or any option of a search, ``"auto"`` picks among the fixed kernels."""
     if any(term.is_smooth for term in study.design.terms):
         return True
-    searches = (options.C, options.gamma, options.criterion) != (None, None, "loglik")
-    searches |= not (isinstance(options.cv, int) and options.cv == DEFAULTS.cv)
-    return options.kernel == "auto" and options.debias and not searches and bool(study.design.terms)
+    is_learned = options.kernel == "auto" and options.debias and not _searches(options)
+    return is_learned and bool(study.design.terms)
+
+
+def _searches(options: Options) -> bool:
+    has_splits = not (isinstance(options.cv, int) and options.cv == DEFAULTS.cv)
+    return has_splits or (options.C, options.gamma, options.criterion) != (None, None, "loglik")
 
 
 def _fit_fixed_kernel(

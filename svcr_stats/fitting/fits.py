@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -17,11 +17,11 @@ from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.widening import widened
 from svcr_stats.fitting.adequacy import inadequacy
-from svcr_stats.fitting.blocks import Basis
 from svcr_stats.fitting.crossfit import CrossFit
 from svcr_stats.fitting.deletion import Deletion
 from svcr_stats.fitting.loss import AveragedLoss, paper_derivatives
 from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.penalised import Penalised
 from svcr_stats.fitting.posterior import Posterior, posterior
 from svcr_stats.fitting.study import Study
 from svcr_stats.fitting.trainer import Solved, Trained
@@ -50,7 +50,6 @@ class Equations:
 
     coef: Floats
     ridge: Floats
-    basis: Basis | None = None  # if it has more than lines
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +60,7 @@ class Fit(ABC):
     tuning: Tuning
     solved: Solved
     working: WorkingModel | None  # the error model in the loss; the paper's has none
+    blocks: Penalised | None = field(default=None, kw_only=True)  # unless a dual solver made it
 
     @property
     def equations(self) -> Equations | None:
@@ -80,17 +80,17 @@ class Fit(ABC):
     @cached_property
     def fitted(self) -> Floats:
         """f on the rows of the study's `sample`."""
-        return self.solved.expansion(self.study.sample.X)
+        return self.function(self.study.sample)
 
     @cached_property
     def observed_f(self) -> Floats:
         is_same = self.study.sample.X is self.study.observed.X
-        return self.fitted if is_same else self.solved.expansion(self.study.observed.X)
+        return self.fitted if is_same else self.function(self.study.observed)
 
     @cached_property
     def derivatives(self) -> tuple[Floats, Floats]:
         """The loss's psi and curvature on those rows."""
-        sample, errors, epsilon = self.study.sample, self.chosen.fit.errors, self.options.epsilon
+        sample, errors, epsilon = self.study.sample, self.loss_errors, self.options.epsilon
         if self.options.debias:
             return AveragedLoss(sample, errors, epsilon).derivatives(self.fitted)
         return paper_derivatives(sample, np.ones((len(sample), 1)), self.fitted, errors, epsilon)
@@ -169,10 +169,23 @@ class Fit(ABC):
     @cached_property
     def errors(self) -> ErrorModel:
         """The error model for predictions."""
-        fit = self.chosen.fit
-        if self.biased or self.tuning.how_chosen == LIGHT:
-            return fit.errors
-        return widened(fit.errors, fit.estimator.table, self.evidence)
+        if self.biased or self.has_light_penalty:
+            return self.loss_errors
+        return widened(self.loss_errors, self.chosen.fit.estimator.table, self.evidence)
+
+    @property
+    def loss_errors(self) -> ErrorModel:
+        return self.working.errors if self.working else self.chosen.fit.errors
+
+    @property
+    def has_light_penalty(self) -> bool:
+        """On its lines."""
+        return self.tuning.how_chosen == LIGHT
+
+    @property
+    def function(self) -> Callable[[Sample], Floats]:
+        """f on any part of the study."""
+        return partial(_on_columns, self.solved.expansion)
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,6 +280,10 @@ class KernelFit(_DualFit):
         curvature = active / max(scale, 1e-6 * y.centre_and_spread(sample.weights)[1])
         shape = posterior(sample, trained.expansion, trained.cost, curvature)
         return Deletion.of(sample, trained.expansion, shape, (psi, curvature), 1.0)
+
+
+def _on_columns(expansion: Callable[[Floats], Floats], sample: Sample) -> Floats:
+    return expansion(sample.X)
 
 
 def _held_out_or(f: Callable[[Chunk], Floats], chunk: Chunk) -> Floats:

@@ -93,7 +93,14 @@ def _identity(sample: Sample) -> Ints:
     """The rank of each row's contents."""
     return _rank(
         np.column_stack(
-            [sample.y.lower, sample.y.upper, sample.y.start, sample.X, sample.offset, sample.spread]
+            [
+                sample.y.lower,
+                sample.y.upper,
+                sample.y.start,
+                sample.X,
+                sample.offset,
+                sample.auxiliary,
+            ]
         )
     )
 

@@ -5,6 +5,7 @@ default is its mean when the error is added to f. Minus a loss's derivative in f
 minus psi's derivative is its *curvature*.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -65,7 +66,10 @@ class AveragedLoss:
             errors.unit,
         )
         self.spread, self.tube = errors.spread(sample), epsilon / errors.unit
-        self.log_rank_share = errors.log_rank_share
+        self.log_rank_share, self.divisor, self.warp = errors.log_rank_share, self.spread, None
+        if strata := errors.strata:
+            self.warp = strata.warp(sample)
+            self.divisor = self.spread * strata.spreads[sample.levels(strata.column)]
 
     def derivatives(self, f: Floats, *, observed: bool = False) -> tuple[Floats, Floats]:
         """Each row's psi and curvature.
@@ -76,13 +80,25 @@ class AveragedLoss:
         psi, curvature = np.empty((2, len(f)))
         for cut in row_blocks(len(f)):
             y = self.y.take(cut).minus(f[cut]).over(self.unit * self.spread[cut])
+            y, rates = self._warped(y, cut)
             psi[cut], by_bound = self._bounded(np.array([y.lower, y.upper]))
-            curvature[cut] = by_bound[0] + by_bound[1]
+            curvature[cut] = by_bound[0] * rates[0] + by_bound[1] * rates[1]
             if y.entry is not None:
                 entered, lost = self._censored(y.entry)
                 psi[cut] -= entered
-                curvature[cut] = curvature[cut] - lost if observed else self._expected(y)
-        return psi / self.spread, curvature / (self.unit * self.spread**2)
+                expected = None if observed else self._expected(y) * rates[3]
+                curvature[cut] = curvature[cut] - lost * rates[2] if expected is None else expected
+        return psi / self.divisor, curvature / (self.unit * self.spread * self.divisor)
+
+    def _warped(self, e: Bounds, cut: slice = slice(None)) -> tuple[Bounds, Any]:
+        """Through each row's stratum's spline; with its slopes at the lower and the upper bound,
+        at the entry and at the exit."""
+        if self.warp is None:
+            return e, (1.0,) * 4
+        ends = [e.lower, e.upper, *([] if e.entry is None else [e.entry])]
+        values, rates = replace(self.warp, slopes=self.warp.slopes[cut])(np.column_stack(ends))
+        at_exit = np.where(e.lower > -np.inf, rates[:, 0], rates[:, 1])
+        return Bounds(*values.T), (rates[:, 0], rates[:, 1], rates[:, -1], at_exit)
 
     def with_sensitivity(self, f: Floats) -> tuple[Floats, Floats, Floats]:
         """psi, its observed curvature, and its derivative in the error model's `parameters`.
@@ -96,26 +112,28 @@ class AveragedLoss:
             after = [AveragedLoss(rows, m, self.tube * self.unit).derivatives(f)[0] for m in moved]
             return psi, curvature, (np.array(after) - psi).T / _STEP
         e, y = self.y.minus(f).over(self.unit * self.spread), rows.target
-        psi, (lower, upper) = self._bounded(np.array([e.lower, e.upper]))
+        warped, rates = self._warped(e)
+        psi, by_bound = self._bounded(np.array([warped.lower, warped.upper]))
+        lower, upper = by_bound[0] * rates[0], by_bound[1] * rates[1]
         wide, is_left = y.kind == 3, y.lower == -np.inf
         first = (np.where(is_left, b.upper, b.lower) for b in (e, y))
         bounds = [(lower + upper * ~wide, *first), (upper * wide, e.upper, y.upper)]
-        if e.entry is not None:
-            entered, lost = self._censored(e.entry)
+        if warped.entry is not None:
+            entered, lost = self._censored(warped.entry)
             psi = psi - entered
-            bounds.append((-lost, e.entry, y.start))
+            bounds.append((-lost * rates[2], e.start, y.start))
         curvature, sensitivity = np.zeros(len(f)), np.zeros((len(errors.parameters), len(f))).T
         for rate, error, at in bounds:
             if rate.any():
                 known = np.isfinite(error)
-                rate = rate * known / (self.unit * self.spread**2)
+                rate = rate * known / (self.unit * self.spread * self.divisor)
                 finite = np.where(known, error, 0), np.where(known, at, 0)
                 curvature += rate
                 sensitivity -= errors.gradient_at(rows, *finite) * rate[:, None]
         if len(errors.spread.coef):
             by_spread = errors.split(sensitivity.T)[2]
-            by_spread -= errors.spread.gradient(rows).T * psi / self.spread
-        return psi / self.spread, curvature, sensitivity
+            by_spread -= errors.spread.gradient(rows).T * psi / self.divisor
+        return psi / self.divisor, curvature, sensitivity
 
     def _bounded(self, errors: Floats) -> tuple[Floats, Floats]:
         """psi, and its derivative in the error at each bound; in a tube, half their sum."""

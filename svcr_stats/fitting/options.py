@@ -97,7 +97,7 @@ class Options:
                 raise TypeError(f"{name} belongs with the data: give it to svcr() or to SVCR.")
             if name == "dist":
                 raise TypeError("dist has no use here: the errors' shape is learnt. Leave it out.")
-            if name in ("cluster", "strata", "offset"):
+            if name in ("cluster", "strata", "frailty", "offset"):
                 raise TypeError(f"{name} goes in the formula, as in ~ x + {name}(column).")
             near = " or ".join(get_close_matches(name, current))
             hint = f"Did you mean {near}?" if near else f"Options: {', '.join(current)}."

@@ -9,12 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.fitting import surfaces
 from svcr_stats.fitting.blocks import LINE, Basis, Block
 from svcr_stats.fitting.deletion import deleted_psi
+from svcr_stats.fitting.groupings import Grouping
+from svcr_stats.fitting.levels import Census
 from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.rounds import FixedRidge, Rounds, newton
@@ -22,10 +24,14 @@ from svcr_stats.fitting.smoothing import Smoothing
 from svcr_stats.fitting.study import Study
 from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels.learned import with_indicators
+from svcr_stats.qp.elimination import BorderedGram
 from svcr_stats.qp.factorisation import Factorisation
 
 _ROUNDS = 12  # of Newton and MacKay, between updates of the error model
 _ALTERNATIONS = 12
+_LEAST_SHARE = (
+    0.25  # of a held-out error's variance that is the error's own; in pairs it is over half
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +41,28 @@ class Penalised:
     rounds: Rounds[FixedRidge]
     working: WorkingModel
     smoothing: Smoothing | None  # None if no variance was learnt
+    censuses: tuple[Census, ...]  # of the study's groupings
+
+    def blocks_of(self, grouping: Grouping) -> list[Block]:
+        """Its indicators, and then any group means."""
+        return [block for block in self.basis.blocks if block.grouping is grouping]
+
+    def by_level(self, grouping: Grouping, values: Floats) -> Floats:
+        """Each level's effect, where `values` are the coefficients or have a row for each."""
+        levels, *means = self.blocks_of(grouping)
+        effects = values[self.basis.at(levels)]
+        return effects + sum(block.by_level @ values[self.basis.at(block)] for block in means)
+
+    @property
+    def gram(self) -> BorderedGram:
+        """Of a fit with groupings."""
+        curvature = self.rounds.last.problem.curvature
+        assert isinstance(curvature, BorderedGram)
+        return curvature
+
+    def information(self, block: Block) -> Floats:
+        """The curvature of each level's own rows."""
+        return np.asarray(self.gram.levels.diagonal()[self.basis.at(block) - len(self.gram.dense)])
 
 
 def fit_penalised(
@@ -45,12 +73,17 @@ def fit_penalised(
     So terms enter the spread only once the variances are learnt, and for ``"auto"`` never.
     """
     basis, support = basis_for(study, table, options)
+    censuses = tuple(Census.of(grouping, table) for grouping in study.groupings)
+    basis = basis.plus(*(block for census in censuses for block in census.blocks()))
+    if any(census.is_within_clusters for census in censuses):
+        table = replace(table, has_design_effect=False)
     first = replace(forms, candidates=()) if basis.by_prior else forms
     working, smoothing = WorkingModel.pilot(table, first, study.has_few_columns), None
     coef = basis.coef_of_lines(working.chosen.fit.coef)
     ridge = np.append(0, np.full(basis.lines, light_ridge))
     if basis.by_prior:
-        learner = _Learner(table, basis, working, coef, options.epsilon, light_ridge)
+        strata = next((c for c in censuses if c.grouping.kind == "strata"), None)
+        learner = _Learner(table, basis, working, coef, options.epsilon, light_ridge, strata)
         lines = [block for block in basis.blocks if block.columns]
         if support and 1 < len(lines) <= surfaces.MOST_CURVES:
             learner.settle(alternations=1)
@@ -64,19 +97,20 @@ def fit_penalised(
         basis, ridge = (smoothing := learner.smoothing).basis, smoothing.ridge
     penalty = FixedRidge(ridge, table.thinned is not None)
     rounds = newton(table, working.errors, options.epsilon, coef, penalty)
-    return Penalised(basis, table, rounds, working, smoothing)
+    return Penalised(basis, table, rounds, working, smoothing, censuses)
 
 
 def basis_for(
     study: Study, table: Table, options: Options
 ) -> tuple[Basis, surfaces.Support | None]:
     """A line for each term, and any surfaces; and for ``"auto"``, the rows for its joint kernel."""
-    terms, scaling = study.design.terms, table.layout.scaling
+    terms, scaling = study.lines, table.layout.scaling
     smooth, support = [term for term in terms if term.is_smooth], None
     if study.in_memory and (smooth or options.kernel == "auto"):
-        support = surfaces.Support(scaling(study.sample.X), study.sample.weights, options.seed)
+        X = study.sample.X[:, study.columns] if study.has_factors_apart else study.sample.X
+        support = surfaces.Support(scaling(X), study.sample.weights, options.seed)
     if support and options.kernel == "auto":
-        wider, factors = surfaces.every_level(terms, study.sample.X, support)
+        wider, factors = surfaces.every_level(terms, dense(X), support)
         support = replace(support, rows=with_indicators(support.rows, factors))
         lines = (Block(term.name, LINE, {term.name: 1}, term.columns) for term in wider)
         return Basis((*lines, *surfaces.curve_blocks(wider, support)), factors), support
@@ -98,16 +132,24 @@ class _Learner:
         coef: Floats,
         epsilon: float,
         light_ridge: float,
+        strata: Census | None,
     ) -> None:
         self.table, self.working, self.coef, self.epsilon = table, working, coef, epsilon
-        self.smoothing = Smoothing(basis, np.empty(0), light_ridge, *working.dispersion(epsilon))
+        scale, design_effect = (
+            working.dispersion(epsilon)[0],
+            working.chosen.fit.estimator.design_effect,
+        )
+        self.smoothing = Smoothing(basis, np.empty(0), light_ridge, scale, design_effect)
+        self.strata = strata
         self.use(basis)
 
     def use(self, basis: Basis) -> None:
         """A basis that begins with the blocks in use."""
+        known = np.append(True, basis.owner < len(self.smoothing.basis.blocks))
         self.smoothing = self.smoothing.extended(basis)
         self.featured = self.table.map(basis.featured)
-        self.coef = np.pad(self.coef, (0, 1 + len(basis.owner) - len(self.coef)))
+        self.coef, coef = np.zeros(len(known)), self.coef
+        self.coef[known] = coef
 
     def settle(self, alternations: int = _ALTERNATIONS) -> None:
         """Alternate with the error model until neither moves."""
@@ -116,10 +158,21 @@ class _Learner:
             rounds = newton(self.featured, errors, self.epsilon, self.coef, smoothing, _ROUNDS)
             loss = partial(AveragedLoss, errors=errors, epsilon=self.epsilon)
             share = smoothing.design_effect * self.table.layout.count_of_weight
-            left_out = partial(_left_out, rounds.coef, rounds.last.factorisation, loss, share)
-            self.working = self.working.updated(self.featured.about(left_out), self.epsilon)
-            scale, design_effect = self.working.dispersion(self.epsilon)
-            self.smoothing = replace(rounds.penalty, scale=scale, design_effect=design_effect)
+            basis, factorisation = smoothing.basis, rounds.last.factorisation
+            lines = None if basis.penalises_lines else rounds.coef[: 1 + basis.lines]
+            given = 1 if lines is None else len(lines)
+            left_out = partial(_left_out, rounds.coef, factorisation, given, loss, share)
+            table = self.featured.about(left_out, lines)
+            self.working = self.working.updated(table, self.epsilon, self.strata)
+            scale, subjects = self.working.dispersion(self.epsilon)
+            # A held-out error holds what the other rows leave unknown of its group's effect.
+            edf = sum(factorisation.edf[basis.at(block)].sum() for block in basis.levels)
+            self.smoothing = replace(
+                rounds.penalty,
+                scale=scale * max(1 - edf / subjects, _LEAST_SHARE),
+                design_effect=self.working.chosen.fit.estimator.design_effect,
+                subjects=subjects,
+            )
             self.coef = rounds.coef
             if rounds.settled and self.working.settled:
                 return
@@ -137,12 +190,16 @@ class _Learner:
 def _left_out(
     coef: Floats,
     factorisation: Factorisation,
+    given: int,
     loss: partial[AveragedLoss],
     share: float,
     chunk: Chunk,
 ) -> Floats:
-    """Each row's f without one subject or, with clusters, as many as share their evidence."""
-    f, leverage = chunk.features @ coef, factorisation.leverage(chunk.features, 1)
+    """Each row's f without one subject or, with clusters, as many as share their evidence.
+
+    The first `given` coefficients stay as they are, since the error model has its own for them.
+    """
+    f, leverage = chunk.features @ coef, factorisation.leverage(chunk.features, given)
     size = share * (1 if chunk.source.weights_are_counts else chunk.source.weights[chunk.rows])
     psi, curvature = loss(chunk).derivatives(f)
     return np.asarray(f - leverage * deleted_psi(leverage, size * psi, size * curvature))

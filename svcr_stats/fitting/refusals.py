@@ -5,11 +5,15 @@ from itertools import product
 
 import numpy as np
 
-from svcr_stats.arrays import dense, weighted_gram
+from svcr_stats.arrays import MAX_CELLS, dense, weighted_gram
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
+from svcr_stats.fitting.groupings import named_groupings
 from svcr_stats.fitting.options import DEFAULTS, Options
+from svcr_stats.fitting.study import Study
 
+# One grouping may have any number of levels. The cost of the rest grows with their cube.
+MAX_BESIDE_LEVELS = 2000
 _KERNELS_OF = {
     "gamma": ("poly", "rbf", "additive", "auto"),
     "degree": ("poly",),
@@ -75,8 +79,18 @@ def check_learned(sample: Sample, options: Options) -> None:
                     f"{term.name} and {other.name} share a variable, and an s() term includes each "
                     "variable's own effect. Leave one of them out."
                 )
+    grouping = next((g.term.name for g in named_groupings(sample.design)), "")
+    way_out = (
+        f'write the variable in {grouping} as a factor. For a spread by it, give spread="~ ..."'
+        if grouping
+        else "use a fixed kernel without s()"
+    )
     if options.kernel not in ("linear", "auto"):
-        raise ValueError('s() terms bring their own kernels. Leave out kernel, or use "auto".')
+        raise ValueError(
+            f'{grouping} needs kernel="linear" or "auto". With a fixed kernel, {way_out}.'
+            if grouping
+            else 's() terms bring their own kernels. Leave out kernel, or use "auto".'
+        )
     for name in (
         "debias",
         "C",
@@ -90,9 +104,29 @@ def check_learned(sample: Sample, options: Options) -> None:
     ):
         if getattr(options, name) is not None and not _is_default(options, name):
             raise ValueError(
-                f'{name} has no use with s() terms or kernel="auto", whose weights come from the '
-                "marginal likelihood. Leave it out, or use a fixed kernel without s()."
+                f'{name} has no use with {grouping or "s() terms"} or kernel="auto", whose weights '
+                f"come from the marginal likelihood. Leave it out, or {way_out}."
             )
+
+
+def check_groupings(study: Study) -> None:
+    names = [grouping.name for grouping in study.groupings]
+    for grouping in study.groupings:
+        if names.count(grouping.name) > 1:
+            raise ValueError(f"{grouping.name} is in two terms that adjust for it. Keep one.")
+        if len(grouping.levels) >= study.data.subjects:
+            raise ValueError(
+                f"Each level of {grouping.term.name} has one row, so its effect cannot be told "
+                "from the error, whose shape is learnt anyway. Leave the term out."
+            )
+    *others, widest = sorted(len(grouping.levels) for grouping in study.groupings) or [0]
+    kept = sum(others) + len(study.columns)
+    if widest and (kept > MAX_BESIDE_LEVELS or kept * widest > MAX_CELLS / 4):
+        raise ValueError(
+            f"Beside a grouping of {widest:,} levels, there are {kept:,} other levels and columns. "
+            f"The limit is {min(MAX_BESIDE_LEVELS, MAX_CELLS // 4 // widest):,}. Merge some, or "
+            "write one grouping as cluster()."
+        )
 
 
 def _is_default(options: Options, name: str) -> bool:

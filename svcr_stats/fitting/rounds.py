@@ -12,6 +12,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.table import Table
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.qp.elimination import BorderedGram, WithLevels
 from svcr_stats.qp.factorisation import Gram, WeightedRows
 from svcr_stats.qp.summed import SummedProblem, SummedSolution
 
@@ -60,10 +61,10 @@ def newton(
 ) -> Rounds[AnyPenalty]:
     """From `coef`. Each round solves the QP that has the loss's psi and curvature at its start."""
     losses = table.chunks.map(lambda chunk: (chunk, AveragedLoss(chunk, errors, epsilon)))
-    curvature = WeightedRows.of if len(coef) - 1 > table.rows_by_kind.sum() else Gram.of
+    is_wide = len(coef) - 1 > table.rows_by_kind.sum()
 
     def visit(coef: Floats) -> tuple[SummedProblem, float]:
-        *sums, squares, slope = losses.total(partial(_sums, coef, curvature))
+        *sums, squares, slope = losses.total(partial(_sums, coef, is_wide))
         problem = SummedProblem(coef, *sums, size=table.count, spread=errors.unit)  # type: ignore[misc]
         return problem, (squares + 1e-12) / (slope + 1e-12)
 
@@ -85,12 +86,19 @@ def newton(
     return Rounds(here.coef, last, penalty, False)
 
 
-def _sums(coef: Floats, curvature_of: Any, part: Any) -> tuple[Any, ...]:
+def _sums(coef: Floats, is_wide: bool, part: Any) -> tuple[Any, ...]:
     """A `SummedProblem`'s sums; and then those of psi^2 and of the curvature."""
     chunk, loss = part
     psi, curvature = loss.derivatives(f := chunk.features @ coef)
     curvature, beta = loss.floored(f, psi, curvature), chunk.counts * psi
-    summed = curvature_of(chunk.features, weights := chunk.counts * curvature)
+    form: Any = (
+        BorderedGram
+        if isinstance(chunk.features, WithLevels)
+        else WeightedRows
+        if is_wide
+        else Gram
+    )
+    summed = form.of(chunk.features, weights := chunk.counts * curvature)
     return beta @ chunk.features, summed, beta @ (psi / curvature) / 2, beta @ psi, weights.sum()
 
 

@@ -1,11 +1,22 @@
 """The rows of a fit, in memory or in the partitions of a Dask frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
+
+from svcr_stats.arrays import Ints
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.parts import Parts
 from svcr_stats.data.rounding import Rounding
-from svcr_stats.data.sample import Design, Sample
+from svcr_stats.data.sample import Design, Sample, Term
+from svcr_stats.fitting.groupings import (
+    LEAST_SHRUNK_LEVELS,
+    MOST_PLAIN_LEVELS,
+    Grouping,
+    factor_grouping,
+    named_groupings,
+)
 
 # Unpenalised slopes are sound from about five events a column, a common rule of thumb. A
 # model of up to ten columns is one that its user wants to read, so it is fitted from two.
@@ -21,6 +32,7 @@ class Study:
     rounding: Rounding | None  # how they were read; the paper's estimator takes them as exact
     # For rows in memory: as they were observed, on the model's scale; and the one part.
     in_memory: tuple[Sample, Sample] | None = None
+    groupings: tuple[Grouping, ...] = ()
 
     @property
     def observed(self) -> Sample:
@@ -32,10 +44,59 @@ class Study:
         assert self.in_memory
         return self.in_memory[1]
 
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The design's, but for factors that are `groupings`."""
+        grouped = {g.term.name for g in self.groupings if g.coding is not None}
+        return tuple(term for term in self.design.terms if term.name not in grouped)
+
+    @cached_property
+    def columns(self) -> Ints:
+        """Of X, that belong to those terms."""
+        return np.array(sorted(c for term in self.terms for c in term.columns), np.intp)
+
+    @property
+    def has_factors_apart(self) -> bool:
+        return len(self.terms) < len(self.design.terms)
+
+    @property
+    def lines(self) -> list[Term]:
+        """`terms`, by the places of their columns among `columns`."""
+        if not self.has_factors_apart:
+            return list(self.terms)
+        places = (np.searchsorted(self.columns, term.columns).tolist() for term in self.terms)
+        return [replace(t, columns=tuple(at)) for t, at in zip(self.terms, places, strict=True)]
+
     @property
     def has_few_columns(self) -> bool:
-        columns = len(self.design.columns)
-        return has_few_columns(self.events, columns) or not self.data.column_ranges.any()
+        return has_few_columns(self.events, len(self.columns)) or not self.data.column_ranges.any()
+
+    def with_groupings(self) -> "Study":
+        """With its strata and frailties, but for any whose rows all have one level."""
+        groupings = [
+            grouping
+            for grouping in named_groupings(self.design)
+            if len(grouping.levels) > 1
+            and not (self.in_memory and np.ptp(grouping.codes(self.sample)) == 0)
+        ]
+        return replace(self, groupings=tuple(groupings))
+
+    def with_factors_apart(self) -> "Study":
+        """The widest factors are shrunk in turn, if that leaves few enough columns for the events.
+
+        No term is then shrunk because another is large.
+        """
+        study, sample = self, self.sample if self.in_memory else None
+        for term in sorted(self.terms, key=lambda term: -len(term.columns)):
+            levels, is_needed = len(term.columns) + 1, not study.has_few_columns
+            if levels <= (LEAST_SHRUNK_LEVELS - 1 if is_needed else MOST_PLAIN_LEVELS):
+                break
+            if levels < self.data.subjects and (
+                factor := factor_grouping(self.design, term, sample)
+            ):
+                factor = factor if is_needed else replace(factor, kind="wide factor")
+                study = replace(study, groupings=(*study.groupings, factor))
+        return study if study.has_few_columns else self
 
 
 def has_few_columns(events: float, p: int) -> bool:

@@ -32,12 +32,11 @@ class Solved:
 
     @classmethod
     def by_rounds(
-        cls, table: Table, kernel: Kernel, rounds: Rounds[FixedRidge], cost: float
+        cls, table: Table, expansion: KernelExpansion, rounds: Rounds[FixedRidge], cost: float
     ) -> "Solved":
         """The rounds' objective is per unit of cost and of count."""
-        certificate, layout, coef = rounds.last.certificate, table.layout, rounds.coef
-        objective = certificate.objective * cost / layout.count_of_weight
-        expansion = KernelExpansion(layout.scaling, kernel, None, coef[1:], coef[0])
+        certificate = rounds.last.certificate
+        objective = certificate.objective * cost / table.layout.count_of_weight
         return cls(expansion, Certificate(objective, certificate.gap), "sums", rounds.settled, cost)
 
 
@@ -104,7 +103,10 @@ class Trainer:
         ridge = np.append(0, np.full(len(gram) - 1, table.layout.count_of_weight / cost))
         start = np.linalg.solve(gram + np.diag(1e-6 * np.sign(ridge)), products)
         rounds = newton(table, errors, self.epsilon, start, FixedRidge(ridge, is_large=False))
-        solved = Solved.by_rounds(table, Linear(), rounds, cost)
+        expansion = KernelExpansion(
+            table.layout.scaling, Linear(), None, rounds.coef[1:], rounds.coef[0]
+        )
+        solved = Solved.by_rounds(table, expansion, rounds, cost)
         f = solved.expansion(self.sample.X)
         psi = (
             self.sample.weights * AveragedLoss(self.sample, errors, self.epsilon).derivatives(f)[0]

@@ -10,6 +10,8 @@ from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.choice import Chosen, ErrorForms, choose_errors
 from svcr_stats.error_model.estimation import ErrorFit, Estimator
 from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.strata import StrataFit, fit_strata
+from svcr_stats.fitting.levels import Census
 from svcr_stats.fitting.loss import AveragedLoss
 
 _CHOOSING_UPDATES = 2  # after which the error model keeps its form, so that the fits cannot cycle
@@ -22,6 +24,7 @@ class WorkingModel:
     chosen: Chosen
     moved: float = 0.0  # how far the last update moved psi, relative to its size
     updates: int = 0
+    strata: StrataFit | None = None
 
     @classmethod
     def pilot(cls, table: Table, forms: ErrorForms, uses_columns: bool) -> "WorkingModel":
@@ -30,9 +33,9 @@ class WorkingModel:
         chosen = choose_errors(estimator, forms)
         return cls(forms, chosen.fit, chosen)
 
-    @property
+    @cached_property
     def errors(self) -> ErrorModel:
-        return self.chosen.fit.errors
+        return replace(self.chosen.fit.errors, strata=self.strata.strata if self.strata else None)
 
     @property
     def settled(self) -> bool:
@@ -49,13 +52,15 @@ class WorkingModel:
         """At f on each row in memory: the pilot's own median."""
         return self.pilot_fit.median
 
-    def updated(self, table: Table, epsilon: float) -> "WorkingModel":
+    def updated(self, table: Table, epsilon: float, strata: Census | None = None) -> "WorkingModel":
         """For a table that is `about` held-out values of f."""
         if self.updates < _CHOOSING_UPDATES:
             chosen = choose_errors(Estimator(table), self.forms)
         else:
             chosen = replace(self.chosen, fit=choose_errors(Estimator(table), self.chosen.form).fit)
-        models = self.errors, chosen.fit.errors
+        own = fit_strata(chosen.fit, strata.grouping.term.columns[0], strata.events) if strata else None
+        new = replace(self, chosen=chosen, updates=self.updates + 1, strata=own)
+        models = self.errors, new.errors
 
         def sizes(chunk: Chunk) -> Floats:
             f = chunk.held_out
@@ -64,18 +69,17 @@ class WorkingModel:
             return np.asarray(np.abs([after - before, after]) @ chunk.counts)
 
         change, size = table.chunks.total(sizes)
-        return replace(
-            self, chosen=chosen, moved=change / max(size, 1e-9), updates=self.updates + 1
-        )
+        return replace(new, moved=change / max(size, 1e-9))
 
     def dispersion(self, epsilon: float) -> tuple[float, float]:
-        """As of a quasi-likelihood: psi's variance over its slope, and the design effect."""
+        """As of a quasi-likelihood: psi's variance over its slope. Then the number of subjects
+        with equal curvatures that the rows are worth."""
         errors, coef, estimator = self.errors, self.chosen.fit.coef, self.chosen.fit.estimator
 
         def sums(chunk: Chunk) -> Floats:
             f = chunk.design @ coef if chunk.held_out is None else chunk.held_out
             psi, curvature = AveragedLoss(chunk, errors, epsilon).derivatives(f)
-            return np.asarray(np.array([psi**2, curvature]) @ chunk.counts)
+            return np.asarray(np.array([psi**2, curvature, curvature**2]) @ chunk.counts)
 
-        squares, slope = estimator.table.chunks.total(sums) + 1e-12
-        return float(squares / slope), estimator.design_effect
+        squares, slope, unevenness = estimator.table.chunks.total(sums) + 1e-12
+        return float(squares / slope), float(slope**2 / unevenness)

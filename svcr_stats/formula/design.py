@@ -1,6 +1,6 @@
 """The recipe that builds a formula's design matrix, for the training data and for new data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svcr_stats.arrays import Bools, dense, times_rows
-from svcr_stats.data.columns import Column
+from svcr_stats.arrays import Bools, Floats, dense, times_rows
+from svcr_stats.data.columns import Column, recode
 from svcr_stats.data.frames import Frame
 from svcr_stats.data.row_filter import check_finite
 from svcr_stats.data.sample import SPECIAL_TERMS, Rows, Term, Variable
@@ -37,15 +37,22 @@ class Encoding:
     width: int = 0  # of a basis
     levels: tuple[Any, ...] = ()
     contrast: Contrast = Contrast()  # noqa: RUF009 (it is immutable)
+    is_numbered: bool = False  # its one column is each row's number among `levels`
 
     @cached_property
     def node(self) -> Node:
         return Node("name", self.text, self.text) if self.is_column else parse_expression(self.text)
 
+    @property
+    def is_frailty(self) -> bool:
+        return self.node.is_call("frailty")
+
     def size(self, reduced: bool) -> int:
-        return max(len(self.levels) - reduced, self.width, 1)
+        return 1 if self.is_numbered else max(len(self.levels) - reduced, self.width, 1)
 
     def labels(self, reduced: bool) -> list[str]:
+        if self.is_numbered:
+            return [self.node.label]
         if self.levels and reduced:
             parts = contrast_matrix(self.contrast, list(self.levels))[1]
         else:
@@ -76,6 +83,11 @@ class Encoding:
         if not self.levels:
             return column.numbers()[rows, None]
         levels = list(self.levels)
+        if self.is_frailty:  # any other level, or none, is a new group
+            values = column.categories()
+            return recode(values, values.categories, levels).codes[rows, None] * 1.0
+        if self.is_numbered:
+            return np.where(column.missing, np.nan, known_codes(column, levels))[rows, None]
         table = contrast_matrix(self.contrast, levels)[0] if reduced else np.eye(len(levels))
         table = np.vstack([table, np.full(table.shape[1], np.nan)])
         return (sparse.csr_array(table) if is_sparse else table)[known_codes(column, levels)[rows]]
@@ -90,7 +102,7 @@ class FormulaDesign:
     variables: Mapping[str, Variable]
     fills_missing: bool
     functions: Functions
-    spread: "FormulaDesign | None" = None
+    auxiliary: "FormulaDesign | None" = None
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -131,13 +143,21 @@ class FormulaDesign:
             name = ":".join(member.node.label for member in members)
             function = members[0].node.value if members[0].node.is_call(*SPECIAL_TERMS) else ""
             is_categorical = all(member.levels for member in members)
-            terms.append(Term(name, tuple(range(start, end)), is_categorical, function))
+            levels = members[0].levels if members[0].is_numbered else ()
+            terms.append(Term(name, tuple(range(start, end)), is_categorical, function, levels))
             start = end
         return tuple(terms)
 
+    def coding(self, term: Term) -> tuple[Sequence[Any], Floats] | None:
+        ((variable, reduced), *crossed), *others = self.blocks[self.terms.index(term)]
+        encoding = self.encodings[variable]
+        if crossed or others or not (encoding.levels and reduced):
+            return None
+        return encoding.levels, contrast_matrix(encoding.contrast, list(encoding.levels))[0]
+
     def without_free_text(self) -> "FormulaDesign":
         """For saving: text that is no factor's level may be one person's, such as a remark."""
-        designs = (self, self.spread) if self.spread else (self,)
+        designs = (self, self.auxiliary) if self.auxiliary else (self,)
         public = {level for design in designs for e in design.encodings for level in e.levels}
 
         def stripped(variable: Variable) -> Variable:
@@ -146,7 +166,9 @@ class FormulaDesign:
 
         variables = {name: stripped(variable) for name, variable in self.variables.items()}
         return replace(
-            self, variables=variables, spread=self.spread and self.spread.without_free_text()
+            self,
+            variables=variables,
+            auxiliary=self.auxiliary and self.auxiliary.without_free_text(),
         )
 
     def _size(self, block: Coding) -> int:
@@ -156,7 +178,8 @@ class FormulaDesign:
         """The design matrix of `rows`, from each variable's value on all rows."""
         blocks = [block for blocks in self.blocks for block in blocks]
         n, width = int(rows.sum()), sum(map(self._size, blocks))
-        widest = max(self.encodings, key=lambda encoding: encoding.size(False), default=None)
+        coded = (encoding for encoding in self.encodings if not encoding.is_numbered)
+        widest = max(coded, key=lambda encoding: encoding.size(False), default=None)
         if widest and (width > MAX_COLUMNS or len(widest.levels) > MAX_LEVELS):
             raise ValueError(
                 f"The design matrix would have {n:,} rows and {width:,} columns. The limits are "
@@ -189,12 +212,19 @@ class FormulaDesign:
         frame = Frame(new)
         evaluator = Evaluator(frame, self.functions, self.state)
         usable = np.ones(len(frame), bool)
-        values = [evaluator.variable(encoding.node, usable) for encoding in self.encodings]
+        nobody = Column("number", np.full(len(frame), np.nan), "", frame.index)
+        values = [
+            nobody
+            if e.is_frailty and not all(name in frame for name in e.node.names)
+            else evaluator.variable(e.node, usable)
+            for e in self.encodings
+        ]
         offsets = [evaluator.column(parse_expression(text), usable) for text in self.offsets]
         columns = [
             c
             for e, v in zip(self.encodings, values, strict=True)
             for c in columns_of(v, e.node.label, frame)
+            if not e.is_frailty
         ]
         check_finite([*columns, *offsets], usable)
         for name, variable in self.variables.items():
@@ -212,8 +242,8 @@ class FormulaDesign:
             complete, X = X, np.full((len(frame), X.shape[1]), np.nan)
             X[usable] = complete
         offset = sum((o.numbers() for o in offsets), np.zeros(len(frame)))
-        spread = dense(self.spread.rows(frame.table).X) if self.spread else np.empty((0, 0))
-        return Rows(X, offset, frame.index, spread=spread)
+        apart = dense(self.auxiliary.rows(frame.table).X) if self.auxiliary else np.empty((0, 0))
+        return Rows(X, offset, frame.index, auxiliary=apart)
 
 
 def check_dense_size(n: int, width: int, why: str) -> None:

@@ -34,7 +34,6 @@ CONSTANTS: dict[str, Any] = {
 
 UNSUPPORTED = {
     "tt": "Effects that change with time are not supported.",
-    **dict.fromkeys(("frailty", "frailty.gamma"), "Frailties are not supported: use cluster(id)."),
     **dict.fromkeys(
         ("pspline", "rcs", "cr", "te", "ti"), "For a smooth term use s(x), s(x, z) or ns(x, df)."
     ),
@@ -244,7 +243,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "as.ordered": factors.as_ordered,
     "relevel": factors.relevel,
     "cut": factors.cut,
-    "strata": factors.strata,
+    **dict.fromkeys(("strata", "frailty"), factors.strata),
     "C": factors.with_contrasts,
     "Treatment": factors.treatment,
     "contr.treatment": factors.contr_treatment,

@@ -58,7 +58,7 @@ def read_others(
     if entry is not None:
         response = mask.enter(response, read_beside(entry, "entry", evaluator, mask.keep))
     mask.require(
-        "a covariate", missing_cells(rows.X) + missing_cells(rows.spread) > 0, fillable=True
+        "a covariate", missing_cells(rows.X) + missing_cells(rows.auxiliary) > 0, fillable=True
     )
     mask.require("the offset", np.isnan(rows.offset))
     clusters, node = None, right and read_cluster(right)
@@ -72,9 +72,10 @@ def read_others(
             f"These rows are pieces of follow-up, so they need {node.label} to tell whose they are."
         )
     mask.check_any_left()
-    X, Z = rows.X[mask.keep], rows.spread[mask.keep]
+    X, Z = rows.X[mask.keep], rows.auxiliary[mask.keep]
     sample = mask.sample(response, X, rows.offset, clusters, {}, design, provenance.formula, Z, "")
-    sample = replace(sample, table=frame.copy_of(design.variables) if is_formula else None)
+    given = (name for name in design.variables if name in frame)  # a frailty's need not be
+    sample = replace(sample, table=frame.copy_of(given) if is_formula else None)
     if outcomes:
         return sample
     people = first_pieces(sample)

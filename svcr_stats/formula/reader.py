@@ -12,13 +12,13 @@ from svcr_stats.data.dtypes import as_series
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.matrix import usual_range
 from svcr_stats.data.row_filter import RowMask, check_finite
-from svcr_stats.data.sample import Sample, Variable
+from svcr_stats.data.sample import GROUPINGS, Sample, Variable
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, check_dense_size, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.leaks import check_no_leak
 from svcr_stats.formula.response import read_response
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
-from svcr_stats.formula.terms import RightSide, code_terms, expand, spread_side
+from svcr_stats.formula.terms import RightSide, auxiliary_side, code_terms, expand
 from svcr_stats.formula.values import Basis, Coded, Contrast
 
 FEW_VALUES = 6  # a number with no more has levels
@@ -112,7 +112,7 @@ class Reading:
         self.clusters = None if cluster is None else outside.column(cluster, mask.keep)
         dot = [name for name in frame.names if name not in outside.columns_used]
         side, self.spread = expand(right, dot), asked.spread * asked.spread.startswith("~")
-        wider = spread_side(self.spread, dot, side.strata)
+        wider = auxiliary_side(self.spread, dot, side)
         entry_names = (
             _name_or_expression(asked.entry, frame).names if isinstance(asked.entry, str) else ()
         )
@@ -129,9 +129,12 @@ class Reading:
         design, *apart = (terms.design(self.mask) for terms in self.sides)
         if not apart:
             return design
-        return replace(
-            design, spread=apart[0], variables={**design.variables, **apart[0].variables}
-        )
+        variables = {**design.variables, **apart[0].variables}
+        # The typical subject, as in a plot, is of no group in particular.
+        for name in {n for e in apart[0].encodings if e.is_frailty for n in e.node.names}:
+            if name in variables and name not in design.variables:
+                variables[name] = replace(variables[name], typical=np.nan)
+        return replace(design, auxiliary=apart[0], variables=variables)
 
     def sample(self, design: FormulaDesign, *, may_be_sparse: bool) -> Sample:
         mask, location = self.mask, self.sides[0]
@@ -139,8 +142,8 @@ class Reading:
             check_finite([*terms.covariates, *terms.offsets], mask.keep)
         X = design.matrix(location.values, mask.keep, may_be_sparse=may_be_sparse)
         Z = (
-            design.spread.matrix(self.sides[1].values, mask.keep)
-            if design.spread
+            design.auxiliary.matrix(self.sides[1].values, mask.keep)
+            if design.auxiliary
             else np.empty((0, 0))
         )
         offset = sum((column.numbers() for column in location.offsets), np.zeros(len(self.frame)))
@@ -188,7 +191,8 @@ class _Terms:
         for column in covariates:
             if column.kind == "text" and not mask.guests:
                 column.check_text_is_categorical(has_all_rows=not mask.is_part)
-            mask.require(column.name, column.missing, fillable=True)
+            is_level = any(n.label == column.name and n.is_call(*GROUPINGS) for n in side.variables)
+            mask.require(column.name, column.missing, fillable=not is_level)
         for column in offsets:
             mask.require(column.name, column.missing)
         return cls(side, evaluator, values, covariates, offsets)
@@ -276,7 +280,7 @@ def _encoding(node: Node, value: Value, rows: Bools) -> Encoding:
     if not column.is_coded:
         return encoding
     levels = tuple(column.data[rows].remove_unused_categories().categories)
-    return replace(encoding, levels=levels, contrast=contrast)
+    return replace(encoding, levels=levels, contrast=contrast, is_numbered=node.is_call(*GROUPINGS))
 
 
 def _few_values(values: Floats, most: int) -> list[float] | None:

@@ -18,6 +18,8 @@ MAX_COLUMNS = 50_000
 MAX_INTERACTIONS = 5_000
 MAX_FACTORS_IN_A_TERM = 6
 
+_FRAILTIES = ("frailty", "frailty.gaussian", "frailty.gamma")
+
 _NO_INTERCEPT = (
     "The intercept cannot be removed: the solver's constraint and the error model both rest on it. "
     "Leave out the '- 1' or '0 +'."
@@ -34,6 +36,7 @@ class RightSide:
     offsets: list[Node] = field(default_factory=list)
     cluster: Node | None = None
     strata: list[Node] = field(default_factory=list)
+    frailties: list[tuple[Node, ...]] = field(default_factory=list)  # each crosses its variables
     removed: list[Node] = field(default_factory=list)  # named, but in no term
 
 
@@ -57,18 +60,22 @@ def _terms_of(skeleton: str) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(sorted(int(f.expr[1:]) for f in term.factors)) for term in parsed)
 
 
-def spread_side(formula: str, dot: Sequence[str], strata: Sequence[Node] = ()) -> RightSide:
-    """The terms of any formula for the spread, and one more that crosses `strata`."""
+def auxiliary_side(formula: str, dot: Sequence[str], model: RightSide | None = None) -> RightSide:
+    """The terms of a formula for the spread; then the `model`'s crossed strata and frailties."""
     side = expand(parse_one_sided(formula), dot) if formula else RightSide()
-    if side.offsets or side.cluster or side.strata:
+    if side.offsets or side.cluster or side.strata or side.frailties:
         raise ValueError(
-            f"spread={formula!r} can hold only covariates. offset(), cluster() and strata() belong "
-            "in the model's own formula."
+            f"spread={formula!r} can hold only covariates. offset(), cluster(), strata() and "
+            "frailty() belong in the model's own formula."
         )
-    if strata:
-        crossed = {node.key: node.text for node in strata}.values()
-        side.terms.append((len(side.variables),))
-        side.variables.append(parse_expression(f"strata({', '.join(crossed)})"))
+    calls = (
+        [("strata", model.strata), *(("frailty", by) for by in model.frailties)] if model else []
+    )
+    for function, by in calls:
+        crossed = ", ".join({node.key: node.text for node in by}.values())
+        if by and (call := parse_expression(f"{function}({crossed})")) not in side.variables:
+            side.terms.append((len(side.variables),))
+            side.variables.append(call)
     return side
 
 
@@ -105,6 +112,11 @@ class _Skeleton:
     def write(self, node: Node, *, top: bool = False) -> tuple[str, int]:
         if node.kind == "sum":
             return self._sum(node, top)
+        if node.is_call(*_FRAILTIES) or (node.kind == "operator" and node.value == "|"):
+            if not top:
+                raise ValueError(f"Add {node.label} as a term of its own.")
+            self.side.frailties += _groupings(node)
+            return "", 0
         if node.kind == "operator":
             return self._operator(node)
         if node.kind == "constant":
@@ -168,7 +180,7 @@ class _Skeleton:
         if symbol not in ("*", ":", "/", "%in%", "^"):
             raise ValueError(
                 f"{symbol!r} has no meaning between terms. For a computed column write "
-                f"I({node.label}); for correlated rows add cluster(id)."
+                f"I({node.label}); for rows in groups add (1 | g)."
             )
         left, size = self.write(node.args[0])
         if symbol == "^":
@@ -202,6 +214,38 @@ class _Skeleton:
                 f"The formula expands past the limit of {MAX_INTERACTIONS:,} interactions or "
                 f'{MAX_COLUMNS:,} columns. Use fewer terms, or kernel="poly" for all interactions.'
             )
+
+
+def _groupings(node: Node) -> list[tuple[Node, ...]]:
+    """Of ``frailty(g)`` or ``(1 | g)``. As in lme4, ``a:b`` crosses and ``a/b`` nests."""
+    if node.kind == "call":
+        family = {str(v.value) for k, v in node.keywords if "distribution".startswith(k)}
+        if (
+            node.value == "frailty.gamma"
+            or len(family) < len(node.keywords)
+            or family - {"gaussian", "gauss"}
+        ):
+            raise ValueError(
+                f"Cannot use {node.label}. A frailty here is normal on the model's scale, and its "
+                "variance is learnt. Write frailty(g), with no options."
+            )
+        if len(node.args) != 1:
+            raise ValueError(
+                "frailty() takes one grouping. For two, write frailty(a) + frailty(b)."
+            )
+    elif (node.args[0].kind, node.args[0].value) != ("constant", 1):
+        raise ValueError(
+            f"Cannot use {node.label}. Only the intercept can vary by group: write (1 | g), in "
+            "parentheses. For a logical column, write I(a | b)."
+        )
+
+    def crossings(by: Node) -> list[tuple[Node, ...]]:
+        if by.kind != "operator" or by.value not in (":", "/"):
+            return [(by,)]
+        outer, inner = map(crossings, by.args)
+        return outer * (by.value == "/") + [outer[-1] + each for each in inner]
+
+    return crossings(node.args[-1])
 
 
 def _balanced_sum(parts: list[str]) -> str:

@@ -1,5 +1,6 @@
 """How many clusters each coefficient really rests on, and what that does to its test."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +10,6 @@ from scipy.special import stdtrit
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense
 from svcr_stats.data.parts import Keyed, summed_by_key
-from svcr_stats.data.sample import Design
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.inference.identification import Identification, listing
 
@@ -57,7 +57,7 @@ def widening(effective: Floats, clusters: float) -> Floats:
     return np.maximum(width(effective) / width(min(clusters, _ENOUGH_CLUSTERS)), 1)
 
 
-def withheld(known: Identification, effective: Floats, design: Design) -> Identification:
+def withheld(known: Identification, effective: Floats, columns: Sequence[str]) -> Identification:
     """With no test for a coefficient on too few clusters, and no limits for what depends on it."""
     too_few: Bools = (effective < _LEAST_CLUSTERS) & ~known.unknown_coefficients
     if not too_few.any():
@@ -65,7 +65,7 @@ def withheld(known: Identification, effective: Floats, design: Design) -> Identi
     directions = np.eye(len(too_few))[:, too_few]
     scaling = known.scaling
     directions[0, too_few[0] * 1 :] = np.nan_to_num(scaling.centre / scaling.scale)[too_few[1:]]
-    names = listing(np.array(["Intercept", *design.columns], object)[too_few])
+    names = listing(np.array(["Intercept", *columns], object)[too_few])
     note = (
         f"No standard error or p-value for {names}: each rests on one or two clusters, which "
         "cannot show their own variation."

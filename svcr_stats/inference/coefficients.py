@@ -9,12 +9,14 @@ import numpy as np
 
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.parts import gathered
-from svcr_stats.data.sample import Design, ordinary_columns
+from svcr_stats.data.sample import ordinary_columns
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.fitting.fits import Equations, Fit
 from svcr_stats.fitting.loss import paper_derivatives
+from svcr_stats.inference.absorbed import Absorbed
 from svcr_stats.inference.clusters import effective_clusters, widening, withheld
 from svcr_stats.inference.identification import Identification, identify, listing
+from svcr_stats.inference.level_errors import Joint, joint_with_levels
 from svcr_stats.inference.records import Covariance
 from svcr_stats.inference.sandwich import Equation, Sandwich, averaged_equation, stacked_sandwich
 from svcr_stats.kernels.functions import Linear
@@ -31,11 +33,12 @@ _NOTABLE_STRETCH = 0.02  # under which the limits look like the estimate plus or
 
 @dataclass(frozen=True, eq=False)
 class Slopes:
-    """A linear fit's inference, on the standardised columns of `identification`."""
+    """A linear fit's inference, on the features of its table. `joint` is for all of X."""
 
     identification: Identification
     sandwich: Sandwich | None  # None where no limit would hold
     shrunk: Bools  # the identified coefficients that the penalty moves too far for a test
+    joint: Joint | None = None
 
 
 def why_no_limits(fit: Fit) -> str:
@@ -61,7 +64,7 @@ def equation_at(
     fit: Fit, design: Callable[[Chunk], Any], f: Callable[[Chunk], Floats]
 ) -> Callable[[Chunk], Equation]:
     """For the chunks of the error model's table."""
-    errors, epsilon = fit.chosen.fit.errors, fit.options.epsilon
+    errors, epsilon = fit.loss_errors, fit.options.epsilon
     if fit.options.debias:
         return lambda c: averaged_equation(c, design(c), f(c), errors, epsilon)
     table = fit.chosen.fit.estimator.table
@@ -73,34 +76,52 @@ def equation_at(
 
 
 def equation_of(fit: Fit) -> Callable[[Chunk], Equation]:
-    return equation_at(fit, attrgetter("features"), fit.f)
+    if not (fit.blocks and fit.study.groupings):
+        return equation_at(fit, attrgetter("features"), fit.f)
+    absorbed = Absorbed.of(fit.blocks)
+    equation = equation_at(fit, absorbed.design, fit.f)
+    return lambda chunk: absorbed.scored(chunk, equation(chunk))
 
 
 def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
-    design, p = fit.study.design, len(fit.study.design.columns)
-    identification = identify(fit.table, design, free_scale=not fit.biased)
+    names = [fit.study.design.columns[c] for c in fit.study.columns.tolist()]
+    identification, p = identify(fit.table, names, free_scale=not fit.biased), len(names)
     if why_no_limits(fit):
         return Slopes(identification, None, np.zeros(0, bool))
-    ridge = equations.ridge
+    blocks = fit.blocks if fit.study.groupings else None
+    absorbed = Absorbed.of(blocks) if blocks else None
+    ridge = equations.ridge[: absorbed.means.shape[1]] if absorbed else equations.ridge
     sandwich = stacked_sandwich(
-        fit.chosen.fit, equation_of(fit), ridge, surfaces=len(ridge) - p - 1
+        fit.chosen.fit,
+        equation_of(fit),
+        ridge,
+        surfaces=len(ridge) - p - 1,
+        levels=absorbed.priors if absorbed else None,
     )
     if sandwich.df == 0:
         raise ValueError("There is only one cluster. Leave out the cluster term.")
     shrunk = _shrunk(sandwich, identification, equations.coef[1 : p + 1])
-    return _for_clusters(Slopes(identification, sandwich, shrunk), fit.table, design)
+    sandwich = absorbed.for_few_groups(sandwich, blocks) if absorbed and blocks else sandwich
+    sandwich, known = _for_clusters(sandwich, identification, fit.table, names)
+    joint = (
+        joint_with_levels(fit, sandwich, known)
+        if blocks
+        else Joint(sandwich.covariance, sandwich.carry, known, {})
+    )
+    return Slopes(known, sandwich, shrunk, joint)
 
 
-def _for_clusters(slopes: Slopes, table: Table, design: Design) -> Slopes:
+def _for_clusters(
+    sandwich: Sandwich, known: Identification, table: Table, names: list[str]
+) -> tuple[Sandwich, Identification]:
     """With wider limits, or none, for the coefficients that rest on few of any clusters."""
-    if not (table.has_clusters and (sandwich := slopes.sandwich)):
-        return slopes
+    if not table.has_clusters:
+        return sandwich, known
     effective = effective_clusters(table, sandwich.df + 1)
     factors = np.ones(len(sandwich.covariance))
     factors[1 : len(effective)] = widening(effective[1:], sandwich.df + 1)
     sandwich = replace(sandwich, covariance=sandwich.covariance * np.outer(factors, factors))
-    known = withheld(slopes.identification, effective, design)
-    return replace(slopes, sandwich=sandwich, identification=known)
+    return sandwich, withheld(known, effective, names)
 
 
 def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) -> Bools:
@@ -130,19 +151,31 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     stretch_sd = fit.working.chosen.fit.stretch_sd if fit.working else 0.0
     design, why_not = fit.study.design, why_no_limits(fit)
     notes = list(slopes.identification.notes)
-    if slopes.sandwich is None:
+    if (joint := slopes.joint) is None:
         return Covariance(None, (*notes, f"No standard errors or p-values: {why_not}."))
     # An s() term is centred, so the intercept is for its columns at their means.
-    scaling, ordinary = slopes.identification.scaling, ordinary_columns(design)
-    unscale = replace(scaling, centre=scaling.centre * ordinary).to_coefficients()
-    matrix = unscale @ slopes.sandwich.covariance[: len(unscale), : len(unscale)] @ unscale.T
-    if slopes.shrunk.any():
-        shrunk = listing(np.append("Intercept", names)[slopes.shrunk])
+    scaling, ordinary = joint.identification.scaling, ordinary_columns(design)
+    size = len(ordinary) + 1
+    matrix = replace(scaling, centre=scaling.centre * ordinary).covariance(
+        joint.covariance[:size, :size]
+    )
+    is_shrunk, withheld = np.zeros((2, size), bool)
+    is_shrunk[np.append(0, fit.study.columns + 1)] = slopes.shrunk
+    if is_shrunk.any():
+        shrunk = listing(np.append("Intercept", names)[is_shrunk])
         notes.append(
             f"No standard error or p-value for {shrunk}: the penalty shrinks the estimate too much "
             "for a valid test. Use a larger C."
         )
-    withheld = slopes.shrunk | slopes.identification.unknown_coefficients
+    for census in fit.blocks.censuses if fit.blocks else ():
+        if len(at := fit.study.columns[census.confounded]):
+            withheld[at + 1] = True
+            notes.append(
+                f"Constant within each level of {census.grouping.term.name}, so not identified "
+                f"apart from it: {listing(names[at])}. For a test, write "
+                f"frailty({census.grouping.name})."
+            )
+    withheld |= is_shrunk | joint.identification.unknown_coefficients
     matrix[withheld] = matrix[:, withheld] = np.nan
     kept = np.append(True, ordinary)
     if stretch_sd > _NOTABLE_STRETCH and kept.sum() > 1:

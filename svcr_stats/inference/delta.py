@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats
+from svcr_stats.arrays import Bools, Floats, Ints, dense, indicators, times_rows
 from svcr_stats.error_model.predictive import Distribution
 
 STEP = 1e-6  # in a parameter of the error model, or in scales of the error
@@ -14,6 +14,24 @@ STEP = 1e-6  # in a parameter of the error model, or in scales of the error
 _UNKNOWN_SHARE = 0.05
 # And a value has limits while causes that have none of their own move it by less than this share.
 _UNKNOWN_CAUSE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class LevelErrors:
+    """A matrix for each level of a grouping, and last for a new one.
+
+    Its rows are the level's effect, and then its other parameters.
+    """
+
+    column: int  # of `Rows.auxiliary`
+    loadings: Floats  # on the estimates that all rows share
+    own: Floats  # on standard normals that are the level's alone
+
+
+class ByLevel(NamedTuple):
+    errors: LevelErrors
+    levels: Ints  # of the rows
+    moved: list[Distribution]  # with each parameter after the effect moved by `STEP`
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +45,18 @@ class Linearised:
     factors: Floats  # the location's further loadings, from a posterior
     own: Floats  # and the variance that each row shares with no other
     unknown: Bools
+    levels: tuple[ByLevel, ...] = ()
 
     def of_quantiles(self, error: Floats) -> "Derivatives":
-        """On the model's scale, with a column for each of `error`'s."""
+        """Of ``location + scale * error``, with a column for each of `error`'s."""
+        if self.distribution.warps:  # for which there is no formula
+            y = replace(self.distribution, log=False).response(error)
+            odds = by_differences(lambda d: replace(d[0], log=False).log_odds(y), [self])[1][0]
+            errors, scale = self.distribution.errors, self.distribution.scale[:, None]
+            rate = np.exp(errors.logpdf(error) - errors.logcdf(error) - errors.logsf(error))
+            return Derivatives(
+                -odds.by_location * scale / rate, -odds.by_others * (scale / rate)[..., None]
+            )
         by_errors = np.stack([self.quantile_gradient(column) for column in error.T], axis=1)
         return Derivatives(np.ones(error.shape), by_errors)
 
@@ -38,7 +65,7 @@ class Derivatives(NamedTuple):
     """Of values for each row, in one cause's estimates."""
 
     by_location: Floats
-    by_errors: Floats  # with one more axis, for the error model's parameters
+    by_others: Floats  # with one more axis: the error model's parameters, and then the levels'
 
 
 def fixed(distribution: Distribution) -> Linearised:
@@ -84,7 +111,8 @@ def by_differences(
     values, derivatives = function(here), []
     for k, cause in enumerate(causes):
         shifted = replace(here[k], location=here[k].location + STEP * here[k].scale)
-        moved = (function([*here[:k], d, *here[k + 1 :]]) for d in (shifted, *cause.moved))
+        others = [*cause.moved, *(d for grouping in cause.levels for d in grouping.moved)]
+        moved = (function([*here[:k], d, *here[k + 1 :]]) for d in (shifted, *others))
         slopes = np.stack([(after - values) / STEP for after in moved], axis=-1)
         derivatives.append(Derivatives(slopes[..., 0] / here[k].scale[:, None], slopes[..., 1:]))
     return values, derivatives
@@ -117,16 +145,42 @@ def delta_method(
         return Estimate(value, np.zeros((*value.shape, 1)), value * np.nan)
     apart, own, shared = [], np.zeros(value.shape), np.zeros((*value.shape, root.shape[1]))
     reliance = np.zeros((2, *value.shape))  # on every cause, and on those that are not identified
-    for cause, (by_location, by_errors) in zip(causes, derivatives, strict=True):
+    for cause, (by_location, by_others) in zip(causes, derivatives, strict=True):
         reliance[0] += (size := summed(np.abs(by_location) * cause.distribution.scale[:, None]))
         reliance[1] += (size + 1e-300) * (summed(1.0 * cause.unknown) > _UNKNOWN_SHARE)[:, None]
-        sizes = np.cumsum([cause.design.shape[1], by_errors.shape[-1]])
-        of_design, of_errors, root = np.split(root, sizes)
+        counts = np.cumsum([len(cause.moved), *(len(grouping.moved) for grouping in cause.levels)])
+        by_errors, *by_levels, _ = np.split(by_others, counts, axis=-1)
+        of_cause, root = np.split(root, [cause.design.shape[1] + len(cause.moved)])
+        of_design, of_errors = np.split(of_cause, [cause.design.shape[1]])
         shared += chained(by_location, cause.design @ of_design) + summed(by_errors) @ of_errors
+        for (errors, levels, _), by_own in zip(cause.levels, by_levels, strict=True):
+            by_level = np.concatenate([by_location[..., None], by_own], axis=-1)
+            present, which = np.unique(levels, return_inverse=True)
+            shared += summed(by_level @ (errors.loadings[present] @ of_cause)[which])
+            loadings, variance = _level_totals(
+                by_level @ errors.own[levels], levels, len(errors.own), sums
+            )
+            apart.append(loadings)
+            own += variance
         apart.append(chained(by_location, cause.factors))
         own += summed(by_location**2 * cause.own[:, None], None if sums is None else sums**2)
     own[reliance[1] > _UNKNOWN_CAUSE * reliance[0]] = np.nan
     return Estimate(value, np.concatenate([shared, *apart], -1), own)
+
+
+def _level_totals(loadings: Floats, levels: Ints, count: int, sums: Any) -> tuple[Floats, Floats]:
+    """Of rows' loadings on their own levels' errors: those of one total, which may be compared with
+    another; or else each total's variance."""
+    if sums is None:
+        return loadings[..., :0], np.sum(loadings**2, axis=-1)
+    by_level, (_, width, size) = indicators(levels % count, count), loadings.shape
+    columns = loadings.reshape(len(levels), -1)
+    if sums.shape[0] == 1:
+        totals = by_level.T @ (columns * np.ravel(dense(sums))[:, None])
+        return totals.T.reshape(1, width, -1), np.zeros((1, width))
+    squares = [((sums @ times_rows(by_level, column)) ** 2).sum(axis=1) for column in columns.T]
+    variance = np.reshape(np.transpose(squares), (-1, width, size)).sum(axis=-1)
+    return np.empty((*variance.shape, 0)), variance
 
 
 def limits(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from svcr_stats.inference.records import Diagnostics
 def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
     """A Dask frame has no concordance, which would need all its rows in order."""
     study, data, aae, rank_score = fit.study, fit.study.data, np.nan, np.nan
-    f = (lambda _: fit.fitted) if study.in_memory else fit.solved.expansion
+    f = (lambda _: fit.fitted) if study.in_memory else fit.function
     weight, loglik, events, beyond, below = study.parts.total(
         partial(_sums, f, errors, data)
     ).tolist()
@@ -44,9 +43,9 @@ def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
 
 
 def _sums(
-    function: Callable[[Any], Floats], errors: ErrorModel, data: DataInfo, sample: Sample
+    function: Callable[[Sample], Floats], errors: ErrorModel, data: DataInfo, sample: Sample
 ) -> Floats:
-    f, total = function(sample.X), np.zeros(5)
+    f, total = function(sample), np.zeros(5)
     for cut in row_blocks(len(sample), 100_000):
         y, fitted = sample.y.take(cut), errors.predictive(f[cut], sample.part(cut), data.log)
         first, last = fitted.error(np.array([[data.earliest, data.follow_up]])).T

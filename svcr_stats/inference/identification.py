@@ -1,7 +1,7 @@
 """What the data cannot tell about a linear model's coefficients, and why."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpstrf
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense, times_rows, weighted_gram
 from svcr_stats.data.parts import Parts
-from svcr_stats.data.sample import Design, Sample
+from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.model import Spread
@@ -45,10 +45,10 @@ class Identification:
         return np.append(self.unknown(np.zeros((1, len(slopes)))), slopes)
 
 
-def identify(table: Table, design: Design, *, free_scale: bool) -> Identification:
+def identify(table: Table, columns: Sequence[str], *, free_scale: bool) -> Identification:
     scaling, (centre, spread) = table.layout.scaling, table.centre_and_spread
     exact, wide, one_sided, products, squares = table.chunks.total(partial(_grams, centre, spread))
-    names, constant = np.array(design.columns, dtype=object), np.isinf(scaling.scale)
+    names, constant = np.array(columns, dtype=object), np.isinf(scaling.scale)
     notes = [f"Constant, so not identified: {listing(names[constant])}."] if constant.any() else []
     values, vectors = np.linalg.eigh(exact)
     in_range = values > 1e-12 * max(values[-1], 1)

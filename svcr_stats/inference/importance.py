@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.fits import Fit
 
@@ -39,7 +39,7 @@ def _falls(fit: Fit, test: Sample, predict: Callable[[Floats], Floats]) -> Float
     def loglik(X: Floats) -> Floats:
         return fit.errors.predictive(predict(X), test, test.log).log_likelihood(test.y)
 
-    X = np.where(np.isnan(test.X), fit.solved.expansion.scaling.mean, test.X)
+    X = np.where(np.isnan(dense(test.X)), fit.solved.expansion.scaling.mean, dense(test.X))
     whole, falls = loglik(X), []
     levels = (np.arange(len(test)) + 0.5) * _GOLDEN % 1
     for term in test.design.terms:

@@ -17,6 +17,7 @@ from svcr_stats.inference.coefficients import (
     infer_slopes,
 )
 from svcr_stats.inference.diagnostics import diagnose
+from svcr_stats.inference.group_effects import GroupEffects, group_effects
 from svcr_stats.inference.identification import unknown_scales
 from svcr_stats.inference.importance import permutation_importance
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, rounding_words
@@ -88,9 +89,9 @@ class Inference:
     def influence(self) -> Floats | None:
         """Each fitted row's, on the estimates of `uncertainty`; None if that is a posterior."""
         slopes, uncertainty = self._slopes, self.uncertainty
-        if slopes and slopes.sandwich and uncertainty and not uncertainty.posterior:
-            check_size(len(self.fit.study.sample), len(slopes.sandwich.carry))
-            return row_influence(self.fit.chosen.fit, equation_of(self.fit), slopes.sandwich.carry)
+        if slopes and slopes.joint and uncertainty and not uncertainty.posterior:
+            check_size(len(self.fit.study.sample), len(slopes.joint.carry))
+            return row_influence(self.fit.chosen.fit, equation_of(self.fit), slopes.joint.carry)
         return None
 
     @cached_property
@@ -99,7 +100,12 @@ class Inference:
 
     @cached_property
     def uncertainty(self) -> Uncertainty | None:
-        return uncertainty_of(self.fit, self._slopes)
+        return uncertainty_of(self.fit, self._slopes, self.groups)
+
+    @cached_property
+    def groups(self) -> tuple[GroupEffects, ...]:
+        blocks = self.fit.blocks
+        return tuple(group_effects(blocks, g) for g in self.fit.study.groupings) if blocks else ()
 
     @cached_property
     def diagnostics(self) -> Diagnostics:

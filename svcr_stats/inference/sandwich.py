@@ -7,7 +7,7 @@ A subject's influence on the first is carried into the second. docs/method.md de
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +42,11 @@ class Equation:
     curvature: Floats  # minus psi's derivative in f; at a kink or after late entry, its expectation
     observed: Floats  # the same, but the derivative itself after a late entry
     sensitivity: Floats  # psi's derivative in the error model's parameters
+    scored: Any = None  # what psi multiplies in a subject's score, if not `design`
+
+    @property
+    def multiplier(self) -> Any:
+        return self.design if self.scored is None else self.scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +59,14 @@ class Sandwich:
     df: float  # of Student's t
 
 
+class Priors(NamedTuple):
+    """What the priors of absorbed levels add; see `absorbed`."""
+
+    bread: Floats
+    meat: Floats
+    dispersion: float
+
+
 def averaged_equation(
     chunk: Chunk, design: Any, f: Floats, errors: ErrorModel, epsilon: float
 ) -> Equation:
@@ -64,7 +77,12 @@ def averaged_equation(
 
 
 def stacked_sandwich(
-    error_fit: ErrorFit, equation: Callable[[Chunk], Equation], ridge: Floats, *, surfaces: int = 0
+    error_fit: ErrorFit,
+    equation: Callable[[Chunk], Equation],
+    ridge: Floats,
+    *,
+    surfaces: int = 0,
+    levels: Priors | None = None,
 ) -> Sandwich:
     """`equation` is for the chunks of the error model's own table, and `ridge` is per count.
 
@@ -86,11 +104,13 @@ def stacked_sandwich(
     if table.has_clusters:
         meat, clusters = terms.by_key(_cluster_totals, _cluster_meat, size + len(prior))
         meat *= clusters / max(clusters - 1, 1)
-    values, vectors = np.linalg.eigh(positive_definite(bread + np.diag(ridge)))
+    values, vectors = np.linalg.eigh(
+        positive_definite(bread + np.diag(ridge) + (levels.bread if levels else 0))
+    )
     sizes = np.divide(1, values, out=np.zeros(size), where=values > 1e-14 * values[-1])
     inverse, carry = vectors * sizes @ vectors.T, np.eye(len(meat))
     carry[:size, :size], carry[:size, size:] = inverse, inverse @ sensitivity
-    dispersion = meat[0, 0] / max(slope, 1e-300)
+    dispersion = levels.dispersion if levels else meat[0, 0] / max(slope, 1e-300)
     meat[size:, size:] += prior
     if _FEW_ROWS * design_effect * heaviest.value * sizes.max() > _SLIGHT:
         meat[:size, :size] += terms.total(
@@ -100,6 +120,7 @@ def stacked_sandwich(
     smoothing = ridge * (np.arange(size) >= size - surfaces)
     meat /= max(1 - (size - inverse.diagonal() @ smoothing) / table.count, 0.25)
     meat[np.arange(size), np.arange(size)] += dispersion * smoothing
+    meat[:size, :size] += levels.meat if levels else 0
     return Sandwich(carry @ meat @ carry.T, inverse, ridge, carry, float(dispersion), clusters - 1)
 
 
@@ -116,8 +137,8 @@ def _sums(power: int, terms: Terms) -> tuple[Any, ...]:
     X, psi, counts, meat = equation.design, equation.psi, chunk.counts, None
     if power:
         weighted = t.T * (sizes := counts**power)
-        crossed = weighted * psi @ X
-        top = np.hstack([weighted_gram(X, sizes * psi**2), crossed.T])
+        crossed = weighted * psi @ equation.multiplier
+        top = np.hstack([weighted_gram(equation.multiplier, sizes * psi**2), crossed.T])
         meat = np.vstack([top, np.hstack([crossed, weighted @ t])])
     lengths = np.einsum("ij,ij->i", X, X) if isinstance(X, np.ndarray) else (X * X).sum(axis=1)
     return (
@@ -132,7 +153,7 @@ def _sums(power: int, terms: Terms) -> tuple[Any, ...]:
 
 def _scores(terms: Terms) -> Any:
     _, equation, t = terms
-    parts = [times_rows(equation.design, equation.psi), t]
+    parts = [times_rows(equation.multiplier, equation.psi), t]
     return np.hstack(parts) if isinstance(parts[0], np.ndarray) else sparse.hstack(parts, "csr")
 
 

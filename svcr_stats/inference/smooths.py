@@ -16,24 +16,28 @@ def smooth_tests(fit: Fit, slopes: Slopes | None) -> pd.DataFrame | None:
     the rest. Their number is ``trace(2 F - F^2)``, where F is the term's smoother, and the last
     counts by that number's fraction.
     """
-    terms = [term for term in fit.study.design.terms if term.is_smooth]
+    terms = [term for term in fit.study.lines if term.is_smooth]
     if fit.edf_by_term is None or fit.options.kernel != "linear" or not terms:
         return None
     rows, equations = {}, fit.equations
     chunks = fit.chosen.fit.estimator.table.chunks
-    gram = chunks.total(lambda c: weighted_gram(c.features, c.counts)) if slopes else np.empty(0)
+    gram = (
+        chunks.total(lambda c: weighted_gram(getattr(c.features, "dense", c.features), c.counts))
+        if slopes
+        else np.empty(0)
+    )
     for term in terms:
         statistic = pvalue = rank = np.nan
         lines = np.add(term.columns, 1)
         if (
             slopes
             and equations
-            and equations.basis
+            and fit.blocks
             and slopes.sandwich
             and not slopes.identification.unknown_coefficients[lines].any()
         ):
             sandwich = slopes.sandwich
-            at = equations.basis.places(term.name)
+            at = fit.blocks.basis.places(term.name)
             smoother = np.eye(len(sandwich.ridge)) - sandwich.inverse_bread * sandwich.ridge
             trace = np.diag(2 * smoother - smoother @ smoother)[at].sum()
             rank = float(np.clip(trace, 1, len(at)))

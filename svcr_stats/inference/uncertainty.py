@@ -1,6 +1,7 @@
 """The uncertainty of a fit's predictions, for the delta method."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,6 @@ from svcr_stats.data.sample import Rows
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.fitting.posterior import Posterior
 from svcr_stats.inference.coefficients import (
@@ -18,8 +18,10 @@ from svcr_stats.inference.coefficients import (
     equation_at,
     why_no_limits,
 )
-from svcr_stats.inference.delta import STEP, Linearised
+from svcr_stats.inference.delta import STEP, ByLevel, LevelErrors, Linearised
+from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.identification import Identification
+from svcr_stats.inference.level_errors import level_errors
 from svcr_stats.inference.sandwich import stacked_sandwich
 from svcr_stats.kernels.learned import Surface
 
@@ -37,19 +39,31 @@ class Uncertainty:
     surfaces: tuple[Surface, ...]  # of s() terms, whose coefficients follow the slopes
     posterior: Posterior | None
     df: float  # of Student's t: one less than the clusters, or infinite
+    levels: tuple[LevelErrors, ...] = ()  # of strata and frailties
 
     def design(self, X: Floats) -> Floats:
         scaled = self.scaling(X) if self.scaling else np.empty((X.shape[0], 0))
         return np.column_stack([np.ones(len(scaled)), scaled, *(s(scaled) for s in self.surfaces)])
 
-    def linearise(self, rows: Rows, distribution: Distribution, errors: ErrorModel) -> Linearised:
-        X, f, n = dense(rows.X), distribution.location - rows.offset, len(rows)
+    def linearise(self, rows: Rows, f: Floats, errors: ErrorModel, log: bool) -> Linearised:
+        X, n, distribution = dense(rows.X), len(rows), errors.predictive(f, rows, log)
         steps = STEP * np.eye(len(errors.parameters))
-        moved = [errors.moved(step).predictive(f, rows, distribution.log) for step in steps]
+        moved = [errors.moved(step).predictive(f, rows, log) for step in steps]
         factors, own = self.posterior.factors(X) if self.posterior else (X[:, :0], np.zeros(n))
         gradient = partial(errors.quantile_gradient, f, rows)
         unknown = self.identification.unknown(X) if self.identification else np.zeros(n, bool)
-        return Linearised(distribution, self.design(X), moved, gradient, factors, own, unknown)
+        # The estimates between the surfaces and the error model move f only through the levels.
+        design = self.design(X)
+        design = np.pad(design, ((0, 0), (0, len(self.covariance) - len(moved) - design.shape[1])))
+        levels = tuple(
+            ByLevel(
+                each,
+                rows.levels(each.column),
+                [m.predictive(f, rows, log) for m in _moved(errors, each)],
+            )
+            for each in self.levels
+        )
+        return Linearised(distribution, design, moved, gradient, factors, own, unknown, levels)
 
     def errors_se(self, gradient: Floats) -> Floats:
         """For functions of the error model's parameters alone, a row of `gradient` each."""
@@ -58,22 +72,45 @@ class Uncertainty:
         return np.asarray(np.sqrt(np.maximum(variance, 0)))
 
 
-def uncertainty_of(fit: Fit, slopes: Slopes | None) -> Uncertainty | None:
+def _moved(errors: ErrorModel, levels: LevelErrors) -> list[ErrorModel]:
+    if errors.strata and errors.strata.column == levels.column:
+        return errors.with_strata_moved(STEP)
+    assert errors.blur
+    first, *others = errors.blur.variances  # which only count by their sum
+    return [
+        replace(
+            errors, blur=replace(errors.blur, variances=(first + STEP * errors.unit**2, *others))
+        )
+    ]
+
+
+def uncertainty_of(
+    fit: Fit, slopes: Slopes | None, groups: Sequence[GroupEffects]
+) -> Uncertainty | None:
     """None where no confidence limit would hold."""
     if why_no_limits(fit):
         return None
-    if slopes and (sandwich := slopes.sandwich) and not slopes.shrunk.any():
-        known, surfaces = (
-            slopes.identification,
-            getattr(fit.solved.expansion.kernel, "surfaces", ()),
+    named = [
+        pair for pair in zip(fit.study.groupings, groups, strict=True) if pair[0].coding is None
+    ]
+    if (
+        slopes
+        and (joint := slopes.joint)
+        and slopes.sandwich
+        and (groups or not slopes.shrunk.any())
+    ):
+        known, surfaces = joint.identification, getattr(fit.solved.expansion.kernel, "surfaces", ())
+        levels = tuple(level_errors(fit, g, effects, *joint.levels[g]) for g, effects in named)
+        return Uncertainty(
+            joint.covariance, known.scaling, known, surfaces, None, slopes.sandwich.df, levels
         )
-        return Uncertainty(sandwich.covariance, known.scaling, known, surfaces, None, sandwich.df)
     # The level of f and the error model are estimated together, and the shape of f apart from them.
     errors = fit.chosen.fit
     sandwich = stacked_sandwich(errors, equation_at(fit, _level, fit.evidence), np.zeros(1))
     dispersion = max(sandwich.dispersion / errors.estimator.table.layout.count_of_weight, 1e-100)
-    shape, df = fit.posterior(dispersion), fit.study.sample.df
-    return Uncertainty(sandwich.covariance, None, None, (), shape, df)
+    shape, df, size = fit.posterior(dispersion), fit.study.sample.df, len(sandwich.covariance)
+    levels = tuple(level_errors(fit, g, e, np.zeros((len(e.se), size)), e.se) for g, e in named)
+    return Uncertainty(sandwich.covariance, None, None, (), shape, df, levels)
 
 
 def _level(chunk: Chunk) -> Floats:

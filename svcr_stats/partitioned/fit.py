@@ -13,7 +13,7 @@ from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.block_fit import fit_blocks
 from svcr_stats.fitting.error_forms import read_forms
 from svcr_stats.fitting.options import DEFAULTS, Options
-from svcr_stats.fitting.refusals import check_learned
+from svcr_stats.fitting.refusals import check_groupings, check_learned
 from svcr_stats.fitting.study import Study
 from svcr_stats.formula.reader import Asked, read_cluster
 from svcr_stats.formula.syntax import parse_formula
@@ -80,6 +80,7 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
 def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
     design, data = example.design, scaled.data
     study = Study(scaled.samples, design, data, scaled.events, scaled.rounding)
+    study = study.with_groupings().with_factors_apart()
     if study.events < MIN_EVENTS_FOR_TESTS or not study.has_few_columns:
         raise ValueError(
             f"{study.events:,.0f} events are too few for {len(design.columns):,} columns without "
@@ -87,7 +88,8 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
         )
     if any(term.is_smooth for term in design.terms):
         check_learned(example, options)
-    fit = fit_blocks(study, read_forms(design, data.provenance, options), options)
+    check_groupings(study)
+    fit = fit_blocks(study, read_forms(study, options), options)
     stored = Stored.of(Inference(fit))
     if fit.table.has_clusters and stored.uncertainty:  # only the sandwich has counted them
         data = replace(data, clusters=int(stored.uncertainty.df) + 1)

@@ -19,7 +19,7 @@ from svcr_stats.data.columns import Column, level_key
 from svcr_stats.data.frames import Frame
 from svcr_stats.data.parts import Most, Parts
 from svcr_stats.data.row_filter import RowMask
-from svcr_stats.data.sample import Sample, Variable
+from svcr_stats.data.sample import GROUPINGS, Sample, Variable
 from svcr_stats.data.sketch import Sketch, Unsketched, Whole
 from svcr_stats.formula.design import MAX_LEVELS, FormulaDesign
 from svcr_stats.formula.evaluate import Evaluator
@@ -195,7 +195,7 @@ def _unsketched(found: Survey, partition: pd.DataFrame) -> ByName:
         counts = np.nan_to_num(weights.numbers(), nan=1)
 
     def visit(node: Node, counts: Any) -> None:
-        if node.kind != "call" or node.is_call("Surv", "Interval", "offset", "cluster", "strata"):
+        if node.kind != "call" or node.is_call("Surv", "Interval", "offset", "cluster", *GROUPINGS):
             for child in node.children:
                 visit(child, counts)
             return

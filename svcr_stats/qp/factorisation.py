@@ -114,7 +114,7 @@ class Woodbury:
         return np.append(right[0] / self.weight - self.mean @ slopes, slopes)
 
     def leverage(self, features: Any, given: int) -> Floats:
-        """Only the intercept is ever given."""
+        """Here only the intercept counts as given."""
         scaled = (features[:, 1:] - self.mean) * self.sd
         return np.maximum(squared_lengths(scaled) - squared_lengths(scaled @ self.root.T), 0)
 

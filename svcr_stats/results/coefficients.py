@@ -11,7 +11,8 @@ from scipy import special
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.info import DataInfo
-from svcr_stats.data.sample import Design, coefficient_names, ordinary_columns
+from svcr_stats.data.sample import Design, coefficient_names, coefficient_terms, ordinary_columns
+from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.wald import wald_pvalue, wald_statistic
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.contrasts import read_hypotheses
@@ -140,15 +141,21 @@ class Coefficients(ABC):
         -------
         DataFrame
             A row per term: the chi-squared ``statistic``, its ``pvalue`` and ``df_constraint``.
+            A shrunken factor has the test of its variance.
         """
         place, columns = (
             np.cumsum(ordinary_columns(self.design).astype(np.intp)),
             ["statistic", "pvalue", "df_constraint"],
         )
+        shrunk = {
+            each.term: (each.component.statistic, each.component.pvalue, 1)
+            for each in self._groups
+            if each.kind == "factor"
+        }
         rows = [
             tuple(self._smooths.loc[term.name, columns])
             if term.is_smooth and self._smooths is not None
-            else self._wald(place[list(term.columns)])
+            else shrunk.get(term.name) or self._wald(place[list(term.columns)])
             for term in self.design.terms
         ]
         return WaldTests(rows, [term.name for term in self.design.terms], columns)
@@ -242,6 +249,10 @@ class Coefficients(ABC):
     def _smooths(self) -> pd.DataFrame | None:
         return None
 
+    @property
+    def _groups(self) -> tuple[GroupEffects, ...]:
+        return ()
+
     def _wald(self, at: Ints) -> tuple[float, float, int]:
         """The statistic, p-value and degrees of freedom for these coefficients all being zero."""
         covariance, df = self._covariance(), len(at)
@@ -251,11 +262,13 @@ class Coefficients(ABC):
         return statistic, wald_pvalue(statistic, df, self._df), df
 
     def _test_of_slopes(self) -> tuple[float, float, int] | None:
-        """`_wald` for every slope that has a test, if any has."""
-        covariance = self._covariance()
-        if covariance is None or not np.any(tested := covariance.diagonal()[1:] > 0):
+        """`_wald` for every slope that has a test, if any has, but for those of groupings."""
+        if (covariance := self._covariance()) is None:
             return None
-        return self._wald(np.flatnonzero(tested) + 1)
+        apart = {each.term for each in self._groups}
+        tested = np.array([term.name not in apart for term in coefficient_terms(self.design)], bool)
+        tested &= covariance.diagonal()[1:] > 0
+        return self._wald(np.flatnonzero(tested) + 1) if tested.any() else None
 
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The summary's coefficients as numbers, with time ratios on the log scale."""

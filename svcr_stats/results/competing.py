@@ -43,7 +43,7 @@ def parts_by_cause(sample: Sample) -> dict[Any, Sample]:
     for cause, part in parts.items():
         if part.subjects @ part.y.exact < MIN_EVENTS_FOR_COVARIATES:
             parts[cause] = replace(
-                part, X=np.zeros(part.X.shape), spread=np.zeros(part.spread.shape)
+                part, X=np.zeros(part.X.shape), auxiliary=np.zeros(part.auxiliary.shape)
             )
     return parts
 
@@ -127,6 +127,23 @@ class CompetingResults(Curves):
     @property
     def pvalues(self) -> pd.Series:
         return self._stacked(lambda fit: fit.pvalues)
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """As for one cause, by cause and level. The causes' frailties are independent."""
+        tables = {cause: getattr(fit, "random_effects", {}) for cause, fit in self.causes.items()}
+        return {
+            name: pd.concat({c: t[name] for c, t in tables.items() if name in t}, names=["cause"])
+            for name in dict.fromkeys(name for each in tables.values() for name in each)
+        }
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        tables = {cause: fit.variance_components for cause, fit in self.causes.items()}
+        return pd.concat(
+            {c: table for c, table in tables.items() if len(table)} or tables,
+            names=["cause", "grouping"],
+        )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         return self._stacked(lambda fit: fit.conf_int(alpha))

@@ -18,6 +18,7 @@ from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.options import Options
 from svcr_stats.inference.delta import Linearised, fixed
+from svcr_stats.inference.group_effects import GroupEffects, components_table, effects_table
 from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.inference import Inference
 from svcr_stats.kernels.learned import Learned
@@ -111,6 +112,26 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def _smooths(self) -> pd.DataFrame | None:
         return self._fit.smooths
+
+    @property
+    def _groups(self) -> tuple[GroupEffects, ...]:
+        return self._fit.groups
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each frailty, ``strata()`` and shrunken factor, a table with a row for each level.
+
+        The ``estimate`` is on the model's scale, so for `Surv` it is a log time ratio against the
+        average level. It has an ``se`` and the 95% limits ``ci_lower`` and ``ci_upper``. Strata
+        with enough events also have their ``spread``, as a multiple of the common one.
+        """
+        return {each.name: effects_table(each) for each in self._groups}
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """A row for each of those groupings: the ``sd`` of its levels' effects, its 95% limits
+        ``ci_lower`` and ``ci_upper``, and the ``statistic`` and ``pvalue`` against an sd of 0."""
+        return components_table(self._groups)
 
     def _covariance(self) -> Floats | None:
         return self._fit.covariance.matrix
@@ -213,6 +234,8 @@ class SVCRResults(Predictor, Coefficients):
     def predict(self, new: Any = None) -> pd.Series:
         """The median, in the response's units: larger means longer."""
         rows = self._rows(new)
+        if self._fit.groups:  # what is unknown of a group's effect can move a skewed median
+            return super().predict(rows)
         median = self._location(rows)
         if bend := self._fit.bend:
             median = rows.offset + bend.inverse(median - rows.offset)
@@ -222,14 +245,18 @@ class SVCRResults(Predictor, Coefficients):
     def _function(self, X: Floats) -> Floats:
         return self._fit.expansion(X)
 
+    def _group_effects(self, rows: Rows) -> Floats | float:
+        named = ((g.effects, g.column) for g in self._fit.groups if g.column is not None)
+        return sum(np.append(effects, 0)[rows.levels(column)] for effects, column in named)
+
     def _distribution(self, rows: Rows) -> Distribution:
         return self._fit.errors.predictive(self._location(rows) - rows.offset, rows, self.data.log)
 
     def _linearised(self, rows: Rows) -> list[Linearised]:
-        fit, distribution = self._fit, self._distribution(rows)
-        if fit.uncertainty is None:
-            return [fixed(distribution)]
-        return [fit.uncertainty.linearise(rows, distribution, fit.errors)]
+        if (uncertainty := self._fit.uncertainty) is None:
+            return [fixed(self._distribution(rows))]
+        f = self._location(rows) - rows.offset
+        return [uncertainty.linearise(rows, f, self._fit.errors, self.data.log)]
 
     @property
     def _joint(self) -> Floats | None:
@@ -259,7 +286,7 @@ class SVCRResults(Predictor, Coefficients):
         se = self._fit.uncertainty.errors_se(gradient) if self._fit.uncertainty else np.nan
         margin = critical_value(alpha, self._df) * np.broadcast_to(se, len(logs))
         margin[list(self._fit.error_info.unknown)] = np.nan
-        names = [*design.columns, *(design.spread.columns if design.spread else ())]
+        names = [*design.columns, *(design.auxiliary.columns if design.auxiliary else ())]
         with np.errstate(over="ignore"):
             values = np.exp(np.column_stack([logs, logs - margin, logs + margin]))
         return pd.DataFrame(

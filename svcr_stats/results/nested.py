@@ -56,7 +56,7 @@ def in_turn(fit: Any) -> list[Any]:
             )
             columns += term.columns
         names = tuple(design.columns[c] for c in columns)
-        fewer = MatrixDesign(names, tuple(terms), True, False, np.empty((0, 3)), design.spread)
+        fewer = MatrixDesign(names, tuple(terms), True, False, np.empty((0, 3)), design.auxiliary)
         X = sample.X[:, np.array(columns, np.intp)]
         X = X if len(columns) > 1 else dense(X)  # a sparse array cannot be without columns
         fits.append(fit._refitted(replace(sample, X=X, design=fewer)))
@@ -85,6 +85,8 @@ def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float,
         return np.nan, np.nan, np.nan
     if getattr(first[0], "dist", "") != getattr(second[0], "dist", ""):
         return _test_of_shape(first, second)
+    if test := _test_of_grouping(first[0], second[0]):
+        return test
     root = np.sqrt(first[1].weights)[:, None]
     spans = [orth(_unit(root * part.design), 1e-10) for *_, part in both]
     if spans[0].shape[1] > spans[1].shape[1]:
@@ -93,7 +95,7 @@ def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float,
     if np.abs(_outside(outer, inner)).max() > _IN_SPAN or inner.shape == outer.shape:
         raise ValueError(
             "Neither fit's terms lie strictly inside the other's, so there is no test. Use their "
-            "aic or compare(); for strata or a spread, see the limits in the scale table."
+            "aic or compare(); for a spread, see the limits in the scale table."
         )
     added = orth(_outside(inner, outer), 1e-4)
     shared = {term.name for term in small.design.terms}
@@ -112,9 +114,32 @@ def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float,
     if np.isnan(rank) or np.any(tested[ordinary] & large.bse.isna().to_numpy()):
         return np.nan, rank, np.nan
     loadings = (added * root).T @ part.design @ large._root[: part.design.shape[1]]
-    values = (added * root).T @ (part.distribution.location - rows.offset)
+    values = (added * root).T @ large._function(rows.X)
     statistic, pvalue = leading_test(values, loadings @ loadings.T, rank, large._limits_df)
     return statistic, rank, pvalue
+
+
+def _test_of_grouping(*fits: Any) -> tuple[float, float, float] | None:
+    """Of its variance, where one fit adds only a frailty, strata or a shrunken factor."""
+    small, large = sorted(fits, key=lambda fit: len(_terms(fit)))
+    added, groups = _terms(large) - _terms(small), {each.term: each for each in large._groups}
+    if (
+        len(added) == 1
+        and _terms(small) < _terms(large)
+        and (each := groups.get(min(added)))
+        and each.kind != "wide factor"
+    ):
+        return each.component.statistic, 1, each.component.pvalue
+    named = [{each.term for each in fit._groups if each.column is not None} for fit in fits]
+    if named[0] != named[1]:
+        raise ValueError(
+            "The fits differ in strata() or frailty() and in other terms. Test one at a time."
+        )
+    return None
+
+
+def _terms(fit: Any) -> set[str]:
+    return {term.name for term in fit.design.terms} | {each.term for each in fit._groups}
 
 
 def _test_of_shape(*pairs: tuple[Any, Sample]) -> tuple[float, float, float]:

@@ -52,8 +52,12 @@ class Predictor(Curves):
     def _distributions(self, rows: Rows) -> list[Distribution]:
         return [self._distribution(rows)]
 
+    def _group_effects(self, rows: Rows) -> Floats | float:
+        return 0.0
+
     def _location(self, rows: Rows) -> Floats:
-        return where_known(self._function(rows.X) + rows.offset, rows, self.data.provenance)
+        f = self._function(rows.X) + self._group_effects(rows)
+        return where_known(f + rows.offset, rows, self.data.provenance)
 
     @lazily
     def decision_function(self, new: Any = None) -> pd.Series:

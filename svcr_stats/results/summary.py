@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from svcr_stats.arrays import Ints
 from svcr_stats.data.bounds import KINDS
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.sample import coefficient_terms
+from svcr_stats.inference.group_effects import components_table
 from svcr_stats.inference.identification import listing
 from svcr_stats.inference.inference import Inference
 from svcr_stats.inference.records import FitInfo
@@ -30,6 +32,12 @@ _SOLVERS = {
     "lowrank": "low-rank features (approximate)",
 }
 _ONE_CURVE = "This cause has too few events for covariates, so it has one curve for all."
+_GROUPINGS = {
+    "factor": "{} has too many levels for the events, so they are shrunk; the other terms are not. "
+    "Its levels are in random_effects and params.",
+    "strata": "Each level of {} has a baseline of its own, drawn to the common one as far as its "
+    "events are few.",
+}
 _CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"}
 
 
@@ -126,8 +134,7 @@ def summarise(
     ]
     grids = [Grid(lines)]
     if coefficients is not None:
-        widths = [0, *(len(term.columns) for term in coefficient_terms(fit.design))]
-        narrowest = np.argsort(widths, kind="stable")[:MAX_COEFFICIENTS]
+        narrowest = _shown(fit)[:MAX_COEFFICIENTS]
         grids.append(coefficient_grid(coefficients.iloc[np.sort(narrowest)], info.data))
     if fit.smooths is not None:
         names = {"statistic": "chi-squared", "df_constraint": "df", "pvalue": "P>chi2"}
@@ -136,6 +143,15 @@ def summarise(
         ranked = fit.importance.sort_values(list(fit.importance), ascending=False)
         ranked = ranked[:MAX_COEFFICIENTS].rename(columns={"se": "std err"})
         grids.append(Grid.of(ranked.dropna(axis=1, how="all"), _write_importance))
+    if fit.groups:
+        names = {
+            "sd": "sd of levels",
+            "ci_lower": "[0.025",
+            "ci_upper": "0.975]",
+            "pvalue": "P>chi2",
+        }
+        table = components_table(fit.groups).set_axis([each.term for each in fit.groups])
+        grids.append(Grid.of(table[["levels", *names]].rename(columns=names), _write_component))
     if len(scales) > 1:
         ratios = scales[1:].rename(columns={"estimate": "spread ratio"}).dropna(axis=1, how="all")
         grids.append(Grid.of(ratios, lambda _, value: number(value, 3)))
@@ -153,6 +169,16 @@ def summarise(
         shown += " by Hotelling's F" * bool(info.data.clusters)
         closing.insert(0, [label, f"Wald chi-squared {statistic:.2f} on {df} df, p {shown}"])
     return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
+
+
+def _shown(fit: Inference | Stored) -> Ints:
+    """The coefficients, from those of the narrowest term on. A shrunken factor has one line."""
+    terms, shrunk = (
+        coefficient_terms(fit.design),
+        {g.term for g in fit.groups if g.kind == "factor"},
+    )
+    order = np.argsort([0, *(len(term.columns) for term in terms)], kind="stable")
+    return np.asarray(order[np.array([True, *(t.name not in shrunk for t in terms)])[order]])
 
 
 def summarise_causes(
@@ -182,6 +208,12 @@ def _write_importance(column: str, value: float) -> str:
     return "" if np.isnan(value) else f"{value:.{2 if column == 'edf' else 4}f}"
 
 
+def _write_component(column: str, value: float) -> str:
+    if column.startswith("P"):
+        return "<0.001" if value < 0.001 else f"{value:.3f}"
+    return f"{value:,.0f}" if column == "levels" else number(value, 3)
+
+
 def _write_smooth(column: str, value: float) -> str:
     if column.startswith("P>") and value < 0.001:
         return "<0.001"
@@ -192,7 +224,7 @@ def _write_smooth(column: str, value: float) -> str:
 def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     """`scales` names the rows of the scale table."""
     info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
-    coefficients = (len(fit.design.columns) + 1) * (info.kernel == "linear")
+    coefficients = len(_shown(fit)) * (info.kernel == "linear")
     notes, units = data_notes(info.data), "rows" if info.data.provenance.in_pieces else "subjects"
     if errors.rounding:
         notes = [note for note in notes if not note.startswith("Events at time 0")]
@@ -200,6 +232,9 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
             "The direction of rounding is a guess. For another, give two different bounds: "
             'Surv(lower, upper, type="interval2").'
         )
+    notes += [
+        _GROUPINGS[each.kind].format(each.term) for each in fit.groups if each.kind in _GROUPINGS
+    ]
     if errors.spike:
         notes.append(
             f"There are {errors.spike}, a spike that a smooth curve may not follow. If they have a "
@@ -213,7 +248,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
             + " and has no epsilon" * bool(info.epsilon)
             + "."
         )
-    if fit.bend and coefficients > 1:
+    if fit.bend and len(fit.design.columns) * coefficients:
         notes.append(
             "On a bent scale a ratio is an average over the values at which events occur, not a "
             "ratio of medians."
@@ -221,7 +256,7 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     slopes = fit.errors.distribution.slopes
     if (
         info.debias
-        and coefficients > 1
+        and len(fit.design.columns) * coefficients
         and np.any(slopes < _PLATEAU * np.maximum.accumulate(slopes))
     ):
         notes.append(
@@ -267,7 +302,7 @@ def _estimator(info: FitInfo) -> str:
     how = info.how_chosen
     how += f" of {_CRITERIA[info.criterion]}" if how.endswith("validation") else ""
     if np.isnan(info.C):
-        learned = "lines, curves and a joint kernel" if info.kernel == "auto" else "s() terms"
+        learned = "lines, curves and a joint kernel" if info.kernel == "auto" else "the terms"
         parts = [f"{learned}, weighted {how}"]
     else:
         parts.append(f"C = {info.C:.4g} ({how})")

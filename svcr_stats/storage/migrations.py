@@ -49,6 +49,13 @@ def _from_3(value: Any) -> Any:
         case "term":
             function, bracket, _ = fields["name"].partition("(")
             fields["function"] = function if bracket and function in ("s", "strata") else ""
+            fields["levels"] = ()  # its strata have dummies, and a spread alone
+        case "encoding":
+            fields["is_numbered"] = False
+        case "model":
+            fields["groups"] = ()
+        case "uncertainty":
+            fields["levels"] = ()
         case "data_info":
             fields["column_ranges"] = np.full((2, 1), np.nan)  # outside which nothing lies
         case "error_info":
@@ -57,6 +64,7 @@ def _from_3(value: Any) -> Any:
             fields["stretch_sd"] = 0.0
         case "error_model":
             fields["log_rank_share"] = float(fields.pop("by_martingale"))
+            fields["strata"] = fields["blur"] = None
         case "spread":
             is_dummy = (fields["low"] == 0) & (fields["high"] == 1)
             fields["reference"] = np.where(is_dummy, -fields["centre"], 0)

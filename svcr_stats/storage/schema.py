@@ -17,8 +17,11 @@ from svcr_stats.data.sample import Design, Provenance, Term, Variable
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.error_model.spline import Bend, Spline, SplineDistribution
+from svcr_stats.error_model.warps import Blur, Strata
 from svcr_stats.formula.design import Encoding, FormulaDesign
 from svcr_stats.formula.values import Contrast
+from svcr_stats.inference.delta import LevelErrors
+from svcr_stats.inference.group_effects import GroupEffects, VarianceComponent
 from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
@@ -44,6 +47,7 @@ class Stored:
     tuning: pd.DataFrame | None
     importance: pd.DataFrame | None
     smooths: pd.DataFrame | None
+    groups: tuple[GroupEffects, ...]
 
     @classmethod
     def of(cls, fit: Any) -> "Stored":
@@ -89,7 +93,7 @@ RECORDS = {
     "model": RecordType(
         Stored,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
-        "importance smooths",
+        "importance smooths groups",
     ),
     "aft_model": RecordType(
         StoredAFT,
@@ -98,13 +102,17 @@ RECORDS = {
     "competing_risks": RecordType(StoredRisks, "causes fits data covariance"),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
     "formula_design": RecordType(
-        FormulaDesign, "encodings blocks offsets state variables fills_missing functions spread"
+        FormulaDesign,
+        "encodings blocks offsets state variables fills_missing functions",
+        spread="auxiliary",
     ),
-    "matrix_design": RecordType(MatrixDesign, "columns terms named has_offset ranges spread"),
-    "encoding": RecordType(Encoding, "text is_column width levels contrast"),
+    "matrix_design": RecordType(
+        MatrixDesign, "columns terms named has_offset ranges", spread="auxiliary"
+    ),
+    "encoding": RecordType(Encoding, "text is_column width levels contrast is_numbered"),
     "contrast": RecordType(Contrast, "name reference"),
     "variable": RecordType(Variable, "typical levels low high kind"),
-    "term": RecordType(Term, "name columns categorical function"),
+    "term": RecordType(Term, "name columns categorical function levels"),
     # What the summary prints.
     "fit_info": RecordType(
         FitInfo,
@@ -129,6 +137,10 @@ RECORDS = {
     "covariance": RecordType(Covariance, "matrix notes stretch_sd"),
     # The fitted function.
     "kernel_expansion": RecordType(KernelExpansion, "scaling kernel points coef intercept"),
+    "group_effects": RecordType(
+        GroupEffects, "name term kind levels column effects se spreads component"
+    ),
+    "variance_component": RecordType(VarianceComponent, "sd lower upper statistic pvalue"),
     "scaling": RecordType(Scaling, "mean centre scale"),
     "linear_kernel": RecordType(kernels.Linear),
     "polynomial_kernel": RecordType(kernels.Polynomial, "degree gamma coef0"),
@@ -141,13 +153,18 @@ RECORDS = {
     "surface": RecordType(Surface, "warps landmarks projection mean"),
     "warp": RecordType(Warp, "column knots values"),
     # The errors about it, and the confidence limits.
-    "error_model": RecordType(ErrorModel, "distribution unit spread bend log_rank_share"),
+    "error_model": RecordType(
+        ErrorModel, "distribution unit spread bend log_rank_share strata blur"
+    ),
     "error_distribution": RecordType(SplineDistribution, "knots width slopes"),
     "spread": RecordType(Spread, "columns centre low high coef reference gradient_bound"),
     "bend": RecordType(Bend, "spline origin"),
+    "strata": RecordType(Strata, "column spline log_slopes"),
+    "blur": RecordType(Blur, "columns variances"),
+    "level_errors": RecordType(LevelErrors, "column loadings own"),
     "spline": RecordType(Spline, "knots width slopes"),
     "uncertainty": RecordType(
-        Uncertainty, "covariance scaling identification surfaces posterior df"
+        Uncertainty, "covariance scaling identification surfaces posterior df levels"
     ),
     "identification": RecordType(Identification, "scaling null_space notes"),
     "posterior": RecordType(Posterior, "scaling kernel landmarks whitening mean root prior"),

@@ -1,0 +1,70 @@
+"""The blocks of a grouping: an effect for each level, and what makes that an adjustment.
+
+Shrunken effects do not remove confounding by the group. They do if they are shrunk towards a
+regression on each group's means of the other columns (Mundlak, 1978). Strata and factors have
+that regression. A frailty does not, so it can stand beside a covariate of the group itself.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.arrays import Bools, Floats, dense, indicators
+from svcr_stats.data.parts import Most
+from svcr_stats.data.table import Chunk, Table
+from svcr_stats.fitting.blocks import FACTOR, FRAILTY, STRATA, VAGUE, Block
+from svcr_stats.fitting.groupings import Grouping
+
+_PRIORS = {"frailty": FRAILTY, "strata": STRATA, "factor": FACTOR, "wide factor": VAGUE}
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """What a table holds of one grouping."""
+
+    grouping: Grouping
+    counts: Floats  # a level each
+    events: Floats
+    means: Floats  # of the table's columns
+    confounded: Bools  # the columns that vary only between its levels, if it adjusts for those
+    is_within_clusters: bool  # whether each level lies in one cluster
+
+    @classmethod
+    def of(cls, grouping: Grouping, table: Table) -> "Census":
+        sums, squares, events, ends = table.chunks.total(partial(_sums, grouping))
+        counts, means = sums[:, 0], sums[:, 1:] / np.maximum(sums[:, :1], 1e-300)
+        within = squares[1:] - counts @ means**2
+        confounded = (within < 1e-9 * squares[1:]) & (grouping.kind != "frailty")
+        is_nested = table.has_clusters and bool(np.all(ends.value.sum(axis=0) <= 0))
+        return cls(grouping, counts, events, means, confounded, is_nested)
+
+    def blocks(self) -> list[Block]:
+        grouping, name = self.grouping, self.grouping.term.name
+        levels = Block(name, _PRIORS[grouping.kind], {name: 1}, grouping=grouping)
+        if grouping.kind not in ("strata", "factor"):
+            return [levels]
+        seen = self.counts > 0
+        means = self.means[:, ~self.confounded]
+        # Directions with a mean square of 1 over the levels, so that one prior suits them all.
+        left, sizes, _ = np.linalg.svd(
+            (means - means[seen].mean(axis=0)) * seen[:, None], full_matrices=False
+        )
+        directions = left[:, sizes > 1e-7 * np.sqrt(seen.sum())] * np.sqrt(seen.sum())
+        return [levels, Block(name, VAGUE, {name: 1}, grouping=grouping, by_level=directions)]
+
+
+def _sums(grouping: Grouping, chunk: Chunk) -> tuple[Any, ...]:
+    codes, design, size = (
+        grouping.codes(chunk.source, chunk.rows),
+        dense(chunk.design),
+        len(grouping.levels),
+    )
+    by_level, counts = indicators(codes, size).T, chunk.counts * (codes >= 0)
+    ends = np.full((2, size + 1), -np.inf)  # of the numbers of each level's clusters
+    if chunk.source.clusters is not None:
+        for end, sign in zip(ends, (1.0, -1.0), strict=True):
+            np.maximum.at(end, codes, sign * chunk.clusters)
+    events = by_level @ (counts * np.isfinite(chunk.target.upper))
+    return by_level @ (design * counts[:, None]), counts @ design**2, events, Most(ends[:, :size])

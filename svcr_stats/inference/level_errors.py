@@ -1,0 +1,154 @@
+"""How the estimates for each level move with all the others, for the limits of predictions."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, indicators
+from svcr_stats.data.table import Chunk
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.spline import on_bent_scale
+from svcr_stats.fitting.fits import Fit
+from svcr_stats.fitting.groupings import Grouping
+from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.fitting.penalised import Penalised
+from svcr_stats.inference.absorbed import Absorbed
+from svcr_stats.inference.delta import STEP, LevelErrors
+from svcr_stats.inference.group_effects import GroupEffects
+from svcr_stats.inference.identification import Identification
+from svcr_stats.inference.sandwich import Sandwich
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """Of the intercept, a slope for each column of X, any others, and the error model's."""
+
+    covariance: Floats
+    carry: Floats  # as for `Sandwich`
+    identification: Identification
+    # For each grouping: its effects' loadings on those estimates, and their further errors.
+    levels: dict[Grouping, tuple[Floats, Floats]]
+
+
+def joint_with_levels(fit: Fit, sandwich: Sandwich, known: Identification) -> Joint:
+    """The errors that the levels of two groupings share join the estimates, as standard normals."""
+    assert fit.blocks
+    blocks, absorbed, errors = fit.blocks, Absorbed.of(fit.blocks), fit.loss_errors
+    size, sd, inner = absorbed.means.shape[1], np.sqrt(absorbed.dispersion), absorbed.factorisation
+    by_errors = blocks.featured.chunks.total(
+        partial(_sensitivity, errors, fit.options.epsilon, fit.f)
+    )
+    response = inner.solve(np.pad(by_errors, ((1, 0), (0, 0))))[1:]
+    of_levels = np.hstack([-absorbed.means, sd * inner.loadings[1:, 1:], response])
+    loadings = np.vstack([np.eye(size, of_levels.shape[1]), of_levels])
+    own = np.append(np.zeros(size), sd * np.sqrt(inner.own[1:]))
+    levels = {
+        g: (blocks.by_level(g, loadings), own[blocks.basis.at(blocks.blocks_of(g)[0])])
+        for g in fit.study.groupings
+    }
+    shared = inner.loadings.shape[1] - 1
+    spread_out = np.insert(np.eye(len(sandwich.carry)), [size] * shared, 0, axis=0)
+    covariance = spread_out @ sandwich.covariance @ spread_out.T
+    covariance[size : size + shared, size : size + shared] = np.eye(shared)
+    joint = Joint(covariance, spread_out @ sandwich.carry, known, levels)
+    return (
+        _with_factors(joint, fit, blocks.basis.smooth_size)
+        if fit.study.has_factors_apart
+        else joint
+    )
+
+
+def _sensitivity(errors: ErrorModel, epsilon: float, f: Any, chunk: Chunk) -> Floats:
+    sensitivity = AveragedLoss(chunk, errors, epsilon).with_sensitivity(f(chunk))[2]
+    return np.asarray(chunk.features.indicators.T @ (chunk.counts[:, None] * sensitivity))
+
+
+def _with_factors(joint: Joint, fit: Fit, smooth_size: int) -> Joint:
+    """With each factor's coefficients in their columns. The old intercept follows the surfaces."""
+    width, kept, old = len(fit.study.design.columns), fit.study.columns, len(joint.covariance)
+    places = np.concatenate([[0], 1 + kept, 1 + width + np.arange(old - 1 - len(kept))])
+    places[smooth_size:] += 1
+    places[0] = width + smooth_size - len(kept)
+    change = np.zeros((places[-1] + 1, old))
+    change[places, np.arange(old)] = change[0, 0] = 1
+    covariance, levels = np.zeros((len(change),) * 2), {}
+    for grouping, (loadings, own) in joint.levels.items():
+        if grouping.coding is None:
+            levels[grouping] = np.zeros((len(own), len(change))), own
+            levels[grouping][0][:, places] = loadings
+        else:
+            at, contrasts = np.append(0, np.add(grouping.term.columns, 1)), grouping.contrasts
+            change[at] += contrasts @ loadings
+            covariance[np.ix_(at, at)] += contrasts @ (contrasts.toarray() * own**2).T
+    null_space = np.zeros((1 + width, joint.identification.null_space.shape[1]))
+    null_space[np.append(0, 1 + kept)] = joint.identification.null_space
+    known = replace(
+        joint.identification, scaling=fit.solved.expansion.scaling, null_space=null_space
+    )
+    return Joint(
+        covariance + change @ joint.covariance @ change.T, change @ joint.carry, known, levels
+    )
+
+
+def level_errors(
+    fit: Fit, grouping: Grouping, effects: GroupEffects, loadings: Floats, own: Floats
+) -> LevelErrors:
+    """From those of the levels' effects alone.
+
+    A stratum has its log slopes too. A new group has the frailty's variance, in squared units.
+    """
+    assert fit.blocks
+    assert effects.column is not None
+    if grouping.kind == "strata" and fit.blocks.working.strata:
+        whole, root = _with_shapes(fit, fit.blocks, grouping, loadings, own)
+        return LevelErrors(
+            effects.column, *(np.pad(m, ((0, 1), (0, 0), (0, 0))) for m in (whole, root))
+        )
+    whole, root = np.zeros((len(own) + 1, 2, loadings.shape[1])), np.zeros((len(own) + 1, 2, 2))
+    whole[:-1, 0], root[:-1, 0, 0] = loadings, own
+    component = effects.component
+    root[-1, 1, 1] = 2 * component.sd * (component.sd - component.lower) / 1.96 / fit.errors.unit**2
+    return LevelErrors(effects.column, whole, root)
+
+
+def _with_shapes(
+    fit: Fit, blocks: Penalised, grouping: Grouping, loadings: Floats, own: Floats
+) -> tuple[Floats, Floats]:
+    """A stratum's slopes undo a change in the common errors as far as its own data set them, and
+    its effect follows its slopes as the loss requires."""
+    shapes, block = blocks.working.strata, blocks.blocks_of(grouping)[0]
+    assert shapes
+    sums = partial(_shape_sums, fit.loss_errors, fit.options.epsilon, fit.f)
+    gram, products, by_slopes = blocks.featured.chunks.total(sums)
+    equivalent = np.linalg.lstsq(gram, products, rcond=1e-9)[0]
+    undone = -(shapes.root @ shapes.root.swapaxes(1, 2) @ shapes.information @ equivalent)[:, 1:]
+    whole = np.zeros((len(own), len(gram), loadings.shape[1]))
+    whole[:, 0], whole[:, 1:, -products.shape[1] :] = loadings, undone
+    root = np.zeros((len(own), len(gram), len(gram) + 1))
+    root[:, 0, 0], root[:, 1:, 1:] = own, shapes.root[:, 1:]
+    ridge = blocks.rounds.last.ridge[blocks.basis.at(block)]
+    follows = by_slopes / (blocks.information(block) + ridge)[:, None]
+    for matrices in (whole, root):
+        matrices[:, 0] += np.einsum("gk,gkj->gj", follows, matrices[:, 1:])
+    return whole, root
+
+
+def _shape_sums(errors: ErrorModel, epsilon: float, f_of: Any, chunk: Chunk) -> tuple[Floats, ...]:
+    """The normal equations that match a change in the common errors by one in a stratum's spline,
+    at the events; and each level's sum of psi's derivatives in its log slopes."""
+    strata, f, scale = errors.strata, f_of(chunk), errors.scale(chunk)
+    assert strata
+    error, warp = (on_bent_scale(chunk.target, errors.bend).middle - f) / scale, strata.warp(chunk)
+    own = np.column_stack([-np.ones(len(f)), strata.spline.basis(error)[0].T * warp.slopes])
+    common = (
+        -errors.gradient_at(chunk, error, chunk.target.middle) * (warp(error)[1] / scale)[:, None]
+    )
+    weighted = own.T * (chunk.counts * np.isfinite(chunk.target.upper))
+    psi, *moved = (
+        AveragedLoss(chunk, each, epsilon).derivatives(f)[0]
+        for each in (errors, *errors.with_strata_moved(STEP))
+    )
+    by_level = indicators(chunk.levels(strata.column), len(strata.log_slopes) - 1).T
+    return weighted @ own, weighted @ common, by_level @ ((moved - psi) * chunk.counts / STEP).T

@@ -1,0 +1,110 @@
+"""Features with an indicator for each level of some groupings, which are never written out.
+
+The last grouping's block of the curvature is diagonal. It is eliminated by Schur's complement, so
+its levels cost no more than their number.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from svcr_stats.arrays import Floats, times_rows, weighted_gram
+from svcr_stats.qp.factorisation import Gram, squared_lengths
+
+
+@dataclass(frozen=True, eq=False)
+class WithLevels:
+    """The matrix ``[dense, indicators]``."""
+
+    dense: Floats
+    indicators: Any  # sparse
+    eliminated: int  # how many of their columns are the last grouping's
+
+    __array_ufunc__ = None  # so that an array on the left of @ defers to this
+
+    def __matmul__(self, coef: Floats) -> Floats:
+        size = self.dense.shape[1]
+        return np.asarray(self.dense @ coef[:size] + self.indicators @ coef[size:])
+
+    def __rmatmul__(self, values: Floats) -> Floats:
+        return np.append(values @ self.dense, self.indicators.T @ values)
+
+
+@dataclass(frozen=True, eq=False)
+class BorderedGram:
+    dense: Floats
+    crossed: Floats  # a row a level
+    levels: Any  # sparse
+    eliminated: int
+
+    @classmethod
+    def of(cls, features: WithLevels, weights: Floats) -> "BorderedGram":
+        weighted = times_rows(features.indicators, weights).T
+        parts = weighted @ features.dense, sparse.csr_array(weighted @ features.indicators)
+        return cls(weighted_gram(features.dense, weights), *parts, features.eliminated)
+
+    def __add__(self, other: "BorderedGram") -> "BorderedGram":
+        sums = self.dense + other.dense, self.crossed + other.crossed, self.levels + other.levels
+        return BorderedGram(*sums, self.eliminated)
+
+    def times(self, coef: Floats) -> Floats:
+        own, levels = np.split(coef, [len(self.dense)])
+        first = self.dense @ own + levels @ self.crossed
+        return np.append(first, self.crossed @ own + self.levels @ levels)
+
+    def factor(self, ridge: Floats) -> "Schur":
+        return Schur(self, ridge)
+
+    @cached_property
+    def parts(self) -> tuple[Floats, Floats, Floats]:
+        """The matrix of all but the last grouping; that grouping's rows in it; and its diagonal."""
+        others = len(self.crossed) - self.eliminated
+        border = np.hstack([self.crossed, self.levels[:, :others].toarray()])
+        kept = np.vstack([np.hstack([self.dense, self.crossed[:others].T]), border[:others]])
+        return kept, border[others:], self.levels.diagonal()[others:]
+
+    def of_levels(self) -> "BorderedGram":
+        """With the dense features' coefficients held fixed, but for a dummy that has no rows."""
+        return BorderedGram(np.ones((1, 1)), 0 * self.crossed[:, :1], self.levels, self.eliminated)
+
+
+class Schur:
+    def __init__(self, gram: BorderedGram, ridge: Floats) -> None:
+        kept, border, diagonal = gram.parts
+        self.gram, self.ridge, self.diagonal = gram, ridge, diagonal + ridge[len(kept) :]
+        self.means = border / self.diagonal[:, None]  # of the kept features, shrunk, in each level
+        self.kept = Gram(kept - border.T @ self.means).factor(ridge[: len(kept)])
+
+    def solve(self, right: Floats) -> Floats:
+        """For a vector, or each column of a matrix."""
+        own, levels = np.split(right, [len(self.kept.ridge)])
+        kept = self.kept.solve(own - self.means.T @ levels)
+        return np.concatenate([kept, (levels.T / self.diagonal).T - self.means @ kept])
+
+    @cached_property
+    def loadings(self) -> Floats:
+        """A row a coefficient: ``H^-1`` is their products, plus `own` on the diagonal."""
+        return np.vstack([self.kept.root.T, -self.means @ self.kept.root.T])
+
+    @property
+    def own(self) -> Floats:
+        return np.append(0 * self.kept.ridge, 1 / self.diagonal)
+
+    @cached_property
+    def edf(self) -> Floats:
+        return np.maximum(1 - self.ridge * (squared_lengths(self.loadings) + self.own), 0)
+
+    def leverage(self, features: WithLevels, given: int) -> Floats:
+        whole = squared_lengths(features @ self.loadings)
+        whole += features.indicators @ self.own[len(self.gram.dense) :]
+        if not given:
+            return whole
+        alone = Gram(self.gram.dense[:given, :given]).factor(self.ridge[:given])
+        return np.maximum(whole - alone.leverage(features.dense[:, :given], 0), 0)
+
+    @property
+    def log_determinant(self) -> float:
+        return float(2 * np.log(self.kept.lower.diagonal()).sum() + np.log(self.diagonal).sum())
