@@ -139,12 +139,20 @@ def default_rbf(folder: Path, n: int) -> str:
     return f"{theirs / ours:.1f}x faster than SVR ({ours:.2f} s by {fit.solver}, {theirs:.1f} s)"
 
 
-def levels(folder: Path) -> str:
+def groups(folder: Path, form: str) -> str:
+    """200,000 rows in 2,000 groups, with standard errors, against a stratified Cox model."""
+    from rpy2 import robjects
+
     frame, rng = half_censored(200_000, 5), np.random.default_rng(2)
     frame["site"] = pd.Categorical(rng.integers(2000, size=len(frame)))
     frame["time"] *= np.exp(rng.normal(0, 0.3, 2000))[frame["site"].cat.codes]
-    seconds, errors = timed(lambda: svcr("Surv(time, status) ~ .", frame).bse, repeats=1)
-    return f"{errors.count():,} standard errors in {seconds:.1f} s; peak {peak_gb():.2f} GB"
+    formula = "Surv(time, status) ~ x0 + x1 + x2 + x3 + x4 + {}(site)"
+    ours, peak = timed(lambda: svcr(formula.format(form), frame).bse)[0], peak_gb()
+    r_bridge.register()
+    robjects.globalenv["d"] = r_bridge.to_r(frame)
+    code = f"system.time(vcov(coxph({formula.format('strata')}, d)))[[3]]"
+    theirs = min(robjects.r(code)[0] for _ in range(3))
+    return f"{ours / theirs:.1f} of coxph's time ({ours:.1f}, {theirs:.2f} s); peak {peak:.2f} GB"
 
 
 def predictions(folder: Path) -> str:
@@ -285,7 +293,7 @@ CASES: dict[str, tuple[Callable[..., str], dict[str, Any]]] = {
     "rbf-10000": (against_svr, {"n": 10_000, "kernel": "rbf", "gamma": 1 / 8, "C": 30}),
     "default-rbf": (default_rbf, {"n": 20_000}),
     "survreg": (survreg, {}),
-    "levels": (levels, {}),
+    **{form: (groups, {"form": form}) for form in ("factor", "strata", "frailty")},
     "predictions": (predictions, {}),
     "parquet": (parquet, {}),
     "sorted": (sorted_partitions, {}),

@@ -293,6 +293,17 @@ class Comparison:
                 "its cumulative incidence."
             )
         fits = [each for fit in self.fits.values() for each in _by_cause(fit).values()]
+        if named := {
+            g.term: g.name
+            for fit in fits
+            for g in getattr(fit, "_groups", ())
+            if g.column is not None
+        }:
+            notes.append(
+                f"A model that cannot take {' or '.join(named)} has it as a factor if the events "
+                "are enough, and otherwise goes without. The held-out rows are of known groups, unless "
+                f"cluster({next(iter(named.values()))}) keeps each group together."
+            )
         if any(isinstance(fit, CoxResults) for fit in fits):
             notes.append(
                 "Cox's model has no density, so no log-lik. Its coefficients are log hazard "

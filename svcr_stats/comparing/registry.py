@@ -13,7 +13,9 @@ from svcr_stats.classical.cox import cox
 from svcr_stats.classical.fitters import check_fitter, fit_fitter, is_from_lifelines
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.matrix import MatrixDesign, usual_range
-from svcr_stats.data.sample import Sample
+from svcr_stats.data.sample import Sample, Term
+from svcr_stats.fitting.groupings import MOST_PLAIN_LEVELS, named_groupings
+from svcr_stats.fitting.study import has_few_columns
 from svcr_stats.model import svcr
 
 _LIFELINES_FAMILIES = [name for name in FAMILIES if name != "exponential"]  # which it lacks
@@ -30,6 +32,8 @@ NAMED: dict[str, Callable[..., Any]] = {
     **{name: getattr(baselines, name) for name in ("svr", "ccsvm", "gppl", "best_aft")},
 }
 
+_WITH_GROUPS = {"kernel", "epsilon", "transform", "spread", "seed", "n_jobs"}  # svcr's options
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -39,8 +43,11 @@ class Entry:
     spread: str = ""  # a formula for it needs its columns read
     straight: bool = False  # takes the columns of an s() term as lines, and has one spread
     by_lifelines: bool = False
+    takes_groups: bool = True  # if not, it gets strata and frailties as factors
 
     def view(self, sample: Sample) -> Sample:
+        if not (self.takes_groups or self.intercept_only):
+            sample = _groups_as_factors(sample)
         design, is_smooth = sample.design, any(term.is_smooth for term in sample.design.terms)
         if self.straight and (is_smooth or (design.auxiliary and not self.spread)):
             terms = tuple(
@@ -63,6 +70,34 @@ class Entry:
             design=empty,
             provenance=provenance,
         )
+
+
+def _groups_as_factors(sample: Sample) -> Sample:
+    """Each grouping as dummies, from the narrowest on while the events allow; the rest go."""
+    design, groupings = sample.design, named_groupings(sample.design)
+    if not groupings:
+        return sample
+    X, names, terms = sample.X, list(design.columns), list(design.terms)
+    for each in sorted(groupings, key=lambda grouping: len(grouping.levels)):
+        width = len(names) + len(each.levels) - 1
+        if len(each.levels) <= MOST_PLAIN_LEVELS and has_few_columns(
+            sample.y.events(sample.counts), width
+        ):
+            X = np.hstack([X, each.codes(sample)[:, None] == np.arange(1, len(each.levels))])
+            terms.append(Term(each.name, tuple(range(len(names), width)), categorical=True))
+            names += [f"{each.name}[T.{level}]" for level in each.levels[1:]]
+    assert design.auxiliary
+    spread, apart = (
+        tuple(t for t in design.auxiliary.terms if not t.levels),
+        sample.auxiliary[:, : -len(groupings)],
+    )
+    own = MatrixDesign(
+        design.auxiliary.columns[: apart.shape[1]], spread, False, False, usual_range(apart).T
+    )
+    plain = MatrixDesign(
+        tuple(names), tuple(terms), False, False, usual_range(X).T, own if spread else None
+    )
+    return replace(sample, X=X, auxiliary=apart, design=plain)
 
 
 def read_models(models: Any, sample: Sample) -> dict[str, Entry]:
@@ -108,7 +143,7 @@ def _entry(model: Any) -> Entry:
     fit, formula = options.pop("model", "svcr"), options.pop("formula", None)
     if is_from_lifelines(fit):
         fit = partial(fit_fitter, check_fitter(fit), **options)
-        return Entry(fit, formula, straight=True, by_lifelines=True)
+        return Entry(fit, formula, straight=True, by_lifelines=True, takes_groups=False)
     if callable(fit):
         return Entry(partial(fit, **options), formula)
     check_choice("A model", fit, list(NAMED))
@@ -119,4 +154,7 @@ def _entry(model: Any) -> Entry:
         str(options.get("spread", "")).strip(),
         fit in (*FAMILIES, "cox", "svcr_paper"),
         fit in (*_LIFELINES_FAMILIES, "cox"),
+        fit in ("svcr", "auto")
+        and set(options) <= _WITH_GROUPS
+        and options.get("kernel", "auto") in ("linear", "auto"),
     )

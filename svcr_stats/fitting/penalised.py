@@ -29,9 +29,8 @@ from svcr_stats.qp.factorisation import Factorisation
 
 _ROUNDS = 12  # of Newton and MacKay, between updates of the error model
 _ALTERNATIONS = 12
-_LEAST_SHARE = (
-    0.25  # of a held-out error's variance that is the error's own; in pairs it is over half
-)
+_LEAST_SHARE = 0.25  # of the subjects that are left to show the errors; in pairs it is over half
+_STILL_SCALE = 0.01  # the groups' variance gains what the errors' loses, so that must settle too
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,17 +163,20 @@ class _Learner:
             left_out = partial(_left_out, rounds.coef, factorisation, given, loss, share)
             table = self.featured.about(left_out, lines)
             self.working = self.working.updated(table, self.epsilon, self.strata)
-            scale, subjects = self.working.dispersion(self.epsilon)
-            # A held-out error holds what the other rows leave unknown of its group's effect.
-            edf = sum(factorisation.edf[basis.at(block)].sum() for block in basis.levels)
+            # With groups it is REML's: a held-out error holds some of its group's effect as well.
+            scale, subjects = self.working.dispersion(
+                self.epsilon, rounds.coef if basis.levels else None
+            )
+            edf = factorisation.edf.sum() if basis.levels else 0
             self.smoothing = replace(
                 rounds.penalty,
-                scale=scale * max(1 - edf / subjects, _LEAST_SHARE),
+                scale=scale / max(1 - edf / subjects, _LEAST_SHARE),
                 design_effect=self.working.chosen.fit.estimator.design_effect,
                 subjects=subjects,
             )
             self.coef = rounds.coef
-            if rounds.settled and self.working.settled:
+            moved = abs(np.log(self.smoothing.scale / smoothing.scale)) if basis.levels else 0
+            if rounds.settled and self.working.settled and moved < _STILL_SCALE:
                 return
 
     def effects(self, lines: list[Block]) -> Floats:

@@ -58,7 +58,11 @@ class WorkingModel:
             chosen = choose_errors(Estimator(table), self.forms)
         else:
             chosen = replace(self.chosen, fit=choose_errors(Estimator(table), self.chosen.form).fit)
-        own = fit_strata(chosen.fit, strata.grouping.term.columns[0], strata.events) if strata else None
+        own = (
+            fit_strata(chosen.fit, strata.grouping.term.columns[0], strata.events)
+            if strata
+            else None
+        )
         new = replace(self, chosen=chosen, updates=self.updates + 1, strata=own)
         models = self.errors, new.errors
 
@@ -71,13 +75,17 @@ class WorkingModel:
         change, size = table.chunks.total(sizes)
         return replace(new, moved=change / max(size, 1e-9))
 
-    def dispersion(self, epsilon: float) -> tuple[float, float]:
+    def dispersion(self, epsilon: float, fitted: Floats | None = None) -> tuple[float, float]:
         """As of a quasi-likelihood: psi's variance over its slope. Then the number of subjects
-        with equal curvatures that the rows are worth."""
+        with equal curvatures that the rows are worth.
+
+        It is about the error model's own f, or that of the `fitted` coefficients.
+        """
         errors, coef, estimator = self.errors, self.chosen.fit.coef, self.chosen.fit.estimator
 
         def sums(chunk: Chunk) -> Floats:
             f = chunk.design @ coef if chunk.held_out is None else chunk.held_out
+            f = f if fitted is None else chunk.features @ fitted
             psi, curvature = AveragedLoss(chunk, errors, epsilon).derivatives(f)
             return np.asarray(np.array([psi**2, curvature, curvature**2]) @ chunk.counts)
 

@@ -2,6 +2,9 @@
 
 Given the other coefficients b, the levels' effects are ``constant - means @ b``. So each row's
 features are taken less its levels' `means`, and each level's prior counts as one more row.
+
+That is right if the rows of a group are independent, given its effect. The scores of whole groups
+need no such assumption, and where groups are small they are nearly as many. So they take over.
 """
 
 from dataclasses import dataclass, replace
@@ -13,10 +16,13 @@ from scipy.special import stdtrit
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.table import Chunk
 from svcr_stats.fitting.penalised import Penalised
-from svcr_stats.inference.sandwich import Equation, Priors, Sandwich
+from svcr_stats.inference.sandwich import Equation, LevelTerms, Sandwich
 from svcr_stats.qp.elimination import Schur
 
 _MOST_LEVERAGE = 0.9  # a row that holds its level almost alone has no residual left to magnify
+_SMALL_GROUP = (
+    4.0  # subjects, up to which whole groups' scores are all; then their share falls as 1 / size
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,8 @@ class Absorbed:
     in_clusters: Bools  # the levels whose variation the clusters show, so that no prior need
     dispersion: float
     size: float  # of what is left out with a subject, as a count
+    groups: int  # the levels with rows, of the grouping that has most
+    by_group: float
 
     @classmethod
     def of(cls, fit: Penalised) -> "Absorbed":
@@ -39,8 +47,21 @@ class Absorbed:
         in_clusters = np.concatenate(
             [np.full(b.size, nested[b.grouping]) for b in fit.basis.levels if b.grouping]
         )
+        counts = next(c.counts for c in fit.censuses if c.grouping is fit.basis.levels[-1].grouping)
+        by_group = (
+            0
+            if fit.featured.has_clusters
+            else min(_SMALL_GROUP * counts.sum() / (counts @ counts), 1)
+        )
         return cls(
-            factorisation, means, ridge, in_clusters, smoothing.dispersion, smoothing.design_effect
+            factorisation,
+            means,
+            ridge,
+            in_clusters,
+            smoothing.dispersion,
+            smoothing.design_effect,
+            int(np.count_nonzero(counts)),
+            by_group,
         )
 
     def design(self, chunk: Chunk) -> Floats:
@@ -59,27 +80,43 @@ class Absorbed:
         shrinkage = np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE))
         return replace(equation, scored=equation.design / shrinkage[:, None])
 
-    def _prior(self, levels: Bools) -> Floats:
-        return np.asarray(self.means.T * (self.ridge * levels) @ self.means)
+    def group_scores(self, chunk: Chunk, psi: Floats, t: Floats) -> Floats:
+        """Those of the profile loss, in which the group's own levels are not absorbed."""
+        features = chunk.features
+        own = features.indicators[:, -features.eliminated :]
+        design = self.design(chunk) + own @ self.means[-features.eliminated :]
+        return np.asarray(own.T @ (np.hstack([design * psi[:, None], t]) * chunk.counts[:, None]))
+
+    def _prior(self, shares: Floats) -> Floats:
+        return np.asarray(self.means.T * (self.ridge * shares) @ self.means)
 
     @cached_property
-    def priors(self) -> Priors:
-        bread = self._prior(np.ones(len(self.ridge), bool))
-        return Priors(bread, self.dispersion * self._prior(~self.in_clusters), self.dispersion)
+    def _unseen(self) -> Floats:
+        """The share of each level's variation that no score shows, so that its prior must."""
+        shares = 1.0 - self.in_clusters
+        shares[-self.factorisation.gram.eliminated :] *= 1 - self.by_group
+        return shares
+
+    @property
+    def terms(self) -> LevelTerms:
+        bread, meat = self._prior(np.ones(len(self.ridge))), self._prior(self._unseen)
+        return LevelTerms(
+            bread, self.dispersion * meat, self.dispersion, self.by_group, self.group_scores
+        )
 
     def for_few_groups(self, sandwich: Sandwich, fit: Penalised) -> Sandwich:
-        """With standard errors widened as Student's t asks, as far as they rest on a frailty.
+        """With standard errors widened as Student's t asks, as far as they rest on groups.
 
-        By Satterthwaite, the degrees of freedom are the variance's own over the square of the
-        share that it has in the coefficient's variance.
+        By Satterthwaite, each part of a variance adds its squared share, over its own degrees of
+        freedom, to the inverse of the whole's. The parts are the groups' scores, and each frailty.
         """
         size, edf = self.means.shape[1], fit.rounds.last.factorisation.edf
         inverse, variance = sandwich.inverse_bread, sandwich.covariance.diagonal()[:size]
-        inverse_df = np.full(size, 1e-9)
+        inverse_df = np.full(size, 1e-9 + self.by_group**2 / max(self.groups - 1, 1))
         for block in fit.basis.levels:
             if block.grouping and block.grouping.kind == "frailty":
                 at, own = fit.basis.at(block), fit.information(block)
-                levels = np.isin(np.arange(len(self.ridge)), at - size) & ~self.in_clusters
+                levels = np.isin(np.arange(len(self.ridge)), at - size) * self._unseen
                 share = self.dispersion * np.sum(inverse @ self._prior(levels) * inverse, axis=1)
                 kept = own / (own + self.ridge[at - size])
                 df = edf[at].sum() * (kept @ kept) / kept.sum()

@@ -96,7 +96,7 @@ def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
         equation_of(fit),
         ridge,
         surfaces=len(ridge) - p - 1,
-        levels=absorbed.priors if absorbed else None,
+        levels=absorbed.terms if absorbed else None,
     )
     if sandwich.df == 0:
         raise ValueError("There is only one cluster. Leave out the cluster term.")

@@ -60,8 +60,12 @@ def group_effects(fit: Penalised, grouping: Grouping) -> GroupEffects:
     factorisation, strata = fit.rounds.last.factorisation, fit.working.errors.strata
     assert isinstance(factorisation, Schur)
     assert fit.smoothing
-    variance = squared_lengths(fit.by_level(grouping, factorisation.loadings))
-    variance += factorisation.own[fit.basis.at(fit.blocks_of(grouping)[0])]
+    # Each is set against the mean of all, whose own error belongs to the intercept.
+    loadings = fit.by_level(grouping, factorisation.loadings)
+    own = factorisation.own[fit.basis.at(fit.blocks_of(grouping)[0])]
+    variance = (
+        squared_lengths(loadings - loadings.mean(axis=0)) + own + (own.mean() - 2 * own) / len(own)
+    )
     return GroupEffects(
         name=grouping.name,
         term=grouping.term.name,

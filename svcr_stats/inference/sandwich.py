@@ -59,12 +59,14 @@ class Sandwich:
     df: float  # of Student's t
 
 
-class Priors(NamedTuple):
-    """What the priors of absorbed levels add; see `absorbed`."""
+class LevelTerms(NamedTuple):
+    """What absorbed levels add to a sandwich; see `absorbed`."""
 
     bread: Floats
     meat: Floats
     dispersion: float
+    by_group: float  # the share of the meat that comes from whole groups' scores
+    group_scores: Callable[[Chunk, Floats, Floats], Floats]  # from psi and t, a row a group
 
 
 def averaged_equation(
@@ -82,7 +84,7 @@ def stacked_sandwich(
     ridge: Floats,
     *,
     surfaces: int = 0,
-    levels: Priors | None = None,
+    levels: LevelTerms | None = None,
 ) -> Sandwich:
     """`equation` is for the chunks of the error model's own table, and `ridge` is per count.
 
@@ -111,6 +113,10 @@ def stacked_sandwich(
     inverse, carry = vectors * sizes @ vectors.T, np.eye(len(meat))
     carry[:size, :size], carry[:size, size:] = inverse, inverse @ sensitivity
     dispersion = levels.dispersion if levels else meat[0, 0] / max(slope, 1e-300)
+    if levels and levels.by_group:
+        totals = terms.total(partial(_group_scores, levels.group_scores))
+        of_groups = totals.T @ totals / max(1 - size / np.count_nonzero(totals[:, 0]), 0.25)
+        meat += levels.by_group * (of_groups - meat)
     meat[size:, size:] += prior
     if _FEW_ROWS * design_effect * heaviest.value * sizes.max() > _SLIGHT:
         meat[:size, :size] += terms.total(
@@ -155,6 +161,10 @@ def _scores(terms: Terms) -> Any:
     _, equation, t = terms
     parts = [times_rows(equation.multiplier, equation.psi), t]
     return np.hstack(parts) if isinstance(parts[0], np.ndarray) else sparse.hstack(parts, "csr")
+
+
+def _group_scores(function: Any, terms: Terms) -> Any:
+    return function(terms[0], terms[1].psi, terms[2])
 
 
 def _cluster_totals(terms: Terms) -> Keyed:

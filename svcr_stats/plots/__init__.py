@@ -2,7 +2,14 @@
 
 from svcr_stats.plots.curves import calibration, predictions, probability, survival_curves
 from svcr_stats.plots.diagnostics import influence, residuals, time_ratio
-from svcr_stats.plots.effects import coefficients, forest, importance, marginal, partial_effects
+from svcr_stats.plots.effects import (
+    coefficients,
+    forest,
+    importance,
+    marginal,
+    partial_effects,
+    random_effects,
+)
 from svcr_stats.plots.groups import cumulative_incidence, survival_by_group
 from svcr_stats.plots.scores import comparison, tuning
 
@@ -18,6 +25,7 @@ __all__ = [
     "partial_effects",
     "predictions",
     "probability",
+    "random_effects",
     "residuals",
     "survival_by_group",
     "survival_curves",

@@ -59,6 +59,36 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
     return ax
 
 
+def random_effects(fit: Any, grouping: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """A caterpillar plot: each group's effect with its 95% limits, from the least to the greatest.
+
+    `grouping` is one of the keys of the fit's ``random_effects``, if it has several.
+    """
+    check_one_cause(fit)
+    if not (tables := getattr(fit, "random_effects", {})):
+        raise ValueError("The fit has no groups. Add frailty(g) or strata(g) to its formula.")
+    grouping = next(iter(tables)) if grouping is None and len(tables) == 1 else grouping
+    check_choice("grouping", grouping, list(tables))
+    table = tables[grouping].sort_values("estimate")[["estimate", "ci_lower", "ci_upper"]]
+    is_named, place = len(table) <= _MAX_FOREST, np.arange(len(table))
+    ax = plain_axes(ax, height=1.4 + 0.17 * len(table) if is_named else 5)
+    value, low, high = (np.exp(table) if fit.data.log else table).to_numpy().T
+    if is_named:
+        draw_dots(ax, place, value, low, high)
+        name_rows(ax, list(table.index))
+    else:
+        ax.hlines(place, low, high, "0.75", linewidth=0.6, rasterized=True)
+        ax.plot(value, place)
+        ax.set(yticks=[], ylim=(len(table), -1))
+    ax.axvline(float(fit.data.log), **GUIDE)
+    kind = ratio_label(fit) if fit.data.log else "Difference"
+    ax.set_xlabel(f"{kind} against the average group, with 95% limits")
+    ax.set_ylabel(as_text(grouping) + f" ({len(table):,} levels)" * (not is_named))
+    if fit.data.log:
+        log_axis(ax, "x")
+    return ax
+
+
 def forest(
     fit: Any, *, terms: Sequence[str] | None = None, alpha: float = 0.05, ax: "Axes | None" = None
 ) -> "Axes":
