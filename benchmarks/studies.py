@@ -44,6 +44,9 @@ class Design:
     weights: str
     cluster_size: int
     unit: float
+    grouped_by: str  # the function that takes the groups in the formula, if there are any
+    group_size: int
+    group_sd: float  # in scales
 
     @classmethod
     def draw(cls, rng: np.random.Generator) -> "Design":
@@ -83,6 +86,9 @@ class Design:
             weights=pick(*[""] * 6, "sampling", "case-cohort"),
             cluster_size=1 if pieces else pick(1, 1, 1, 1, 2, 8),
             unit=between(1e-3, 1e4),
+            grouped_by=pick(*[""] * 9, "frailty", "strata", "factor"),
+            group_size=pick(2, 8, 40, 1000),
+            group_sd=rng.uniform(0, 1.2),
         )
 
 
@@ -129,7 +135,7 @@ class Study:
 def draw_study(seed: int) -> Study:
     rng = np.random.default_rng(seed)
     design = Design.draw(rng)
-    people = _people(design, rng, design.rows)
+    people = _in_groups(design, _people(design, rng, design.rows), rng)
     slopes = {
         "arm": design.scale * rng.uniform(-0.8, 0.8),
         "x": design.scale * rng.uniform(-0.7, 0.7),
@@ -148,7 +154,10 @@ def draw_study(seed: int) -> Study:
     seen = subjects.followed(length)
     step = seen["step"].iloc[0]
 
-    new = _people(design, rng, 200).assign(switched=0.0)
+    new = _people(design, rng, 200)
+    new[["group", "effect"]] = (
+        people[["group", "effect"]].iloc[np.arange(200) * len(people) // 200].to_numpy()
+    )
     ends = seen["upper"][np.isfinite(seen["upper"]) & (seen["cause"] == 1)]
     given = seen["entry"].quantile(0.3, interpolation="lower") if design.entry else 0.0
     times = np.unique(np.quantile(ends[ends > given], [0.25, 0.5, 0.75], method="lower"))
@@ -188,8 +197,22 @@ def _people(design: Design, rng: np.random.Generator, n: int) -> pd.DataFrame:
     return pd.DataFrame({"arm": arm, "x": x, "noise": rng.standard_normal(n), "switched": 0.0})
 
 
+def _in_groups(design: Design, people: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Five groups or more, and for a factor no more than it can have."""
+    n = len(people)
+    size = max(
+        min(design.group_size, n // 5), n // 1000 + 1 if design.grouped_by == "factor" else 0
+    )
+    if not design.grouped_by:
+        return people.assign(group=0, effect=0.0)
+    group = np.arange(n) // size
+    return people.assign(
+        group=group, effect=design.group_sd * design.scale * rng.standard_normal(n)[group]
+    )
+
+
 def _lifetime(design: Design, slopes: dict[str, float], people: pd.DataFrame) -> Lifetime:
-    effect = people[list(slopes)].to_numpy() @ list(slopes.values())
+    effect = people[list(slopes)].to_numpy() @ list(slopes.values()) + people["effect"].to_numpy()
     scale = design.scale * np.exp(design.spread * (people["arm"].to_numpy() - 0.5))
     if not design.cured:
         return Lifetime(ERRORS[design.errors], effect, scale)
@@ -329,4 +352,5 @@ def _call(design: Design, terms: list[str]) -> tuple[str, dict[str, Any]]:
         "detection limit": 'Surv(time, lower > 0, type="left")',
     }.get(design.censoring, f"Surv({start}time, cause{', censored=0' * bool(design.competing)})")
     cluster = ["cluster(id)"] * bool(design.pieces or design.cluster_size > 1)
-    return f"{left} ~ {' + '.join(terms + cluster)}", options
+    groups = [f"{design.grouped_by}(group)"] * bool(design.grouped_by)
+    return f"{left} ~ {' + '.join(terms + groups + cluster)}", options

@@ -32,11 +32,15 @@ def risk_error(fit: Any, study: Study) -> float:
 
 
 def best_family_error(study: Study) -> float:
-    """The families are told each event's true interval, so rounding costs them nothing."""
+    """The families are told each event's true interval, so rounding costs them nothing.
+
+    They go without any groups.
+    """
     rows = study.bounds[
         (study.bounds["lower"] > study.bounds["true_entry"]) | (study.bounds["cause"] == 1)
     ]
     terms = study.formula.partition("~")[2].removesuffix(" + cluster(id)")
+    terms = terms.removesuffix(f" + {study.design.grouped_by}(group)")
     formula, weights = (
         f'Surv(lower, upper, type="interval2") ~{terms}',
         study.options.get("weights"),

@@ -52,6 +52,10 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         return shared | {"causes": {cause: each_cause(part) for cause, part in fit.causes.items()}}
     linear = getattr(fit, "kernel", "linear") == "linear"
     names = ["(Intercept)", *coefficient_names(fit.design)[1:]]
+    effects = {
+        name: table.set_axis(list(map(str, table.index)))
+        for name, table in getattr(fit, "random_effects", {}).items()
+    }
     shared |= {
         "names": names if linear else None,
         "coefficients": fit.params.to_numpy() if linear else None,
@@ -61,6 +65,8 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         "log": fit.data.log,
         "tuning": pack(fit.tuning),
         "smooths": pack(fit._smooths),
+        "random_effects": pack(effects or None),
+        "variance_components": pack(fit.variance_components if effects else None),
         "term_names": [term.name for term in fit.design.terms],
         "term_tests": fit.wald_test_terms().to_numpy(float)[:, :2] if linear else None,
         "likelihood": {"value": fit.llf, "df": fit._parameters},

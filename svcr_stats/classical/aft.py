@@ -15,12 +15,13 @@ from svcr_stats.data.info import data_info
 from svcr_stats.data.sample import Rows, Sample, check_classical, coefficient_names
 from svcr_stats.data.table import Table
 from svcr_stats.data.time_scale import on_scale
+from svcr_stats.error_model.model import STEP
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.clusters import effective_clusters, withheld
 from svcr_stats.inference.coefficients import too_few_events
-from svcr_stats.inference.delta import STEP, Linearised
+from svcr_stats.inference.delta import Linearised
 from svcr_stats.inference.identification import (
     NO_MAXIMUM,
     Identification,

@@ -301,8 +301,8 @@ class Comparison:
         }:
             notes.append(
                 f"A model that cannot take {' or '.join(named)} has it as a factor if the events "
-                "are enough, and otherwise goes without. The held-out rows are of known groups, unless "
-                f"cluster({next(iter(named.values()))}) keeps each group together."
+                "are enough, and otherwise goes without. The held-out rows are of known "
+                f"groups, unless cluster({next(iter(named.values()))}) keeps each group together."
             )
         if any(isinstance(fit, CoxResults) for fit in fits):
             notes.append(

@@ -10,10 +10,11 @@ from svcr_stats.data.sample import Rows
 from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import Bend, SplineDistribution
-from svcr_stats.error_model.warps import Blur, Convolutions, Strata
+from svcr_stats.error_model.warps import Blur, Strata
 
 # No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.
 _MAX_LOG_SPREAD = 4.0
+STEP = 1e-6  # of difference quotients: in a parameter, or in scales of the error
 
 
 def bounded(log_spread: Floats, most: float = _MAX_LOG_SPREAD) -> tuple[Floats, Floats]:
@@ -73,14 +74,10 @@ class ErrorModel:
         scale = self.scale(rows)
         warps = [self.strata.warp(rows)] if self.strata else []
         if self.blur:
-            shift, warp = self.blur.of(rows, self._convolutions, scale)
+            shift, warp = self.blur.of(rows, self.distribution, scale)
             f, warps = f + shift, [warp, *warps]
         given = self.distribution, log, self.bend, rows.offset
         return Distribution(f + rows.offset, scale, *given, warps=tuple(warps))
-
-    @cached_property
-    def _convolutions(self) -> Convolutions:
-        return Convolutions.of(self.distribution)
 
     @property
     def parameters(self) -> Floats:
@@ -105,11 +102,16 @@ class ErrorModel:
         wider = replace(self.spread, coef=self.spread.coef + spread)
         return replace(self, distribution=g, spread=wider, bend=bend)
 
-    def with_strata_moved(self, step: float) -> list["ErrorModel"]:
-        """With `step` added to each log slope in turn, for all the strata at once."""
+    @cached_property
+    def neighbours(self) -> list["ErrorModel"]:
+        """With each of `parameters` moved by `STEP` in turn."""
+        return [self.moved(step) for step in STEP * np.eye(len(self.parameters))]
+
+    def with_strata_moved(self) -> list["ErrorModel"]:
+        """With `STEP` added to each log slope in turn, for all the strata at once."""
         strata = self.strata
         assert strata
-        steps = step * np.eye(strata.log_slopes.shape[1])
+        steps = STEP * np.eye(strata.log_slopes.shape[1])
         return [
             replace(self, strata=replace(strata, log_slopes=strata.log_slopes + s)) for s in steps
         ]

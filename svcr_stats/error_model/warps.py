@@ -4,6 +4,7 @@ Each is an increasing spline that takes the row's error to one with the common d
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import logsumexp
@@ -87,6 +88,7 @@ class Convolutions:
     log_slopes: Floats
 
     @classmethod
+    @lru_cache(64)
     def of(cls, g: SplineDistribution) -> "Convolutions":
         errors = g.inverse(_FITTED_ODDS)
         knots = np.interp(_KNOT_ODDS, _FITTED_ODDS, errors)
@@ -121,10 +123,10 @@ class Blur:
     columns: tuple[int, ...]  # of `Rows.auxiliary`
     variances: tuple[Floats, ...]
 
-    def of(self, rows: Rows, table: Convolutions, scale: Floats) -> tuple[Floats, RowSplines]:
+    def of(self, rows: Rows, g: SplineDistribution, scale: Floats) -> tuple[Floats, RowSplines]:
         """Each row's shift of the median, and its warp. A negative variance undoes a positive."""
         parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
-        variance = np.nan_to_num(sum(parts) / scale**2)
+        variance, table = np.nan_to_num(sum(parts) / scale**2), Convolutions.of(g)
         known = np.column_stack([table.medians, table.log_slopes]).T
         values = np.sign(variance) * [np.interp(np.abs(variance), _BLURS**2, v) for v in known]
         stretch = np.sqrt(np.maximum(1 + variance / table.width**2, 0.5))

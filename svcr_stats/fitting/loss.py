@@ -19,7 +19,7 @@ from svcr_stats.arrays import (
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.table import Chunk
-from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.model import STEP, ErrorModel
 from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.qp.problem import Problem
 
@@ -27,7 +27,6 @@ from svcr_stats.qp.problem import Problem
 # A step inside the box is one ridge regression, and one that meets it costs some twenty.
 _BOX = 20.0
 _LEAST_CURVATURE = 1e-9  # per unit of scale, so that a row in a flat stretch is still a kink
-_STEP = 1e-6  # of difference quotients in the error model's parameters
 _TABLE_LOG_ODDS = 36.0  # beyond which a probability is 0 or 1 to all digits
 
 
@@ -108,9 +107,9 @@ class AveragedLoss:
         errors, rows = self.errors, self.rows
         if self.tube:  # its tables move too
             psi, curvature = self.derivatives(f, observed=True)
-            moved = (errors.moved(step) for step in _STEP * np.eye(len(errors.parameters)))
-            after = [AveragedLoss(rows, m, self.tube * self.unit).derivatives(f)[0] for m in moved]
-            return psi, curvature, (np.array(after) - psi).T / _STEP
+            tube = self.tube * self.unit
+            after = [AveragedLoss(rows, m, tube).derivatives(f)[0] for m in errors.neighbours]
+            return psi, curvature, (np.array(after) - psi).T / STEP
         e, y = self.y.minus(f).over(self.unit * self.spread), rows.target
         warped, rates = self._warped(e)
         psi, by_bound = self._bounded(np.array([warped.lower, warped.upper]))

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense, indicators, times_rows
+from svcr_stats.error_model.model import STEP
 from svcr_stats.error_model.predictive import Distribution
 
-STEP = 1e-6  # in a parameter of the error model, or in scales of the error
 # A mean has limits while rows that the data do not identify make up less of it than this.
 _UNKNOWN_SHARE = 0.05
 # And a value has limits while causes that have none of their own move it by less than this share.

@@ -8,14 +8,14 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, indicators
 from svcr_stats.data.table import Chunk
-from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.model import STEP, ErrorModel
 from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.fitting.groupings import Grouping
 from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.penalised import Penalised
 from svcr_stats.inference.absorbed import Absorbed
-from svcr_stats.inference.delta import STEP, LevelErrors
+from svcr_stats.inference.delta import LevelErrors
 from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.sandwich import Sandwich
@@ -148,7 +148,7 @@ def _shape_sums(errors: ErrorModel, epsilon: float, f_of: Any, chunk: Chunk) -> 
     weighted = own.T * (chunk.counts * np.isfinite(chunk.target.upper))
     psi, *moved = (
         AveragedLoss(chunk, each, epsilon).derivatives(f)[0]
-        for each in (errors, *errors.with_strata_moved(STEP))
+        for each in (errors, *errors.with_strata_moved())
     )
     by_level = indicators(chunk.levels(strata.column), len(strata.log_slopes) - 1).T
     return weighted @ own, weighted @ common, by_level @ ((moved - psi) * chunk.counts / STEP).T

@@ -10,7 +10,7 @@ from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.sample import Rows
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.table import Chunk
-from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.model import STEP, ErrorModel
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.fitting.posterior import Posterior
 from svcr_stats.inference.coefficients import (
@@ -18,7 +18,7 @@ from svcr_stats.inference.coefficients import (
     equation_at,
     why_no_limits,
 )
-from svcr_stats.inference.delta import STEP, ByLevel, LevelErrors, Linearised
+from svcr_stats.inference.delta import ByLevel, LevelErrors, Linearised
 from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.level_errors import level_errors
@@ -47,8 +47,7 @@ class Uncertainty:
 
     def linearise(self, rows: Rows, f: Floats, errors: ErrorModel, log: bool) -> Linearised:
         X, n, distribution = dense(rows.X), len(rows), errors.predictive(f, rows, log)
-        steps = STEP * np.eye(len(errors.parameters))
-        moved = [errors.moved(step).predictive(f, rows, log) for step in steps]
+        moved = [each.predictive(f, rows, log) for each in errors.neighbours]
         factors, own = self.posterior.factors(X) if self.posterior else (X[:, :0], np.zeros(n))
         gradient = partial(errors.quantile_gradient, f, rows)
         unknown = self.identification.unknown(X) if self.identification else np.zeros(n, bool)
@@ -74,7 +73,7 @@ class Uncertainty:
 
 def _moved(errors: ErrorModel, levels: LevelErrors) -> list[ErrorModel]:
     if errors.strata and errors.strata.column == levels.column:
-        return errors.with_strata_moved(STEP)
+        return errors.with_strata_moved()
     assert errors.blur
     first, *others = errors.blur.variances  # which only count by their sum
     return [

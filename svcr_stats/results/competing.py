@@ -15,9 +15,10 @@ from svcr_stats.data.info import DataInfo, data_info
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.status import find_cause
 from svcr_stats.data.time_scale import on_scale
+from svcr_stats.error_model.model import STEP
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import Quantity
-from svcr_stats.inference.delta import STEP, Linearised, fixed
+from svcr_stats.inference.delta import Linearised, fixed
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.prediction import Estimates
 from svcr_stats.results.curves import Curves, NoData

@@ -102,12 +102,12 @@ scored_rows <- function(object, newdata) {
   if (kind == "bounds" && all(y[, 3] %in% 0:1)) y <- Surv(y[, 1], y[, 3])
   if (!is.null(data$entry) && ncol(y) == 2) y <- Surv(data$entry[kept], y[, 1], y[, 2])
   offset <- if (is.null(data$offset)) numeric(sum(kept)) else data$offset[kept]
-  new <- list(x = data$x[kept, , drop = FALSE], offset = offset, spread = data$x[kept, 0, drop = FALSE])
+  new <- list(x = data$x[kept, , drop = FALSE], offset = offset, spread = cbind(data$x[, 0], data$spread$x)[kept, , drop = FALSE])
   score <- ask_python("predict", saved = object$saved, new = new, options = list(type = "link", alpha = NULL))
   list(y = y, score = round(score, 10), weights = data$weights[kept], cluster = data$cluster[kept], strata = strata_of(data$spread)[kept])
 }
 
-# Each row's stratum, from the columns of the spread; NULL if there are no strata.
+# Each row's stratum, from the columns that have no coefficient; NULL if there are no strata.
 strata_of <- function(spread) {
   own <- startsWith(as.character(spread$columns), "strata(")
   if (any(own)) as.integer(interaction(as.data.frame(spread$x[, own, drop = FALSE]), drop = TRUE))

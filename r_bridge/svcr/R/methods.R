@@ -12,6 +12,7 @@ print.svcr <- function(x, digits = getOption("digits"), useS4 = FALSE, ...) {
   }
   g <- x$glance
   if (!is.null(x[["smooths"]])) print(x$smooths, digits = digits)
+  if (!is.null(x[["variance_components"]])) print(x$variance_components, digits = digits)
   kind <- if (!is.null(g$dist)) g$dist else if (is.na(g$C)) "learned kernel" else sprintf("%s kernel, C = %.4g", g$kernel, g$C)
   cat(sprintf("\nn = %g, events = %g, %s\n", g$nobs, g$events, kind))
   if (isTRUE(x[["bent"]])) cat("The scale is bent: the linear predictor is not the log of the median. For that, use predict().\n")
@@ -79,6 +80,12 @@ confint.svcr <- function(object, parm, level = 0.95, ...) {
   limits <- ask_python("limits", saved = object$saved, alpha = 1 - level)
   dimnames(limits) <- list(terms, paste(format(100 * tails, trim = TRUE, digits = 3), "%"))
   if (missing(parm)) limits else limits[parm, , drop = FALSE]
+}
+
+ranef.svcr <- function(object, ...) {
+  refuse_dots(...)
+  if (is.null(object[["random_effects"]])) stop("The fit has no groups. Add frailty(g) or strata(g) to its formula.", call. = FALSE)
+  object$random_effects
 }
 
 nobs.svcr <- function(object, use.fallback = FALSE, ...) {

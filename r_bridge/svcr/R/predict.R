@@ -125,8 +125,11 @@ predicted <- function(object, newdata, type, options, level) {
   napredict(gone, value)
 }
 
-# Rows for a request that needs only the linear predictor, which the spread does not move.
-for_location <- function(object, x) list(x = x, offset = numeric(nrow(x)), spread = matrix(0, nrow(x), length(colnames(object[["spread"]]$x))))
+# Rows for a request that needs only the linear predictor, for no group in particular.
+for_location <- function(object, x) {
+  is_group <- colnames(object[["spread"]]$x) %in% names(object[["spread"]][["groups"]])
+  list(x = x, offset = numeric(nrow(x)), spread = matrix(-as.double(is_group), nrow(x), length(is_group), byrow = TRUE))
+}
 
 time_grid <- function(object) seq(c(object[["origin"]], 0)[1], object$follow_up, length.out = 101)
 
@@ -157,7 +160,20 @@ new_columns <- function(recipe, newdata) {
   .checkMFClasses(attr(terms, "dataClasses"), frame)
   x <- model.matrix(terms, frame, recipe$contrasts)[, -1, drop = FALSE]
   if (any(is.infinite(x))) stop("newdata gives an infinite covariate. Correct those rows.", call. = FALSE)
+  for (name in names(recipe[["groups"]])) x <- cbind(x, level_numbers(name, recipe$groups[[name]], newdata, environment(terms)))
   list(x = x, offset = model.offset(frame), rows = rownames(frame))
+}
+
+# From 0. For a frailty, a level that is new, missing or not given is -1.
+level_numbers <- function(name, grouping, newdata, scope) {
+  is_frailty <- startsWith(name, "frailty(")
+  if (is_frailty && !all(all.vars(grouping$call) %in% names(newdata))) return(rep(-1, nrow(newdata)))
+  values <- as.character(eval(grouping$call, newdata, scope))
+  numbers <- match(values, grouping$levels) - 1
+  if (!is_frailty && any(unseen <- is.na(numbers) & !is.na(values))) {
+    stop(name, " has a level that the model was not fitted on: ", toString(utils::head(unique(values[unseen]), 4)), ".", call. = FALSE)
+  }
+  if (is_frailty) replace(numbers, is.na(numbers), -1) else numbers
 }
 
 # A plot hands its dots to graphics, which would only warn of these.

@@ -17,12 +17,13 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   if (!attr(whole, "response")) stop("The formula needs a response.", call. = FALSE)
   if (!attr(whole, "intercept")) stop("The intercept cannot be removed. Leave out the '- 1'.", call. = FALSE)
   special <- special_terms(whole)
-  apart <- c(spread_labels(spread), special$crossed)
+  apart <- spread_labels(spread)
 
   framing <- call[c(1, match(c("weights", "subset", "na.action", "entry"), names(call), 0))]
   framing[[1]] <- quote(stats::model.frame)
   everything <- formula(whole)
-  for (label in apart) everything[[3]] <- call("+", everything[[3]], str2lang(label))
+  everything[[3]] <- without_frailties(everything[[3]])
+  for (term in c(lapply(apart, str2lang), special$groups)) everything[[3]] <- call("+", everything[[3]], term)
   framing$formula <- everything
   framing$data <- quote(.data)
   framing$drop.unused.levels <- TRUE
@@ -37,19 +38,27 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
     }
   }
   frame <- withCallingHandlers(eval(framing, scope), warning = function(w) refuse_lost_rows(w, framing, scope))
-  refuse_inexact(frame, special$cluster)
+  in_frame <- function(call) match(deparse1(call, backtick = TRUE), spelt(attr(frame, "terms")))
+  cluster <- if (length(special$cluster)) in_frame(variables(whole)[[special$cluster]])
+  refuse_inexact(frame, cluster)
   penalised <- vapply(frame, inherits, NA, "coxph.penalty")
   if (any(penalised)) {
     stop(
-      names(frame)[penalised][1], " is not supported: this model has one penalty. For a curve ",
-      "use s(), and for a frailty cluster().",
+      names(frame)[penalised][1], " is not supported: its penalty is not this model's. For a curve ",
+      "use s().",
       call. = FALSE
     )
   }
 
   offsets <- spelt(whole)[attr(whole, "offset")]
   own <- some_columns(frame, c(setdiff(labels(whole), special$labels), offsets), contrasts, whole[[2]])
-  wider <- if (length(apart)) some_columns(frame, apart, NULL, NULL)
+  wider <- if (length(c(apart, special$groups))) some_columns(frame, apart, NULL, NULL)
+  for (name in names(special$groups)) {
+    values <- droplevels(frame[[in_frame(special$groups[[name]])]])
+    wider$groups[[name]] <- list(call = special$groups[[name]], levels = levels(values))
+    wider$x <- cbind(wider$x, matrix(as.integer(values) - 1, dimnames = list(NULL, name)))
+    wider$assign <- c(wider$assign, length(labels(wider$terms)) + length(wider$groups))
+  }
   kept <- c(own, list(
     formula = formula(whole), na.action = attr(frame, "na.action"), rows = rownames(frame),
     offset = model.offset(frame), weights = model.weights(frame), spread = wider, model = frame, y = model.response(frame),
@@ -62,12 +71,11 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   # Rows that R left out go back in as missing, so that the summary counts them.
   used <- setdiff(seq_len(nrow(frame) + length(kept$na.action)), kept$na.action)
   at <- match(seq_len(nrow(frame) + length(kept$na.action)), used)
-  sent <- function(part, rename = identity) {
+  sent <- function(part) {
     terms <- split(seq_along(part$assign), factor(part$assign, unique(part$assign)))
-    names(terms) <- rename(labels(part$terms)[unique(part$assign)])
-    list(x = part$x[at, , drop = FALSE], columns = rename(as.character(colnames(part$x))), terms = terms)
+    names(terms) <- c(labels(part$terms), names(part[["groups"]]))[unique(part$assign)]
+    list(x = part$x[at, , drop = FALSE], columns = as.character(colnames(part$x)), terms = terms)
   }
-  as_strata <- function(x) if (is.null(special$strata)) x else sub(special$crossed, special$strata, x, fixed = TRUE)
   y <- response(model.response(frame))
   left <- whole[[2]]
   data <- c(sent(own), list(
@@ -75,10 +83,12 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
     response = deparse1(if (called(left) %in% c("Surv", "Interval")) left[[2 + grepl("counting", y$censoring)]] else left),
     rows = replace(kept$rows[at], is.na(at), as.character(names(kept$na.action))),
     weights = model.weights(frame)[at], offset = kept$offset[at],
-    cluster = if (length(special$cluster)) match(frame[[special$cluster]], na.omit(unique(frame[[special$cluster]])))[at],
+    cluster = if (length(cluster)) match(frame[[cluster]], na.omit(unique(frame[[cluster]])))[at],
     cluster_name = deparse1(if (length(special$cluster)) variables(whole)[[special$cluster]][[2]]),
     missing = missing, weight_type = weight_type, formula = deparse1(kept$formula),
-    spread = if (length(apart)) c(sent(wider, as_strata), list(formula = if (is.null(spread)) "" else deparse1(spread)))
+    spread = if (!is.null(wider)) {
+      c(sent(wider), list(formula = if (is.null(spread)) "" else deparse1(spread), levels = if (length(wider$groups)) lapply(wider$groups, `[[`, "levels")))
+    }
   ))
   given <- if (is.data.frame(scope$.data)) rownames(scope$.data) else as.character(seq_len(NROW(eval(left, scope$.data, environment(whole)))))
   kept$used <- used
@@ -128,29 +138,60 @@ variables <- function(terms) as.list(attr(terms, "variables"))[-1]
 
 spelt <- function(terms) vapply(variables(terms), deparse1, "", backtick = TRUE)
 
-# The labels of cluster() and strata(), the cluster's place in the frame, and one factor that crosses
-# the strata. survival's own pads its levels differently from one batch of rows to another.
+FRAILTIES <- c("frailty", "frailty.gaussian", "frailty.gamma", "frailty.t", "|")
+
+# The labels of cluster(), strata() and frailties; the cluster's place among the variables; and for
+# each grouping the call that makes its factor. survival's own strata() pads its levels differently
+# from one batch of rows to another.
 special_terms <- function(terms) {
   calls <- vapply(variables(terms), called, "")
-  at <- which(calls %in% c("cluster", "strata"))
+  at <- which(calls %in% c("cluster", "strata", FRAILTIES))
   if (!length(at)) return(list())
   within <- colSums(attr(terms, "factors")[at, , drop = FALSE]) > 0
   by <- unlist(lapply(variables(terms)[calls == "strata"], function(call) as.list(call)[-1]))
   if (sum(calls == "cluster") > 1 || any(attr(terms, "order")[within] > 1) || any(nzchar(names(by)))) {
-    stop("Add one cluster(x), and any strata(x), as terms of their own with no options.", call. = FALSE)
+    stop("Add one cluster(x), and any strata(x) or frailty(x), as terms of their own with no options.", call. = FALSE)
   }
-  list(
-    labels = labels(terms)[within], cluster = which(calls == "cluster"),
-    strata = if (length(by)) deparse1(as.call(c(quote(strata), by))),
-    crossed = if (length(by)) deparse1(as.call(c(quote(interaction), by, drop = TRUE, sep = ", ", lex.order = TRUE)))
-  )
+  frailties <- unlist(lapply(Filter(is_frailty, variables(terms)), frailty_groupings), recursive = FALSE)
+  named <- function(kind, by) {
+    crossed <- as.call(c(quote(interaction), by, drop = TRUE, sep = ", ", lex.order = TRUE))
+    stats::setNames(list(crossed), deparse1(as.call(c(as.name(kind), by))))
+  }
+  groups <- c(if (length(by)) named("strata", by), unlist(lapply(frailties, named, kind = "frailty")))
+  list(labels = labels(terms)[within], cluster = which(calls == "cluster"), groups = groups[!duplicated(names(groups))])
+}
+
+is_frailty <- function(call) called(call) %in% FRAILTIES
+
+# The variables that each of its groupings crosses. As in lme4, a:b crosses and a/b nests.
+frailty_groupings <- function(call) {
+  arguments <- as.list(call)[-1]
+  if (called(call) == "|" && !identical(arguments[[1]], 1)) {
+    stop("Cannot use ", deparse1(call), ". Only the intercept can vary by group: write (1 | g). For a logical column, write I(a | b).", call. = FALSE)
+  }
+  is_normal <- called(call) == "|" || (called(call) %in% FRAILTIES[1:2] && all(arguments[-1] %in% c("gaussian", "gauss")))
+  if (!is_normal) {
+    stop("Cannot use ", deparse1(call), ". A frailty here is normal on the model's scale, and its variance is learnt. Write frailty(g), with no options.", call. = FALSE)
+  }
+  crossings <- function(by) {
+    if (!called(by) %in% c(":", "/")) return(list(list(by)))
+    outer <- crossings(by[[2]])
+    c(if (called(by) == "/") outer, lapply(crossings(by[[3]]), function(inner) c(outer[[length(outer)]], inner)))
+  }
+  crossings(arguments[[1 + (called(call) == "|")]])
+}
+
+without_frailties <- function(side) {
+  if (is_frailty(side)) return(1)
+  if (called(side) %in% c("+", "-", "(")) side[-1] <- lapply(as.list(side)[-1], without_frailties)
+  side
 }
 
 spread_labels <- function(spread) {
   if (is.null(spread)) return(NULL)
   terms <- terms(spread)
-  if (any(vapply(variables(terms), called, "") %in% c("offset", "cluster", "strata"))) {
-    stop("spread can hold only covariates. offset(), cluster() and strata() belong in the formula.", call. = FALSE)
+  if (any(vapply(variables(terms), called, "") %in% c("offset", "cluster", "strata", "frailty"))) {
+    stop("spread can hold only covariates. offset(), cluster(), strata() and frailty() belong in the formula.", call. = FALSE)
   }
   labels(terms)
 }

@@ -122,7 +122,7 @@ new_svcr <- function(parts, each_cause) {
   if (!is.null(parts$names)) names(parts$coefficients) <- parts$names
   if (!is.null(parts$var)) dimnames(parts$var) <- list(parts$names, parts$names)
   if (!is.null(parts$rows)) names(parts$residuals) <- parts$rows
-  tables <- c("tuning", "importance", "scale_table", "smooths")
+  tables <- c("tuning", "importance", "scale_table", "smooths", "random_effects", "variance_components")
   parts[tables] <- lapply(parts[tables], unpack)
   # The errors have no named family, so survreg's scale would be misread as a Weibull's. Without this
   # NULL, fit$scale would match scale_table.

@@ -26,8 +26,9 @@ Interval(lower, upper = lower)
   \item{formula}{The response is \code{Surv(...)} of any type, \code{Interval(...)}, or a number.
     \code{Surv(start, stop, event)} is for late entry and pieces of follow-up, with \code{cluster(id)}
     for the subject. A status that is a factor, whose first level is censoring, means competing risks.
-    \code{offset}, \code{cluster} and \code{strata} terms are
-    allowed. As in \code{survreg}, \code{strata} gives each level a spread of its own.
+    \code{offset} and \code{cluster} terms are allowed. As in \code{coxph}, \code{strata(g)} adjusts
+    for its levels, each with a baseline of its own. \code{frailty(g)} or \code{(1 | g)} gives each a normal
+    effect. Both fill the components \code{random_effects} and \code{variance_components}.
     \code{s(x)} and \code{s(x, z)} are kernel terms, whose tests are in the component \code{smooths}.}
   \item{dist}{\code{"weibull"}, \code{"lognormal"}, \code{"loglogistic"}, \code{"exponential"},
     \code{"gaussian"} or \code{"logistic"}.}

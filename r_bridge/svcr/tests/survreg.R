@@ -8,13 +8,11 @@ script <- function() {
   small <- survreg(Surv(time, status) ~ age, data = patients)
   fit <- survreg(Surv(time, status) ~ age + sex + ph.ecog, data = patients)
   robust <- survreg(Surv(time, status) ~ age + sex, data = patients, cluster = inst)
-  layered <- survreg(Surv(time, status) ~ age + strata(sex), data = patients)
   out <- list(
     coef = coef(fit),
     confint = confint(fit),
     table = summary(fit)$table,
     robust = summary(robust)$table[, 1:2],
-    scales = unname(summary(layered)$table[, 1]),
     sequential = anova(fit),
     nested = anova(small, fit),
     aic = AIC(fit),

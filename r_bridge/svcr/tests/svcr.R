@@ -39,14 +39,11 @@ stopifnot(curved$df == 17, length(coef(curved)) == 4)
 bounded <- data.frame(a = c(NA, -2, 0, 1, 3), b = c(-3, -1, 0, 2, NA))
 same(coef(svcr(Interval(a, b) ~ 1, bounded, debias = FALSE)), 0)
 
-# A spread for each stratum, or by a formula whose variables need not be in the model.
-layered <- svcr(Surv(time, status) ~ age + strata(sex), lung)
-stopifnot(identical(rownames(layered$scale_table), c("scale", "strata(sex)2")), length(coef(layered)) == 2)
-same(layered$scale_table$estimate, svcr(Surv(time, status) ~ age, lung, spread = ~ factor(sex))$scale_table$estimate)
+# A spread by a formula, whose variables need not be in the model.
+layered <- svcr(Surv(time, status) ~ age, lung, spread = ~ factor(sex))
+stopifnot(identical(rownames(layered$scale_table), c("scale", "factor(sex)2")), length(coef(layered)) == 2)
 same(predict(layered, lung[7, ], "quantile"), predict(layered, type = "quantile")[7, ])
-crossed <- update(layered, . ~ . + strata(age > 60))
-same(predict(crossed, lung[7, ], "quantile"), predict(crossed, type = "quantile")[7, ])
-stopifnot(nrow(crossed$scale_table) == 4, nobs(update(fit, spread = "~ ns(wt.loss, 2)")) == 214)
+stopifnot(nobs(update(fit, spread = "~ ns(wt.loss, 2)")) == 214)
 
 kernel <- update(fit, kernel = "rbf", C = c(0.3, 1))
 stopifnot(nrow(kernel$tuning) > 1, identical(rownames(kernel$importance), c("age", "sex")))
