@@ -155,17 +155,15 @@ def draw_study(seed: int) -> Study:
     step = seen["step"].iloc[0]
 
     new = _people(design, rng, 200)
-    new[["group", "effect"]] = (
-        people[["group", "effect"]].iloc[np.arange(200) * len(people) // 200].to_numpy()
-    )
     ends = seen["upper"][np.isfinite(seen["upper"]) & (seen["cause"] == 1)]
     given = seen["entry"].quantile(0.3, interpolation="lower") if design.entry else 0.0
     times = np.unique(np.quantile(ends[ends > given], [0.25, 0.5, 0.75], method="lower"))
     times = np.unique(np.ceil(times / step - 1e-6) * step) if step else times
+    rows = _recorded(design, _in_pieces(design, _sampled(design, seen, rng), rng), rng)
+    known = rows.iloc[np.arange(len(new)) * len(rows) // len(new)]
+    new = new.assign(group=known["group"].to_numpy(), effect=known["effect"].to_numpy())
     life = _lifetime(design, slopes, new)
     risks = np.column_stack([-np.expm1(life.hazard(given) - life.hazard(t)) for t in times])
-
-    rows = _recorded(design, _in_pieces(design, _sampled(design, seen, rng), rng), rng)
     lengths = ["entry", "time", "lower", "upper"]
     rows[lengths] *= design.unit
     rows["cause"] = pd.Categorical(rows["cause"], [0, 1, 2]) if design.competing else rows["cause"]
@@ -235,7 +233,11 @@ class _Subjects:
         self.after = _lifetime(design, slopes, people.assign(switched=1.0))
         # Members of a cluster are alike through a normal copula, which keeps each one's curve.
         self.cluster = np.arange(n) // min(design.cluster_size, n // 20)
-        shared = rng.standard_normal(n)[self.cluster]
+        shared = rng.standard_normal(n)
+        if design.grouped_by and design.cluster_size > 1:  # whose effects make their members alike
+            self.cluster = people["group"].to_numpy()
+        else:
+            shared = shared[self.cluster]
         self.hazard = -special.log_ndtr(0.6 * shared + 0.8 * rng.standard_normal(n))
         self.rival = rng.weibull(1.2, n) * 2 * np.exp(0.3 * people["arm"].to_numpy())
         self.entry, self.leaving, self.switch = rng.random((3, n))

@@ -6,7 +6,7 @@ It prints each study that was badly fitted, and then the counts. `benchmarks.stu
 """
 
 import argparse
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -34,13 +34,17 @@ def risk_error(fit: Any, study: Study) -> float:
 def best_family_error(study: Study) -> float:
     """The families are told each event's true interval, so rounding costs them nothing.
 
-    They go without any groups.
+    They go without a frailty, and adjust for strata or a factor by the groups' means.
     """
     rows = study.bounds[
         (study.bounds["lower"] > study.bounds["true_entry"]) | (study.bounds["cause"] == 1)
     ]
     terms = study.formula.partition("~")[2].removesuffix(" + cluster(id)")
     terms = terms.removesuffix(f" + {study.design.grouped_by}(group)")
+    if study.design.grouped_by in ("strata", "factor"):
+        means = study.bounds.groupby("group")[["arm", "x", "noise"]].mean().add_prefix("mean_")
+        rows, terms = rows.join(means, "group"), " + ".join([terms, *means])
+        study = replace(study, new=study.new.join(means, "group"))
     formula, weights = (
         f'Surv(lower, upper, type="interval2") ~{terms}',
         study.options.get("weights"),
@@ -67,7 +71,13 @@ def judge(seed: int) -> Row:
     if "arm" in off:  # one time ratio for all quantiles may be that of any at which events lie
         off["arm"] -= np.clip(off["arm"], min(0, *study.elsewhere), max(0, *study.elsewhere))
     errors = (off / fit.bse[truth.index]).abs()
-    chance = np.sqrt(np.mean(study.risks**2) / study.events)
+    # A factor that is not shrunk asks for a rate in each level.
+    is_plain = study.design.grouped_by == "factor" and not any(
+        "are shrunk" in note for note in fit.notes
+    )
+    chance = np.sqrt(
+        np.mean(study.risks**2) / study.events * (study.data["group"].nunique() if is_plain else 1)
+    )
     if not ours <= max(WORSE * best, best + WORSE * chance):
         row["fault"] = "risks"
     elif errors.max() > MOST_ERRORS:

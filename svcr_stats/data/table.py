@@ -89,8 +89,10 @@ class Table:
     has_clusters: bool
     weights_are_counts: bool
     can_thin: bool = True
+    most_log_rank: float = 1.0  # the factor on the log-rank's share of psi
     has_design_effect: bool = True  # not if the model has an effect within each cluster
     held_out_unit: float = np.inf  # f in a unit of the last column, if that is a held-out f
+    is_about_f_itself: bool = False
     source: "tuple[Table, Callable[[Chunk], Chunk]] | None" = None  # whose chunks it changes
 
     @classmethod
@@ -118,10 +120,12 @@ class Table:
         """With held-out `f` as its one column, whose own slope can undo f's shrinkage.
 
         If f has the unpenalised `coef` on the columns, they stay, and the rest of f comes last.
+        That rest is then to have a slope of 1, once the form of the error model is chosen.
         """
         size = self.centre_and_spread[1]
         table = self.map(partial(_with_held_out, f))._located(partial(_held_out, size, coef))
-        return replace(table, held_out_unit=float(size * table.layout.scaling.scale[-1]))
+        unit = float(size * table.layout.scaling.scale[-1])
+        return replace(table, held_out_unit=unit, is_about_f_itself=coef is not None)
 
     def about_values(self, f: Floats) -> "Table":
         """The same for `f` on each row of a sample in memory."""

@@ -33,6 +33,7 @@ _NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
+_PINNED_SD = 0.01
 _MOST_LEAN = 2.0  # slopes that differ by more than this factor are not the same slopes
 
 
@@ -210,6 +211,13 @@ class ErrorFit:
         model = replace(self.model, spread_ridge=spread_ridge)
         return self.estimator.climbed(model, self.stretch, model.evaluate(self.params))
 
+    def pinned(self) -> "ErrorFit":
+        """With a slope of 1 on the held-out f, so that these are the errors about f itself."""
+        unit = self.model.held_out_unit * self._mean_slope(self.model.spline(self.params))
+        model = replace(self.model, held_out_unit=unit, held_out_sd=_PINNED_SD)
+        start = np.where(model.prior_mean, model.prior_mean, self.params)
+        return self.estimator.climbed(model, self.stretch, model.evaluate(start)).polished()
+
     def overdispersion(self, scored: Ints) -> Floats:
         """Of each scored column's efficient score, beyond the intercept's design effect."""
         params, count = self.point.params, len(scored)
@@ -272,10 +280,10 @@ class ErrorFit:
             logistic = SplineDistribution(np.empty(0), 1.0, np.array([mean_slope]))
             return ErrorModel(logistic, unit, spread, Bend(h, source.origin))
         errors = ErrorModel(spline, unit, spread, None)
-        if not source.table.has_entry:
+        if not (source.table.has_entry and source.table.most_log_rank):
             return errors
         sums = source.table.chunks.total(partial(event_sums, errors, self.coef))
-        return replace(errors, log_rank_share=log_rank_share(*sums))
+        return replace(errors, log_rank_share=source.table.most_log_rank * log_rank_share(*sums))
 
     @property
     def coef(self) -> Floats:

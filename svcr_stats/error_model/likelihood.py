@@ -79,6 +79,7 @@ class Likelihood:
     share: float = 1.0  # of its count that a row is worth
     spread_ridge: Floats | None = None  # a further precision, of the first columns of the spread
     held_out_unit: float = np.inf  # as for `Table`
+    held_out_sd: float = _HELD_OUT_SD
 
     def split(self, params: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         shift = int(self.has_shift)
@@ -117,7 +118,7 @@ class Likelihood:
         precision = np.diag(np.concatenate(diagonal))
         precision[start : start + size, start : start + size] += self.smoothness * _roughness(size)
         if mean := self.prior_mean[start - 1]:
-            precision[start - 1, start - 1] += (_HELD_OUT_SD * mean) ** -2
+            precision[start - 1, start - 1] += (self.held_out_sd * mean) ** -2
         if self.spread_ridge is not None:
             own = slice(start + size, start + size + len(self.spread_ridge))
             precision[own, own] += self.spread_ridge

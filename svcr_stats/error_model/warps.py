@@ -117,17 +117,17 @@ class Blur:
     """What is unknown of a group's effect widens the errors of its subjects.
 
     The error model holds as much of that as a usual fitted row has. These are the variances beyond
-    it, for each level and last for a new one. They may be a little below 0.
+    it, for each level and last for a new one. Under 0 they add nothing.
     """
 
     columns: tuple[int, ...]  # of `Rows.auxiliary`
     variances: tuple[Floats, ...]
 
     def of(self, rows: Rows, g: SplineDistribution, scale: Floats) -> tuple[Floats, RowSplines]:
-        """Each row's shift of the median, and its warp. A negative variance undoes a positive."""
+        """Each row's shift of the median, and its warp."""
         parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
-        variance, table = np.nan_to_num(sum(parts) / scale**2), Convolutions.of(g)
+        variance, table = np.maximum(np.nan_to_num(sum(parts) / scale**2), 0), Convolutions.of(g)
         known = np.column_stack([table.medians, table.log_slopes]).T
-        values = np.sign(variance) * [np.interp(np.abs(variance), _BLURS**2, v) for v in known]
-        stretch = np.sqrt(np.maximum(1 + variance / table.width**2, 0.5))
+        values = np.array([np.interp(variance, _BLURS**2, each) for each in known])
+        stretch = np.sqrt(1 + variance / table.width**2)
         return values[0] * scale, RowSplines(table.spline, np.exp(values[1:].T), stretch)

@@ -15,6 +15,8 @@ from svcr_stats.data.sample import Design, Sample, Term
 MOST_PLAIN_LEVELS = 200
 # With fewer levels than this, a factor is more likely a treatment than a nuisance.
 LEAST_SHRUNK_LEVELS = 5
+# Of many levels with fewer events than this, some have none and the rest hide their own errors.
+MANY_LEVELS, EVENTS_A_LEVEL = 30, 10
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, dense, indicators
 from svcr_stats.data.parts import Most
+from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.fitting.blocks import FACTOR, FRAILTY, STRATA, VAGUE, Block
 from svcr_stats.fitting.groupings import Grouping
@@ -27,18 +28,20 @@ class Census:
     grouping: Grouping
     counts: Floats  # a level each
     events: Floats
-    means: Floats  # of the table's columns
+    means: Floats  # of the table's columns, over the subjects' first rows
     confounded: Bools  # the columns that vary only between its levels, if it adjusts for those
     is_within_clusters: bool  # whether each level lies in one cluster
 
     @classmethod
     def of(cls, grouping: Grouping, table: Table) -> "Census":
         sums, squares, events, ends = table.chunks.total(partial(_sums, grouping))
-        counts, means = sums[:, 0], sums[:, 1:] / np.maximum(sums[:, :1], 1e-300)
-        within = squares[1:] - counts @ means**2
+        counts, within = sums[:, 0], squares[1:] - sums[:, 0] @ _means(sums) ** 2
+        if table.has_entry:  # a later piece of follow-up exists only if its subject lived to see it
+            firsts = table.samples.map(first_pieces).split(table.layout.chunks)
+            sums = firsts.total(partial(_sums, grouping))[0]
         confounded = (within < 1e-9 * squares[1:]) & (grouping.kind != "frailty")
         is_nested = table.has_clusters and bool(np.all(ends.value.sum(axis=0) <= 0))
-        return cls(grouping, counts, events, means, confounded, is_nested)
+        return cls(grouping, counts, events, _means(sums), confounded, is_nested)
 
     def blocks(self) -> list[Block]:
         grouping, name = self.grouping, self.grouping.term.name
@@ -53,6 +56,10 @@ class Census:
         )
         directions = left[:, sizes > 1e-7 * np.sqrt(seen.sum())] * np.sqrt(seen.sum())
         return [levels, Block(name, VAGUE, {name: 1}, grouping=grouping, by_level=directions)]
+
+
+def _means(sums: Floats) -> Floats:
+    return np.asarray(sums[:, 1:] / np.maximum(sums[:, :1], 1e-300))
 
 
 def _sums(grouping: Grouping, chunk: Chunk) -> tuple[Any, ...]:

@@ -85,8 +85,10 @@ class AveragedLoss:
             if y.entry is not None:
                 entered, lost = self._censored(y.entry)
                 psi[cut] -= entered
-                expected = None if observed else self._expected(y) * rates[3]
-                curvature[cut] = curvature[cut] - lost * rates[2] if expected is None else expected
+                if observed:
+                    curvature[cut] -= lost * rates[2]
+                else:
+                    curvature[cut] = self._expected(y, by_bound[1]) * rates[3]
         return psi / self.divisor, curvature / (self.unit * self.spread * self.divisor)
 
     def _warped(self, e: Bounds, cut: slice = slice(None)) -> tuple[Bounds, Any]:
@@ -165,11 +167,12 @@ class AveragedLoss:
         psi, curvature = self._bounded(np.array([error, np.full(len(error), np.inf)]))
         return psi * (error > -np.inf), curvature.sum(axis=0) * (error > -np.inf)
 
-    def _expected(self, y: Bounds) -> Floats:
-        """``K(exit) - K(entry)``. An event in an interval leaves halfway through its chance."""
+    def _expected(self, y: Bounds, at_upper: Floats) -> Floats:
+        """``K(exit) - K(entry)``. An event in an interval leaves halfway through its chance; but a
+        long interval shows little, and adds no more than the curvature `at_upper` of its end."""
         errors, at_risk = self._curvature_at_risk
         first, last, entry = (np.interp(e, errors, at_risk) for e in (y.lower, y.upper, y.start))
-        return np.asarray(entry - np.where(y.upper == np.inf, first, (first + last) / 2))
+        return np.asarray(entry - first + np.minimum((first - last) / 2, at_upper))
 
     @cached_property
     def _curvature_at_risk(self) -> tuple[Floats, Floats]:

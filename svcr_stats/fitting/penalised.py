@@ -27,10 +27,13 @@ from svcr_stats.kernels.learned import with_indicators
 from svcr_stats.qp.elimination import BorderedGram
 from svcr_stats.qp.factorisation import Factorisation
 
-_ROUNDS = 12  # of Newton and MacKay, between updates of the error model
+_ROUNDS, _ROUNDS_WITH_LEVELS = 12, 30  # of Newton and MacKay, between updates of the error model
 _ALTERNATIONS = 12
-_LEAST_SHARE = 0.25  # of the subjects that are left to show the errors; in pairs it is over half
-_STILL_SCALE = 0.01  # the groups' variance gains what the errors' loses, so that must settle too
+# Where the hazard is flat, the log-rank's psi pushes a small group with an early event without end,
+# and the groups' variance with it. So it is let in only between these numbers of events
+# in a usual event's level.
+_EVENTS_FOR_LOG_RANK = (6, 12)
+_ENDLESS = 100.0  # scales, which no group's effect is
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,20 @@ class Penalised:
         return np.asarray(self.gram.levels.diagonal()[self.basis.at(block) - len(self.gram.dense)])
 
 
+class _NoMinimum(Exception):
+    """The log-rank's psi is pushing some group's effect without end."""
+
+
 def fit_penalised(
+    study: Study, table: Table, forms: ErrorForms, options: Options, light_ridge: float
+) -> Penalised:
+    try:
+        return _fit(study, table, forms, options, light_ridge)
+    except _NoMinimum:  # Wilcoxon's psi always has one
+        return _fit(study, replace(table, most_log_rank=0), forms, options, light_ridge)
+
+
+def _fit(
     study: Study, table: Table, forms: ErrorForms, options: Options, light_ridge: float
 ) -> Penalised:
     """What f has yet to learn would pass for a spread, and those rows would then count for less.
@@ -76,6 +92,12 @@ def fit_penalised(
     basis = basis.plus(*(block for census in censuses for block in census.blocks()))
     if any(census.is_within_clusters for census in censuses):
         table = replace(table, has_design_effect=False)
+    if censuses:
+        events = min(each.events @ each.events / each.events.sum() for each in censuses)
+        table = replace(
+            table,
+            most_log_rank=table.most_log_rank * np.interp(events, _EVENTS_FOR_LOG_RANK, (0, 1)),
+        )
     first = replace(forms, candidates=()) if basis.by_prior else forms
     working, smoothing = WorkingModel.pilot(table, first, study.has_few_columns), None
     coef = basis.coef_of_lines(working.chosen.fit.coef)
@@ -92,9 +114,10 @@ def fit_penalised(
         if forms.candidates and not support:
             learner.working = replace(learner.working, forms=forms, updates=0)
             learner.settle()
+        learner.finish()
         table, coef, working = learner.featured, learner.coef, learner.working
         basis, ridge = (smoothing := learner.smoothing).basis, smoothing.ridge
-    penalty = FixedRidge(ridge, table.thinned is not None)
+    penalty = FixedRidge(ridge, bool(table.thinned or basis.levels))
     rounds = newton(table, working.errors, options.epsilon, coef, penalty)
     return Penalised(basis, table, rounds, working, smoothing, censuses)
 
@@ -134,11 +157,9 @@ class _Learner:
         strata: Census | None,
     ) -> None:
         self.table, self.working, self.coef, self.epsilon = table, working, coef, epsilon
-        scale, design_effect = (
-            working.dispersion(epsilon)[0],
-            working.chosen.fit.estimator.design_effect,
+        self.smoothing = Smoothing(
+            basis, np.empty(0), light_ridge, working.errors.unit, *working.dispersion(epsilon)
         )
-        self.smoothing = Smoothing(basis, np.empty(0), light_ridge, scale, design_effect)
         self.strata = strata
         self.use(basis)
 
@@ -152,32 +173,40 @@ class _Learner:
 
     def settle(self, alternations: int = _ALTERNATIONS) -> None:
         """Alternate with the error model until neither moves."""
+        basis = self.smoothing.basis
         for _ in range(alternations):
-            errors, smoothing = self.working.errors, self.smoothing
-            rounds = newton(self.featured, errors, self.epsilon, self.coef, smoothing, _ROUNDS)
-            loss = partial(AveragedLoss, errors=errors, epsilon=self.epsilon)
-            share = smoothing.design_effect * self.table.layout.count_of_weight
-            basis, factorisation = smoothing.basis, rounds.last.factorisation
-            lines = None if basis.penalises_lines else rounds.coef[: 1 + basis.lines]
+            rounds = self._rounds()
+            loss = partial(AveragedLoss, errors=self.working.errors, epsilon=self.epsilon)
+            share = self.smoothing.design_effect * self.table.layout.count_of_weight
+            lines = None if basis.penalises_lines else self.coef[: 1 + basis.lines]
             given = 1 if lines is None else len(lines)
-            left_out = partial(_left_out, rounds.coef, factorisation, given, loss, share)
+            left_out = partial(_left_out, self.coef, rounds.last.factorisation, given, loss, share)
             table = self.featured.about(left_out, lines)
             self.working = self.working.updated(table, self.epsilon, self.strata)
-            # With groups it is REML's: a held-out error holds some of its group's effect as well.
-            scale, subjects = self.working.dispersion(
-                self.epsilon, rounds.coef if basis.levels else None
-            )
-            edf = factorisation.edf.sum() if basis.levels else 0
-            self.smoothing = replace(
-                rounds.penalty,
-                scale=scale / max(1 - edf / subjects, _LEAST_SHARE),
-                design_effect=self.working.chosen.fit.estimator.design_effect,
-                subjects=subjects,
-            )
-            self.coef = rounds.coef
-            moved = abs(np.log(self.smoothing.scale / smoothing.scale)) if basis.levels else 0
-            if rounds.settled and self.working.settled and moved < _STILL_SCALE:
-                return
+            if basis.levels:  # whose rounds find the scale for themselves
+                design_effect = self.working.chosen.fit.estimator.design_effect
+                self.smoothing = replace(self.smoothing, design_effect=design_effect)
+            else:
+                scale, design_effect = self.working.dispersion(self.epsilon)
+                self.smoothing = replace(self.smoothing, scale=scale, design_effect=design_effect)
+            if rounds.settled and self.working.settled:
+                break
+
+    def finish(self) -> None:
+        """The groups' variances are sensitive to the last change in the error model."""
+        if self.smoothing.basis.levels:
+            self._rounds()
+
+    def _rounds(self) -> Rounds[Smoothing]:
+        most = _ROUNDS_WITH_LEVELS if self.smoothing.basis.levels else _ROUNDS
+        rounds = newton(
+            self.featured, self.working.errors, self.epsilon, self.coef, self.smoothing, most
+        )
+        self.coef, self.smoothing = rounds.coef, rounds.penalty
+        effects = self.coef[self.smoothing.basis.smooth_size :] / self.smoothing.unit
+        if self.working.errors.log_rank_share and not np.all(np.abs(effects) < _ENDLESS):
+            raise _NoMinimum
+        return rounds
 
     def effects(self, lines: list[Block]) -> Floats:
         """The standard deviation of the part of f that belongs to each line's term."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy.optimize import brentq
@@ -21,12 +21,19 @@ MAX_ROUNDS = 100
 _SETTLED, _SETTLED_IF_LARGE = 1e-6, 1e-3
 
 
+class Residuals(NamedTuple):
+    """Of the rows at the start of a round."""
+
+    dispersion: float  # psi's mean square over its slope
+    subjects: float  # the number with equal curvatures that they are worth
+
+
 class Penalty(Protocol):
     @property
     def ridge(self) -> Floats:
         """Of each coefficient, per count."""
 
-    def after(self, solution: SummedSolution, dispersion: float) -> tuple[Self, bool]:
+    def after(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, bool]:
         """The penalty for the next round, and whether none is needed."""
 
 
@@ -38,9 +45,9 @@ class FixedRidge:
     ridge: Floats
     is_large: bool
 
-    def after(self, solution: SummedSolution, dispersion: float) -> tuple[Self, bool]:
+    def after(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, bool]:
         tolerance = _SETTLED_IF_LARGE if self.is_large else _SETTLED
-        return self, solution.decrement < tolerance * dispersion
+        return self, solution.decrement < tolerance * residuals.dispersion
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +70,11 @@ def newton(
     losses = table.chunks.map(lambda chunk: (chunk, AveragedLoss(chunk, errors, epsilon)))
     is_wide = len(coef) - 1 > table.rows_by_kind.sum()
 
-    def visit(coef: Floats) -> tuple[SummedProblem, float]:
-        *sums, squares, slope = losses.total(partial(_sums, coef, is_wide))
-        problem = SummedProblem(coef, *sums, size=table.count, spread=errors.unit)  # type: ignore[misc]
-        return problem, (squares + 1e-12) / (slope + 1e-12)
+    def visit(coef: Floats) -> tuple[SummedProblem, Residuals]:
+        score, curvature, loss, totals = losses.total(partial(_sums, coef, is_wide))
+        squares, slope, unevenness = totals + 1e-12
+        problem = SummedProblem(coef, score, curvature, loss, table.count, errors.unit)
+        return problem, Residuals(squares / slope, slope**2 / unevenness)
 
     def slope(length: float) -> float:
         coef = here.coef + length * last.step
@@ -74,20 +82,20 @@ def newton(
         score = known.score if known else losses.total(partial(_score, coef))
         return float((last.ridge * coef - score) @ last.step)
 
-    here, dispersion = visit(coef)
+    here, residuals = visit(coef)
     for _ in range(most):
         last = SummedSolution.of(here, penalty.ridge)
-        penalty, settled = penalty.after(last, dispersion)
+        penalty, settled = penalty.after(last, residuals)
         if settled:
             return Rounds(last.coef, last, penalty, True)
         goal = visit(last.coef)
         length = step_length(slope, slope(1))
-        here, dispersion = goal if length == 1 else visit(here.coef + length * last.step)
+        here, residuals = goal if length == 1 else visit(here.coef + length * last.step)
     return Rounds(here.coef, last, penalty, False)
 
 
 def _sums(coef: Floats, is_wide: bool, part: Any) -> tuple[Any, ...]:
-    """A `SummedProblem`'s sums; and then those of psi^2 and of the curvature."""
+    """A `SummedProblem`'s sums; and then those of psi^2, of the curvature and of its square."""
     chunk, loss = part
     psi, curvature = loss.derivatives(f := chunk.features @ coef)
     curvature, beta = loss.floored(f, psi, curvature), chunk.counts * psi
@@ -99,7 +107,8 @@ def _sums(coef: Floats, is_wide: bool, part: Any) -> tuple[Any, ...]:
         else Gram
     )
     summed = form.of(chunk.features, weights := chunk.counts * curvature)
-    return beta @ chunk.features, summed, beta @ (psi / curvature) / 2, beta @ psi, weights.sum()
+    totals = np.array([beta @ psi, weights.sum(), weights @ curvature])
+    return beta @ chunk.features, summed, beta @ (psi / curvature) / 2, totals
 
 
 def _score(coef: Floats, part: Any) -> Floats:

@@ -11,7 +11,9 @@ from svcr_stats.data.parts import Parts
 from svcr_stats.data.rounding import Rounding
 from svcr_stats.data.sample import Design, Sample, Term
 from svcr_stats.fitting.groupings import (
+    EVENTS_A_LEVEL,
     LEAST_SHRUNK_LEVELS,
+    MANY_LEVELS,
     MOST_PLAIN_LEVELS,
     Grouping,
     factor_grouping,
@@ -88,7 +90,10 @@ class Study:
         """
         study, sample = self, self.sample if self.in_memory else None
         for term in sorted(self.terms, key=lambda term: -len(term.columns)):
-            levels, is_needed = len(term.columns) + 1, not study.has_few_columns
+            levels = len(term.columns) + 1
+            is_needed = not study.has_few_columns or levels > max(
+                MANY_LEVELS, self.events / EVENTS_A_LEVEL
+            )
             if levels <= (LEAST_SHRUNK_LEVELS - 1 if is_needed else MOST_PLAIN_LEVELS):
                 break
             if levels < self.data.subjects and (

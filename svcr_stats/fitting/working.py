@@ -58,6 +58,8 @@ class WorkingModel:
             chosen = choose_errors(Estimator(table), self.forms)
         else:
             chosen = replace(self.chosen, fit=choose_errors(Estimator(table), self.chosen.form).fit)
+        if table.is_about_f_itself:
+            chosen = replace(chosen, fit=chosen.fit.pinned())
         own = (
             fit_strata(chosen.fit, strata.grouping.term.columns[0], strata.events)
             if strata
@@ -75,19 +77,14 @@ class WorkingModel:
         change, size = table.chunks.total(sizes)
         return replace(new, moved=change / max(size, 1e-9))
 
-    def dispersion(self, epsilon: float, fitted: Floats | None = None) -> tuple[float, float]:
-        """As of a quasi-likelihood: psi's variance over its slope. Then the number of subjects
-        with equal curvatures that the rows are worth.
-
-        It is about the error model's own f, or that of the `fitted` coefficients.
-        """
+    def dispersion(self, epsilon: float) -> tuple[float, float]:
+        """As of a quasi-likelihood: psi's variance over its slope, and the design effect."""
         errors, coef, estimator = self.errors, self.chosen.fit.coef, self.chosen.fit.estimator
 
         def sums(chunk: Chunk) -> Floats:
             f = chunk.design @ coef if chunk.held_out is None else chunk.held_out
-            f = f if fitted is None else chunk.features @ fitted
             psi, curvature = AveragedLoss(chunk, errors, epsilon).derivatives(f)
-            return np.asarray(np.array([psi**2, curvature, curvature**2]) @ chunk.counts)
+            return np.asarray(np.array([psi**2, curvature]) @ chunk.counts)
 
-        squares, slope, unevenness = estimator.table.chunks.total(sums) + 1e-12
-        return float(squares / slope), float(slope**2 / unevenness)
+        squares, slope = estimator.table.chunks.total(sums) + 1e-12
+        return float(squares / slope), estimator.design_effect

@@ -115,7 +115,7 @@ def stacked_sandwich(
     dispersion = levels.dispersion if levels else meat[0, 0] / max(slope, 1e-300)
     if levels and levels.by_group:
         totals = terms.total(partial(_group_scores, levels.group_scores))
-        of_groups = totals.T @ totals / max(1 - size / np.count_nonzero(totals[:, 0]), 0.25)
+        of_groups = totals.T @ totals / max(1 - size / len(totals), 0.25)
         meat += levels.by_group * (of_groups - meat)
     meat[size:, size:] += prior
     if _FEW_ROWS * design_effect * heaviest.value * sizes.max() > _SLIGHT:

@@ -76,7 +76,9 @@ class Schur:
         kept, border, diagonal = gram.parts
         self.gram, self.ridge, self.diagonal = gram, ridge, diagonal + ridge[len(kept) :]
         self.means = border / self.diagonal[:, None]  # of the kept features, shrunk, in each level
-        self.kept = Gram(kept - border.T @ self.means).factor(ridge[: len(kept)])
+        # Where the levels hold nearly all that a feature has, the difference is round-off.
+        complement = kept - border.T @ self.means + np.diag(1e-12 * kept.diagonal())
+        self.kept = Gram(complement).factor(ridge[: len(kept)])
 
     def solve(self, right: Floats) -> Floats:
         """For a vector, or each column of a matrix."""

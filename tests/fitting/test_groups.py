@@ -320,7 +320,7 @@ def test_both_sides_of_the_rules_for_a_factor(monkeypatch):
     plain = svcr(formula, data)
     monkeypatch.setattr(study, "MOST_PLAIN_LEVELS", 39)
     wide = svcr(formula, data)
-    monkeypatch.setattr(study, "_EVENTS_A_COLUMN", 25)
+    monkeypatch.setattr(study, "EVENTS_A_LEVEL", 25)
     shrunk = svcr(formula, data)
     assert [[g.kind for g in fit._groups] for fit in (plain, wide, shrunk)] == [
         [],
