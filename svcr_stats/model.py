@@ -31,10 +31,11 @@ def svcr(
     formula : str
         In R's dialect or statsmodels', such as ``"Surv(time, status) ~ age + sex"``. The left side
         is ``Surv(...)``, ``Interval(lower, upper)`` or a number. On the right, ``s(x)`` and
-        ``s(x, z)`` are kernel terms.
+        ``s(x, z)`` are kernel terms, ``strata(g)`` adjusts for the levels of g, and ``frailty(g)``
+        or ``(1 | g)`` gives each a random effect.
     data : DataFrame
         pandas or Polars, an Arrow table or a dict of columns. It is never changed. A Dask frame is
-        fitted in passes over its partitions, for linear and ``s()`` terms.
+        fitted in passes over its partitions, with no kernel but ``s()`` terms.
     weights : str or array_like, optional
         A column, an expression or a value a row.
     weight_type : {"auto", "frequency", "sampling"}
@@ -74,8 +75,7 @@ def svcr(
         does.
     spread : str, default "auto"
         What the errors' spread depends on: ``"constant"``, a formula such as ``"~ sex + age"``, or
-        ``"auto"`` for those of the model's terms that the data decisively demand. ``strata(g)`` in
-        the model's formula gives each level a spread.
+        ``"auto"`` for those of the model's terms that the data decisively demand.
     standardize : bool, default True
         Scale the columns and the response inside, so that C and gamma have no units.
     solver : {"auto", "features", "dense", "smo", "lowrank"}, default "auto"

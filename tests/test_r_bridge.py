@@ -168,8 +168,8 @@ def test_a_python_fit_in_r(r):
     assert_allclose(r("residuals(made)"), fit.resid)
     assert_allclose(r("fitted(update(made, C = 0.1))"), fit.fit(C=0.1).fittedvalues)
     layered = svcr("Surv(time, status) ~ karno + strata(celltype)", veteran)
-    found = r("predict(update(made, C = 1), type = 'quantile')", made=layered)
-    assert_allclose(found, layered.fit(C=1).predict_quantile(q=[0.1, 0.9]))
+    found = r("predict(update(made, epsilon = 0.1), type = 'quantile')", made=layered)
+    assert_allclose(found, layered.fit(epsilon=0.1).predict_quantile(q=[0.1, 0.9]))
 
 
 def test_rscript_gives_pythons_numbers_and_reads_rds(tmp_path):

@@ -4,6 +4,7 @@ If any block has a variance to learn, Newton's rounds and MacKay's updates alter
 model. That is fitted about each row's f without that row, which takes the place of folds.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -87,9 +88,8 @@ def _fit(
 
     So terms enter the spread only once the variances are learnt, and for ``"auto"`` never.
     """
-    basis, support = basis_for(study, table, options)
     censuses = tuple(Census.of(grouping, table) for grouping in study.groupings)
-    basis = basis.plus(*(block for census in censuses for block in census.blocks()))
+    basis, support = basis_for(study, table, censuses, options)
     if any(census.is_within_clusters for census in censuses):
         table = replace(table, has_design_effect=False)
     if censuses:
@@ -123,9 +123,10 @@ def _fit(
 
 
 def basis_for(
-    study: Study, table: Table, options: Options
+    study: Study, table: Table, censuses: Sequence[Census], options: Options
 ) -> tuple[Basis, surfaces.Support | None]:
-    """A line for each term, and any surfaces; and for ``"auto"``, the rows for its joint kernel."""
+    """The model's blocks; and for ``"auto"``, the rows among which to place its joint kernel."""
+    groups = [block for census in censuses for block in census.blocks()]
     terms, scaling = study.lines, table.layout.scaling
     smooth, support = [term for term in terms if term.is_smooth], None
     if study.in_memory and (smooth or options.kernel == "auto"):
@@ -135,14 +136,14 @@ def basis_for(
         wider, factors = surfaces.every_level(terms, dense(X), support)
         support = replace(support, rows=with_indicators(support.rows, factors))
         lines = (Block(term.name, LINE, {term.name: 1}, term.columns) for term in wider)
-        return Basis((*lines, *surfaces.curve_blocks(wider, support)), factors), support
+        return Basis((*lines, *surfaces.curve_blocks(wider, support), *groups), factors), support
     prior = None if study.has_few_columns else LINE
     blocks = [Block(t.name, None if t.is_smooth else prior, {t.name: 1}, t.columns) for t in terms]
     for term in smooth:
         rows = support or surfaces.stand_ins(table, term, options.seed)
         if block := surfaces.smooth_block(term, rows):
             blocks.append(block if support else surfaces.centred(block, table))
-    return Basis(tuple(blocks)), None
+    return Basis((*blocks, *groups)), None
 
 
 class _Learner:

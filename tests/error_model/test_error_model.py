@@ -82,9 +82,9 @@ def test_with_logistic_errors_it_is_the_log_logistic_model(r):
         d=data,
     )
     for transform in ("log", "learned"):
-        fit = svcr("Surv(time, status) ~ x + strata(g)", data, transform=transform)
+        fit = svcr("Surv(time, status) ~ x", data, transform=transform, spread="~ factor(g)")
         table = fit.scale_table()
-        assert list(table.index) == ["scale", "strata(g)[T.1]"]
+        assert list(table.index) == ["scale", "factor(g)[T.1]"]
         assert_allclose([fit.params["x"], *table["estimate"]], peer[:3], rtol=0.03)
         assert fit.bse["x"] == pytest.approx(peer.iloc[3], 0.1)
         assert np.all((table.iloc[:, 1] < [0.4, 2]) & (table.iloc[:, 2] > [0.4, 2]))
@@ -144,15 +144,15 @@ def test_a_spread_stays_put_outside_the_data():
 
 @pytest.mark.parametrize("options", [{}, {"kernel": "rbf"}, {"debias": False}, {"C": "cv"}])
 def test_a_spread_on_columns_outside_the_model(lung, options, tmp_path):
-    formula = "Surv(time, status) ~ age + strata(sex, age > 60)"
-    fit = svcr(formula, lung, spread="~ ns(wt.loss, 2)", **options)
+    spread = "~ ns(wt.loss, 2) + factor(sex) * I(age > 60)"
+    fit = svcr("Surv(time, status) ~ age", lung, spread=spread, **options)
     assert (fit.nobs, len(fit.scale_table())) == (214, 6)
     fit.save(tmp_path / "model")
     curves = load(tmp_path / "model").predict_survival(lung[:9], [100, 300])
     assert curves.isna().all(axis=1).equals(lung["wt.loss"][:9].isna())
     assert_allclose(fit.predict_survival(lung[6:7], [100, 300]), curves[6:7])
     assert load(tmp_path / "model").scale_table().equals(fit.scale_table())
-    assert "strata(sex, age > 60)[T.2, 1]" in words(fit)
+    assert "factor(sex)[T.2]:I(age > 60)[T.True]" in words(fit)
 
 
 def test_a_spread_in_a_comparison(lung):
@@ -177,7 +177,6 @@ def test_refusals(lung):
         (lambda: svcr(LUNG, lung, spread="~ cluster(inst)"), "only covariates"),
         (lambda: svcr(LUNG, lung, spread="~ factor(meal.cal)"), "over the limit of 50"),
         (lambda: svcr(LUNG, lung).fit(spread="~ wt.loss"), "together with the data"),
-        (lambda: svcr(layered, lung, spread="constant"), "Leave one out"),
         (lambda: svcr(layered, lung).predict({"age": 60, "sex": 3}), "not fitted on"),
         (lambda: svcr(LUNG, lung, transform="learned", debias=False), "does without"),
         (lambda: aft(layered, lung), "one spread for all rows"),
@@ -186,9 +185,9 @@ def test_refusals(lung):
             call()
 
 
-def test_a_stratum_with_no_events_has_no_limits():
+def test_a_group_in_the_spread_with_no_events_has_no_limits():
     motors = r_bridge.load_dataset("imotor")
-    fit = svcr('Surv(time, status) ~ temp + strata(relevel(factor(temp), "170"))', motors)
+    fit = svcr("Surv(time, status) ~ temp", motors, spread='~ relevel(factor(temp), "170")')
     assert fit.scale_table().iloc[:, 1].isna().tolist() == [False, True, False, False]
     assert "A group in the spread has no events" in words(fit)
 

@@ -26,7 +26,7 @@ def test_a_thinned_start_changes_nothing_that_matters(censoring, errors, monkeyp
 
 
 @pytest.mark.parametrize(
-    "right", ["x1 + g", "x1 + g + x2:half + cluster(centre)", "x1 + g + g:half + strata(half)"]
+    "right", ["x1 + g", "x1 + g + x2:half + cluster(centre)", "x1 + g + g:half"]
 )
 def test_a_sparse_factor_gives_the_dense_fit(right, monkeypatch, tmp_path):
     rng, frame = np.random.default_rng(0), datasets.simulate(12_000)

@@ -18,6 +18,7 @@ FITS = {
         "Surv(ceiling(time / 730) * 730, cens) ~ horTh + pnodes",
     ),
     "by-age": (svcr, "Surv(age, age + time / 365, cens) ~ pnodes + horTh"),
+    "groups": (svcr, "Surv(time, cens) ~ horTh + strata(tgrade) + frailty(pnodes)"),
     "aft": (aft, "Surv(time, cens) ~ age + tgrade"),
 }
 

@@ -175,7 +175,7 @@ def test_a_file_holds_no_text_of_the_data_but_factor_levels(lung, kernel, tmp_pa
     ).set_axis(marked("index"))
     formula = (
         'Surv(time, outcome == "dead") ~ age + arm + is.na(note) + as.Date(dob) + I(site != "x")'
-        " + cluster(id) + strata(sex)"
+        " + cluster(id)"
     )
     fit = svcr(formula, data, kernel=kernel, subset='ward != "y"', spread='~ I(layer == "z")')
     fit.save(tmp_path / "model")
