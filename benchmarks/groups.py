@@ -6,10 +6,12 @@ It needs R. Tables are printed as by `benchmarks.simulation`.
 """
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from scipy.special import expit
 
 import r_bridge
@@ -111,9 +113,8 @@ def slopes_cell(
     return row
 
 
-DESIGNS = [
-    (*size, share) for size in ((300, 2), (60, 10), (20, 50), (5, 200)) for share in (0.3, 0.7)
-]
+SIZES = ((300, 2), (60, 10), (20, 50), (5, 200))
+DESIGNS = [(*size, share) for size in SIZES for share in (0.3, 0.7)]
 
 
 def confounded(runs: int) -> Iterator[Row]:
@@ -143,6 +144,54 @@ def variance_test(runs: int) -> Iterator[Row]:
             "censored": f"{censored:.0%}",
             "rejects with no frailty": Figure(found["none"], high=0.075, percent=True),
             "with an sd of 0.3": Figure(found["some"], percent=True),
+        }
+
+
+def _curves(seed: int, form: str, groups: int, each: int) -> Row:
+    """Strata differ in spread here too."""
+    data, times = draw(seed, groups, each, 0), np.array([0.5, 1.5])
+    stretch = np.exp(
+        0.3 * np.random.default_rng([seed, 1]).standard_normal(groups) * (form == "strata")
+    )[data["group"]]
+    rng = np.random.default_rng([seed, 2])
+    scale, f = SCALE * stretch, data["f"]
+    log_time = f + scale * (np.log(rng.exponential(size=len(data))) - np.log(np.log(2)))
+    end = rng.uniform(0, 2, len(data))
+    data = data.assign(time=np.exp(np.minimum(log_time, end)), status=log_time <= end)
+
+    def survival(f: Any, scale: Any) -> Any:
+        return 0.5 ** np.exp((np.log(times) - np.c_[f]) / np.c_[scale])
+
+    def covered(limits: pd.DataFrame, truth: Any) -> float:
+        return float(
+            np.mean((limits["ci_lower"] <= truth.ravel()) & (truth.ravel() <= limits["ci_upper"]))
+        )
+
+    with collect_warnings():
+        fit = svcr(
+            f"Surv(time, status) ~ arm + x{' + size' * (form == 'frailty')} + {form}(group)", data
+        )
+    some, base = slice(None, None, len(data) // 20), f - SLOPES["arm"] * data["arm"]
+    known = fit.get_prediction(data[some], times=times).summary_frame()
+    gain = np.mean(survival(base + SLOPES["arm"], scale) - survival(base, scale), axis=0)
+    row = {"known": covered(known, survival(f[some], scale[some]))}
+    row["gain"] = covered(fit.marginal("arm", times=times).contrasts(), gain)
+    if form == "frailty":
+        effects = SD * stats.norm.ppf((np.arange(500) + 0.5) / 500)
+        new = fit.get_prediction({"arm": [0], "x": [0], "size": [0]}, times=times).summary_frame()
+        row["new"] = covered(new, survival(effects, SCALE + 0 * effects).mean(axis=0))
+    return row
+
+
+def curves(runs: int) -> Iterator[Row]:
+    for form, (groups, each) in product(FORMS[1:], SIZES):
+        found = repeat(_curves, runs // 2, form, groups, each)
+        yield {
+            "form": form,
+            "groups": f"{groups} of {each}",
+            "a subject of a known group": covers(found["known"]),
+            "of a new group": covers(found["new"]) if "new" in found else "",
+            "the arm's gain": covers(found["gain"]),
         }
 
 
@@ -179,7 +228,9 @@ def effects(runs: int) -> Iterator[Row]:
     return (against_cox(*pair) for pair in WITH_FRAILTIES.items())
 
 
-STUDIES = {study.__name__: study for study in (size, confounded, frailties, variance_test, effects)}
+STUDIES = {
+    study.__name__: study for study in (size, confounded, frailties, variance_test, curves, effects)
+}
 
 if __name__ == "__main__":
     main(__doc__, STUDIES, runs=1000)

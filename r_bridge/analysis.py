@@ -12,6 +12,7 @@ from r_bridge.tables import Packed, pack, unpack
 from svcr_stats import AFTResults, aft, svcr
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.pieces import first_pieces
+from svcr_stats.data.sample import as_new_groups
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.results import residuals as residuals_of
@@ -140,7 +141,7 @@ def validation(saved: bytes, rows: Packed, options: Packed) -> Packed:
         )
     else:
         sample = (
-            fitted_rows(fit, rows["fitted"]).as_read
+            as_new_groups(fitted_rows(fit, rows["fitted"]).as_read)
             if "fitted" in rows
             else read_sample(rows["data"])
         )

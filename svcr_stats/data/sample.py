@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -262,6 +262,20 @@ def coefficient_terms(design: Design) -> list[Term]:
 
 def rows_of(new: Any, design: Design) -> Rows:
     return new if isinstance(new, Rows) else design.rows(new)
+
+
+AnyRows = TypeVar("AnyRows", bound=Rows)
+
+
+def as_new_groups(rows: AnyRows, design: Design | None = None) -> AnyRows:
+    """With each frailty's level unknown. A fitted row's own outcome is in its group's effect."""
+    design = rows.design if isinstance(rows, Sample) else design
+    terms = design.auxiliary.terms if design and design.auxiliary else ()
+    if not (columns := [term.columns[0] for term in terms if term.function == "frailty"]):
+        return rows
+    levels = rows.auxiliary.copy()
+    levels[:, columns] = -1
+    return replace(rows, auxiliary=levels)
 
 
 def where_known(values: Floats, rows: Rows, provenance: Provenance) -> Floats:

@@ -90,6 +90,7 @@ class Table:
     weights_are_counts: bool
     can_thin: bool = True
     most_log_rank: float = 1.0  # the factor on the log-rank's share of psi
+    has_repeats: bool = False  # whether the subjects that its groups are have repeated events
     has_design_effect: bool = True  # not if the model has an effect within each cluster
     held_out_unit: float = np.inf  # f in a unit of the last column, if that is a held-out f
     is_about_f_itself: bool = False

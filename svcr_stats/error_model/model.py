@@ -74,8 +74,7 @@ class ErrorModel:
         scale = self.scale(rows)
         warps = [self.strata.warp(rows)] if self.strata else []
         if self.blur:
-            shift, warp = self.blur.of(rows, self.distribution, scale)
-            f, warps = f + shift, [warp, *warps]
+            warps = self.blur.warps(rows, self.distribution, scale) + warps
         given = self.distribution, log, self.bend, rows.offset
         return Distribution(f + rows.offset, scale, *given, warps=tuple(warps))
 

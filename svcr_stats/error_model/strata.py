@@ -4,21 +4,25 @@ With e a row's error about its held-out f, its log odds are ``g(w(e) - shift)``.
 the stratum's own slopes. The shift is then dropped, since the loss finds the stratum's median.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats, Ints, indicators
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.parts import Parts
+from svcr_stats.data.sample import as_new_groups
 from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.estimation import ErrorFit
 from svcr_stats.error_model.likelihood import SMOOTHNESS
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.spline import Spline, SplineDistribution, on_bent_scale
 from svcr_stats.error_model.terms import LikelihoodTerms
-from svcr_stats.error_model.warps import Strata
+from svcr_stats.error_model.warps import RowSplines, Strata
 
 # A stratum's log spread, and its change of log slope at each knot, have normal priors as wide as
 # the common shape's. With few events their noise would pass into the slopes, so the priors narrow:
@@ -42,15 +46,46 @@ def fit_strata(common: ErrorFit, column: int, events: Floats) -> StrataFit | Non
     excess = np.maximum(events / common.estimator.design_effect - _LEAST_EVENTS, 0)
     if not excess.any():
         return None
-    knots, width = common.estimator.error_knots(excess @ excess / excess.sum())
-    spline, errors = Spline(knots, width, np.ones(len(knots) + 1)), common.errors
-    prior = _prior_roots(excess, len(knots))
+    spline, errors = _spline(common, excess @ excess / excess.sum()), common.errors
     terms = common.estimator.table.chunks.map(partial(_terms, errors, column))
+    params, information, root = _maximise(terms, spline, excess, common.estimator.design_effect)
+    strata = Strata(column, spline, np.pad(params[:, 1:], ((0, 1), (0, 0))))
+    return StrataFit(strata, information, root)
+
+
+def corrected(
+    common: ErrorFit, errors: ErrorModel, f: Callable[[Chunk], Floats], groups: float
+) -> ErrorModel:
+    """With the curve of a new group fitted to all the rows, as if they were one more stratum.
+
+    `f` leaves out the frailties, and there are so many `groups` of them. The less that a frailty
+    adds to the errors, the less there is to correct.
+    """
+    blur, table = errors.blur, common.estimator.table
+    assert blur
+    share = blur.of_new_group / (blur.of_new_group + errors.unit**2)
+    spline, design_effect = _spline(common, table.events), 1 + share * table.events / groups
+    terms = table.chunks.map(partial(_terms_of_new_group, errors, f))
+    params = _maximise(
+        terms, spline, np.array([share * table.events / design_effect]), design_effect
+    )[0]
+    return replace(errors, blur=replace(blur, spline=spline, correction=params[0]))
+
+
+def _spline(common: ErrorFit, events: float) -> Spline:
+    knots, width = common.estimator.error_knots(events)
+    return Spline(knots, width, np.ones(len(knots) + 1))
+
+
+def _maximise(
+    terms: Parts["_Terms"], spline: Spline, events: Floats, design_effect: float
+) -> tuple[Floats, Floats, Floats]:
+    """Each level's shift and log slopes, their information, and the root of their covariance."""
+    prior = _prior_roots(events, len(spline.knots))
     standard = np.zeros(prior.shape[:2])  # the parameters, in units of their priors
     for _ in range(_MAX_STEPS):
-        params = np.einsum("gij,gj->gi", prior, standard)
-        sums = terms.total(partial(_sums, errors.distribution, spline, params))
-        score, information = (part / common.estimator.design_effect for part in sums)
+        sums = terms.total(partial(_sums, spline, np.einsum("gij,gj->gi", prior, standard)))
+        score, information = (part / design_effect for part in sums)
         # Late entry may subtract more information than there is.
         values, vectors = np.linalg.eigh(prior.swapaxes(1, 2) @ information @ prior)
         root = vectors / np.sqrt(1 + np.abs(values))[:, None]
@@ -60,9 +95,7 @@ def fit_strata(common: ErrorFit, column: int, events: Floats) -> StrataFit | Non
         standard += step / np.maximum(longest / _LONGEST_STEP, 1)
         if np.mean(np.sum(whitened**2, axis=1)) < _SETTLED:
             break
-    log_slopes = np.einsum("gij,gj->gi", prior, standard)[:, 1:]
-    strata = Strata(column, spline, np.pad(log_slopes, ((0, 1), (0, 0))))
-    return StrataFit(strata, information, prior @ root)
+    return np.einsum("gij,gj->gi", prior, standard), information, prior @ root
 
 
 def _prior_roots(excess: Floats, knots: int) -> Floats:
@@ -73,18 +106,45 @@ def _prior_roots(excess: Floats, knots: int) -> Floats:
     return np.asarray(directions * np.column_stack([np.full(len(sd), _SHIFT_SD), sd])[:, None])
 
 
-def _terms(errors: ErrorModel, column: int, chunk: Chunk) -> tuple[LikelihoodTerms, Ints]:
+class _Terms(NamedTuple):
+    terms: LikelihoodTerms
+    levels: Ints  # of each term
+    g: SplineDistribution
+    later: RowSplines | None = None  # at each bound, between the spline that is fitted and g
+
+    def log_odds(self, error: Floats) -> tuple[Floats, Floats]:
+        error, slope = self.later(error) if self.later else (error, np.ones(1))
+        odds, rate = self.g(error)
+        return odds, rate * slope
+
+
+def _errors(errors: ErrorModel, f: Floats, chunk: Chunk) -> Bounds:
+    return on_bent_scale(chunk.target, errors.bend).minus(f).over(errors.scale(chunk))
+
+
+def _terms(errors: ErrorModel, column: int, chunk: Chunk) -> _Terms:
     assert chunk.held_out is not None
-    e = on_bent_scale(chunk.target, errors.bend).minus(chunk.held_out).over(errors.scale(chunk))
-    terms = LikelihoodTerms(0.0, replace(chunk, target=e))
-    return terms, terms.at_terms(chunk.levels(column))
+    terms = LikelihoodTerms(0.0, replace(chunk, target=_errors(errors, chunk.held_out, chunk)))
+    return _Terms(terms, terms.at_terms(chunk.levels(column)), errors.distribution)
 
 
-def _sums(
-    g: SplineDistribution, spline: Spline, params: Floats, part: Any
-) -> tuple[Floats, Floats]:
+def _terms_of_new_group(errors: ErrorModel, f: Callable[[Chunk], Floats], chunk: Chunk) -> _Terms:
+    assert errors.blur
+    new = replace(chunk, source=as_new_groups(chunk.source))
+    (normal,) = errors.blur.warps(new, errors.distribution, errors.scale(chunk))
+    target = _errors(errors, f(chunk), chunk).map(lambda ends: normal(ends)[0])
+    terms, later = LikelihoodTerms(0.0, replace(chunk, target=target)), None
+    if errors.strata:
+        own = errors.strata.warp(chunk)
+        later = replace(
+            own, slopes=own.slopes[terms.at_terms(np.arange(len(chunk)))[: len(terms.bound)]]
+        )
+    return _Terms(terms, np.zeros(len(terms.counts), np.intp), errors.distribution, later)
+
+
+def _sums(spline: Spline, params: Floats, part: _Terms) -> tuple[Floats, Floats]:
     """Each level's score and information."""
-    terms, levels = part
+    terms, levels, g = part.terms, part.levels, part.log_odds
     exact, points, size = terms.exact, len(terms.bound), params.shape[1]
     own, (values, rates) = params[levels[:points]].T, spline.basis(terms.bound)
     slopes = np.exp(own[1:])
@@ -92,7 +152,7 @@ def _sums(
     z, dz = g(warped := changes[1:].sum(axis=0) - own[0])
     jacobian = np.empty((size, len(levels)))
     jacobian[:, :points] = changes * dz
-    bending = np.log(g(warped[exact] + 1e-5)[1] / dz[exact]) / 1e-5
+    bending = np.log(g(warped + 1e-5)[1][exact] / dz[exact]) / 1e-5
     jacobian[:, terms.densities] = changes[:, exact] * bending
     jacobian[1:, terms.densities] += rates / rates.sum(axis=0)
     _, first, second = terms.logistic(z, np.zeros(len(bending)), jacobian)

@@ -22,11 +22,12 @@ _KNOT_ODDS = np.array([-6.5, -4.5, -2.5, -1, 0.5, 2, 4])
 
 @dataclass(frozen=True, eq=False)
 class RowSplines:
-    """``w(e) = spline(e / stretch)``, with each row's own `slopes`. Errors have a row each."""
+    """``w(e) = spline(e / stretch) - shift``, with each row's own. Errors have a row each."""
 
     spline: Spline
     slopes: Floats
     stretch: Floats | float = 1.0
+    shift: Floats | float = 0.0
 
     def __call__(self, e: Floats) -> tuple[Floats, Floats]:
         """The value and the derivative."""
@@ -41,14 +42,18 @@ class RowSplines:
                 (value, rate), self.spline.ramps(finite[cut].ravel()), strict=False
             ):
                 out[cut] = np.einsum("nk,knt->nt", weights, ramps.reshape(-1, *out[cut].shape))
-        value, rate = np.where(np.isinf(grid), grid, value), rate / stretch
+        value, rate = (
+            np.where(np.isinf(grid), grid, value - np.reshape(self.shift, (-1, 1))),
+            rate / stretch,
+        )
         return (value[:, 0], rate[:, 0]) if e.ndim == 1 else (value, rate)
 
     def inverse(self, value: Floats) -> Floats:
         """By Newton's method, from the line between the two knots on either side."""
         knots = self.spline.knots
         nodes = np.concatenate([[-1e9], np.sort(np.append(knots, 0)), [1e9]])
-        unit, finite = replace(self, stretch=1.0), np.clip(np.atleast_2d(value), -1e6, 1e6)
+        unit = replace(self, stretch=1.0)
+        finite = np.clip(np.atleast_2d(value), -1e6, 1e6)
         at = unit(nodes[None])[0]
         shares = (
             (finite - at[:, [k]]) / (at[:, [k + 1]] - at[:, [k]]) for k in range(len(nodes) - 1)
@@ -80,12 +85,11 @@ class Strata:
 
 @dataclass(frozen=True, eq=False)
 class Convolutions:
-    """For each of `_BLURS`, the error plus a normal one: its median, and the spline about that."""
+    """For each of `_BLURS`, the spline that takes the error plus a normal one to the error."""
 
     spline: Spline
     width: float  # of the error alone, as a standard deviation
-    medians: Floats
-    log_slopes: Floats
+    params: Floats  # a row each: the shift, and the log slopes
 
     @classmethod
     @lru_cache(64)
@@ -96,20 +100,22 @@ class Convolutions:
         spline = Spline(knots, float(np.diff(knots).min()), np.ones(len(knots) + 1))
         normal = np.linspace(-6, 6, 97)
         logs = -(normal**2) / 2
-        medians, log_slopes = np.zeros(len(_BLURS)), np.zeros((len(_BLURS), len(knots) + 1))
+        params = np.zeros((len(_BLURS), len(knots) + 2))
+        basis = np.column_stack([-np.ones(len(errors)), spline.basis(errors)[0].T])
+        steady = 1e-3 * np.diff(np.eye(len(knots) + 2)[1:], axis=0)
         for k, sd in enumerate(_BLURS[1:], 1):
             stretch = np.hypot(1, sd / width)
             odds = g(stretch * errors[:, None] + sd * normal)[0]
             below, above = (logsumexp(logs - np.logaddexp(0, s * odds), axis=1) for s in (-1, 1))
-            medians[k] = stretch * np.interp(0, below - above, errors)
             # A miss counts as it moves the log odds, and less in the far tails.
             wanted = g.inverse(below - above)
             weights = g(wanted)[1] / np.cosh(np.clip((below - above) / 5, -50, 50))
-            basis = spline.basis(errors - medians[k] / stretch)[0].T * weights[:, None]
-            steady = 1e-3 * np.diff(np.eye(len(knots) + 1), axis=0)
-            slopes = np.linalg.solve(basis.T @ basis + steady.T @ steady, wanted * weights @ basis)
-            log_slopes[k] = np.log(np.maximum(slopes, 0.02))
-        return cls(spline, width, medians, log_slopes)
+            weighted = basis.T * weights**2
+            shift, *slopes = np.linalg.solve(
+                weighted @ basis + steady.T @ steady, weighted @ wanted
+            )
+            params[k] = shift, *np.log(np.maximum(slopes, 0.02))
+        return cls(spline, width, params)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +128,24 @@ class Blur:
 
     columns: tuple[int, ...]  # of `Rows.auxiliary`
     variances: tuple[Floats, ...]
+    # Groups' effects need not be normal. This spline, with its shift and log slopes, takes a new
+    # group's errors on to what the data show when every row is taken for one.
+    spline: Spline | None = None
+    correction: Floats | None = None
 
-    def of(self, rows: Rows, g: SplineDistribution, scale: Floats) -> tuple[Floats, RowSplines]:
-        """Each row's shift of the median, and its warp."""
+    def warps(self, rows: Rows | Chunk, g: SplineDistribution, scale: Floats) -> list[RowSplines]:
         parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
-        variance, table = np.maximum(np.nan_to_num(sum(parts) / scale**2), 0), Convolutions.of(g)
-        known = np.column_stack([table.medians, table.log_slopes]).T
-        values = np.array([np.interp(variance, _BLURS**2, each) for each in known])
-        stretch = np.sqrt(1 + variance / table.width**2)
-        return values[0] * scale, RowSplines(table.spline, np.exp(values[1:].T), stretch)
+        variance, table = np.maximum(np.sum(list(parts), axis=0), 0), Convolutions.of(g)
+        ratios = np.nan_to_num(variance / scale**2)
+        shift, *logs = (np.interp(ratios, _BLURS**2, each) for each in table.params.T)
+        normal = RowSplines(
+            table.spline, np.exp(logs).T, np.sqrt(1 + ratios / table.width**2), shift
+        )
+        if self.spline is None or self.correction is None:
+            return [normal]
+        own = np.outer(np.minimum(variance / self.of_new_group, 1), self.correction)
+        return [normal, RowSplines(self.spline, np.exp(own[:, 1:]), shift=own[:, 0])]
+
+    @property
+    def of_new_group(self) -> float:
+        return float(sum(each[-1] for each in self.variances))

@@ -16,6 +16,7 @@ from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.error_model.strata import corrected
 from svcr_stats.error_model.warps import Blur
 from svcr_stats.fitting.adequacy import inadequacy
 from svcr_stats.fitting.deletion import Deletion
@@ -135,9 +136,21 @@ class BlockFit(Fit):
                 each = smoothing.dispersion / (np.append(own, 0) + ridge)
                 leverage = min(np.sum(own / (own + ridge)) / smoothing.subjects, 0.5)
                 columns.append(block.grouping.term.columns[0])
-                variances.append(each - np.average(each[:-1], weights=own) / (1 - leverage))
+                each -= np.average(each[:-1], weights=own) / (1 - leverage)
+                each[-1] *= block.grouping.kind == "frailty"  # no other grouping takes a new level
+                variances.append(each)
         errors = super().errors
-        return replace(errors, blur=Blur(tuple(columns), tuple(variances))) if columns else errors
+        if not columns:
+            return errors
+        frailties = [b for b in blocks.basis.levels if b.grouping and b.grouping.kind == "frailty"]
+        coef, blur = blocks.rounds.coef.copy(), Blur(tuple(columns), tuple(variances))
+        for block in frailties:
+            coef[blocks.basis.at(block)] = 0
+        errors = replace(errors, blur=blur)
+        if not frailties or blur.of_new_group <= 0:
+            return errors
+        groups = min(block.size for block in frailties)
+        return corrected(self.chosen.fit, errors, lambda chunk: chunk.features @ coef, groups)
 
     @property
     def parameters(self) -> float:
@@ -158,7 +171,7 @@ class BlockFit(Fit):
 
     def _inadequacy(self) -> str:
         if self.has_light_penalty:
-            return inadequacy(self.f, self.errors, self.chosen.fit.estimator)
+            return inadequacy(self.f, self.loss_errors, self.chosen.fit.estimator)
         return inadequacy(self.f, self.errors, Estimator(self.blocks.featured.without_columns()))
 
     def held_out(self, step: int) -> HeldOut | None:

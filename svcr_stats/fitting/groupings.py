@@ -33,7 +33,8 @@ class Grouping:
         """Of the variable, without a call that only says what it is."""
         function, _, inside = self.term.name.partition("(")
         is_call = function in ("strata", "frailty", "factor", "as.factor", "C")
-        return inside.removesuffix(")").replace(", ", ":") if is_call else self.term.name
+        name = inside.removesuffix(")") if is_call else self.term.name
+        return (name if "(" in name else name.replace(", ", ":")).replace("`", "")
 
     def codes(self, sample: Sample, rows: Ints | slice = slice(None)) -> Ints:
         """Each row's level, or -1. A factor's is told by a combination of its columns."""

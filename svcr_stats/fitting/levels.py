@@ -14,10 +14,12 @@ import numpy as np
 from svcr_stats.arrays import Bools, Floats, dense, indicators
 from svcr_stats.data.parts import Most
 from svcr_stats.data.pieces import first_pieces
+from svcr_stats.data.sample import Sample
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.fitting.blocks import FACTOR, FRAILTY, STRATA, VAGUE, Block
 from svcr_stats.fitting.groupings import Grouping
 
+_REPEATS = 0.3  # the share of the events after which follow-up goes on, if it is not by chance
 _PRIORS = {"frailty": FRAILTY, "strata": STRATA, "factor": FACTOR, "wide factor": VAGUE}
 
 
@@ -31,6 +33,7 @@ class Census:
     means: Floats  # of the table's columns, over the subjects' first rows
     confounded: Bools  # the columns that vary only between its levels, if it adjusts for those
     is_within_clusters: bool  # whether each level lies in one cluster
+    has_repeats: bool  # whether its levels are subjects, who stay at risk after an event
 
     @classmethod
     def of(cls, grouping: Grouping, table: Table) -> "Census":
@@ -41,7 +44,9 @@ class Census:
             sums = firsts.total(partial(_sums, grouping))[0]
         confounded = (within < 1e-9 * squares[1:]) & (grouping.kind != "frailty")
         is_nested = table.has_clusters and bool(np.all(ends.value.sum(axis=0) <= 0))
-        return cls(grouping, counts, events, _means(sums), confounded, is_nested)
+        repeats = table.samples.total(partial(_repeats, grouping)) if table.has_entry else 0
+        has_repeats = bool(repeats > _REPEATS * events.sum())
+        return cls(grouping, counts, events, _means(sums), confounded, is_nested, has_repeats)
 
     def blocks(self) -> list[Block]:
         grouping, name = self.grouping, self.grouping.term.name
@@ -56,6 +61,14 @@ class Census:
         )
         directions = left[:, sizes > 1e-7 * np.sqrt(seen.sum())] * np.sqrt(seen.sum())
         return [levels, Block(name, VAGUE, {name: 1}, grouping=grouping, by_level=directions)]
+
+
+def _repeats(grouping: Grouping, sample: Sample) -> float:
+    """The events at which another row of the same level begins."""
+    if not sample.provenance.in_pieces:
+        return 0.0
+    levels, y = 1j * grouping.codes(sample), sample.y
+    return float(sample.counts @ np.isin(y.upper + levels, y.start + levels))
 
 
 def _means(sums: Floats) -> Floats:

@@ -31,8 +31,8 @@ from svcr_stats.qp.factorisation import Factorisation
 _ROUNDS, _ROUNDS_WITH_LEVELS = 12, 30  # of Newton and MacKay, between updates of the error model
 _ALTERNATIONS = 12
 # Where the hazard is flat, the log-rank's psi pushes a small group with an early event without end,
-# and the groups' variance with it. So it is let in only between these numbers of events
-# in a usual event's level.
+# and the groups' variance with it. So it is let in only as a usual event's level has
+# from the first of these numbers of events to the second.
 _EVENTS_FOR_LOG_RANK = (6, 12)
 _ENDLESS = 100.0  # scales, which no group's effect is
 
@@ -90,14 +90,7 @@ def _fit(
     """
     censuses = tuple(Census.of(grouping, table) for grouping in study.groupings)
     basis, support = basis_for(study, table, censuses, options)
-    if any(census.is_within_clusters for census in censuses):
-        table = replace(table, has_design_effect=False)
-    if censuses:
-        events = min(each.events @ each.events / each.events.sum() for each in censuses)
-        table = replace(
-            table,
-            most_log_rank=table.most_log_rank * np.interp(events, _EVENTS_FOR_LOG_RANK, (0, 1)),
-        )
+    table = _for_groups(table, censuses) if censuses else table
     first = replace(forms, candidates=()) if basis.by_prior else forms
     working, smoothing = WorkingModel.pilot(table, first, study.has_few_columns), None
     coef = basis.coef_of_lines(working.chosen.fit.coef)
@@ -120,6 +113,16 @@ def _fit(
     penalty = FixedRidge(ridge, bool(table.thinned or basis.levels))
     rounds = newton(table, working.errors, options.epsilon, coef, penalty)
     return Penalised(basis, table, rounds, working, smoothing, censuses)
+
+
+def _for_groups(table: Table, censuses: Sequence[Census]) -> Table:
+    events = min(each.events @ each.events / each.events.sum() for each in censuses)
+    return replace(
+        table,
+        most_log_rank=table.most_log_rank * np.interp(events, _EVENTS_FOR_LOG_RANK, (0, 1)),
+        has_repeats=any(each.has_repeats for each in censuses),
+        has_design_effect=not any(each.is_within_clusters for each in censuses),
+    )
 
 
 def basis_for(

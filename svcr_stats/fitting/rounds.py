@@ -1,7 +1,7 @@
 """Newton's rounds on ``sum x psi = ridge * coef``, in passes over a table's features."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
@@ -74,6 +74,8 @@ def newton(
         score, curvature, loss, totals = losses.total(partial(_sums, coef, is_wide))
         squares, slope, unevenness = totals + 1e-12
         problem = SummedProblem(coef, score, curvature, loss, table.count, errors.unit)
+        if table.has_repeats:
+            return problem, Residuals(losses.total(partial(_variation, coef)) / slope, np.inf)
         return problem, Residuals(squares / slope, slope**2 / unevenness)
 
     def slope(length: float) -> float:
@@ -109,6 +111,21 @@ def _sums(coef: Floats, is_wide: bool, part: Any) -> tuple[Any, ...]:
     summed = form.of(chunk.features, weights := chunk.counts * curvature)
     totals = np.array([beta @ psi, weights.sum(), weights @ curvature])
     return beta @ chunk.features, summed, beta @ (psi / curvature) / 2, totals
+
+
+def _variation(coef: Floats, part: Any) -> float:
+    """The squares of psi's jumps at the events, whose sum is its variance as a martingale.
+
+    For repeated events that is known from the model, and need not be learnt from the residuals.
+    """
+    chunk, loss = part
+    f, y = chunk.features @ coef, chunk.target
+    before = replace(chunk, target=replace(y, upper=np.full(len(y), np.inf)))
+    jumps = (
+        AveragedLoss(before, loss.errors, loss.tube * loss.unit).derivatives(f)[0]
+        - loss.derivatives(f)[0]
+    )
+    return float(chunk.counts @ jumps**2)
 
 
 def _score(coef: Floats, part: Any) -> Floats:

@@ -146,7 +146,8 @@ class _Skeleton:
         if node.value == "strata":
             if not top or not node.args or node.keywords:
                 raise ValueError(
-                    "Add strata(x) or strata(x, z) as a term of its own, with no options."
+                    "Add strata(x) or strata(x, z) as a term of its own, with no options. For a "
+                    "slope in each stratum, write z:factor(x) + strata(x)."
                 )
             self.side.strata += node.args
             return "", 0

@@ -157,7 +157,7 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     scaling, ordinary = joint.identification.scaling, ordinary_columns(design)
     size = len(ordinary) + 1
     matrix = replace(scaling, centre=scaling.centre * ordinary).covariance(
-        joint.covariance[:size, :size]
+        joint.of_coefficients(size)
     )
     is_shrunk, withheld = np.zeros((2, size), bool)
     is_shrunk[np.append(0, fit.study.columns + 1)] = slopes.shrunk

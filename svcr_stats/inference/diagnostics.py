@@ -8,7 +8,9 @@ import numpy as np
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.info import DataInfo
+from svcr_stats.data.parts import gathered
 from svcr_stats.data.sample import Sample
+from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.records import Diagnostics
@@ -21,9 +23,17 @@ def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
     weight, loglik, events, beyond, below = study.parts.total(
         partial(_sums, f, errors, data)
     ).tolist()
+    rows, f_of_rows = None, None
     if study.in_memory:
-        y, weights = study.observed.y, study.observed.weights
-        distribution = errors.predictive(fit.observed_f, study.observed, data.log)
+        rows, f_of_rows = study.observed, fit.observed_f
+    if study.groupings:  # a row's own outcome is in its group's effect, so f is taken without it
+        chunks = fit.chosen.fit.estimator.table.chunks
+        events = chunks.total(partial(_expected_events, errors)) / fit.table.layout.count_of_weight
+        if study.in_memory:
+            rows, f_of_rows = study.sample, gathered(chunks, lambda c: (c.rows, c.held_out))
+    if rows is not None and f_of_rows is not None:
+        y, weights = rows.y, rows.weights
+        distribution = errors.predictive(f_of_rows, rows, data.log)
         if y.entry is None:
             median = distribution.quantile(np.array([[0.5]]))[:, 0]
             aae = metrics.aae(y, np.clip(median, data.earliest, data.follow_up), weights=weights)
@@ -40,6 +50,15 @@ def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
         extrapolated_below=below / weight,
         held_out=fit.holds_out,
     )
+
+
+def _expected_events(errors: ErrorModel, chunk: Chunk) -> float:
+    assert chunk.held_out is not None
+    rows = chunk.source.part(chunk.rows)
+    exposure = errors.predictive(chunk.held_out, rows, chunk.source.log).exposure(
+        chunk.source.y.take(chunk.rows)
+    )
+    return float(chunk.counts @ exposure)
 
 
 def _sums(

@@ -66,6 +66,10 @@ def group_effects(fit: Penalised, grouping: Grouping) -> GroupEffects:
     variance = (
         squared_lengths(loadings - loadings.mean(axis=0)) + own + (own.mean() - 2 * own) / len(own)
     )
+    component, dispersion = _variance_component(fit, grouping), fit.smoothing.dispersion
+    # A variance near 0 may well be larger, and then so is the error of each effect.
+    information = fit.information(fit.blocks_of(grouping)[0]) / dispersion
+    least = (1 - 1 / len(own)) / (information + 4 / component.upper**2 + 1e-300)
     return GroupEffects(
         name=grouping.name,
         term=grouping.term.name,
@@ -73,9 +77,9 @@ def group_effects(fit: Penalised, grouping: Grouping) -> GroupEffects:
         levels=grouping.levels,
         column=grouping.term.columns[0] if grouping.coding is None else None,
         effects=fit.by_level(grouping, fit.rounds.coef),
-        se=np.sqrt(fit.smoothing.dispersion * variance),
+        se=np.sqrt(np.maximum(dispersion * variance, least * (grouping.kind == "frailty"))),
         spreads=strata.spreads[:-1] if strata and grouping.kind == "strata" else None,
-        component=_variance_component(fit, grouping),
+        component=component,
     )
 
 

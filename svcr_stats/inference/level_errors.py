@@ -31,6 +31,18 @@ class Joint:
     # For each grouping: its effects' loadings on those estimates, and their further errors.
     levels: dict[Grouping, tuple[Floats, Floats]]
 
+    def of_coefficients(self, size: int) -> Floats:
+        """The first `size`, where the intercept is for the mean of the strata that were fitted."""
+        rows, covariance = np.eye(1, len(self.covariance)), self.covariance[:size, :size].copy()
+        for grouping, (loadings, own) in self.levels.items():
+            if grouping.kind == "strata":
+                rows += loadings.mean(axis=0)
+                covariance[0] = covariance[:, 0] = (rows @ self.covariance)[0, :size]
+                covariance[0, 0] = (rows @ self.covariance @ rows.T).item() + own @ own / len(
+                    own
+                ) ** 2
+        return covariance
+
 
 def joint_with_levels(fit: Fit, sandwich: Sandwich, known: Identification) -> Joint:
     """The errors that the levels of two groupings share join the estimates, as standard normals."""
@@ -102,14 +114,18 @@ def level_errors(
     assert fit.blocks
     assert effects.column is not None
     if grouping.kind == "strata" and fit.blocks.working.strata:
-        whole, root = _with_shapes(fit, fit.blocks, grouping, loadings, own)
-        return LevelErrors(
-            effects.column, *(np.pad(m, ((0, 1), (0, 0), (0, 0))) for m in (whole, root))
+        whole, root = (
+            np.pad(m, ((0, 1), (0, 0), (0, 0)))
+            for m in _with_shapes(fit, fit.blocks, grouping, loadings, own)
         )
-    whole, root = np.zeros((len(own) + 1, 2, loadings.shape[1])), np.zeros((len(own) + 1, 2, 2))
-    whole[:-1, 0], root[:-1, 0, 0] = loadings, own
-    component = effects.component
-    root[-1, 1, 1] = 2 * component.sd * (component.sd - component.lower) / 1.96 / fit.errors.unit**2
+    else:
+        whole, root = np.zeros((len(own) + 1, 2, loadings.shape[1])), np.zeros((len(own) + 1, 2, 2))
+        whole[:-1, 0], root[:-1, 0, 0] = loadings, own
+    if grouping.kind == "strata":  # the last is then their mean
+        whole[-1, 0], root[-1, 0, 0] = loadings.mean(axis=0), np.linalg.norm(own) / len(own)
+    else:
+        sd, lower = effects.component.sd, effects.component.lower
+        root[-1, 1, 1] = 2 * sd * (sd - lower) / 1.96 / fit.errors.unit**2
     return LevelErrors(effects.column, whole, root)
 
 

@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.frames import as_dataframe
-from svcr_stats.data.sample import Sample
+from svcr_stats.data.sample import Sample, as_new_groups
 from svcr_stats.metrics.nonparametric import turnbull
 from svcr_stats.plots.axes import (
     GUIDE,
@@ -132,7 +132,7 @@ def calibration(fit: Any, *, groups: int | None = None, ax: "Axes | None" = None
             "With competing risks, plot the result of validate, or cumulative_incidence."
         )
     check_whole("groups", groups := 3 if groups is None else groups, 1)
-    sample = fit._as_fitted
+    sample = as_new_groups(fit._as_fitted)
     score = fit.decision_function(sample).to_numpy().round(9)
     shares = np.arange(1, groups) / groups
     edges = np.quantile(score, shares, weights=sample.weights, method="inverted_cdf")
@@ -176,7 +176,7 @@ def probability(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     Both axes are on the logit scale. If it fits, the points lie along the line.
     """
     check_one_cause(fit)
-    sample = _thinned(fit._as_fitted, 5000)
+    sample = as_new_groups(_thinned(fit._as_fitted, 5000))
     distribution = fit.distribution(sample)
     errors = distribution.residuals(sample.y)
     observed = turnbull(errors, sample.weights)

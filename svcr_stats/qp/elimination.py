@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svcr_stats.arrays import Floats, times_rows, weighted_gram
+from svcr_stats.arrays import Floats, weighted_gram
 from svcr_stats.qp.factorisation import Gram, squared_lengths
 
 
@@ -42,8 +42,10 @@ class BorderedGram:
 
     @classmethod
     def of(cls, features: WithLevels, weights: Floats) -> "BorderedGram":
-        weighted = times_rows(features.indicators, weights).T
-        parts = weighted @ features.dense, sparse.csr_array(weighted @ features.indicators)
+        Z = features.indicators
+        cells = np.repeat(weights, np.diff(Z.indptr)), Z.indices, Z.indptr
+        weighted = sparse.csc_array(cells, Z.shape[::-1])
+        parts = weighted @ features.dense, weighted @ Z
         return cls(weighted_gram(features.dense, weights), *parts, features.eliminated)
 
     def __add__(self, other: "BorderedGram") -> "BorderedGram":

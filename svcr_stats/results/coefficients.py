@@ -296,7 +296,7 @@ def _limits(values: Floats, se: Floats, stretch: Floats, df: float, alpha: float
     limits = np.array([values - z * se, values + z * se])
     with np.errstate(divide="ignore", invalid="ignore"):
         logs = np.log(limits / values)
-    wider = values * np.exp(np.sign(logs) * np.hypot(logs, z * stretch))
+        wider = values * np.exp(np.sign(logs) * np.hypot(logs, z * stretch))
     return np.where(np.isfinite(logs) & (stretch > 0), wider, limits).T
 
 

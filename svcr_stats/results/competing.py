@@ -242,7 +242,9 @@ class CompetingResults(Curves):
 
         parts = {cause: fit.summary(alpha) for cause, fit in self.causes.items()}
         unsure = [cause for cause, fit in self.causes.items() if fit._root is None]
-        return summarise_causes(self.data, parts, unsure)
+        return summarise_causes(
+            self.data, parts, unsure, any(f._groups for f in self.causes.values())
+        )
 
     @property
     def notes(self) -> list[str]:

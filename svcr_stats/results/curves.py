@@ -15,7 +15,7 @@ from svcr_stats.data.frames import per_row
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.paths import read_paths
 from svcr_stats.data.pieces import first_pieces
-from svcr_stats.data.sample import Design, Rows, Sample, rows_of
+from svcr_stats.data.sample import Design, Rows, Sample, as_new_groups, rows_of
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import Quantity, cumulative_hazard, time_cells
 from svcr_stats.formula.outcomes import read_others
@@ -293,7 +293,7 @@ class Curves(ABC):
         ----------
         data : DataFrame, optional
             With the covariates and the response, and any cluster. Without it the fitted rows are
-            scored, which flatters the model.
+            scored, which flatters the model; any frailty then takes each for a new group's.
         times : array_like, optional
             By default the median time of the events. After late entry they count from the entry.
         cause : optional
@@ -306,7 +306,7 @@ class Curves(ABC):
         if data is None:
             if any(given is not None for given in (y, weights, entry)):
                 raise ValueError("y, weights and entry go with data.")
-            return validate(self, self.sample.as_read, times, cause, alpha)
+            return validate(self, as_new_groups(self.sample.as_read), times, cause, alpha)
         if self.data.late and not self.data.provenance.in_pieces and entry is None and y is None:
             raise ValueError('The model had late entry. Give entry too, or entry="0" for none.')
         reading = {"y": y, "weights": weights, "weight_type": weight_type, "entry": entry}

@@ -11,7 +11,7 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import Column
 from svcr_stats.data.dtypes import read_column
-from svcr_stats.data.sample import Sample
+from svcr_stats.data.sample import Sample, as_new_groups
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import Quantity, cumulative_hazard, incidence_in_cells
 from svcr_stats.inference.delta import Estimate
@@ -81,6 +81,7 @@ def expected_curve(fit: Curves, rows: Sample, grid: Floats, cause: int | None = 
         rows = rows.take(np.random.default_rng(0).choice(len(rows), _MAX_ROWS, replace=False))
     shares = rows.weights[None] / rows.weights.sum()
     if rows.y.entry is None:
+        rows = as_new_groups(rows)
         name = "survival" if cause is None else "incidence"
         quantity: Quantity = fit._quantity(name, rows, grid[None], None, cause or 0)
         return fit._estimate(quantity, rows, shares).map(lambda values: values[0])

@@ -12,7 +12,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice, read_vector
 from svcr_stats.data.columns import level_key, show
 from svcr_stats.data.info import DataInfo
-from svcr_stats.data.sample import Rows, Sample
+from svcr_stats.data.sample import Rows, Sample, as_new_groups
 from svcr_stats.data.status import find_cause
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import Quantity
@@ -54,12 +54,16 @@ def standardise(
     cause: Any = None,
     alpha: float = 0.05,
 ) -> "MarginalEffects":
-    """`settings` holds the rows of `people` with the variable at each level."""
+    """`settings` holds the rows of `people` with the variable at each level.
+
+    Any frailty is averaged over, as for a new group.
+    """
     if times is None and horizon is None:
         raise ValueError("Give times for survival or incidence, horizon for the mean, or both.")
     if np.size(given) != 1:
         raise ValueError("given must be one time, the same for all.")
     causes = list(getattr(fit, "causes", ()))
+    settings = {level: as_new_groups(rows, fit.design) for level, rows in settings.items()}
     if cause is not None and not causes:
         raise ValueError("cause needs competing risks: Surv(time, cause, censored=...).")
     asked: list[Quantity] = []

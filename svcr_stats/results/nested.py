@@ -133,7 +133,7 @@ def _test_of_grouping(*fits: Any) -> tuple[float, float, float] | None:
     named = [{each.term for each in fit._groups if each.column is not None} for fit in fits]
     if named[0] != named[1]:
         raise ValueError(
-            "The fits differ in strata() or frailty() and in other terms. Test one at a time."
+            "A strata() or frailty() term can be tested only against the same fit without it."
         )
     return None
 

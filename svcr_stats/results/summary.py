@@ -71,7 +71,7 @@ def data_lines(data: DataInfo) -> list[list[str]]:
     ]
 
 
-def data_notes(data: DataInfo) -> list[str]:
+def data_notes(data: DataInfo, has_groups: bool = False) -> list[str]:
     notes = [_ONE_CAUSE] if data.provenance.cause else []
     if data.provenance.cause and not np.any(data.column_ranges) and data.column_ranges.size:
         notes.append(_ONE_CURVE)
@@ -90,7 +90,7 @@ def data_notes(data: DataInfo) -> list[str]:
             f"No one was observed before {data.first_entry:,.6g}, so survival to there is "
             "extrapolated. Predict with given, from a time at which enough are at risk."
         )
-    elif data.provenance.in_pieces and data.late and not data.clusters:
+    elif data.provenance.in_pieces and data.late and not (data.clusters or has_groups):
         notes.append("Each row is taken for a subject. If some have several, add cluster(id).")
     if data.clusters:
         notes.append(f"Standard errors allow for clusters; tests use t on {data.clusters - 1} df.")
@@ -156,8 +156,9 @@ def summarise(
         ratios = scales[1:].rename(columns={"estimate": "spread ratio"}).dropna(axis=1, how="all")
         grids.append(Grid.of(ratios, lambda _, value: number(value, 3)))
     aae = "" if np.isnan(diagnostics.aae) else f" (AAE {diagnostics.aae:.4g})"
+    within = ", across groups, with each row left out of its group's effect" * bool(fit.groups)
     closing = [
-        ["Concordance:", f"{diagnostics.rank_score:.3f} in-sample{aae}"],
+        ["Concordance:", f"{diagnostics.rank_score:.3f} in-sample{within}{aae}"],
         ["Estimator:", _estimator(info)],
         ["Solver:", _solver(info)],
     ]
@@ -182,10 +183,10 @@ def _shown(fit: Inference | Stored) -> Ints:
 
 
 def summarise_causes(
-    data: DataInfo, causes: Mapping[Any, TextSummary], without_limits: list[Any]
+    data: DataInfo, causes: Mapping[Any, TextSummary], without_limits: list[Any], has_groups: bool
 ) -> TextSummary:
     """What the causes share, once; then the rest of each one's summary."""
-    shared, notes = data_lines(data), data_notes(data)
+    shared, notes = data_lines(data), data_notes(data, has_groups)
     grids, labels = [Grid(shared)], {label for label, _ in shared}
     for cause, summary in causes.items():
         head, *rest = summary.grids
@@ -225,7 +226,10 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     """`scales` names the rows of the scale table."""
     info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
     coefficients = len(_shown(fit)) * (info.kernel == "linear")
-    notes, units = data_notes(info.data), "rows" if info.data.provenance.in_pieces else "subjects"
+    notes, units = (
+        data_notes(info.data, bool(fit.groups)),
+        "rows" if info.data.provenance.in_pieces else "subjects",
+    )
     if errors.rounding:
         notes = [note for note in notes if not note.startswith("Events at time 0")]
         notes.append(
@@ -235,6 +239,12 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     notes += [
         _GROUPINGS[each.kind].format(each.term) for each in fit.groups if each.kind in _GROUPINGS
     ]
+    if zero := [
+        each.term for each in fit.groups if each.kind == "frailty" and not each.component.sd
+    ]:
+        notes.append(
+            f"The variance of {' and '.join(zero)} is estimated as 0, so the fit is as without it."
+        )
     if errors.spike:
         notes.append(
             f"There are {errors.spike}, a spike that a smooth curve may not follow. If they have a "

@@ -160,7 +160,7 @@ RECORDS = {
     "spread": RecordType(Spread, "columns centre low high coef reference gradient_bound"),
     "bend": RecordType(Bend, "spline origin"),
     "strata": RecordType(Strata, "column spline log_slopes"),
-    "blur": RecordType(Blur, "columns variances"),
+    "blur": RecordType(Blur, "columns variances spline correction"),
     "level_errors": RecordType(LevelErrors, "column loadings own"),
     "spline": RecordType(Spline, "knots width slopes"),
     "uncertainty": RecordType(

@@ -134,6 +134,56 @@ def test_the_groups_effects_are_those_of_coxph(name):
     assert holds(groups.against_cox(name, groups.WITH_FRAILTIES[name]))
 
 
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [
+        ("cgd", "Surv(tstart, tstop, status) ~ treat"),
+        ("bladder2", "Surv(start, stop, event) ~ rx + number"),
+    ],
+)
+def test_the_frailty_of_repeated_events_is_found(name, formula):
+    fit = svcr(f"{formula} + frailty(id)", r_bridge.load_dataset(name))
+    assert fit.variance_components["pvalue"].item() < 0.01
+    assert not any("cluster" in note for note in fit.notes)
+
+
+def test_a_new_group_follows_kaplan_meier_where_frailties_are_not_normal():
+    """Half the patients are cured, and the rest die soon after their recurrence."""
+    data = r_bridge.load_dataset("colon")
+    fit, times = (
+        svcr("Surv(time, status) ~ strata(etype) + frailty(id)", data),
+        [400, 1000, 1826, 2800],
+    )
+    for kind, rows in data.groupby("etype"):
+        observed = KaplanMeierFitter().fit(rows["time"], rows["status"]).predict(times)
+        assert_allclose(
+            fit.predict_survival({"etype": [kind]}, times).iloc[0], observed, atol=0.035
+        )
+
+
+def test_the_checks_of_a_fit_leave_each_row_out_of_its_group():
+    data = r_bridge.load_dataset("retinopathy")
+    fit = svcr("Surv(futime, status) ~ trt + risk + frailty(id)", data)
+    assert fit.expected_events == pytest.approx(155, rel=0.03)
+    assert fit._fit.diagnostics.rank_score < 0.7
+    assert fit.validate().table.equals(fit.validate(data.drop(columns="id")).table)
+
+
+def test_no_variance_is_no_certainty(lung):
+    fit = svcr(
+        "Surv(time, status) ~ age + sex + (1 | `the centre`)",
+        lung.assign(**{"the centre": lung["inst"]}),
+    )
+    assert "is estimated as 0" in " ".join(fit.notes)
+    assert fit.random_effects["the centre"]["se"].min() > 0.05
+
+
+def test_the_intercept_is_for_the_mean_of_the_strata():
+    data = groups.draw(14, 4, 300, 0.3)
+    layered, coded = (svcr(MODEL + term, data) for term in ("strata(group)", "C(group, Sum)"))
+    assert layered.bse["Intercept"] == pytest.approx(coded.bse["Intercept"], rel=0.1)
+
+
 def test_a_null_arm_within_pairs():
     assert holds(groups.size_cell("gehan", 100, jobs=1))
 

@@ -16,6 +16,11 @@ extractAIC.svcr <- function(fit, scale = 0, k = 2, trace = 0, ...) {
 drop1.svcr <- function(object, scope, test = c("none", "Chisq"), ...) {
   tested <- match.arg(test) == "Chisq"
   table <- NextMethod(test = "none")
+  # Groups' effects take up some of what a term leaves, which is no change in the term's own count.
+  if (!is.null(object[["random_effects"]])) {
+    columns <- tabulate(object$assign)[match(rownames(table), object$term_names)]
+    table$Df <- ifelse(startsWith(rownames(table), "s(") | is.na(columns), table$Df, columns)
+  }
   if (tested) table[c("Wald", "Pr(>Chi)")] <- rbind(NA, object$term_tests[match(rownames(table)[-1], object$term_names), , drop = FALSE])
   table
 }
@@ -40,7 +45,7 @@ anova.svcr <- function(object, ..., test = c("Chisq", "none")) {
     heading <- c("Terms added sequentially (first to last)", if (is.null(object[["dist"]])) "Deviance is Wald's chi-squared for the term, in the fit that ends with it.\n")
     return(structure(table[shown], row.names = c("NULL", object$term_names), heading = heading, class = c("anova", "data.frame")))
   }
-  terms <- lapply(fits, `[[`, "term_names")
+  terms <- lapply(fits, function(fit) c(fit[["term_names"]], names(fit[["spread"]][["groups"]])))
   change <- function(before, after) paste(c(sprintf("-%s", setdiff(before, after)), sprintf("+%s", setdiff(after, before))), collapse = "")
   data.frame(
     Terms = vapply(terms, function(x) if (length(x)) paste(x, collapse = " + ") else "1", ""), table[3:4],

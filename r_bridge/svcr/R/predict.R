@@ -169,7 +169,15 @@ level_numbers <- function(name, grouping, newdata, scope) {
   is_frailty <- startsWith(name, "frailty(")
   if (is_frailty && !all(all.vars(grouping$call) %in% names(newdata))) return(rep(-1, nrow(newdata)))
   values <- as.character(eval(grouping$call, newdata, scope))
-  numbers <- match(values, grouping$levels) - 1
+  # A double prints as 1e+05 where an integer prints as 100000.
+  spelt_out <- function(x) {
+    known <- replace(x, is.na(x), "")
+    at <- gregexpr("(?<=^|, )-?[0-9.]+e[+][0-9]+(?=$|, )", known, perl = TRUE)
+    regmatches(known, at) <- lapply(regmatches(known, at), function(found) sprintf("%.0f", as.numeric(found)))
+    replace(known, is.na(x), NA)
+  }
+  seen <- unique(values)
+  numbers <- match(spelt_out(seen), spelt_out(grouping$levels))[match(values, seen)] - 1
   if (!is_frailty && any(unseen <- is.na(numbers) & !is.na(values))) {
     stop(name, " has a level that the model was not fitted on: ", toString(utils::head(unique(values[unseen]), 4)), ".", call. = FALSE)
   }

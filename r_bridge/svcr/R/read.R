@@ -59,6 +59,7 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
     wider$x <- cbind(wider$x, matrix(as.integer(values) - 1, dimnames = list(NULL, name)))
     wider$assign <- c(wider$assign, length(labels(wider$terms)) + length(wider$groups))
   }
+  names(frame)[vapply(special$groups, in_frame, 0L)] <- sub("^strata", "stratum", names(special$groups))
   kept <- c(own, list(
     formula = formula(whole), na.action = attr(frame, "na.action"), rows = rownames(frame),
     offset = model.offset(frame), weights = model.weights(frame), spread = wider, model = frame, y = model.response(frame),

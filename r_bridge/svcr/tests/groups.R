@@ -23,6 +23,9 @@ stopifnot(is.finite(svcr_validate(eyes, retinopathy[c("futime", "status", "trt",
 stopifnot(anova(update(eyes, . ~ . - frailty(id)), eyes)[2, "Pr(>Chi)"] == eyes$variance_components$pvalue)
 stopifnot(nrow(anova(eyes)) == 3, length(residuals(eyes)) == 394, ncol(predict(eyes, type = "terms")) == 2)
 same(predict(unserialize(serialize(eyes, NULL)), known), predict(eyes, known))
+stopifnot(identical(drop1(eyes, ~ trt + risk)$Df, c(NA, 1, 1)), "frailty(id)" %in% names(eyes$model))
+long <- update(eyes, data = transform(retinopathy, id = as.integer(id + 99995)))
+same(predict(long, transform(known, id = 1e5)), predict(eyes, transform(known, id = 5)))
 
 # Strata are adjusted for, as in coxph, and several cross.
 women <- transform(rotterdam, band = cut(nodes, c(-1, 0, 3, 9, Inf)))
