@@ -56,6 +56,7 @@ class Design:
         def between(low: float, high: float) -> float:
             return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
+        apart = rng.spawn(1)[0]  # so that the groups change nothing else of a seed's study
         share = between(0.005, 0.3) if rng.random() < 0.4 else rng.uniform(0.3, 0.95)
         censoring = pick(*["drop-out", "study end"] * 3, "visits", "one visit", "detection limit")
         is_right = censoring in ("drop-out", "study end")
@@ -86,9 +87,9 @@ class Design:
             weights=pick(*[""] * 6, "sampling", "case-cohort"),
             cluster_size=1 if pieces else pick(1, 1, 1, 1, 2, 8),
             unit=between(1e-3, 1e4),
-            grouped_by=pick(*[""] * 9, "frailty", "strata", "factor"),
-            group_size=pick(2, 8, 40, 1000),
-            group_sd=rng.uniform(0, 1.2),
+            grouped_by=str(apart.choice([*[""] * 9, "frailty", "strata", "factor"])),
+            group_size=int(apart.choice([2, 8, 40, 1000])),
+            group_sd=apart.uniform(0, 1.2),
         )
 
 

@@ -87,6 +87,7 @@ def calls():
         'Surv(time, ifelse(status, ifelse(age > 62, "a", "b"), "no"), censored="no") ~ sex', LUNG
     )
     needs |= {"cumulative_incidence": (risks,)}
+    needs |= {"random_effects": (svcr("Surv(time, status) ~ sex + frailty(inst)", LUNG),)}
     effect, validation = fit.marginal("sex", times=[100, 300]), fit.validate(times=200)
     needs |= {"marginal": (effect,), "time_ratio": (fit, "sex")}
     found[svcr_stats.anova] = (fit,)

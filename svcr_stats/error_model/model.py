@@ -69,12 +69,15 @@ class ErrorModel:
     def scale(self, rows: Rows | Chunk) -> Floats:
         return self.unit * self.spread(rows)
 
+    def stratum(self, rows: Rows | Chunk) -> Ints:
+        return rows.levels(self.strata.column) if self.strata else np.zeros(len(rows), np.intp)
+
     def predictive(self, f: Floats, rows: Rows, log: bool) -> Distribution:
         """The response's distribution on each row, where `f` is without the offset."""
         scale = self.scale(rows)
         warps = [self.strata.warp(rows)] if self.strata else []
         if self.blur:
-            warps = self.blur.warps(rows, self.distribution, scale) + warps
+            warps = self.blur.warps(rows, self.distribution, scale, self.stratum(rows)) + warps
         given = self.distribution, log, self.bend, rows.offset
         return Distribution(f + rows.offset, scale, *given, warps=tuple(warps))
 

@@ -1,7 +1,8 @@
 """Each stratum's own spread and shape, by penalised likelihood about the common error model.
 
 With e a row's error about its held-out f, its log odds are ``g(w(e) - shift)``. The spline w has
-the stratum's own slopes. The shift is then dropped, since the loss finds the stratum's median.
+the stratum's own slopes. The loss finds the stratum's location, so the shift is then set to leave
+its events' mean error in place.
 """
 
 from collections.abc import Callable
@@ -29,7 +30,8 @@ from svcr_stats.error_model.warps import RowSplines, Strata
 # to half their variance this many events past the least, and to nothing at the least.
 _EVENTS_FOR_A_SPREAD, _EVENTS_FOR_A_SHAPE, _LEAST_EVENTS = 20.0, 100.0, 3.0
 _SHIFT_SD = 10.0  # in scales, which is no restraint
-_MAX_STEPS, _LONGEST_STEP, _SETTLED = 25, 0.7, 0.1
+_LONGEST_STEP = 0.7  # no slope more than doubles in one step of Newton's
+_MAX_STEPS, _SETTLED = 25, 0.1  # a step's squared length, in standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +51,15 @@ def fit_strata(common: ErrorFit, column: int, events: Floats) -> StrataFit | Non
     spline, errors = _spline(common, excess @ excess / excess.sum()), common.errors
     terms = common.estimator.table.chunks.map(partial(_terms, errors, column))
     params, information, root = _maximise(terms, spline, excess, common.estimator.design_effect)
-    strata = Strata(column, spline, np.pad(params[:, 1:], ((0, 1), (0, 0))))
+    pivots = terms.total(partial(_summed_errors, len(events))) / np.maximum(events, 1e-300)
+    strata = Strata(column, spline, np.pad(params[:, 1:], ((0, 1), (0, 0))), np.append(pivots, 0))
     return StrataFit(strata, information, root)
 
 
 def corrected(
     common: ErrorFit, errors: ErrorModel, f: Callable[[Chunk], Floats], groups: float
 ) -> ErrorModel:
-    """With the curve of a new group fitted to all the rows, as if they were one more stratum.
+    """With the curve of a new group fitted to all the rows, or to each stratum's.
 
     `f` leaves out the frailties, and there are so many `groups` of them. The less that a frailty
     adds to the errors, the less there is to correct.
@@ -64,12 +67,16 @@ def corrected(
     blur, table = errors.blur, common.estimator.table
     assert blur
     share = blur.of_new_group / (blur.of_new_group + errors.unit**2)
-    spline, design_effect = _spline(common, table.events), 1 + share * table.events / groups
     terms = table.chunks.map(partial(_terms_of_new_group, errors, f))
-    params = _maximise(
-        terms, spline, np.array([share * table.events / design_effect]), design_effect
-    )[0]
-    return replace(errors, blur=replace(blur, spline=spline, correction=params[0]))
+    size = len(errors.strata.log_slopes) if errors.strata else 1
+    events = table.chunks.total(
+        lambda c: np.bincount(errors.stratum(c), c.counts * np.isfinite(c.target.upper), size)
+    )
+    usual = events @ events / events.sum()
+    spline, design_effect = _spline(common, usual), 1 + share * usual / groups
+    excess = np.maximum(share * events / design_effect - _LEAST_EVENTS, 0)
+    params = _maximise(terms, spline, excess, design_effect)[0] * (excess > 0)[:, None]
+    return replace(errors, blur=replace(blur, spline=spline, correction=params))
 
 
 def _spline(common: ErrorFit, events: float) -> Spline:
@@ -128,18 +135,23 @@ def _terms(errors: ErrorModel, column: int, chunk: Chunk) -> _Terms:
     return _Terms(terms, terms.at_terms(chunk.levels(column)), errors.distribution)
 
 
+def _summed_errors(size: int, part: _Terms) -> Floats:
+    """Of each level's events."""
+    chunk = part.terms.chunk
+    errors = chunk.counts * np.isfinite(chunk.target.upper) * chunk.target.middle
+    return np.bincount(part.levels[: len(chunk)], errors, size)
+
+
 def _terms_of_new_group(errors: ErrorModel, f: Callable[[Chunk], Floats], chunk: Chunk) -> _Terms:
     assert errors.blur
     new = replace(chunk, source=as_new_groups(chunk.source))
-    (normal,) = errors.blur.warps(new, errors.distribution, errors.scale(chunk))
+    (normal,) = errors.blur.warps(new, errors.distribution, errors.scale(chunk), 0)
     target = _errors(errors, f(chunk), chunk).map(lambda ends: normal(ends)[0])
     terms, later = LikelihoodTerms(0.0, replace(chunk, target=target)), None
     if errors.strata:
-        own = errors.strata.warp(chunk)
-        later = replace(
-            own, slopes=own.slopes[terms.at_terms(np.arange(len(chunk)))[: len(terms.bound)]]
-        )
-    return _Terms(terms, np.zeros(len(terms.counts), np.intp), errors.distribution, later)
+        rows = terms.at_terms(np.arange(len(chunk)))[: len(terms.bound)]
+        later = errors.strata.warp(chunk).take(rows)
+    return _Terms(terms, terms.at_terms(errors.stratum(chunk)), errors.distribution, later)
 
 
 def _sums(spline: Spline, params: Floats, part: _Terms) -> tuple[Floats, Floats]:

@@ -4,12 +4,12 @@ Each is an increasing spline that takes the row's error to one with the common d
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import logsumexp
 
-from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.sample import Rows
 from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.spline import Spline, SplineDistribution
@@ -48,6 +48,10 @@ class RowSplines:
         )
         return (value[:, 0], rate[:, 0]) if e.ndim == 1 else (value, rate)
 
+    def take(self, rows: Ints | slice) -> "RowSplines":
+        each = (np.broadcast_to(v, len(self.slopes))[rows] for v in (self.stretch, self.shift))
+        return RowSplines(self.spline, self.slopes[rows], *each)
+
     def inverse(self, value: Floats) -> Floats:
         """By Newton's method, from the line between the two knots on either side."""
         knots = self.spline.knots
@@ -74,9 +78,15 @@ class Strata:
     column: int  # of `Rows.auxiliary`
     spline: Spline  # for the knots
     log_slopes: Floats  # a row a level, and a last one of zeros for any other
+    pivots: Floats  # the error that each spline leaves in place
 
     def warp(self, rows: Rows | Chunk) -> RowSplines:
-        return RowSplines(self.spline, np.exp(self.log_slopes[rows.levels(self.column)]))
+        levels, slopes = rows.levels(self.column), np.exp(self.log_slopes)
+        return RowSplines(self.spline, slopes[levels], shift=self._shifts[levels])
+
+    @cached_property
+    def _shifts(self) -> Floats:
+        return RowSplines(self.spline, np.exp(self.log_slopes))(self.pivots)[0] - self.pivots
 
     @property
     def spreads(self) -> Floats:
@@ -128,12 +138,14 @@ class Blur:
 
     columns: tuple[int, ...]  # of `Rows.auxiliary`
     variances: tuple[Floats, ...]
-    # Groups' effects need not be normal. This spline, with its shift and log slopes, takes a new
-    # group's errors on to what the data show when every row is taken for one.
+    # Groups' effects need not be normal. This spline takes a new group's errors on to what the data
+    # show when every row is taken for one. It has a shift and log slopes for each of any strata.
     spline: Spline | None = None
     correction: Floats | None = None
 
-    def warps(self, rows: Rows | Chunk, g: SplineDistribution, scale: Floats) -> list[RowSplines]:
+    def warps(
+        self, rows: Rows | Chunk, g: SplineDistribution, scale: Floats, strata: Ints | int
+    ) -> list[RowSplines]:
         parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
         variance, table = np.maximum(np.sum(list(parts), axis=0), 0), Convolutions.of(g)
         ratios = np.nan_to_num(variance / scale**2)
@@ -143,7 +155,7 @@ class Blur:
         )
         if self.spline is None or self.correction is None:
             return [normal]
-        own = np.outer(np.minimum(variance / self.of_new_group, 1), self.correction)
+        own = np.minimum(variance / self.of_new_group, 1)[:, None] * self.correction[strata]
         return [normal, RowSplines(self.spline, np.exp(own[:, 1:]), shift=own[:, 0])]
 
     @property

@@ -5,7 +5,6 @@ default is its mean when the error is added to f. Minus a loss's derivative in f
 minus psi's derivative is its *curvature*.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -97,7 +96,7 @@ class AveragedLoss:
         if self.warp is None:
             return e, (1.0,) * 4
         ends = [e.lower, e.upper, *([] if e.entry is None else [e.entry])]
-        values, rates = replace(self.warp, slopes=self.warp.slopes[cut])(np.column_stack(ends))
+        values, rates = self.warp.take(cut)(np.column_stack(ends))
         at_exit = np.where(e.lower > -np.inf, rates[:, 0], rates[:, 1])
         return Bounds(*values.T), (rates[:, 0], rates[:, 1], rates[:, -1], at_exit)
 
@@ -172,7 +171,8 @@ class AveragedLoss:
         long interval shows little, and adds no more than the curvature `at_upper` of its end."""
         errors, at_risk = self._curvature_at_risk
         first, last, entry = (np.interp(e, errors, at_risk) for e in (y.lower, y.upper, y.start))
-        return np.asarray(entry - first + np.minimum((first - last) / 2, at_upper))
+        within = np.where(y.upper == np.inf, 0, np.minimum((first - last) / 2, at_upper))
+        return np.asarray(entry - first + within)
 
     @cached_property
     def _curvature_at_risk(self) -> tuple[Floats, Floats]:

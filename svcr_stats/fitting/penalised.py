@@ -202,6 +202,7 @@ class _Learner:
             self._rounds()
 
     def _rounds(self) -> Rounds[Smoothing]:
+        self.smoothing = replace(self.smoothing, last_change=0.0, most_change=1.0)
         most = _ROUNDS_WITH_LEVELS if self.smoothing.basis.levels else _ROUNDS
         rounds = newton(
             self.featured, self.working.errors, self.epsilon, self.coef, self.smoothing, most

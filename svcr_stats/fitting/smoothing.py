@@ -73,16 +73,16 @@ class Smoothing:
         if self.basis.levels:
             if moved > _NEAR * df:
                 return self, False
-            new, df = self._with_scale(solution, residuals), min(df, _MOST_DF)
+            (new, changes), df = self._with_scale(solution, residuals), min(df, _MOST_DF)
         else:
             new = (
                 self._updated(solution) if self.basis.penalises_lines else self._converged(solution)
             )
-        changes = np.log(new.variances[learnt] / self.variances[learnt] * self.scale / new.scale)
+            changes = np.log(new.variances[learnt] / self.variances[learnt])
         return new, bool(moved + edf[learnt] @ changes**2 < _SETTLED * df)
 
-    def _with_scale(self, solution: SummedSolution, residuals: Residuals) -> Self:
-        """REML, in which the scale comes from the round's own residuals.
+    def _with_scale(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, Floats]:
+        """REML, with the scale from the round's own residuals; and the changes that it asks for.
 
         Where groups are small, their variance rests on the slight excess of their summed psi's
         square over the sum of its squares, so no other scale would do. With few events a group the
@@ -92,16 +92,14 @@ class Smoothing:
         scale = residuals.dispersion / left
         variances, learnt = self.variances * scale / self.scale, np.isfinite(self.variances)
         here = replace(self, scale=scale, variances=variances, subjects=residuals.subjects)
-        change = np.log(here._converged(solution).variances[learnt] / variances[learnt])
-        most = np.where(
-            change * self.last_change < 0, np.abs(self.last_change) / 2, 1.5 * self.most_change
+        asked = np.log(here._converged(solution).variances[learnt] / variances[learnt])
+        turns = asked * self.last_change < 0
+        most = np.clip(
+            np.where(turns, np.abs(self.last_change) / 2, 2 * self.most_change), _STILL, 2
         )
-        change = np.clip(change, -most, most)
-        variances = variances.copy()
+        change, variances = np.clip(asked, -most, most), variances.copy()
         variances[learnt] *= np.exp(change)
-        return replace(
-            here, variances=variances, last_change=change, most_change=np.clip(most, _STILL, 2)
-        )
+        return replace(here, variances=variances, last_change=change, most_change=most), asked
 
     def _updated(self, solution: SummedSolution) -> Self:
         edf, squares = map(self.basis.by_block, (solution.factorisation.edf, solution.coef**2))

@@ -15,6 +15,9 @@ from svcr_stats.fitting.levels import Census
 from svcr_stats.fitting.loss import AveragedLoss
 
 _CHOOSING_UPDATES = 2  # after which the error model keeps its form, so that the fits cannot cycle
+# After which the strata keep their shapes. A slope on a plateau, which few events decide, would go
+# on swinging with the frailties.
+_STRATA_UPDATES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +63,9 @@ class WorkingModel:
             chosen = replace(self.chosen, fit=choose_errors(Estimator(table), self.chosen.form).fit)
         if table.is_about_f_itself:
             chosen = replace(chosen, fit=chosen.fit.pinned())
-        own = (
-            fit_strata(chosen.fit, strata.grouping.term.columns[0], strata.events)
-            if strata
-            else None
-        )
+        own = self.strata
+        if strata and self.updates < _STRATA_UPDATES:
+            own = fit_strata(chosen.fit, strata.grouping.term.columns[0], strata.events)
         new = replace(self, chosen=chosen, updates=self.updates + 1, strata=own)
         models = self.errors, new.errors
 

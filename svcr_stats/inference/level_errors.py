@@ -20,6 +20,8 @@ from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.sandwich import Sandwich
 
+_STEADY = 1e-3  # of an event, which keeps the match finite where a stratum has none
+
 
 @dataclass(frozen=True, eq=False)
 class Joint:
@@ -138,11 +140,12 @@ def _with_shapes(
     assert shapes
     sums = partial(_shape_sums, fit.loss_errors, fit.options.epsilon, fit.f)
     gram, products, by_slopes = blocks.featured.chunks.total(sums)
-    equivalent = np.linalg.lstsq(gram, products, rcond=1e-9)[0]
+    size = gram.shape[-1]
+    equivalent = np.linalg.solve(gram + _STEADY * np.eye(size), products)
     undone = -(shapes.root @ shapes.root.swapaxes(1, 2) @ shapes.information @ equivalent)[:, 1:]
-    whole = np.zeros((len(own), len(gram), loadings.shape[1]))
-    whole[:, 0], whole[:, 1:, -products.shape[1] :] = loadings, undone
-    root = np.zeros((len(own), len(gram), len(gram) + 1))
+    whole = np.zeros((len(own), size, loadings.shape[1]))
+    whole[:, 0], whole[:, 1:, -products.shape[-1] :] = loadings, undone
+    root = np.zeros((len(own), size, size + 1))
     root[:, 0, 0], root[:, 1:, 1:] = own, shapes.root[:, 1:]
     ridge = blocks.rounds.last.ridge[blocks.basis.at(block)]
     follows = by_slopes / (blocks.information(block) + ridge)[:, None]
@@ -152,8 +155,8 @@ def _with_shapes(
 
 
 def _shape_sums(errors: ErrorModel, epsilon: float, f_of: Any, chunk: Chunk) -> tuple[Floats, ...]:
-    """The normal equations that match a change in the common errors by one in a stratum's spline,
-    at the events; and each level's sum of psi's derivatives in its log slopes."""
+    """For each level: the normal equations that match a change in the common errors by one in its
+    spline, at its events; and the sum of psi's derivatives in its log slopes."""
     strata, f, scale = errors.strata, f_of(chunk), errors.scale(chunk)
     assert strata
     error, warp = (on_bent_scale(chunk.target, errors.bend).middle - f) / scale, strata.warp(chunk)
@@ -167,4 +170,8 @@ def _shape_sums(errors: ErrorModel, epsilon: float, f_of: Any, chunk: Chunk) -> 
         for each in (errors, *errors.with_strata_moved())
     )
     by_level = indicators(chunk.levels(strata.column), len(strata.log_slopes) - 1).T
-    return weighted @ own, weighted @ common, by_level @ ((moved - psi) * chunk.counts / STEP).T
+    gram, products = (
+        np.stack([by_level @ (column[:, None] * m) for column in weighted], axis=1)
+        for m in (own, common)
+    )
+    return gram, products, by_level @ ((moved - psi) * chunk.counts / STEP).T

@@ -104,7 +104,7 @@ def test_own_functions(lung):
         ("age^2", r"I\(age\^2\)"),
         ("age / 10", "inside I"),
         ("age > 60", r"I\(age > 60\)"),
-        ("age + (1 | inst)", "cluster"),
+        ("age + (age | inst)", "Only the intercept"),
         ("age sex", "needs an operator"),
         ("log(wt.loss)", "undefined in 27 rows"),
         ("log(ph.ecog)", "is infinite"),

@@ -72,7 +72,7 @@ CALLS = [
     *('I(as.Date(day) > "2020-02-01")', "as.numeric(as.Date(moment))"),
 ]
 # Names that R lacks, or that have tests of their own. Each is numpy's, statsmodels' or an alias.
-NOT_R = {"square", "ceil", "center", "standardize", "Treatment", "strata", "s"}
+NOT_R = {"square", "ceil", "center", "standardize", "Treatment", "strata", "frailty", "s"}
 PYTHONS_ARGUMENTS = {"include_intercept", "lower_bound", "upper_bound", "reference", "contrast"}
 R_CODE = """
 frame <- model.frame(as.formula(text), d, drop.unused.levels = TRUE)
