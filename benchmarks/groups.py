@@ -147,7 +147,7 @@ def variance_test(runs: int) -> Iterator[Row]:
         }
 
 
-def _curves(seed: int, form: str, groups: int, each: int) -> Row:
+def curves_run(seed: int, form: str, groups: int, each: int) -> Row:
     """Strata differ in spread here too."""
     data, times = draw(seed, groups, each, 0), np.array([0.5, 1.5])
     stretch = np.exp(
@@ -174,7 +174,9 @@ def _curves(seed: int, form: str, groups: int, each: int) -> Row:
     some, base = slice(None, None, len(data) // 20), f - SLOPES["arm"] * data["arm"]
     known = fit.get_prediction(data[some], times=times).summary_frame()
     gain = np.mean(survival(base + SLOPES["arm"], scale) - survival(base, scale), axis=0)
-    row = {"known": covered(known, survival(f[some], scale[some]))}
+    truth = survival(f[some], scale[some]).ravel()
+    inner = np.abs(truth - 0.5) < 0.49
+    row = {"known": covered(known, truth), "inner": covered(known[inner], truth[inner])}
     row["gain"] = covered(fit.marginal("arm", times=times).contrasts(), gain)
     if form == "frailty":
         effects = SD * stats.norm.ppf((np.arange(500) + 0.5) / 500)
@@ -185,11 +187,12 @@ def _curves(seed: int, form: str, groups: int, each: int) -> Row:
 
 def curves(runs: int) -> Iterator[Row]:
     for form, (groups, each) in product(FORMS[1:], SIZES):
-        found = repeat(_curves, runs // 2, form, groups, each)
+        found = repeat(curves_run, runs // 2, form, groups, each)
         yield {
             "form": form,
             "groups": f"{groups} of {each}",
             "a subject of a known group": covers(found["known"]),
+            "where that is 1 to 99%": covers(found["inner"]),
             "of a new group": covers(found["new"]) if "new" in found else "",
             "the arm's gain": covers(found["gain"]),
         }

@@ -33,7 +33,7 @@ _NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
-_PINNED_SD = 0.01
+_PINNED_SD = 0.01  # a prior that holds a slope at 1, as no data can outweigh
 _MOST_LEAN = 2.0  # slopes that differ by more than this factor are not the same slopes
 
 

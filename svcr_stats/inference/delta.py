@@ -26,12 +26,14 @@ class LevelErrors:
     column: int  # of `Rows.auxiliary`
     loadings: Floats  # on the estimates that all rows share
     own: Floats  # on standard normals that are the level's alone
+    # The error of its log scale beyond those. It is left out of totals over rows, where it cancels.
+    stretch: Floats
 
 
 class ByLevel(NamedTuple):
     errors: LevelErrors
     levels: Ints  # of the rows
-    moved: list[Distribution]  # with each parameter after the effect moved by `STEP`
+    moved: list[Distribution]  # by `STEP`: each parameter after the effect, and then the log scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +156,9 @@ def delta_method(
         of_design, of_errors = np.split(of_cause, [cause.design.shape[1]])
         shared += chained(by_location, cause.design @ of_design) + summed(by_errors) @ of_errors
         for (errors, levels, _), by_own in zip(cause.levels, by_levels, strict=True):
-            by_level = np.concatenate([by_location[..., None], by_own], axis=-1)
+            by_level = np.concatenate([by_location[..., None], by_own[..., :-1]], axis=-1)
+            if sums is None:
+                own += (by_own[..., -1] * errors.stretch[levels, None]) ** 2
             present, which = np.unique(levels, return_inverse=True)
             shared += summed(by_level @ (errors.loadings[present] @ of_cause)[which])
             loadings, variance = _level_totals(

@@ -8,8 +8,10 @@ import numpy as np
 
 from svcr_stats.arrays import Floats, indicators
 from svcr_stats.data.table import Chunk
+from svcr_stats.error_model.likelihood import SMOOTHNESS
 from svcr_stats.error_model.model import STEP, ErrorModel
 from svcr_stats.error_model.spline import on_bent_scale
+from svcr_stats.error_model.warps import Convolutions
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.fitting.groupings import Grouping
 from svcr_stats.fitting.loss import AveragedLoss
@@ -21,6 +23,7 @@ from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.sandwich import Sandwich
 
 _STEADY = 1e-3  # of an event, which keeps the match finite where a stratum has none
+_MOST_BLUR = 0.75  # of the errors' variance, which leaves a true curve twice as steep
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +131,23 @@ def level_errors(
     else:
         sd, lower = effects.component.sd, effects.component.lower
         root[-1, 1, 1] = 2 * sd * (sd - lower) / 1.96 / fit.errors.unit**2
-    return LevelErrors(effects.column, whole, root)
+    return LevelErrors(effects.column, whole, root, np.append(_stretch(fit, grouping, own), 0))
+
+
+def _stretch(fit: Fit, grouping: Grouping, se: Floats) -> Floats:
+    """How far each level's true log scale may lie from that of its curve.
+
+    The curve is averaged over what is unknown of the level's effect, so the true one is steeper.
+    And a stratum with few events keeps the common spread, though its own may be another.
+    """
+    assert fit.blocks
+    width = fit.errors.unit * Convolutions.of(fit.errors.distribution).width
+    steeper = -np.log1p(-np.minimum((se / width) ** 2, _MOST_BLUR)) / 2
+    unlearnt = float(grouping.kind == "strata")
+    if unlearnt and (shapes := fit.blocks.working.strata):
+        learnt = shapes.root @ shapes.root.swapaxes(1, 2) @ shapes.information
+        unlearnt = 1 - learnt[:, 1:, 1:].sum(axis=2).mean(axis=1)
+    return np.asarray(np.hypot(steeper, unlearnt / np.sqrt(SMOOTHNESS)))
 
 
 def _with_shapes(

@@ -72,15 +72,13 @@ class Uncertainty:
 
 
 def _moved(errors: ErrorModel, levels: LevelErrors) -> list[ErrorModel]:
+    wider = replace(errors, unit=errors.unit * (1 + STEP))
     if errors.strata and errors.strata.column == levels.column:
-        return errors.with_strata_moved()
+        return [*errors.with_strata_moved(), wider]
     assert errors.blur
     first, *others = errors.blur.variances  # which only count by their sum
-    return [
-        replace(
-            errors, blur=replace(errors.blur, variances=(first + STEP * errors.unit**2, *others))
-        )
-    ]
+    blur = replace(errors.blur, variances=(first + STEP * errors.unit**2, *others))
+    return [replace(errors, blur=blur), wider]
 
 
 def uncertainty_of(

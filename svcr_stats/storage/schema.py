@@ -161,7 +161,7 @@ RECORDS = {
     "bend": RecordType(Bend, "spline origin"),
     "strata": RecordType(Strata, "column spline log_slopes pivots"),
     "blur": RecordType(Blur, "columns variances spline correction"),
-    "level_errors": RecordType(LevelErrors, "column loadings own"),
+    "level_errors": RecordType(LevelErrors, "column loadings own stretch"),
     "spline": RecordType(Spline, "knots width slopes"),
     "uncertainty": RecordType(
         Uncertainty, "covariance scaling identification surfaces posterior df levels"
