@@ -14,11 +14,13 @@ test: .venv/tools
 	$(PYTEST)
 
 # pandas 3 and the last lifelines that allows it, laid over the same environment. The tests that are
-# left out exercise only numpy.
+# left out exercise only numpy, or processes.
 test-pandas3: .venv/tools
 	$(PIP) --upgrade --no-deps --target .venv/pandas3 "pandas==3.*" lifelines==0.30.0
 	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST) --ignore tests/test_simulation.py \
-		--ignore tests/inference --ignore tests/qp --ignore tests/kernels -k "not r_cmd_check"
+		--ignore tests/inference --ignore tests/qp --ignore tests/kernels \
+		--ignore tests/error_model --ignore tests/fitting/test_loss.py \
+		--ignore tests/fitting/test_tuning.py -k "not r_cmd_check and not worker_is_restarted"
 
 test-floors: .venv/package
 	rm -rf build/floors
