@@ -34,7 +34,7 @@ _ALTERNATIONS = 12
 # and the groups' variance with it. So it is let in only as a usual event's level has
 # from the first of these numbers of events to the second.
 _EVENTS_FOR_LOG_RANK = (6, 12)
-_ENDLESS = 100.0  # scales, which no group's effect is
+_ENDLESS = 100.0  # scales, which no effect is
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Penalised:
 
 
 class _NoMinimum(Exception):
-    """The log-rank's psi is pushing some group's effect without end."""
+    """The log-rank's psi is pushing some effect without end."""
 
 
 def fit_penalised(
@@ -208,8 +208,8 @@ class _Learner:
             self.featured, self.working.errors, self.epsilon, self.coef, self.smoothing, most
         )
         self.coef, self.smoothing = rounds.coef, rounds.penalty
-        effects = self.coef[self.smoothing.basis.smooth_size :] / self.smoothing.unit
-        if self.working.errors.log_rank_share and not np.all(np.abs(effects) < _ENDLESS):
+        is_endless = not np.all(np.abs(self.coef[1:]) < _ENDLESS * self.smoothing.unit)
+        if is_endless and self.smoothing.basis.levels and self.working.errors.log_rank_share:
             raise _NoMinimum
         return rounds
 

@@ -61,6 +61,8 @@ class WorkingModel:
             chosen = choose_errors(Estimator(table), self.forms)
         else:
             chosen = replace(self.chosen, fit=choose_errors(Estimator(table), self.chosen.form).fit)
+        if not np.isfinite(chosen.fit.coef).all():  # f has run away, and the fit will say so
+            return replace(self, moved=np.inf, updates=self.updates + 1)
         if table.is_about_f_itself:
             chosen = replace(chosen, fit=chosen.fit.pinned())
         own = self.strata

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import r_bridge
-from benchmarks import groups
+from benchmarks import groups, sweep
 from benchmarks.figures import holds, repeat
 from svcr_stats import anova, compare, load, plots, svcr
 from svcr_stats.arrays import indicators
@@ -164,6 +164,11 @@ def test_a_new_group_follows_kaplan_meier_where_frailties_are_not_normal():
 def test_the_limits_of_a_small_stratum_allow_for_a_spread_of_its_own():
     found = repeat(groups.curves_run, 8, "strata", 60, 10, jobs=1)
     assert 0.92 < found["inner"].mean() < 0.99
+
+
+def test_strata_where_late_entry_lets_a_slope_run_away():
+    found = sweep.judge(301119)
+    assert (found["fault"], found["converged"]) == ("", True)
 
 
 def test_the_checks_of_a_fit_leave_each_row_out_of_its_group():
