@@ -5,6 +5,9 @@ WITH_R := PATH="$(BIN):$$PATH" bash .ci/with-r
 # Two workers with one BLAS thread each are quicker than one with two.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(WITH_R) pytest -q -n 2 --dist worksteal
 
+TABLE_TESTS := $(addprefix tests/,classical comparing data formula metrics partitioned results storage \
+	fitting/test_groups.py test_competing.py test_histories.py)
+
 .PHONY: demo test test-pandas3 test-floors lint docs lock
 
 demo: .venv/package
@@ -13,14 +16,11 @@ demo: .venv/package
 test: .venv/tools
 	$(PYTEST)
 
-# pandas 3 and the last lifelines that allows it, laid over the same environment. The tests that are
-# left out exercise only numpy, or processes.
+# pandas 3 and the last lifelines that allows it, laid over the same environment. It runs the tests
+# that read or make tables.
 test-pandas3: .venv/tools
 	$(PIP) --upgrade --no-deps --target .venv/pandas3 "pandas==3.*" lifelines==0.30.0
-	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST) --ignore tests/test_simulation.py \
-		--ignore tests/inference --ignore tests/qp --ignore tests/kernels \
-		--ignore tests/error_model --ignore tests/fitting/test_loss.py \
-		--ignore tests/fitting/test_tuning.py -k "not r_cmd_check and not worker_is_restarted"
+	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST) $(TABLE_TESTS) -k "not worker_is_restarted and not simulation"
 
 test-floors: .venv/package
 	rm -rf build/floors

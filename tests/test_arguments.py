@@ -33,6 +33,7 @@ OPTIONS = {
 # A value for each argument's name that is not its default.
 OTHER = {
     **READING,
+    "grouping": "another",
     **OPTIONS,
     **{"alpha": 0.3, "q": 0.2, "times": [50, 90], "given": 400, "horizon": 200, "new": NEW[:1]},
     **{

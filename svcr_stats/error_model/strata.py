@@ -41,6 +41,14 @@ class StrataFit:
     strata: Strata
     information: Floats  # of the data alone
     root: Floats  # of the posterior covariance
+    excess: Floats  # of the events over the least
+
+    @property
+    def unlearnt(self) -> Floats:
+        """The share of each log spread that its narrowed prior hides from `root`."""
+        learnt = (self.root @ self.root.swapaxes(1, 2) @ self.information)[:, 1:, 1:]
+        hidden = _EVENTS_FOR_A_SPREAD / np.hypot(self.excess, _EVENTS_FOR_A_SPREAD)
+        return np.asarray(hidden * (1 - learnt.sum(axis=2).mean(axis=1)))
 
 
 def fit_strata(common: ErrorFit, column: int, events: Floats) -> StrataFit | None:
@@ -53,7 +61,7 @@ def fit_strata(common: ErrorFit, column: int, events: Floats) -> StrataFit | Non
     params, information, root = _maximise(terms, spline, excess, common.estimator.design_effect)
     pivots = terms.total(partial(_summed_errors, len(events))) / np.maximum(events, 1e-300)
     strata = Strata(column, spline, np.pad(params[:, 1:], ((0, 1), (0, 0))), np.append(pivots, 0))
-    return StrataFit(strata, information, root)
+    return StrataFit(strata, information, root, excess)
 
 
 def corrected(

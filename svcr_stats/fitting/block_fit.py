@@ -171,7 +171,7 @@ class BlockFit(Fit):
 
     def _inadequacy(self) -> str:
         if self.has_light_penalty:
-            return inadequacy(self.f, self.loss_errors, self.chosen.fit.estimator)
+            return inadequacy(self.f, self.errors, self.chosen.fit.estimator)
         return inadequacy(self.f, self.errors, Estimator(self.blocks.featured.without_columns()))
 
     def held_out(self, step: int) -> HeldOut | None:

@@ -143,10 +143,9 @@ def _stretch(fit: Fit, grouping: Grouping, se: Floats) -> Floats:
     assert fit.blocks
     width = fit.errors.unit * Convolutions.of(fit.errors.distribution).width
     steeper = -np.log1p(-np.minimum((se / width) ** 2, _MOST_BLUR)) / 2
-    unlearnt = float(grouping.kind == "strata")
-    if unlearnt and (shapes := fit.blocks.working.strata):
-        learnt = shapes.root @ shapes.root.swapaxes(1, 2) @ shapes.information
-        unlearnt = 1 - learnt[:, 1:, 1:].sum(axis=2).mean(axis=1)
+    if grouping.kind != "strata":
+        return np.asarray(steeper)
+    unlearnt = shapes.unlearnt if (shapes := fit.blocks.working.strata) else 1.0
     return np.asarray(np.hypot(steeper, unlearnt / np.sqrt(SMOOTHNESS)))
 
 

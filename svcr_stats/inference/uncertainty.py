@@ -72,13 +72,13 @@ class Uncertainty:
 
 
 def _moved(errors: ErrorModel, levels: LevelErrors) -> list[ErrorModel]:
-    wider = replace(errors, unit=errors.unit * (1 + STEP))
     if errors.strata and errors.strata.column == levels.column:
-        return [*errors.with_strata_moved(), wider]
+        wider = replace(errors.strata, log_slopes=errors.strata.log_slopes - STEP)
+        return [*errors.with_strata_moved(), replace(errors, strata=wider)]
     assert errors.blur
     first, *others = errors.blur.variances  # which only count by their sum
     blur = replace(errors.blur, variances=(first + STEP * errors.unit**2, *others))
-    return [replace(errors, blur=blur), wider]
+    return [replace(errors, blur=blur), replace(errors, unit=errors.unit * (1 + STEP))]
 
 
 def uncertainty_of(
