@@ -55,7 +55,7 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
     if log:
         log_axis(ax, "x")
     if len(fits) > 1:
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
 
