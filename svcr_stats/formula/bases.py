@@ -89,7 +89,8 @@ def ns(
     breaks = context.remember(lambda: _breaks(context, values, df, 1 + full, knots, ends))
     splines = _b_splines(breaks, 3)
     inside = np.clip(values, breaks[0], breaks[-1])
-    basis = splines(inside) + (values - inside)[:, None] * splines(inside, nu=1)
+    with np.errstate(invalid="ignore"):  # an infinite value in new data
+        basis = splines(inside) + (values - inside)[:, None] * splines(inside, nu=1)
     # Keep the combinations that are straight at both ends.
     bends = splines([breaks[0], breaks[-1]], nu=2)[:, 1 - full :]
     return Basis(basis[:, 1 - full :] @ np.linalg.qr(bends.T, mode="complete")[0][:, 2:])
@@ -108,6 +109,8 @@ def _breaks(
     """The boundary and inner knots, in order. `fixed` columns come without an inner knot."""
     if not isinstance(ends, list) or len(ends) != 2:
         raise ValueError(f"{context.label} needs two boundary knots.")
+    if np.isinf(values).any():
+        raise ValueError(f"{context.label} has infinite values. Recode them, or leave them out.")
     extremes = context.quantiles(values, [0, 1])
     ends = [extreme if end is None else end for end, extreme in zip(ends, extremes, strict=True)]
     low, high = as_floats(ends, f"The boundary knots of {context.label}")

@@ -183,6 +183,14 @@ EXPRESSIONS = st.recursive(
 )
 
 
+@pytest.mark.parametrize(
+    "term", ["ns(upper)", "ns(upper, 3)", "bs(upper)", "poly(upper, 2)", "scale(upper)", "s(upper)"]
+)
+def test_an_infinite_value_in_a_basis_is_refused(term):
+    with pytest.raises(ValueError, match="upper"):
+        svcr(f"Surv(time, status) ~ {term}", FUZZED)
+
+
 @settings(max_examples=1500)
 @given(
     st.text(max_size=30)
