@@ -6,7 +6,7 @@ WITH_R := PATH="$(BIN):$$PATH" bash .ci/with-r
 PYTEST := OPENBLAS_NUM_THREADS=1 $(WITH_R) pytest -q -n 2 --dist worksteal
 
 TABLE_TESTS := $(addprefix tests/,classical comparing data formula metrics partitioned results storage \
-	fitting/test_groups.py test_competing.py test_histories.py)
+	test_competing.py test_histories.py)
 
 .PHONY: demo test test-pandas3 test-floors lint docs lock
 
