@@ -92,6 +92,10 @@ def anova(fits: Packed) -> Packed:
         steps = in_turn(_live(**fits["1"]))
         return pack(nested_table(steps, [fit.sample for fit in steps]))
     steps = [open_fit(each["saved"]) for each in fits.values()]
+    steps = [  # a score test fits the rows again
+        _live(**each) if fit._score_tests and fit._score_tests.z else fit
+        for fit, each in zip(steps, fits.values(), strict=True)
+    ]
     rows = [fitted_rows(f, each["fitted"]) for f, each in zip(steps, fits.values(), strict=True)]
     return pack(nested_table(steps, rows))
 

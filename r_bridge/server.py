@@ -61,6 +61,7 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         "coefficients": fit.params.to_numpy() if linear else None,
         # A wide fit has no standard errors, and its matrix of NaN would be vast.
         "var": fit.cov_params().to_numpy() if linear and fit.bse.notna().any() else None,
+        "p_values": fit.pvalues.to_numpy() if linear else None,
         "df": fit.data.clusters - 1 if fit.data.clusters else np.inf,
         "log": fit.data.log,
         "tuning": pack(fit.tuning),

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,9 @@ from svcr_stats.data.sample import Rows
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import Quantity
 from svcr_stats.inference.delta import limits
+from svcr_stats.inference.few_events import ErrorLimits
 
+_SIDES = np.reshape([-1, 1], (2, 1, 1))
 _BLOCK = 4_000_000  # values held at once
 
 
@@ -39,7 +40,9 @@ class Prediction(_Limits):
 
     rows: Rows
     distribution_of: Callable[[Rows], Distribution]
-    quantile_se: Callable[[Rows, Floats], Floats]
+    error_se: Callable[[Rows], Callable[[Floats], Floats]]
+    limits_with_few: Callable[[Rows], ErrorLimits]
+    weight_of_few: float
     errors_are_held_out: bool
     data: DataInfo
     df: float
@@ -65,7 +68,7 @@ class Prediction(_Limits):
         whole: dict[str, Any] = {}
         for cut in row_blocks(max(len(self.rows), 1), size):
             rows = self.rows.part(cut)
-            block = _Batch(self.distribution_of(rows), partial(self.quantile_se, rows), self)
+            block = _Batch(rows, self.distribution_of(rows), self.error_se(rows), self)
             for name, values in block.columns(alpha, z).items():
                 if name not in whole:
                     whole[name] = np.empty((len(self.rows), width), values.dtype)
@@ -76,8 +79,9 @@ class Prediction(_Limits):
 
 @dataclass(frozen=True, eq=False)
 class _Batch:
+    rows: Rows
     distribution: Distribution
-    quantile_se: Callable[[Floats], Floats]
+    error_se: Callable[[Floats], Floats]
     asked: Prediction
 
     def columns(self, alpha: float, z: float) -> dict[str, Any]:
@@ -90,19 +94,21 @@ class _Batch:
         tails = self.distribution.errors.ppf(np.array([[alpha / 2, 1 - alpha / 2]]))
         # A new subject varies about a median that is itself uncertain.
         centre = self.distribution.errors.ppf(np.full((len(self.distribution.scale), 1), 0.5))
-        unsure = np.nan_to_num(z * self.quantile_se(centre) / self.distribution.scale[:, None])
+        unsure = np.nan_to_num(z * self.error_se(centre))
         spans = np.hypot(tails - centre, unsure * (not self.asked.errors_are_held_out)) * [-1, 1]
         lower, upper = np.hsplit(self.distribution.response(centre + spans), 2)
         return {**columns, "pi_lower": lower, "pi_upper": upper, "extrapolated": extrapolated}
 
     def _quantiles(self, name: str, q: Floats, z: float) -> dict[str, Any]:
         error = np.tile(self.distribution.errors.ppf(q), (len(self.distribution.scale), 1))
-        margin = z * self.quantile_se(error) / self.distribution.scale[:, None]
+        ends = error + _SIDES * z * self.error_se(error)
+        if weight := self.asked.weight_of_few:
+            ends += weight * (self.asked.limits_with_few(self.rows).of_quantile(error, z) - ends)
         estimate = self.distribution.response(error)
         return {
             name: estimate,
-            "ci_lower": self.distribution.response(error - margin),
-            "ci_upper": self.distribution.response(error + margin),
+            "ci_lower": self.distribution.response(ends[0]),
+            "ci_upper": self.distribution.response(ends[1]),
             "extrapolated": self.asked.data.is_outside(estimate),
         }
 
@@ -111,14 +117,18 @@ class _Batch:
         with np.errstate(all="ignore"):
             survived, failed = errors.logsf(error), errors.logcdf(error)
             certain = np.isinf(survived) | np.isinf(failed)
-            se = self.quantile_se(np.where(certain, 0, error)) / self.distribution.scale[:, None]
-            # The limits are symmetric in the log odds.
-            margin = np.where(certain, 0, z * se * np.exp(errors.logpdf(error) - survived - failed))
+            error, odds = np.where(certain, 0, error), failed - survived
+            rate = np.exp(errors.logpdf(error) - survived - failed)
+            ends = odds + _SIDES * z * self.error_se(error) * rate  # symmetric in the log odds
+            if weight := self.asked.weight_of_few:
+                few = self.asked.limits_with_few(self.rows).of_value(error, z)
+                ends += weight * (np.clip(errors.logcdf(few) - errors.logsf(few), -700, 700) - ends)
+            ends = np.where(certain, odds, ends)
         return {
             "time": times,
             "survival": np.exp(survived),
-            "ci_lower": expit(survived - failed - margin),
-            "ci_upper": expit(survived - failed + margin),
+            "ci_lower": expit(-ends[1]),
+            "ci_upper": expit(-ends[0]),
             "extrapolated": self.asked.data.is_outside(times),
         }
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,16 +19,22 @@ from svcr_stats.data.time_scale import on_scale
 from svcr_stats.error_model.model import STEP
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.exceptions import warn_of_convergence
-from svcr_stats.formula.reader import read_formula
-from svcr_stats.inference.clusters import effective_clusters, withheld
-from svcr_stats.inference.coefficients import too_few_events
-from svcr_stats.inference.delta import Linearised
-from svcr_stats.inference.identification import (
+from svcr_stats.fitting.identification import (
     NO_MAXIMUM,
     Identification,
     check_not_wide,
     identify,
     independent_columns,
+)
+from svcr_stats.formula.reader import read_formula
+from svcr_stats.inference.clusters import effective_clusters, withheld
+from svcr_stats.inference.coefficients import too_few_events
+from svcr_stats.inference.delta import Linearised
+from svcr_stats.inference.few_events import (
+    ErrorLimits,
+    LikelihoodRatio,
+    LikelihoodRegion,
+    weight_of_few,
 )
 from svcr_stats.inference.sandwich import meat
 from svcr_stats.prediction import critical_value
@@ -41,6 +48,9 @@ from svcr_stats.storage.schema import StoredAFT
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
+# Up to this many, limits on quantiles and survival are the likelihood ratio's. From twice as many
+# they are survreg's, which are then nearly the same.
+_FEW_FAILURES = 50
 # The error distribution, and the scale of the response.
 FAMILIES = {
     "weibull": ("extreme", "log"),
@@ -134,6 +144,7 @@ def _fit(sample: Sample, dist: str, by_lifelines: bool = False) -> "AFTResults":
         converged=found.converged and not unbounded,
         notes=tuple(notes),
         tuning=None,
+        region=None,
     )
     return AFTResults(stored, sample, found.influence @ place.T)
 
@@ -168,7 +179,34 @@ class AFTResults(Predictor, Coefficients):
 
     @property
     def _fit(self) -> StoredAFT:
-        return replace(self._stored, tuning=self.tuning)
+        return replace(self._stored, tuning=self.tuning, region=self._region)
+
+    @cached_property
+    def _region(self) -> LikelihoodRegion | None:
+        """None with many events, and where the likelihood cannot be taken at its word."""
+        from svcr_stats.classical.region import likelihood_region
+
+        sample, events = self._sample, self.data.events
+        if sample is None:
+            return self._stored.region
+        is_plain = sample.clusters is None and sample.weights_are_counts and self.converged
+        if not (
+            is_plain
+            and self._root is not None
+            and 2 * sample.X.shape[1] <= events < 2 * _FEW_FAILURES
+        ):
+            return None
+        residuals, errors = self._distribution(sample).residuals(sample.y), FAMILIES[self.dist][0]
+        given = self._design(sample)[:, 1:], sample.counts, errors, np.sqrt(self._joint[-1, -1])
+        return likelihood_region(residuals, *given)
+
+    @property
+    def _weight_of_few(self) -> float:
+        return weight_of_few(self.data.events / _FEW_FAILURES) if self._region else 0.0
+
+    def _limits_with_few(self, rows: Rows) -> ErrorLimits:
+        assert self._region
+        return LikelihoodRatio(self._region, self._design(rows))
 
     @property
     def _limits_df(self) -> float:
@@ -256,7 +294,7 @@ class AFTResults(Predictor, Coefficients):
                 here,
                 self._design(rows),
                 [wider],
-                lambda e: self.scale * e[:, None],
+                lambda e: self.scale * e[..., None],
                 rows.X[:, :0],
                 none,
                 unknown,

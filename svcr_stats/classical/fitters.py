@@ -17,8 +17,8 @@ from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Rows, Sample, check_classical, rows_of, where_known
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.time_scale import on_scale
+from svcr_stats.fitting.identification import independent_columns
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.inference.identification import independent_columns
 from svcr_stats.metrics.nonparametric import Steps
 
 _GRID = 500  # times, evenly spaced in their logs, between which a median is interpolated

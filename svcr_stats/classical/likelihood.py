@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import gumbel_l, logistic, norm
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.classical.newton import Evaluation, maximise
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.error_model.predictive import error_log_likelihood
@@ -37,18 +37,14 @@ class Estimate:
 def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: bool) -> Estimate:
     """`X` is standardised. A fixed scale is 1."""
     centre, spread = y.centre_and_spread(counts)
-    late = np.flatnonzero(y.start > -np.inf)
-    entries = [y.start[late], np.full(len(late), np.inf)]
-    ends = np.hstack([[y.lower, y.upper], entries]) - centre
-    X, counts = np.vstack([X, X[late]]), np.append(counts, -counts[late])
+    ends, design, counts, late = with_entries(y.minus(centre), X, counts)
     # The start, with a scale of one unit, then leaves no row far out in a tail.
     unit = 1.0 if fixed_scale else max(spread, np.abs(ends[np.isfinite(ends)]).max() / 3)
-    design = np.column_stack([np.ones(len(X)), X])
-    terms = partial(_terms, ends / unit, design, counts, errors)
+    terms = partial(row_terms, ends / unit, design, counts, errors)
     size, free = design.shape[1], design.shape[1] + (not fixed_scale)
 
     def evaluate(params: Floats) -> Evaluation:
-        value, scores, information = terms(np.append(params, 1)[: size + 1])
+        value, scores, information, _ = terms(np.append(params, 1)[: size + 1])
         return value, counts @ scores[:, :free], information[:free, :free]
 
     start = np.append(np.zeros(size), 1)[:free]
@@ -65,10 +61,18 @@ def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: b
     return Estimate(params, carried @ jacobian[:, :free].T, influence[: len(y)], converged)
 
 
-def _terms(
+def with_entries(y: Bounds, X: Floats, counts: Floats) -> tuple[Floats, Floats, Floats, Ints]:
+    """The bounds, design and counts, with a second row for each late entry; and which have one."""
+    late = np.flatnonzero(y.start > -np.inf)
+    ends = np.hstack([[y.lower, y.upper], [y.start[late], np.full(len(late), np.inf)]])
+    design = np.column_stack([np.ones(len(X) + len(late)), np.vstack([X, X[late]])])
+    return ends, design, np.append(counts, -counts[late]), late
+
+
+def row_terms(
     ends: Floats, design: Floats, counts: Floats, errors: str, params: Floats
-) -> tuple[float, Floats, Floats]:
-    """The log-likelihood, each row's score, and the information.
+) -> tuple[float, Floats, Floats, Floats]:
+    """The log-likelihood, each row's score, the information, and each row's in its location.
 
     A censored row with probability P has the derivative ``a = +-density / P`` in z at each bound,
     and the second derivative ``a g - a^2``, where g is that of the log density.
@@ -90,4 +94,5 @@ def _terms(
     information += scores.T * (counts * ~exact) @ scores
     scores[:, -1] += exact / tau
     information[-1, -1] += counts @ exact / tau**2
-    return float(counts @ (logs + exact * np.log(tau))), scores, information
+    in_location = curvature.sum(axis=0) + ~exact * first.sum(axis=0) ** 2
+    return float(counts @ (logs + exact * np.log(tau))), scores, information, in_location

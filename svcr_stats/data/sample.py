@@ -47,6 +47,16 @@ class Variable:
     kind: str = ""  # as for `Column`, if known
 
 
+class HasCovariates(Protocol):
+    """What an error model reads of some rows; see `Rows`."""
+
+    def __len__(self) -> int: ...
+
+    def covariates(self, columns: Ints, cut: slice = ..., /) -> Floats: ...
+
+    def levels(self, column: int, /) -> Ints: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Rows of a design matrix, without the intercept. NaN marks a missing cell.

@@ -108,6 +108,8 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
     ]
     bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)
     prices = bar + SPREAD_RAMP[0] + np.array(sizes) * np.log(estimator.events) / 2
+    # The slopes can fit some rows closely at the others' cost, which passes for a spread.
+    prices /= 1 - min(estimator.columns_an_event, 0.5)
     picked = _by_score_tests(fit, places, prices)
     if picked and estimator.table.has_clusters:
         excess = fit.overdispersion(scored)

@@ -33,6 +33,9 @@ _NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
+# Likewise with fewer than this for each column. Many slopes can gather the residuals into a peak
+# that the errors do not have, and g would follow it.
+_EVENTS_A_COLUMN_FOR_A_SHAPE = 20
 _PINNED_SD = 0.01  # a prior that holds a slope at 1, as no data can outweigh
 _MOST_LEAN = 2.0  # slopes that differ by more than this factor are not the same slopes
 
@@ -78,6 +81,7 @@ class Estimator:
         self.pilot = replace(logistic, unit=logistic.unit / steepness, share=1 / self.design_effect)
         self.start = params[:-1] * steepness
         self.events = max(table.events / self.design_effect, 1)
+        self.columns_an_event = len(layout.scaling.scale) / self.events
         self._residuals = partial(_residuals, self.origin, self.pilot.unit, self.start)
 
     @classmethod
@@ -135,7 +139,11 @@ class Estimator:
                 lambda c: placing.telling_moments(residuals(c)[1], c.counts)
             )
             knots, width = placing.evenly_spaced(moments)
-        stiffer = max(1, EVENTS_FOR_A_SHAPE / self.events) ** 2 if self.free and not bent else 1
+        shortfalls = (
+            EVENTS_FOR_A_SHAPE / self.events,
+            _EVENTS_A_COLUMN_FOR_A_SHAPE * self.columns_an_event,
+        )
+        stiffer = max(1, *shortfalls) ** 2 if self.free and not bent else 1
         model = replace(
             self.pilot,
             spread=spread,
@@ -310,21 +318,30 @@ class ErrorFit:
         shares = 1 - np.einsum("ij,ji->i", self._inverse, self.model.precision)
         return float(np.concatenate(self.model.split(shares)[2:]).sum())
 
+    @cached_property
+    def _loadings(self) -> Floats:
+        """``J I^-1``, with I the information and J the derivative of `errors.parameters` in the
+        likelihood's."""
+        shift, _, shape, gamma = self.model.split(self._inverse)
+        gamma = gamma / self.estimator._z.scale[self.model.spread, None]
+        if self.stretch is None:
+            return np.vstack([-shift.sum(axis=0), shape, gamma])
+        mean = self.stretch.log_gradient(self.model.spline(self.params).slopes) @ shape
+        return np.vstack([0 * mean, mean, gamma, shape - mean])
+
+    @property
+    def covariance(self) -> Floats:
+        """Of `errors.parameters`, if the model is right: ``J I^-1 J'``."""
+        size = len(self.point.params)
+        return np.asarray(self._loadings @ self.point.information[:size, :size] @ self._loadings.T)
+
     def influence(self) -> tuple[Callable[[LikelihoodTerms], Floats], Floats]:
         """Each subject's influence on `errors.parameters`, and the variance that the priors hide.
 
-        These are ``J I^-1 score`` and ``J I^-1 P I^-1 J'``, with I the information, P the priors'
-        part of it, and J the derivative of the error model's parameters in the likelihood's.
+        These are ``J I^-1 score`` and ``J I^-1 P I^-1 J'``, with P the `prior_variance`.
         """
-        model, params = self.model, self.params
-        shift, _, shape, gamma = model.split(self._inverse)
-        gamma = gamma / self.estimator._z.scale[model.spread, None]
-        if self.stretch is None:
-            jacobian = np.vstack([-shift.sum(axis=0), shape, gamma])
-        else:
-            mean = self.stretch.log_gradient(model.spline(params).slopes) @ shape
-            jacobian = np.vstack([0 * mean, mean, gamma, shape - mean])
-        return model.row_scores(params, jacobian), jacobian @ model.precision @ jacobian.T
+        model, loadings = self.model, self._loadings
+        return model.row_scores(self.params, loadings), loadings @ model.prior_variance @ loadings.T
 
 
 def _prior_units(moments: Moments, scaling: Scaling) -> Floats:

@@ -124,6 +124,18 @@ class Likelihood:
             precision[own, own] += self.spread_ridge
         return precision
 
+    @property
+    def prior_variance(self) -> Floats:
+        """Of the priors' pull at the true parameters: ``P V P``, with V their variance.
+
+        That is P, but for a spline that was stiffened. True shapes vary no less for that.
+        """
+        size, start = len(self.knots) + 1, self.has_shift + len(self.prior_units)
+        excess = self.smoothness * (self.smoothness / SMOOTHNESS - 1)
+        variance = self.precision.copy()
+        variance[start : start + size, start : start + size] += excess * _roughness(size)
+        return variance
+
     @cached_property
     def _places(self) -> Ints:
         """Of each parameter among the chunks' sums."""

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
-from svcr_stats.data.sample import Rows
-from svcr_stats.data.table import Chunk
+from svcr_stats.data.sample import HasCovariates, Rows
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import Bend, SplineDistribution
 from svcr_stats.error_model.warps import Blur, Strata
@@ -38,16 +37,16 @@ class Spread:
     # Where `gradient` levels off. It must be as in the covariance that was saved beside it.
     gradient_bound: float = _MAX_LOG_SPREAD
 
-    def centred(self, rows: Rows | Chunk, cut: slice = slice(None)) -> Floats:
+    def centred(self, rows: HasCovariates, cut: slice = slice(None)) -> Floats:
         z = rows.covariates(self.columns, cut)
         return np.nan_to_num(np.clip(z, self.low, self.high) - self.centre)
 
-    def gradient(self, rows: Rows | Chunk) -> Floats:
+    def gradient(self, rows: HasCovariates) -> Floats:
         """Of each row's log spread in `coef`."""
         centred = self.centred(rows)
         return centred * bounded(centred @ self.coef, self.gradient_bound)[1][:, None]
 
-    def __call__(self, rows: Rows | Chunk) -> Floats:
+    def __call__(self, rows: HasCovariates) -> Floats:
         if not len(self.coef):
             return np.ones(len(rows))
         logs = (self.centred(rows, cut) @ self.coef for cut in row_blocks(len(rows)))
@@ -66,10 +65,10 @@ class ErrorModel:
     strata: Strata | None = None
     blur: Blur | None = None  # only for predictions
 
-    def scale(self, rows: Rows | Chunk) -> Floats:
+    def scale(self, rows: HasCovariates) -> Floats:
         return self.unit * self.spread(rows)
 
-    def stratum(self, rows: Rows | Chunk) -> Ints:
+    def stratum(self, rows: HasCovariates) -> Ints:
         return rows.levels(self.strata.column) if self.strata else np.zeros(len(rows), np.intp)
 
     def predictive(self, f: Floats, rows: Rows, log: bool) -> Distribution:
@@ -149,18 +148,32 @@ class ErrorModel:
         return gradient.T
 
     def quantile_gradient(self, f: Floats, rows: Rows, error: Floats) -> Floats:
-        """The derivative in `parameters` of ``f + scale * error - h(y)``, where that is 0."""
-        y = self.bend.inverse(f + self.scale(rows) * error) if self.bend else f
+        """The derivative in `parameters` of ``f + scale * error - h(y)``, where that is 0.
+
+        `error` has any number of columns, and the result has one more axis.
+        """
+        y = (
+            self.bend.inverse(f[:, None] + self.scale(rows)[:, None] * error)
+            if self.bend
+            else error
+        )
         return self.gradient_at(rows, error, y)
 
-    def gradient_at(self, rows: Rows | Chunk, error: Floats, y: Floats) -> Floats:
-        """The same, for one who knows the y that has this error, before any stratum's warp."""
-        scale = self.scale(rows)[:, None]
+    def gradient_at(self, rows: HasCovariates, error: Floats, y: Floats) -> Floats:
+        """The same, for one who knows the y that has this error, before any stratum's warp.
+
+        Here `error` may also be a vector.
+        """
+        by_row, by_error = (len(error), *[1] * (error.ndim - 1)), error.shape
+        scale = self.scale(rows).reshape(*by_row, 1)
         warped, rate = self.strata.warp(rows)(error) if self.strata else (error, np.ones(1))
-        parts = [scale / rate[:, None] * self._error_gradient(warped)]
-        if len(self.spread.coef):
-            parts.append(scale * error[:, None] * self.spread.gradient(rows))
+        of_shape = self._error_gradient(warped.ravel())
+        parts = [scale / rate[..., None] * of_shape.reshape(*by_error, of_shape.shape[1])]
+        if size := len(self.spread.coef):
+            of_spread = self.spread.gradient(rows).reshape(*by_row, size)
+            parts.append(scale * error[..., None] * of_spread)
         if self.bend:
             h = self.bend.spline
-            parts.append(-h.basis(y - self.bend.origin)[0].T * h.slopes)
-        return np.hstack(parts) if len(parts) > 1 else parts[0]
+            of_bend = -h.basis(y.ravel() - self.bend.origin)[0].T * h.slopes
+            parts.append(of_bend.reshape(*by_error, len(h.slopes)))
+        return np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]

@@ -10,8 +10,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
-from svcr_stats.data.sample import Rows
-from svcr_stats.data.table import Chunk
+from svcr_stats.data.sample import HasCovariates
 from svcr_stats.error_model.spline import Spline, SplineDistribution
 
 # Standard deviations of a frailty, in scales, at which its convolution is worked out.
@@ -80,7 +79,7 @@ class Strata:
     log_slopes: Floats  # a row a level, and a last one of zeros for any other
     pivots: Floats  # the error that each spline leaves in place
 
-    def warp(self, rows: Rows | Chunk) -> RowSplines:
+    def warp(self, rows: HasCovariates) -> RowSplines:
         levels, slopes = rows.levels(self.column), np.exp(self.log_slopes)
         return RowSplines(self.spline, slopes[levels], shift=self._shifts[levels])
 
@@ -144,7 +143,7 @@ class Blur:
     correction: Floats | None = None
 
     def warps(
-        self, rows: Rows | Chunk, g: SplineDistribution, scale: Floats, strata: Ints | int
+        self, rows: HasCovariates, g: SplineDistribution, scale: Floats, strata: Ints | int
     ) -> list[RowSplines]:
         parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
         variance, table = np.maximum(np.sum(list(parts), axis=0), 0), Convolutions.of(g)

@@ -24,6 +24,7 @@ from svcr_stats.fitting.fits import LIGHT, Equations, Fit, HeldOut, Tuning, in_o
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.penalised import Penalised, fit_penalised
 from svcr_stats.fitting.posterior import Posterior, posterior
+from svcr_stats.fitting.separation import held_finite
 from svcr_stats.fitting.study import Study
 from svcr_stats.fitting.trainer import Solved
 from svcr_stats.fitting.tuning import KernelSpec
@@ -52,7 +53,9 @@ def fit_blocks(study: Study, forms: ErrorForms, options: Options) -> "BlockFit":
             "edf": fit.basis.by_block(fit.rounds.last.factorisation.edf),
         }
         tuning, cost = Tuning(spec, np.nan, "by marginal likelihood", pd.DataFrame(variances)), 1.0
-    coef = fit.rounds.coef[: fit.basis.smooth_size]
+    is_light = given is None and not fit.basis.penalises_lines
+    coef = held_finite(study, table, fit, options.epsilon) if is_light else fit.rounds.coef
+    coef = coef[: fit.basis.smooth_size]
     expansion = KernelExpansion(table.layout.scaling, fit.basis.kernel(), None, coef[1:], coef[0])
     if study.has_factors_apart:
         expansion = _with_factors(expansion, study, fit)
@@ -170,9 +173,10 @@ class BlockFit(Fit):
         return pd.Series({term.name: edf[term.name] for term in self.study.design.terms})
 
     def _inadequacy(self) -> str:
-        if self.has_light_penalty:
-            return inadequacy(self.f, self.errors, self.chosen.fit.estimator)
-        return inadequacy(self.f, self.errors, Estimator(self.blocks.featured.without_columns()))
+        estimator = self.chosen.fit.estimator
+        if not self.has_light_penalty:
+            estimator = Estimator(self.blocks.featured.without_columns())
+        return inadequacy(self.f, self.errors, estimator)
 
     def held_out(self, step: int) -> HeldOut | None:
         if self.tuning.table is None or not self.blocks.smoothing or not self.study.in_memory:

@@ -47,7 +47,7 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
         check_learned(study.sample, options)
         check_groupings(study)
         return fit_blocks(study if study.groupings else _in_full(study), forms, options)
-    if is_plain and study.has_few_columns:
+    if is_plain and study.has_testable_columns:
         check_used(named, options, tuned=False, folded=False)
         return fit_blocks(study, forms, options)
     return _fit_fixed_kernel(_in_full(study), forms, options, named)

@@ -6,7 +6,7 @@ minus psi's derivative is its *curvature*.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import expit
@@ -16,8 +16,7 @@ from svcr_stats.arrays import (
     row_blocks,
 )
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.table import Chunk
+from svcr_stats.data.sample import HasCovariates, Sample
 from svcr_stats.error_model.model import STEP, ErrorModel
 from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.qp.problem import Problem
@@ -43,6 +42,11 @@ def paper_problem(y: Bounds, cost: Floats, epsilon: float) -> Problem:
     return Problem(len(y), row[order], target[order], low[order], high[order], np.zeros(len(row)))
 
 
+class HasTarget(HasCovariates, Protocol):
+    @property
+    def target(self) -> Bounds: ...
+
+
 class AveragedLoss:
     """The paper's loss averaged over the error. With F its distribution function,
 
@@ -56,7 +60,7 @@ class AveragedLoss:
     That has no hinges, so `epsilon` does not enter it.
     """
 
-    def __init__(self, sample: Sample | Chunk, errors: ErrorModel, epsilon: float) -> None:
+    def __init__(self, sample: HasTarget, errors: ErrorModel, epsilon: float) -> None:
         self.rows, self.errors = sample, errors
         self.y, self.g, self.unit = (
             on_bent_scale(sample.target, errors.bend),

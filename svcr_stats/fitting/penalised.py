@@ -92,7 +92,8 @@ def _fit(
     basis, support = basis_for(study, table, censuses, options)
     table = _for_groups(table, censuses) if censuses else table
     first = replace(forms, candidates=()) if basis.by_prior else forms
-    working, smoothing = WorkingModel.pilot(table, first, study.has_few_columns), None
+    uses_columns = study.has_few_columns or not basis.penalises_lines
+    working, smoothing = WorkingModel.pilot(table, first, uses_columns), None
     coef = basis.coef_of_lines(working.chosen.fit.coef)
     ridge = np.append(0, np.full(basis.lines, light_ridge))
     if basis.by_prior:
@@ -140,7 +141,7 @@ def basis_for(
         support = replace(support, rows=with_indicators(support.rows, factors))
         lines = (Block(term.name, LINE, {term.name: 1}, term.columns) for term in wider)
         return Basis((*lines, *surfaces.curve_blocks(wider, support), *groups), factors), support
-    prior = None if study.has_few_columns else LINE
+    prior = None if study.has_testable_columns else LINE
     blocks = [Block(t.name, None if t.is_smooth else prior, {t.name: 1}, t.columns) for t in terms]
     for term in smooth:
         rows = support or surfaces.stand_ins(table, term, options.seed)

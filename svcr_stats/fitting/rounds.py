@@ -12,8 +12,8 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.table import Table
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.loss import AveragedLoss
-from svcr_stats.qp.elimination import BorderedGram, WithLevels
-from svcr_stats.qp.factorisation import Gram, WeightedRows
+from svcr_stats.qp.elimination import WithLevels, curvature_of
+from svcr_stats.qp.factorisation import WeightedRows
 from svcr_stats.qp.summed import SummedProblem, SummedSolution
 
 MAX_ROUNDS = 100
@@ -101,14 +101,9 @@ def _sums(coef: Floats, is_wide: bool, part: Any) -> tuple[Any, ...]:
     chunk, loss = part
     psi, curvature = loss.derivatives(f := chunk.features @ coef)
     curvature, beta = loss.floored(f, psi, curvature), chunk.counts * psi
-    form: Any = (
-        BorderedGram
-        if isinstance(chunk.features, WithLevels)
-        else WeightedRows
-        if is_wide
-        else Gram
-    )
-    summed = form.of(chunk.features, weights := chunk.counts * curvature)
+    weights = chunk.counts * curvature
+    by_rows = is_wide and not isinstance(chunk.features, WithLevels)
+    summed = (WeightedRows.of if by_rows else curvature_of)(chunk.features, weights)
     totals = np.array([beta @ psi, weights.sum(), weights @ curvature])
     return beta @ chunk.features, summed, beta @ (psi / curvature) / 2, totals
 

@@ -22,7 +22,7 @@ _SETTLED, _MOST_DF = 0.01, 30
 # in a log variance under which they stop.
 _EXTRAPOLATIONS, _MOST_RATE, _STILL = 8, 0.9, 2e-3
 _NEAR = 0.05  # a round under this length, in the same unit, starts near its solution
-_LEAST_LEFT = 0.25  # the share of the subjects that is left to show the errors; in pairs, over half
+LEAST_LEFT = 0.25  # the share of the subjects that is left to show the errors; in pairs, over half
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class Smoothing:
         square over the sum of its squares, so no other scale would do. With few events a group the
         QP holds only nearby, so the ridges move by limited steps, which shorten if they turn back.
         """
-        left = max(1 - solution.factorisation.edf.sum() / residuals.subjects, _LEAST_LEFT)
+        left = max(1 - solution.factorisation.edf.sum() / residuals.subjects, LEAST_LEFT)
         scale = residuals.dispersion / left
         variances, learnt = self.variances * scale / self.scale, np.isfinite(self.variances)
         here = replace(self, scale=scale, variances=variances, subjects=residuals.subjects)

@@ -20,9 +20,10 @@ from svcr_stats.fitting.groupings import (
     named_groupings,
 )
 
-# Unpenalised slopes are sound from about five events a column, a common rule of thumb. A
+# Unpenalised slopes predict well from about five events a column, a common rule of thumb. A
 # model of up to ten columns is one that its user wants to read, so it is fitted from two.
-_EVENTS_A_COLUMN, _SMALL_MODEL, _EVENTS_A_COLUMN_IF_SMALL = 5, 10, 2
+EVENTS_A_COLUMN, _SMALL_MODEL = 5, 10
+_EVENTS_A_TESTED_COLUMN = 2  # from which simulated score tests hold
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +74,11 @@ class Study:
     def has_few_columns(self) -> bool:
         return has_few_columns(self.events, len(self.columns)) or not self.data.column_ranges.any()
 
+    @property
+    def has_testable_columns(self) -> bool:
+        """Whether a model that is meant to be read, and not only to predict, needs no penalty."""
+        return self.has_few_columns or self.events >= _EVENTS_A_TESTED_COLUMN * len(self.columns)
+
     def with_groupings(self) -> "Study":
         """With its strata and frailties, but for any whose rows all have one level."""
         groupings = [
@@ -101,9 +107,9 @@ class Study:
             ):
                 factor = factor if is_needed else replace(factor, kind="wide factor")
                 study = replace(study, groupings=(*study.groupings, factor))
-        return study if study.has_few_columns else self
+        return study if study.has_testable_columns else self
 
 
 def has_few_columns(events: float, p: int) -> bool:
-    needed = _EVENTS_A_COLUMN_IF_SMALL if p <= _SMALL_MODEL else _EVENTS_A_COLUMN
+    needed = _EVENTS_A_TESTED_COLUMN if p <= _SMALL_MODEL else EVENTS_A_COLUMN
     return p <= 2 or events >= needed * p

@@ -87,6 +87,12 @@ class Absorbed:
         design = self.design(chunk) + own @ self.means[-features.eliminated :]
         return np.asarray(own.T @ (np.hstack([design * psi[:, None], t]) * chunk.counts[:, None]))
 
+    @property
+    def independent_terms(self) -> LevelTerms:
+        """As if the levels' priors explained all that their rows share."""
+        prior = self._prior(np.ones(len(self.ridge)))
+        return LevelTerms(prior, self.dispersion * prior, self.dispersion, 0.0, self.group_scores)
+
     def _prior(self, shares: Floats) -> Floats:
         return np.asarray(self.means.T * (self.ridge * shares) @ self.means)
 
@@ -121,6 +127,4 @@ class Absorbed:
                 kept = own / (own + self.ridge[at - size])
                 df = edf[at].sum() * (kept @ kept) / kept.sum()
                 inverse_df += (share / np.maximum(variance, 1e-300)) ** 2 / max(df, 1e-300)
-        factors = np.ones(len(sandwich.covariance))
-        factors[:size] = stdtrit(1 / np.minimum(inverse_df, 1), 0.975) / stdtrit(1e9, 0.975)
-        return replace(sandwich, covariance=sandwich.covariance * np.outer(factors, factors))
+        return sandwich.widened(stdtrit(1 / np.minimum(inverse_df, 1), 0.975) / stdtrit(1e9, 0.975))

@@ -11,11 +11,11 @@ from scipy.special import stdtrit
 from svcr_stats.arrays import Bools, Floats, Ints, dense
 from svcr_stats.data.parts import Keyed, summed_by_key
 from svcr_stats.data.table import Chunk, Table
-from svcr_stats.inference.identification import Identification, listing
+from svcr_stats.fitting.identification import Identification, listing
 
 # A coefficient that rests on one cluster, or sets one against one, fits those clusters' sums
 # exactly and leaves the sandwich nothing to see. Its effective number is 2 at most.
-_LEAST_CLUSTERS = 2.5
+LEAST_CLUSTERS = 2.5
 _ENOUGH_CLUSTERS = 20  # with which the plain sandwich rejects a null in about 7% of runs at worst
 _MOST_COLUMNS = 200  # beyond which a column is not first adjusted for the others
 
@@ -51,7 +51,7 @@ def widening(effective: Floats, clusters: float) -> Floats:
     """
 
     def width(count: Floats | float) -> Floats:
-        count = np.maximum(count, _LEAST_CLUSTERS)
+        count = np.maximum(count, LEAST_CLUSTERS)
         return np.asarray(stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1)))
 
     return np.maximum(width(effective) / width(min(clusters, _ENOUGH_CLUSTERS)), 1)
@@ -59,7 +59,7 @@ def widening(effective: Floats, clusters: float) -> Floats:
 
 def withheld(known: Identification, effective: Floats, columns: Sequence[str]) -> Identification:
     """With no test for a coefficient on too few clusters, and no limits for what depends on it."""
-    too_few: Bools = (effective < _LEAST_CLUSTERS) & ~known.unknown_coefficients
+    too_few: Bools = (effective < LEAST_CLUSTERS) & ~known.unknown_coefficients
     if not too_few.any():
         return known
     directions = np.eye(len(too_few))[:, too_few]

@@ -10,18 +10,24 @@ import numpy as np
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.parts import gathered
 from svcr_stats.data.sample import ordinary_columns
-from svcr_stats.data.table import Chunk, Table
+from svcr_stats.data.table import Chunk
 from svcr_stats.fitting.fits import Equations, Fit
+from svcr_stats.fitting.identification import Identification, identify, listing
 from svcr_stats.fitting.loss import paper_derivatives
 from svcr_stats.inference.absorbed import Absorbed
-from svcr_stats.inference.clusters import effective_clusters, widening, withheld
-from svcr_stats.inference.identification import Identification, identify, listing
+from svcr_stats.inference.clusters import LEAST_CLUSTERS, effective_clusters, widening, withheld
 from svcr_stats.inference.level_errors import Joint, joint_with_levels
 from svcr_stats.inference.records import Covariance
-from svcr_stats.inference.sandwich import Equation, Sandwich, averaged_equation, stacked_sandwich
+from svcr_stats.inference.sandwich import (
+    Equation,
+    LevelTerms,
+    Sandwich,
+    averaged_equation,
+    stacked_sandwich,
+)
 from svcr_stats.kernels.functions import Linear
 
-MIN_EVENTS_FOR_TESTS = 10  # with fewer, simulated 95% limits are not near 95%
+MIN_EVENTS_FOR_TESTS = 5  # with fewer, simulated 95% limits are not near 95%
 # A penalty that supplies more of a coefficient's precision than this, or moves it by more standard
 # errors than that, would cost its limits over a point of coverage.
 _MAX_PENALTY_SHARE, _MAX_BIAS = 0.05, 0.25
@@ -39,6 +45,7 @@ class Slopes:
     sandwich: Sandwich | None  # None where no limit would hold
     shrunk: Bools  # the identified coefficients that the penalty moves too far for a test
     joint: Joint | None = None
+    on_few_clusters: Bools | None = None  # too few for a test
 
 
 def why_no_limits(fit: Fit) -> str:
@@ -85,43 +92,43 @@ def equation_of(fit: Fit) -> Callable[[Chunk], Equation]:
 
 def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
     names = [fit.study.design.columns[c] for c in fit.study.columns.tolist()]
-    identification, p = identify(fit.table, names, free_scale=not fit.biased), len(names)
+    by_score, p = fit.options.debias and not why_no_limits(fit), len(names)
+    identification = identify(fit.table, names, free_scale=not fit.biased, by_score=by_score)
     if why_no_limits(fit):
         return Slopes(identification, None, np.zeros(0, bool))
     blocks = fit.blocks if fit.study.groupings else None
     absorbed = Absorbed.of(blocks) if blocks else None
-    ridge = equations.ridge[: absorbed.means.shape[1]] if absorbed else equations.ridge
-    sandwich = stacked_sandwich(
-        fit.chosen.fit,
-        equation_of(fit),
-        ridge,
-        surfaces=len(ridge) - p - 1,
-        levels=absorbed.terms if absorbed else None,
-    )
+    sandwich = sandwich_of(fit, equations, absorbed.terms if absorbed else None)
     if sandwich.df == 0:
         raise ValueError("There is only one cluster. Leave out the cluster term.")
     shrunk = _shrunk(sandwich, identification, equations.coef[1 : p + 1])
     sandwich = absorbed.for_few_groups(sandwich, blocks) if absorbed and blocks else sandwich
-    sandwich, known = _for_clusters(sandwich, identification, fit.table, names)
+    known, too_few = identification, np.zeros(p + 1, bool)
+    if fit.table.has_clusters:
+        effective = effective_clusters(fit.table, sandwich.df + 1)
+        sandwich = sandwich.widened(np.append(1, widening(effective[1:], sandwich.df + 1)))
+        known, too_few = withheld(known, effective, names), effective < LEAST_CLUSTERS
     joint = (
         joint_with_levels(fit, sandwich, known)
         if blocks
         else Joint(sandwich.covariance, sandwich.carry, known, {})
     )
-    return Slopes(known, sandwich, shrunk, joint)
+    return Slopes(known, sandwich, shrunk, joint, too_few)
 
 
-def _for_clusters(
-    sandwich: Sandwich, known: Identification, table: Table, names: list[str]
-) -> tuple[Sandwich, Identification]:
-    """With wider limits, or none, for the coefficients that rest on few of any clusters."""
-    if not table.has_clusters:
-        return sandwich, known
-    effective = effective_clusters(table, sandwich.df + 1)
-    factors = np.ones(len(sandwich.covariance))
-    factors[1 : len(effective)] = widening(effective[1:], sandwich.df + 1)
-    sandwich = replace(sandwich, covariance=sandwich.covariance * np.outer(factors, factors))
-    return sandwich, withheld(known, effective, names)
+def sandwich_of(
+    fit: Fit, equations: Equations, levels: LevelTerms | None, *, as_independent: bool = False
+) -> Sandwich:
+    ridge = equations.ridge[: len(levels.bread)] if levels else equations.ridge
+    surfaces = len(ridge) - len(fit.study.columns) - 1
+    return stacked_sandwich(
+        fit.chosen.fit,
+        equation_of(fit),
+        ridge,
+        surfaces=surfaces,
+        levels=levels,
+        as_independent=as_independent,
+    )
 
 
 def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) -> Bools:

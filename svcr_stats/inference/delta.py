@@ -43,7 +43,7 @@ class Linearised:
     distribution: Distribution
     design: Floats  # the location's derivative in each coefficient
     moved: list[Distribution]  # with each of the error model's parameters moved by `STEP`
-    quantile_gradient: Callable[[Floats], Floats]  # in those parameters, at each row's error
+    quantile_gradient: Callable[[Floats], Floats]  # in those parameters, at each row's errors
     factors: Floats  # the location's further loadings, from a posterior
     own: Floats  # and the variance that each row shares with no other
     unknown: Bools
@@ -59,8 +59,7 @@ class Linearised:
             return Derivatives(
                 -odds.by_location * scale / rate, -odds.by_others * (scale / rate)[..., None]
             )
-        by_errors = np.stack([self.quantile_gradient(column) for column in error.T], axis=1)
-        return Derivatives(np.ones(error.shape), by_errors)
+        return Derivatives(np.ones(error.shape), self.quantile_gradient(error))
 
 
 class Derivatives(NamedTuple):
@@ -74,7 +73,15 @@ def fixed(distribution: Distribution) -> Linearised:
     """For a fit that has no limits."""
     n = len(distribution.location)
     none = np.empty((n, 0))
-    return Linearised(distribution, none, [], lambda _: none, none, np.zeros(n), np.ones(n, bool))
+    return Linearised(
+        distribution,
+        none,
+        [],
+        lambda e: np.empty((*e.shape, 0)),
+        none,
+        np.zeros(n),
+        np.ones(n, bool),
+    )
 
 
 @dataclass(frozen=True, eq=False)

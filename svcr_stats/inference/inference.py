@@ -10,6 +10,7 @@ from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.spline import Bend
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fits import Fit
+from svcr_stats.fitting.identification import unknown_scales
 from svcr_stats.inference.coefficients import (
     Slopes,
     coefficient_covariance,
@@ -18,10 +19,10 @@ from svcr_stats.inference.coefficients import (
 )
 from svcr_stats.inference.diagnostics import diagnose
 from svcr_stats.inference.group_effects import GroupEffects, group_effects
-from svcr_stats.inference.identification import unknown_scales
 from svcr_stats.inference.importance import permutation_importance
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, rounding_words
 from svcr_stats.inference.sandwich import row_influence
+from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
 
@@ -97,6 +98,14 @@ class Inference:
     @cached_property
     def covariance(self) -> Covariance:
         return coefficient_covariance(self.fit, self._slopes)
+
+    @cached_property
+    def score_tests(self) -> ScoreTests | None:
+        """None for a fit without tests, and for the paper's loss, whose psi has no slope."""
+        fit, slopes = self.fit, self._slopes
+        if fit.options.debias and fit.equations and slopes and slopes.sandwich:
+            return ScoreTests(fit, fit.equations, slopes, slopes.sandwich)
+        return None
 
     @cached_property
     def uncertainty(self) -> Uncertainty | None:

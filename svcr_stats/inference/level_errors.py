@@ -14,12 +14,12 @@ from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.error_model.warps import Convolutions
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.fitting.groupings import Grouping
+from svcr_stats.fitting.identification import Identification
 from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.fitting.penalised import Penalised
 from svcr_stats.inference.absorbed import Absorbed
 from svcr_stats.inference.delta import LevelErrors
 from svcr_stats.inference.group_effects import GroupEffects
-from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.sandwich import Sandwich
 
 _STEADY = 1e-3  # of an event, which keeps the match finite where a stratum has none

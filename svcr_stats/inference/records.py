@@ -1,10 +1,12 @@
 """Plain records of a fit: all that its summary prints, and no row of its data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.rounding import Rounding
+from svcr_stats.inference.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class Covariance:
     notes: tuple[str, ...]
     # Of the log of a factor that all the slopes share. It widens limits, but cannot change a sign.
     stretch_sd: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class SavedTests:
+    """The attributes of `ScoreTests` that need no rows."""
+
+    z: Mapping[str, float]
+    profiles: Mapping[str, Profile]
+    of_terms: Mapping[str, float]
+    of_all_terms: tuple[float, int] | None
 
 
 @dataclass(frozen=True)

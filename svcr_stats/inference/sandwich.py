@@ -5,7 +5,7 @@ A subject's influence on the first is carried into the second. docs/method.md de
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,6 +29,9 @@ from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.fitting.loss import AveragedLoss
 
+# Wald's test holds for a rare level with twice this many events: its z then differs from the
+# score's by about z^3 / (24 events), which is 0.01 at the usual limits.
+FEW_OWN_EVENTS = 15
 _FEW_ROWS = 5  # with a plain sandwich, a level this small is rejected three times too often
 _SLIGHT = 0.03  # `_FEW_ROWS` times a leverage under which a row hides a thousandth of its variance
 
@@ -57,6 +60,15 @@ class Sandwich:
     carry: Floats  # from a subject's ``x psi`` and t to its influence
     dispersion: float  # the variance of ``sum psi``, over its slope
     df: float  # of Student's t
+    own_events: Floats  # that each coefficient rests on; infinite where there are plainly many
+    from_errors: Floats  # the part of each coefficient's variance that the error model's adds
+    widening: Floats  # the factor in each standard error for its few clusters or groups
+
+    def widened(self, factors: Floats) -> "Sandwich":
+        """With each coefficient's standard error multiplied by its factor."""
+        every = np.pad(factors, (0, len(self.covariance) - len(factors)), constant_values=1)
+        covariance = self.covariance * np.outer(every, every)
+        return replace(self, covariance=covariance, widening=self.widening * every)
 
 
 class LevelTerms(NamedTuple):
@@ -85,6 +97,7 @@ def stacked_sandwich(
     *,
     surfaces: int = 0,
     levels: LevelTerms | None = None,
+    as_independent: bool = False,
 ) -> Sandwich:
     """`equation` is for the chunks of the error model's own table, and `ridge` is per count.
 
@@ -92,18 +105,18 @@ def stacked_sandwich(
     t on the error model, its influence on the coefficients is ``B^-1 (x psi + A t)``.
 
     The last `surfaces` columns belong to s() terms. Their ridge is a prior, and adds its variance.
+    With `as_independent`, clusters and sampling weights are passed over.
     """
-    table, size, design_effect = (
-        error_fit.estimator.table,
-        len(ridge),
-        error_fit.estimator.design_effect,
-    )
+    table, size = error_fit.estimator.table, len(ridge)
+    design_effect = 1.0 if as_independent else error_fit.estimator.design_effect
     on_errors, prior = error_fit.influence()
     terms = error_fit.model.terms.map(partial(_terms, equation, on_errors))
-    power = 0 if table.has_clusters else 1 if table.weights_are_counts else 2
-    bread, sensitivity, meat, squares, slope, heaviest = terms.total(partial(_sums, power))
+    power = 1 if table.weights_are_counts or as_independent else 2
+    power *= as_independent or not table.has_clusters
+    bread, sensitivity, meat, squares, slope, largest = terms.total(partial(_sums, power))
+    (heaviest, longest), own_dispersion = largest.value, squares / max(slope, 1e-300)
     clusters = np.inf
-    if table.has_clusters:
+    if not power:
         meat, clusters = terms.by_key(_cluster_totals, _cluster_meat, size + len(prior))
         meat *= clusters / max(clusters - 1, 1)
     values, vectors = np.linalg.eigh(
@@ -118,16 +131,31 @@ def stacked_sandwich(
         of_groups = totals.T @ totals / max(1 - size / len(totals), 0.25)
         meat += levels.by_group * (of_groups - meat)
     meat[size:, size:] += prior
-    if _FEW_ROWS * design_effect * heaviest.value * sizes.max() > _SLIGHT:
+    if _FEW_ROWS * design_effect * heaviest * sizes.max() > _SLIGHT:
         meat[:size, :size] += terms.total(
-            partial(_leverage_correction, inverse, design_effect, squares / max(slope, 1e-300))
+            partial(_leverage_correction, inverse, design_effect, own_dispersion)
         )
     # A surface's columns count by their effective degrees of freedom.
     smoothing = ridge * (np.arange(size) >= size - surfaces)
     meat /= max(1 - (size - inverse.diagonal() @ smoothing) / table.count, 0.25)
     meat[np.arange(size), np.arange(size)] += dispersion * smoothing
     meat[:size, :size] += levels.meat if levels else 0
-    return Sandwich(carry @ meat @ carry.T, inverse, ridge, carry, float(dispersion), clusters - 1)
+    own_events = np.full(size, np.inf)
+    if own_dispersion < 2 * FEW_OWN_EVENTS * longest * sizes.max():  # else none can have so few
+        second, fourth = terms.total(partial(_moments, inverse))
+        own_events = own_dispersion * second**2 / np.maximum(fourth, 1e-300)
+    through_errors = carry[:size, size:]
+    return Sandwich(
+        covariance=carry @ meat @ carry.T,
+        inverse_bread=inverse,
+        ridge=ridge,
+        carry=carry,
+        dispersion=float(dispersion),
+        df=clusters - 1,
+        own_events=own_events,
+        from_errors=np.sum(through_errors @ meat[size:, size:] * through_errors, axis=1),
+        widening=np.ones(len(meat)),
+    )
 
 
 Terms = tuple[Chunk, Equation, Floats]  # with each subject's t
@@ -153,8 +181,18 @@ def _sums(power: int, terms: Terms) -> tuple[Any, ...]:
         meat,
         counts @ psi**2,
         counts @ equation.curvature,
-        Most(np.max(lengths * equation.curvature)),
+        Most(np.array([np.max(lengths * equation.curvature), np.max(lengths)])),
     )
+
+
+def _moments(inverse: Floats, terms: Terms) -> tuple[Floats, Floats]:
+    """``sum c r^2`` and ``sum c r^4``, with r each column less its regression on the others.
+
+    The dispersion times the square of the first, over the second, counts a rare level's events.
+    """
+    chunk, equation, _ = terms
+    squares, weights = np.square(equation.design @ inverse), chunk.counts * equation.curvature
+    return weights @ squares, weights @ np.square(squares, out=squares)
 
 
 def _scores(terms: Terms) -> Any:

@@ -12,6 +12,7 @@ from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.model import STEP, ErrorModel
 from svcr_stats.fitting.fits import Fit
+from svcr_stats.fitting.identification import Identification
 from svcr_stats.fitting.posterior import Posterior
 from svcr_stats.inference.coefficients import (
     Slopes,
@@ -20,7 +21,6 @@ from svcr_stats.inference.coefficients import (
 )
 from svcr_stats.inference.delta import ByLevel, LevelErrors, Linearised
 from svcr_stats.inference.group_effects import GroupEffects
-from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.level_errors import level_errors
 from svcr_stats.inference.sandwich import stacked_sandwich
 from svcr_stats.kernels.learned import Surface
@@ -39,7 +39,8 @@ class Uncertainty:
     surfaces: tuple[Surface, ...]  # of s() terms, whose coefficients follow the slopes
     posterior: Posterior | None
     df: float  # of Student's t: one less than the clusters, or infinite
-    levels: tuple[LevelErrors, ...] = ()  # of strata and frailties
+    levels: tuple[LevelErrors, ...]  # of strata and frailties
+    events: float  # on which the errors' scale rests
 
     def design(self, X: Floats) -> Floats:
         scaled = self.scaling(X) if self.scaling else np.empty((X.shape[0], 0))
@@ -87,6 +88,7 @@ def uncertainty_of(
     """None where no confidence limit would hold."""
     if why_no_limits(fit):
         return None
+    events = fit.study.events
     named = [
         pair for pair in zip(fit.study.groupings, groups, strict=True) if pair[0].coding is None
     ]
@@ -99,7 +101,14 @@ def uncertainty_of(
         known, surfaces = joint.identification, getattr(fit.solved.expansion.kernel, "surfaces", ())
         levels = tuple(level_errors(fit, g, effects, *joint.levels[g]) for g, effects in named)
         return Uncertainty(
-            joint.covariance, known.scaling, known, surfaces, None, slopes.sandwich.df, levels
+            joint.covariance,
+            known.scaling,
+            known,
+            surfaces,
+            None,
+            slopes.sandwich.df,
+            levels,
+            events,
         )
     # The level of f and the error model are estimated together, and the shape of f apart from them.
     errors = fit.chosen.fit
@@ -107,7 +116,7 @@ def uncertainty_of(
     dispersion = max(sandwich.dispersion / errors.estimator.table.layout.count_of_weight, 1e-100)
     shape, df, size = fit.posterior(dispersion), fit.study.sample.df, len(sandwich.covariance)
     levels = tuple(level_errors(fit, g, e, np.zeros((len(e.se), size)), e.se) for g, e in named)
-    return Uncertainty(sandwich.covariance, None, None, (), shape, df, levels)
+    return Uncertainty(sandwich.covariance, None, None, (), shape, df, levels, events)
 
 
 def _level(chunk: Chunk) -> Floats:

@@ -20,6 +20,8 @@ def wald_statistic(values: Floats, covariance: Floats) -> tuple[float, int]:
     """With its degrees of freedom, which leave out any value that follows from the others."""
     if not np.all(covariance.diagonal() > 0):
         return np.nan, len(values)
+    if len(values) == 1:
+        return values.item() ** 2 / covariance.item(), 1
     se = np.sqrt(covariance.diagonal())
     solved, _, rank, _ = np.linalg.lstsq(covariance / np.outer(se, se), values / se, rcond=1e-13)
     return float(values / se @ solved), int(rank)

@@ -81,7 +81,7 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
     design, data = example.design, scaled.data
     study = Study(scaled.samples, design, data, scaled.events, scaled.rounding)
     study = study.with_groupings().with_factors_apart()
-    if study.events < MIN_EVENTS_FOR_TESTS or not study.has_few_columns:
+    if study.events < MIN_EVENTS_FOR_TESTS or not study.has_testable_columns:
         raise ValueError(
             f"{study.events:,.0f} events are too few for {len(design.columns):,} columns without "
             "cross-validation, which is not supported on a Dask frame. Use fewer terms."

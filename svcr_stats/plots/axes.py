@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
@@ -31,7 +32,24 @@ def draw_dots(
     ax: "Axes", place: Any, value: Any, low: Any, high: Any, label: str = "", k: int = 0
 ) -> None:
     (dots,) = ax.plot(value, place, MARKERS[k % 8], color=_COLOURS[k % 8], label=label)
-    ax.hlines(place, low, high, dots.get_color())
+    draw_limits(ax, place, value, low, high, dots.get_color())
+
+
+def draw_limits(ax: "Axes", place: Any, value: Any, low: Any, high: Any, colour: Any) -> None:
+    """A line between each pair. Where one is infinite, an arrow runs to that edge of the axes."""
+    left, right = np.where(np.isinf([low, high]), value, [low, high])
+    ax.hlines(place, left, right, colour)
+    style = {"arrowstyle": "->", "color": colour, "linewidth": 1.2, "shrinkA": 0}
+    for edge, end in enumerate([low, high]):
+        for k in np.flatnonzero(np.isinf(end)):
+            along = "axes fraction", "data"
+            ax.annotate("", (edge, place[k]), (value[k], place[k]), along, "data", style)
+            ax.margins(x=0.12)
+
+
+def as_ratios(logs: Any) -> Any:
+    """Small enough to draw. A limit of minus infinity stays, where it would have become 0."""
+    return np.where(np.isinf(logs), logs, np.exp(np.clip(logs, -50, 50)))
 
 
 def draw_band(ax: "Axes", x: Any, frame: pd.DataFrame, colour: Any) -> None:

@@ -10,11 +10,13 @@ from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.sample import coefficient_terms
 from svcr_stats.plots.axes import (
     GUIDE,
+    as_ratios,
     as_text,
     captions,
     check_one_cause,
     draw_band,
     draw_dots,
+    draw_limits,
     line_style,
     log_axis,
     name_rows,
@@ -46,7 +48,7 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
     for k, (label, each) in enumerate(fits.items()):
         table = pd.concat([each.params, each.conf_int(alpha)], axis=1).reindex(names).to_numpy()
         place = np.arange(len(names)) + 0.6 * ((k + 0.5) / len(fits) - 0.5)
-        value, low, high = (np.exp(table.clip(-50, 50)) if log else table).T
+        value, low, high = (as_ratios(table) if log else table).T
         draw_dots(ax, place, value, low, high, as_text(label), k)
     shown = {name: caption for each in fits.values() for name, caption in captions(each).items()}
     name_rows(ax, [shown.get(name, name) for name in names])
@@ -116,9 +118,10 @@ def forest(
         rows += [(references[name], 0, np.nan, np.nan, -1)] if name in references else []
         rows.append((shown.get(name, name), value if low < high else np.nan, low, high, p))
     names, *numbers, pvalues = zip(*rows, strict=True)
-    value, low, high = np.exp(np.clip(numbers, -50, 50)) if log else np.array(numbers, float)
+    value, low, high = as_ratios(numbers) if log else np.array(numbers, float)
     ax, place = plain_axes(ax, height=1.2 + 0.27 * len(rows), width=7.5), np.arange(len(rows))
-    ax.hlines(place, low, high, "k", linewidth=1.2)
+    draw_limits(ax, place, value, low, high, "k")
+    low = np.maximum(low, 0) if log else low
     ax.scatter(
         value,
         place,
@@ -138,7 +141,7 @@ def forest(
         log_axis(ax, "x")
     lines = [(-1, f"{kind} ({100 * (1 - alpha):g}% limits)", "p")]
     for k, p in enumerate(pvalues):
-        width = np.nan_to_num(high[k] - low[k]) or 1
+        width = np.nan_to_num(high[k] - low[k], posinf=0) or 1
         digits = int(np.clip(1 - np.floor(np.log10(width)), 2, 6))
         text = "{:.{d}f} ({:.{d}f} to {:.{d}f})".format(value[k], low[k], high[k], d=digits)
         if p == -1 or np.isnan(p):

@@ -4,6 +4,7 @@ The last grouping's block of the curvature is diagonal. It is eliminated by Schu
 its levels cost no more than their number.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svcr_stats.arrays import Floats, weighted_gram
+from svcr_stats.arrays import Floats, Ints, weighted_gram
 from svcr_stats.qp.factorisation import Gram, squared_lengths
 
 
@@ -30,7 +31,10 @@ class WithLevels:
         return np.asarray(self.dense @ coef[:size] + self.indicators @ coef[size:])
 
     def __rmatmul__(self, values: Floats) -> Floats:
-        return np.append(values @ self.dense, self.indicators.T @ values)
+        return np.concatenate([values @ self.dense, (self.indicators.T @ values.T).T], axis=-1)
+
+    def __getitem__(self, rows: Ints) -> "WithLevels":
+        return WithLevels(self.dense[rows], self.indicators[rows], self.eliminated)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +75,18 @@ class BorderedGram:
     def of_levels(self) -> "BorderedGram":
         """With the dense features' coefficients held fixed, but for a dummy that has no rows."""
         return BorderedGram(np.ones((1, 1)), 0 * self.crossed[:, :1], self.levels, self.eliminated)
+
+
+def curvature_of(features: Any, weights: Floats) -> Gram | BorderedGram:
+    return (BorderedGram if isinstance(features, WithLevels) else Gram).of(features, weights)
+
+
+def stacked_features(parts: Sequence[Any]) -> Any:
+    """The rows of each in turn, whether they are dense, sparse or `WithLevels`."""
+    if isinstance(first := parts[0], WithLevels):
+        levels = sparse.vstack([part.indicators for part in parts], "csr")
+        return WithLevels(np.vstack([part.dense for part in parts]), levels, first.eliminated)
+    return np.vstack(parts) if isinstance(first, np.ndarray) else sparse.vstack(parts, "csr")
 
 
 class Schur:

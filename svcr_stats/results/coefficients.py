@@ -1,4 +1,4 @@
-"""Wald inference on coefficients, in statsmodels' vocabulary."""
+"""Tests and limits of coefficients, in statsmodels' vocabulary."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.sample import Design, coefficient_names, coefficient_terms, ordinary_columns
 from svcr_stats.inference.group_effects import GroupEffects
+from svcr_stats.inference.records import SavedTests
+from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.inference.wald import wald_pvalue, wald_statistic
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.contrasts import read_hypotheses
@@ -116,19 +118,31 @@ class Coefficients(ABC):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values for a coefficient of zero."""
-        return 2 * special.stdtr(self._df, -self.tvalues.abs())
+        """Two-sided p-values for a coefficient of zero. An SVCR slope's is from the score test."""
+        z = self.tvalues.abs()
+        if tests := self._score_tests:
+            z[:] = [tests.z.get(name, wald) for name, wald in z.items()]
+        return 2 * special.stdtr(self._df, -z)
+
+    @property
+    def _score_tests(self) -> ScoreTests | SavedTests | None:
+        return None
 
     @property
     def _df(self) -> float:
         return self.data.clusters - 1 if self.data.clusters else np.inf
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence limits, in columns 0 and 1."""
-        params = self.params
+        """Confidence limits, in columns 0 and 1: the values that the test of `pvalues` keeps.
+
+        One is infinite where the data set no bound, as for a level with no events.
+        """
+        params, z = self.params, critical_value(alpha, self._df)
+        ends = params.to_numpy()[:, None] + np.outer(self.bse, [-z, z])
+        for name, profile in self._score_tests.profiles.items() if self._score_tests else ():
+            ends[params.index.get_loc(name)] = profile.limits(z)
         stretch = self._stretch_sd * (np.arange(len(params)) > 0)
-        ends = _limits(params.to_numpy(), self.bse.to_numpy(), stretch, self._df, alpha)
-        return pd.DataFrame(ends, params.index)
+        return pd.DataFrame(_stretched(params.to_numpy(), ends, z * stretch), params.index)
 
     @property
     def _stretch_sd(self) -> float:
@@ -136,6 +150,8 @@ class Coefficients(ABC):
 
     def wald_test_terms(self) -> pd.DataFrame:
         """For each term, a joint test that all its coefficients are zero, given the other terms.
+
+        The name is statsmodels'. An SVCR fit's tests are from the score, as its `pvalues` are.
 
         Returns
         -------
@@ -147,6 +163,7 @@ class Coefficients(ABC):
             np.cumsum(ordinary_columns(self.design).astype(np.intp)),
             ["statistic", "pvalue", "df_constraint"],
         )
+        scores = self._score_tests.of_terms if self._score_tests else {}
         shrunk = {
             each.term: (each.component.statistic, each.component.pvalue, 1)
             for each in self._groups
@@ -155,6 +172,8 @@ class Coefficients(ABC):
         rows = [
             tuple(self._smooths.loc[term.name, columns])
             if term.is_smooth and self._smooths is not None
+            else self._tested(scores[term.name], len(term.columns))
+            if term.name in scores
             else shrunk.get(term.name) or self._wald(place[list(term.columns)])
             for term in self.design.terms
         ]
@@ -259,10 +278,15 @@ class Coefficients(ABC):
         if covariance is None or not np.all(covariance[at, at] > 0) or df > self._df:
             return np.nan, np.nan, df
         statistic = wald_statistic(self.params.to_numpy()[at], covariance[np.ix_(at, at)])[0]
+        return self._tested(statistic, df)
+
+    def _tested(self, statistic: float, df: int) -> tuple[float, float, int]:
         return statistic, wald_pvalue(statistic, df, self._df), df
 
     def _test_of_slopes(self) -> tuple[float, float, int] | None:
-        """`_wald` for every slope that has a test, if any has, but for those of groupings."""
+        """Of every slope that has a test, if any has, but for those of groupings."""
+        if self._score_tests and self._score_tests.of_all_terms:
+            return self._tested(*self._score_tests.of_all_terms)
         if (covariance := self._covariance()) is None:
             return None
         apart = {each.term for each in self._groups}
@@ -288,16 +312,20 @@ class Coefficients(ABC):
 
 
 def _limits(values: Floats, se: Floats, stretch: Floats, df: float, alpha: float = 0.05) -> Floats:
-    """Wald's limits for a product, where the other factor's log has the standard error `stretch`.
+    """Wald's, and `_stretched` by a factor whose log has the standard error `stretch`."""
+    z = critical_value(alpha, df)
+    return _stretched(values, values[:, None] + np.outer(se, [-z, z]), z * stretch)
+
+
+def _stretched(values: Floats, limits: Floats, margin: Floats) -> Floats:
+    """The limits of a product, where the other factor's log has this `margin`.
 
     The two margins add in squares on the log scale. A limit on the far side of 0 stays.
     """
-    z = critical_value(alpha, df)
-    limits = np.array([values - z * se, values + z * se])
     with np.errstate(divide="ignore", invalid="ignore"):
-        logs = np.log(limits / values)
-        wider = values * np.exp(np.sign(logs) * np.hypot(logs, z * stretch))
-    return np.where(np.isfinite(logs) & (stretch > 0), wider, limits).T
+        logs = np.log(limits.T / values)
+        wider = values * np.exp(np.sign(logs) * np.hypot(logs, margin))
+    return np.where(np.isfinite(logs) & (margin > 0), wider, limits.T).T
 
 
 @lru_cache(8)

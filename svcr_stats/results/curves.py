@@ -76,6 +76,11 @@ class Curves(ABC):
         """The degrees of freedom of Student's t in confidence limits."""
 
     @property
+    def _prediction_df(self) -> float:
+        """The same for one row's prediction."""
+        return self._limits_df
+
+    @property
     @abstractmethod
     def _joint(self) -> Floats | None:
         """The covariance of the estimates that `_linearised` moves; None if no limit would hold."""
@@ -150,7 +155,7 @@ class Curves(ABC):
             estimate = self._estimate(quantity.take(cut), rows.part(cut))
             value[cut], se[cut] = estimate.value, estimate.se
             outside[cut] = self.data.has_outside(rows.X[cut])
-        return Estimates(rows.index, quantity, value, se, outside, self.data, self._limits_df)
+        return Estimates(rows.index, quantity, value, se, outside, self.data, self._prediction_df)
 
     def _along_paths(
         self, new: Any, times: Any, given: Any, start: str | None, id: str | None, *, sure: bool
@@ -178,7 +183,7 @@ class Curves(ABC):
             total, se = estimate.value, estimate.se
         survival, outside = np.exp(-total), paths.sums @ self.data.has_outside(rows.X) > 0
         return Estimates(
-            paths.index, quantity, survival, survival * se, outside, self.data, self._limits_df
+            paths.index, quantity, survival, survival * se, outside, self.data, self._prediction_df
         )
 
     @lazily

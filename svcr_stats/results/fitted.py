@@ -16,11 +16,20 @@ from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import fit_sample
+from svcr_stats.fitting.identification import Identification
 from svcr_stats.fitting.options import Options
 from svcr_stats.inference.delta import Linearised, fixed
+from svcr_stats.inference.few_events import (
+    FEW_EVENTS,
+    ErrorLimits,
+    Stabilised,
+    student_df,
+    weight_of_few,
+)
 from svcr_stats.inference.group_effects import GroupEffects, components_table, effects_table
-from svcr_stats.inference.identification import Identification
 from svcr_stats.inference.inference import Inference
+from svcr_stats.inference.records import SavedTests
+from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients
@@ -135,6 +144,10 @@ class SVCRResults(Predictor, Coefficients):
 
     def _covariance(self) -> Floats | None:
         return self._fit.covariance.matrix
+
+    @property
+    def _score_tests(self) -> ScoreTests | SavedTests | None:
+        return self._fit.score_tests
 
     @property
     def _stretch_sd(self) -> float:
@@ -269,6 +282,21 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def _limits_df(self) -> float:
         return self._fit.uncertainty.df if self._fit.uncertainty else np.inf
+
+    @property
+    def _events(self) -> float:
+        return self._fit.uncertainty.events if self._fit.uncertainty else np.inf
+
+    @property
+    def _prediction_df(self) -> float:
+        return student_df(self._limits_df, self._events)
+
+    @property
+    def _weight_of_few(self) -> float:
+        return weight_of_few(self._events / FEW_EVENTS)
+
+    def _limits_with_few(self, rows: Rows) -> ErrorLimits:
+        return Stabilised(self._error_se(rows))
 
     def scale_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The errors' scale, and the factor by which each column of the spread multiplies it.

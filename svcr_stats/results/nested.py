@@ -11,6 +11,7 @@ from scipy.linalg import orth
 from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.data.sample import Sample, ordinary_columns
+from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.inference.wald import leading_test, wald_pvalue
 
 _IN_SPAN = 1e-6  # of a column's length, that may be left outside a space which holds it
@@ -21,9 +22,10 @@ _COLUMNS = ["parameters", "loglik", "aic", "statistic", "df", "pvalue"]
 def anova(*fits: Any) -> pd.DataFrame:
     """Test nested fits, each against the one before it; or one fit's terms, added in turn.
 
-    The test is Wald's, in the larger fit, of whatever the smaller leaves out. So it allows for
-    clusters and weights, and can set ``s(x)`` or ``ns(x, 3)`` against ``x``. For `aft` fits with
-    neither, it is the likelihood ratio. The fits must have the same rows.
+    It is the larger fit's score test of whatever the smaller leaves out, or Wald's for an ``s()``
+    term. So it allows for clusters and weights, and can set ``s(x)`` or ``ns(x, 3)`` against ``x``.
+    For `aft` fits it is the likelihood ratio or, with clusters or sampling weights, Wald's. The
+    fits must have the same rows.
 
     Returns
     -------
@@ -109,11 +111,14 @@ def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float,
     if hasattr(large, "dist") and rows.clusters is None and rows.weights_are_counts:
         statistic = 2 * (large.llf - small.llf)
         return statistic, rank, float(special.chdtrc(rank, statistic))
+    hypothesis, scores = (added * root).T @ part.design, large._score_tests
+    if isinstance(scores, ScoreTests) and (found := scores.of_hypothesis(hypothesis)) is not None:
+        return found, rank, wald_pvalue(found, rank, large._limits_df)
     tested = np.abs(_outside(inner, _unit(root * part.design))).max(axis=0) > _IN_SPAN
     ordinary = np.flatnonzero(np.append(True, ordinary_columns(large.design)))
     if np.isnan(rank) or np.any(tested[ordinary] & large.bse.isna().to_numpy()):
         return np.nan, rank, np.nan
-    loadings = (added * root).T @ part.design @ large._root[: part.design.shape[1]]
+    loadings = hypothesis @ large._root[: part.design.shape[1]]
     values = (added * root).T @ large._function(rows.X)
     statistic, pvalue = leading_test(values, loadings @ loadings.T, rank, large._limits_df)
     return statistic, rank, pvalue

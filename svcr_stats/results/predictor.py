@@ -1,6 +1,7 @@
 """The predictions of a fit with one kind of event, which SVCR and the AFT models share."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.data.sample import Rows, Sample, where_known
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.inference.delta import delta_method
+from svcr_stats.inference.few_events import ErrorLimits
 from svcr_stats.prediction import Estimates, Prediction
 from svcr_stats.results import residuals
 from svcr_stats.results.curves import Curves
@@ -44,10 +46,23 @@ class Predictor(Curves):
     @abstractmethod
     def _distribution(self, rows: Rows) -> Distribution: ...
 
-    def _quantile_se(self, rows: Rows, error: Floats) -> Floats:
-        """Standard errors, on the model's scale, of the quantiles at these (n, k) errors."""
+    @property
+    @abstractmethod
+    def _weight_of_few(self) -> float:
+        """Of `_limits_with_few` events, against the delta method's."""
+
+    @abstractmethod
+    def _limits_with_few(self, rows: Rows) -> ErrorLimits: ...
+
+    def _error_se(self, rows: Rows) -> Callable[[Floats], Floats]:
+        """For (n, k) errors, the standard errors of the quantiles there, in each row's scale."""
         (cause,) = self._linearised(rows)
-        return delta_method(error, [cause.of_quantiles(error)], [cause], self._root).se
+
+        def se(error: Floats) -> Floats:
+            found = delta_method(error, [cause.of_quantiles(error)], [cause], self._root)
+            return np.asarray(found.se / cause.distribution.scale[:, None])
+
+        return se
 
     def _distributions(self, rows: Rows) -> list[Distribution]:
         return [self._distribution(rows)]
@@ -148,10 +163,12 @@ class Predictor(Curves):
         return Prediction(
             rows=rows,
             distribution_of=self._distribution,
-            quantile_se=self._quantile_se,
+            error_se=self._error_se,
+            limits_with_few=self._limits_with_few,
+            weight_of_few=self._weight_of_few,
             errors_are_held_out=self._errors_are_held_out,
             data=self.data,
-            df=self._limits_df,
+            df=self._prediction_df,
             q=None if q is None else at,
             times=None if times is None else at,
         )

@@ -10,8 +10,9 @@ from svcr_stats.arrays import Ints
 from svcr_stats.data.bounds import KINDS
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.sample import coefficient_terms
+from svcr_stats.fitting.identification import listing
+from svcr_stats.fitting.study import EVENTS_A_COLUMN, has_few_columns
 from svcr_stats.inference.group_effects import components_table
-from svcr_stats.inference.identification import listing
 from svcr_stats.inference.inference import Inference
 from svcr_stats.inference.records import FitInfo
 from svcr_stats.results.display import Grid, TextSummary, number
@@ -38,6 +39,8 @@ _GROUPINGS = {
     "strata": "Each level of {} has a baseline of its own, drawn to the common one as far as its "
     "events are few.",
 }
+_BY_SCORE = "p-values and limits of slopes are the score test's; std err is Wald's"
+_BY_WALD = "Wald's, since with this many events the score test agrees"
 _CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"}
 
 
@@ -163,12 +166,16 @@ def summarise(
         ["Solver:", _solver(info)],
     ]
     closing = closing[1:] if np.isnan(diagnostics.rank_score) else closing
+    scores = fit.score_tests
+    if scores and coefficients is not None and coefficients.iloc[1:, 3].notna().any():
+        closing.insert(0, ["Tests:", _BY_SCORE if scores.z else _BY_WALD])
     if test and not np.isnan(test[0]):
         statistic, p, df = test
         label = "All terms:" if df == len(fit.design.columns) else "Coefficients:"
         shown = "< 0.001" if p < 0.001 else f"= {p:.3f}"
         shown += " by Hotelling's F" * bool(info.data.clusters)
-        closing.insert(0, [label, f"Wald chi-squared {statistic:.2f} on {df} df, p {shown}"])
+        kind = "score" if scores and scores.of_all_terms else "Wald"
+        closing.insert(0, [label, f"{kind} chi-squared {statistic:.2f} on {df} df, p {shown}"])
     return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
 
 
@@ -244,6 +251,12 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     ]:
         notes.append(
             f"The variance of {' and '.join(zero)} is estimated as 0, so the fit is as without it."
+        )
+    columns = len(_shown(fit)) - 1
+    if fit.score_tests and not has_few_columns(info.data.events, columns):
+        notes.append(
+            f"With under {EVENTS_A_COLUMN} events a column the tests hold, but the fit follows "
+            'noise. To predict, use kernel="auto", which shrinks it.'
         )
     if errors.spike:
         notes.append(

@@ -16,13 +16,15 @@ import numpy as np
 
 from svcr_stats.formula.design import FormulaDesign
 from svcr_stats.inference.inference import Inference
+from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.kernels.functions import Custom
 from svcr_stats.storage.migrations import migrate
 from svcr_stats.storage.schema import RECORDS, VERSION, Stored, StoredAFT, StoredRisks
 from svcr_stats.storage.tree import Record, from_json, map_leaves, to_json
 
 _FORMAT = "svcr-stats model"
-_NAMES = {layout.cls: name for name, layout in RECORDS.items()} | {Inference: "model"}
+_NAMES = {layout.cls: name for name, layout in RECORDS.items()}
+_NAMES |= {Inference: "model", ScoreTests: "score_tests"}  # which have the same attributes
 
 FindFunction = Callable[[str], Callable[..., Any] | None]
 

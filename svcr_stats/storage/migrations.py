@@ -53,9 +53,11 @@ def _from_3(value: Any) -> Any:
         case "encoding":
             fields["is_numbered"] = False
         case "model":
-            fields["groups"] = ()
+            fields |= {"groups": (), "score_tests": None}
+        case "aft_model":
+            fields["region"] = None
         case "uncertainty":
-            fields["levels"] = ()
+            fields |= {"levels": (), "events": np.inf}
         case "data_info":
             fields["column_ranges"] = np.full((2, 1), np.nan)  # outside which nothing lies
         case "error_info":

@@ -5,8 +5,8 @@ attribute, keep the file's name as a keyword: ``coef="new_attribute"``. Any othe
 version and a step in `migrations`.
 """
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -18,18 +18,22 @@ from svcr_stats.data.scaling import Scaling
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.error_model.spline import Bend, Spline, SplineDistribution
 from svcr_stats.error_model.warps import Blur, Strata
+from svcr_stats.fitting.identification import Identification
 from svcr_stats.formula.design import Encoding, FormulaDesign
 from svcr_stats.formula.values import Contrast
 from svcr_stats.inference.delta import LevelErrors
+from svcr_stats.inference.few_events import LikelihoodRegion
 from svcr_stats.inference.group_effects import GroupEffects, VarianceComponent
-from svcr_stats.inference.identification import Identification
-from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo
+from svcr_stats.inference.profile import Profile
+from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, SavedTests
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Indicators, Learned, Surface, Warp
 
 VERSION = 4
+
+Copy = TypeVar("Copy", "Stored", SavedTests)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +52,20 @@ class Stored:
     importance: pd.DataFrame | None
     smooths: pd.DataFrame | None
     groups: tuple[GroupEffects, ...]
+    score_tests: SavedTests | None  # None if every test is Wald's, as before version 4
 
     @classmethod
     def of(cls, fit: Any) -> "Stored":
-        return cls(*(getattr(fit, field.name) for field in fields(cls)))
+        stored = _copied(cls, fit)
+        return replace(stored, score_tests=fit.score_tests and _copied(SavedTests, fit.score_tests))
 
     @property
     def bend(self) -> Bend | None:
         return self.errors.bend
+
+
+def _copied(record: type[Copy], source: Any) -> Copy:
+    return record(*(getattr(source, field.name) for field in fields(record)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +81,7 @@ class StoredAFT:
     converged: bool
     notes: tuple[str, ...]
     tuning: pd.DataFrame | None
+    region: LikelihoodRegion | None  # with few events
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +104,12 @@ RECORDS = {
     "model": RecordType(
         Stored,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
-        "importance smooths groups",
+        "importance smooths groups score_tests",
     ),
     "aft_model": RecordType(
         StoredAFT,
-        "design data dist identification estimates covariance llf aic converged notes tuning",
+        "design data dist identification estimates covariance llf aic converged notes tuning "
+        "region",
     ),
     "competing_risks": RecordType(StoredRisks, "causes fits data covariance"),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
@@ -135,6 +147,8 @@ RECORDS = {
         "loglik parameters expected_events aae rank_score extrapolated extrapolated_below held_out",
     ),
     "covariance": RecordType(Covariance, "matrix notes stretch_sd"),
+    "score_tests": RecordType(SavedTests, "z profiles of_terms of_all_terms"),
+    "profile": RecordType(Profile, "values z"),
     # The fitted function.
     "kernel_expansion": RecordType(KernelExpansion, "scaling kernel points coef intercept"),
     "group_effects": RecordType(
@@ -164,8 +178,9 @@ RECORDS = {
     "level_errors": RecordType(LevelErrors, "column loadings own stretch"),
     "spline": RecordType(Spline, "knots width slopes"),
     "uncertainty": RecordType(
-        Uncertainty, "covariance scaling identification surfaces posterior df levels"
+        Uncertainty, "covariance scaling identification surfaces posterior df levels events"
     ),
+    "likelihood_region": RecordType(LikelihoodRegion, "roots taus alphas covariances third"),
     "identification": RecordType(Identification, "scaling null_space notes"),
     "posterior": RecordType(Posterior, "scaling kernel landmarks whitening mean root prior"),
 }

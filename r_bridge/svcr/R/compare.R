@@ -21,7 +21,7 @@ drop1.svcr <- function(object, scope, test = c("none", "Chisq"), ...) {
     columns <- tabulate(object$assign)[match(rownames(table), object$term_names)]
     table$Df <- ifelse(startsWith(rownames(table), "s(") | is.na(columns), table$Df, columns)
   }
-  if (tested) table[c("Wald", "Pr(>Chi)")] <- rbind(NA, object$term_tests[match(rownames(table)[-1], object$term_names), , drop = FALSE])
+  if (tested) table[c(if (is.null(object[["dist"]]) && !is.null(object[["p_values"]])) "Score" else "Wald", "Pr(>Chi)")] <- rbind(NA, object$term_tests[match(rownames(table)[-1], object$term_names), , drop = FALSE])
   table
 }
 
@@ -42,7 +42,7 @@ anova.svcr <- function(object, ..., test = c("Chisq", "none")) {
   )
   shown <- if (test == "none") -5 else 1:5
   if (length(fits) == 1) {
-    heading <- c("Terms added sequentially (first to last)", if (is.null(object[["dist"]])) "Deviance is Wald's chi-squared for the term, in the fit that ends with it.\n")
+    heading <- c("Terms added sequentially (first to last)", if (is.null(object[["dist"]])) "Deviance is the score test's chi-squared for the term, in the fit that ends with it.\n")
     return(structure(table[shown], row.names = c("NULL", object$term_names), heading = heading, class = c("anova", "data.frame")))
   }
   terms <- lapply(fits, function(fit) c(fit[["term_names"]], names(fit[["spread"]][["groups"]])))

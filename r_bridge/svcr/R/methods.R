@@ -24,6 +24,8 @@ summary.svcr <- function(object, ...) {
   refuse_dots(...)
   tested <- function(value, se) cbind(Value = value, `Std. Error` = se, z = value / se, p = 2 * pt(-abs(value / se), object$df))
   coefficients <- if (!is.null(object$coefficients)) tested(coef(object), standard_errors(object))
+  # A fit from before version 0.4 has only Wald's.
+  if (!is.null(object[["p_values"]])) coefficients[, "p"] <- object$p_values
   scales <- log_scales(object)
   structure(
     list(

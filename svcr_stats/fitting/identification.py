@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,6 +22,11 @@ NO_MAXIMUM = (
     "Not identified: a line satisfies every row's bounds, so the data show no error and the "
     "likelihood has no maximum. No coefficient has a p-value."
 )
+_NO_TEST = "Coefficients that depend on it have no p-value, and their size means nothing."
+_BY_SCORE = (
+    "Coefficients that depend on it have a test and one limit, but no standard error. Only a weak "
+    "prior keeps them finite."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,14 @@ class Identification:
     scaling: Scaling
     null_space: Floats  # a column per direction
     notes: tuple[str, ...]
+    # The directions that do move some rows, which have no events. A file has no need of them.
+    separating: Floats = field(default_factory=lambda: np.empty((0, 0)))
+
+    @property
+    def aliased(self) -> "Identification":
+        """Without the `separating` directions, along which a score test is still possible."""
+        rest = self.null_space - self.separating @ (self.separating.T @ self.null_space)
+        return replace(self, null_space=rest)
 
     def unknown(self, X: Floats) -> Bools:
         """The rows at which f is not identified."""
@@ -45,14 +58,17 @@ class Identification:
         return np.append(self.unknown(np.zeros((1, len(slopes)))), slopes)
 
 
-def identify(table: Table, columns: Sequence[str], *, free_scale: bool) -> Identification:
+def identify(
+    table: Table, columns: Sequence[str], *, free_scale: bool, by_score: bool = False
+) -> Identification:
+    """`by_score` says that the fit will have score tests, which changes only the notes."""
     scaling, (centre, spread) = table.layout.scaling, table.centre_and_spread
     exact, wide, one_sided, products, squares = table.chunks.total(partial(_grams, centre, spread))
     names, constant = np.array(columns, dtype=object), np.isinf(scaling.scale)
     notes = [f"Constant, so not identified: {listing(names[constant])}."] if constant.any() else []
     values, vectors = np.linalg.eigh(exact)
     in_range = values > 1e-12 * max(values[-1], 1)
-    unknown = vectors[:, ~in_range]
+    unknown, separating = vectors[:, ~in_range], vectors[:, :0]
     if unknown.size:
         free, unknown = _null_space(exact + wide), _null_space(exact + wide + one_sided)
         collinear = (np.linalg.norm(unknown[1:], axis=1) > 1e-4) & ~constant
@@ -60,14 +76,16 @@ def identify(table: Table, columns: Sequence[str], *, free_scale: bool) -> Ident
             notes.append(f"Collinear, so not identified apart: {listing(names[collinear])}.")
         if free.shape[1] > unknown.shape[1] and (away := _separating(table.chunks, free)).any():
             gram, *found = table.chunks.total(partial(_separated_sums, away))
-            unknown = _null_space(gram)
-            notes.append(_separation_note(*found))
+            aliased, unknown = unknown, _null_space(gram)
+            apart = unknown - aliased @ (aliased.T @ unknown)
+            separating = np.linalg.svd(apart)[0][:, : unknown.shape[1] - aliased.shape[1]]
+            notes.append(_separation_note(*found) + (_BY_SCORE if by_score else _NO_TEST))
     explained = np.sum((products @ vectors[:, in_range]) ** 2 / values[in_range])
     may_fit = squares - explained <= 1e-9 * squares
     if free_scale and may_fit and _fits_exactly(table.chunks, centre, spread, len(values)):
-        unknown = np.eye(len(values))
+        unknown, separating = np.eye(len(values)), vectors[:, :0]
         notes.append(NO_MAXIMUM)
-    return Identification(scaling, unknown, tuple(notes))
+    return Identification(scaling, unknown, tuple(notes), separating)
 
 
 def _grams(centre: float, spread: float, chunk: Chunk) -> tuple[Any, ...]:
@@ -178,10 +196,7 @@ def _separation_note(rows: int, from_above: int, among: Counter[Any], others: Co
     levels = [f"{name} = {level}" for name, level in among if (name, level) not in others]
     where = listing(levels) if levels else f"a group of {rows:,} rows"
     lack = "bounds on one side only" if from_above else "no events"
-    return (
-        f"Not identified, having {lack}: {where}. Coefficients that depend on it have no p-value, "
-        "and their size means nothing."
-    )
+    return f"Not identified, having {lack}: {where}. "
 
 
 def unknown_scales(chunks: Parts[Chunk], spread: Spread) -> tuple[int, ...]:

@@ -1,0 +1,222 @@
+"""A fit's estimating equation near its estimate, at a cost that does not grow with the rows.
+
+The equation's linear part comes from sums over all the rows, which are taken once. Only what is
+left of it is worked out anew, on the rows that a hypothesis moves most. In a small study that is
+all of them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.table import Chunk
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.fitting.fits import Equations, Fit
+from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.inference.sandwich import Equation, averaged_equation
+from svcr_stats.qp.elimination import curvature_of, stacked_features
+from svcr_stats.qp.factorisation import Factorisation
+
+# Rows are picked this many evenly, as many by their curvature, and as many by their part in the
+# hypothesis. A z then differs from that on all the rows by under 0.02 or so.
+_ROWS = 600
+_MOST_RANK = 10  # a joint hypothesis gets as many again for each constraint, up to this number
+# A row that stands for others takes away no more of their curvature than this share, so that the
+# error of the picking cannot leave the sum indefinite.
+_MOST_LOSS = 0.75
+
+
+@dataclass(frozen=True, eq=False)
+class Picked:
+    """Some rows, each with its terms of the equation at the estimate."""
+
+    features: Any
+    target: Bounds
+    spread: Floats  # the covariates of the error model's spread
+    stratum: Ints
+    counts: Floats  # that each stands for
+    is_sampled: Floats  # 1 if it stands for other rows too
+    f: Floats
+    psi: Floats
+    curvature: Floats
+    observed: Floats
+    sensitivity: Floats
+
+    def __len__(self) -> int:
+        return len(self.f)
+
+    def covariates(self, columns: Ints, cut: slice = slice(None)) -> Floats:
+        return self.spread[cut]
+
+    def levels(self, column: int) -> Ints:
+        return self.stratum
+
+    @classmethod
+    def joined(cls, parts: Sequence["Picked"]) -> "Picked":
+        if len(parts) == 1:
+            return parts[0]
+        features, targets, *columns = zip(*(vars(part).values() for part in parts), strict=True)
+        lower, upper, entry = np.hstack([[y.lower, y.upper, y.start] for y in targets])
+        target = Bounds(lower, upper).entering(entry)
+        return cls(stacked_features(features), target, *map(np.concatenate, columns))
+
+
+class Sums(NamedTuple):
+    curvature: Any  # ``sum c x x'``
+    observed: Any  # the same with psi's own slope, if that differs
+    sensitivity: Floats  # A, with a row for each coefficient
+    totals: Floats  # of psi^2, of c and of c^2
+
+
+class Moved(NamedTuple):
+    """The equation at the estimate plus `step`."""
+
+    step: Floats
+    gradient: Floats  # ``sum x psi - ridge * coef``
+    factorisation: Factorisation  # of the curvature and the ridge
+    totals: Floats
+    sensitivity: Floats  # A
+    length: float  # twice the rise in a quadratic loss that has the curvature here
+    farthest: float  # that any row's f has moved, in the errors' unit
+
+
+Terms = tuple[Chunk, Floats, Equation]
+
+
+class Nearby:
+    def __init__(self, fit: Fit, equations: Equations) -> None:
+        self.errors, self.epsilon = fit.loss_errors, fit.options.epsilon
+        self.ridge, table = equations.ridge, fit.chosen.fit.estimator.table
+        self.rows = table.rows_by_kind.sum()
+        self._terms = table.chunks.map(partial(_terms, fit.f, self.errors, self.epsilon))
+        self.sums = Sums(*self._terms.total(partial(_sums, table.has_entry)))
+        self.factorisation = self.sums.curvature.factor(self.ridge)
+
+    def for_each(self, hypotheses: Sequence[Floats]) -> list["Remainder"]:
+        """Each hypothesis is a matrix with a row for each constraint on the coefficients."""
+        if self.rows <= _ROWS:
+            return [self._all_rows] * len(hypotheses)
+        return self._picked([self._directions(each) for each in hypotheses])
+
+    @cached_property
+    def _all_rows(self) -> "Remainder":
+        return self._picked([None])[0]
+
+    def _directions(self, hypothesis: Floats) -> Floats:
+        """The steps that it asks for, each with a length of 1 in the curvature."""
+        steps = self.factorisation.solve(hypothesis.T)
+        values, vectors = np.linalg.eigh(hypothesis @ steps)
+        return np.asarray(steps @ vectors / np.sqrt(np.maximum(values, 1e-300)))
+
+    def _picked(self, directions: Sequence[Floats | None]) -> list["Remainder"]:
+        pick = partial(_pick, self.errors, self.rows, self.sums.totals[1])
+        parts = self._terms.total(lambda terms: tuple([pick(terms, each)] for each in directions))
+        return [Remainder(self, Picked.joined(each)) for each in parts]
+
+
+@dataclass(frozen=True, eq=False)
+class Remainder:
+    """The equation as a function of the step from the estimate, where its gradient is 0."""
+
+    whole: Nearby
+    rows: Picked = field(repr=False)
+
+    @cached_property
+    def _loss(self) -> AveragedLoss:
+        return AveragedLoss(self.rows, self.whole.errors, self.whole.epsilon)
+
+    def _gradient(self, step: Floats, shift: Floats, psi: Floats) -> Floats:
+        rows, sums = self.rows, self.whole.sums
+        left = rows.counts * (psi - rows.psi + rows.observed * shift) @ rows.features
+        linear = (sums.observed or sums.curvature).times(step) + self.whole.ridge * step
+        return np.asarray(left - linear)
+
+    def gradient(self, step: Floats) -> Floats:
+        shift = self.rows.features @ step
+        return self._gradient(step, shift, self._loss.derivatives(self.rows.f + shift)[0])
+
+    def at(self, step: Floats) -> Moved:
+        rows, sums, loss = self.rows, self.whole.sums, self._loss
+        f = rows.f + (shift := rows.features @ step)
+        psi, curvature, sensitivity = loss.with_sensitivity(f)
+        curvature = loss.floored(f, psi, loss.derivatives(f)[1] if sums.observed else curvature)
+        change = np.maximum(curvature, self._least_curvature) - rows.curvature
+        summed = sums.curvature + curvature_of(rows.features, rows.counts * change)
+        totals = np.array([psi**2, curvature, curvature**2]) @ rows.counts + self._other_totals
+        moved = (sensitivity - rows.sensitivity).T * rows.counts @ rows.features
+        return Moved(
+            step,
+            self._gradient(step, shift, psi),
+            summed.factor(self.whole.ridge),
+            totals,
+            sums.sensitivity + moved.T,
+            float(step @ summed.times(step) + self.whole.ridge @ step**2),
+            float(np.abs(shift).max() / loss.unit),
+        )
+
+    @cached_property
+    def _least_curvature(self) -> Floats:
+        return self.rows.is_sampled * (1 - _MOST_LOSS) * self.rows.curvature
+
+    @cached_property
+    def _other_totals(self) -> Floats:
+        """What the picked rows' totals lack of the whole's, at the estimate."""
+        rows = self.rows
+        own = np.array([rows.psi**2, rows.curvature, rows.curvature**2]) @ rows.counts
+        return np.asarray(self.whole.sums.totals - own)
+
+
+def _terms(f: Callable[[Chunk], Floats], errors: ErrorModel, epsilon: float, chunk: Chunk) -> Terms:
+    return chunk, (values := f(chunk)), averaged_equation(chunk, None, values, errors, epsilon)
+
+
+def _sums(has_entry: bool, terms: Terms) -> tuple[Any, ...]:
+    chunk, _, equation = terms
+    counts, curvature = chunk.counts, equation.curvature
+    return (
+        curvature_of(chunk.features, counts * curvature),
+        curvature_of(chunk.features, counts * equation.observed) if has_entry else None,
+        (equation.sensitivity.T * counts @ chunk.features).T,
+        np.array([equation.psi**2, curvature, curvature**2]) @ counts,
+    )
+
+
+def _pick(
+    errors: ErrorModel, rows: float, curvature: float, terms: Terms, directions: Floats | None
+) -> Picked:
+    """At even steps through the rows' chances, in the order of how far the hypothesis moves them.
+
+    `rows` and `curvature` are the whole data's.
+    """
+    chunk, f, equation = terms
+    at, stands_for = np.arange(len(chunk)), np.ones(len(chunk))
+    if directions is not None:
+        shifts, rank = chunk.features @ directions, directions.shape[1]
+        weights = chunk.counts * np.maximum(equation.curvature, np.abs(equation.observed))
+        shares = 1 / rows + weights * (1 / curvature + np.sum(shifts**2, axis=1) / rank)
+        chances = _ROWS * min(rank, _MOST_RANK) * shares
+        is_sure = chances >= 1
+        rest = at[~is_sure][np.lexsort([shifts[~is_sure, 0], chunk.target.kind[~is_sure]])]
+        count = int(np.ceil(total := chances[rest].sum()))
+        places = (np.arange(count) + 0.5) * (spacing := total / max(count, 1))
+        drawn = rest[np.searchsorted(np.cumsum(chances[rest]), places)]
+        at = np.append(at[is_sure], drawn)
+        stands_for = np.append(np.ones(is_sure.sum()), spacing / chances[drawn])
+    return Picked(
+        chunk.features[at],
+        chunk.target.take(at),
+        chunk.source.covariates(errors.spread.columns, chunk.rows[at]),
+        errors.stratum(chunk)[at],
+        chunk.counts[at] * stands_for,
+        1.0 * (stands_for != 1),
+        f[at],
+        equation.psi[at],
+        equation.curvature[at],
+        equation.observed[at],
+        equation.sensitivity[at],
+    )

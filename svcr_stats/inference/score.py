@@ -1,0 +1,112 @@
+"""The score test of linear hypotheses on a fit's coefficients, and the limits that it keeps.
+
+The coefficients are fitted under the hypothesis ``R beta = q``, with the error model as it stands.
+There the equation has the gradient g, the curvature H, the dispersion phi and the sensitivity A.
+With V the covariance of the error model's parameters, the statistic is ``d' W^-1 d``, where
+
+    d = R H^-1 g            W = R H^-1 (phi H + A V A') H^-1 R'
+
+A rare level with one early event has a large score and proves little. So the statistic is never
+more than the loss's own rise over the dispersion, which plays the part of the likelihood ratio.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.fitting.rounds import MAX_ROUNDS, step_length
+from svcr_stats.fitting.smoothing import LEAST_LEFT
+from svcr_stats.inference.nearby import Moved, Remainder
+from svcr_stats.inference.wald import wald_statistic
+
+# A step's squared length in standard errors, under which the other coefficients are fitted. The
+# statistic is adjusted for them, so what is left enters it only at second order.
+# The test of zero is the more exact.
+_SETTLED, _SETTLED_FOR_LIMITS = 1e-3, 0.03
+# Up to this many of the errors' units, a cubic gives the loss along a step to a few thousandths.
+_SHORT_STEP = 1.5
+# After late entry the equation has a second root, where every row lies so far in the tail that psi
+# vanishes. The rounds stop short of it, once only this share of the curvature would be left.
+_VANISHING = 0.25
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(3)
+
+
+class Restricted(NamedTuple):
+    step: Floats  # from the estimate
+    statistic: float  # chi-squared
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreTest:
+    equation: Remainder
+    hypothesis: Floats  # R
+    errors_covariance: Floats
+    fixed_dispersion: float | None  # for repeated events, whose residuals do not show it
+
+    def at(self, change: Floats, start: Floats | None, *, is_rough: bool) -> Restricted:
+        """Of ``R (beta - estimate) = change``, from a step that is near the restricted fit's."""
+        R, sums = self.hypothesis, self.equation.whole.sums
+        start = np.zeros(R.shape[1]) if start is None else start
+        here = self.equation.at(start + self._tangent @ (change - R @ start))
+        tolerance = (_SETTLED_FOR_LIMITS if is_rough else _SETTLED) * self._own_dispersion
+        for _ in range(MAX_ROUNDS):  # Newton's, in the directions that leave R beta as it is
+            solved = here.factorisation.solve(np.column_stack([here.gradient, R.T]))
+            free, along = solved[:, 0], solved[:, 1:]
+            efficient = np.linalg.solve(inverse := R @ along, estimate := R @ free)
+            if (move := free - along @ efficient) @ here.gradient < tolerance:
+                break
+            after = self._moved(here, move)
+            if sums.observed and after.totals[1] < _VANISHING * sums.totals[1]:
+                break
+            here = after
+
+        dispersion, carried = self._dispersion(here.totals, len(R)), along.T @ here.sensitivity
+        variance = dispersion * inverse + carried @ self.errors_covariance @ carried.T
+        plain = max(estimate @ efficient / dispersion, 1e-300)
+        share = np.clip(self._deviance(here) / self._own_dispersion / plain, 0, 1)
+        return Restricted(here.step + move, share * wald_statistic(estimate, variance)[0])
+
+    @cached_property
+    def _tangent(self) -> Floats:
+        """The restricted fit's step for each unit of change, at the estimate."""
+        along = self.equation.whole.factorisation.solve(self.hypothesis.T)
+        return np.asarray(along @ np.linalg.inv(self.hypothesis @ along))
+
+    def _moved(self, here: Moved, move: Floats) -> Moved:
+        goal = self.equation.at(here.step + move)
+
+        def slope(length: float) -> float:
+            known = {0.0: here, 1.0: goal}.get(length)
+            gradient = (
+                known.gradient if known else self.equation.gradient(here.step + length * move)
+            )
+            return float(-gradient @ move)
+
+        length = step_length(slope, slope(1))
+        return goal if length == 1 else self.equation.at(here.step + length * move)
+
+    def _deviance(self, end: Moved) -> float:
+        """Twice the rise in the loss, as the integral of its slope along the step."""
+        step, whole = end.step, self.equation.whole
+        if end.farthest < _SHORT_STEP and not whole.sums.observed:  # by Hermite's rule
+            at_start = step @ whole.sums.curvature.times(step) + whole.ridge @ step**2
+            return float((at_start - end.length) / 6 - end.gradient @ step)
+        slopes = [-self.equation.gradient(step * (node + 1) / 2) @ step for node in _NODES]
+        return float(_NODE_WEIGHTS @ slopes)
+
+    @cached_property
+    def _own_dispersion(self) -> float:
+        return self._dispersion(self.equation.whole.sums.totals, 0)
+
+    @cached_property
+    def _edf(self) -> float:
+        return float(self.equation.whole.factorisation.edf.sum())
+
+    def _dispersion(self, totals: Floats, constraints: int) -> float:
+        """``sum psi^2 / sum c (1 - leverage)``, with each leverage in proportion to its c."""
+        squares, slope, unevenness = totals
+        left = max(1 - (self._edf - constraints) * unevenness / slope**2, LEAST_LEFT)
+        return self.fixed_dispersion or float(squares / slope / left)
