@@ -95,7 +95,8 @@ def slope_cell(design: str, events: int, runs: int, jobs: int = -1) -> Row:
 
 def slopes(runs: int) -> Iterator[Row]:
     for design, events in product(DESIGNS, (8, 20, 60)):
-        yield slope_cell(design, events, runs if design in DESIGNS[:3] else runs // 2)
+        is_slow = design in DESIGNS[3:] or (design, events) == (DESIGNS[2], 60)
+        yield slope_cell(design, events, runs // (3 if is_slow else 1))
 
 
 def _rare(seed: int, expected: float) -> Row:
@@ -135,7 +136,6 @@ def _lives(seed: int, family: str, failures: int, units: int) -> Row:
         row |= {
             (name, "1% life"): limits[0, 0] > lives[0],
             (name, "10% life"): limits[1, 0] > lives[1],
-            (name, "upper"): np.mean(limits[:, 1] < lives),
             (name, "survival"): low <= 0.9 <= high,
             (name, "ratio"): np.log(lives[0] / limits[0, 0]),
         }
@@ -149,7 +149,6 @@ def lives_cell(family: str, failures: int, units: int, runs: int, jobs: int = -1
         row |= {
             f"{name}: 1% life": Figure(found[name, "1% life"], high=0.06, percent=True),
             f"{name}: 10% life": Figure(found[name, "10% life"], high=0.06, percent=True),
-            f"{name}: upper": Figure(found[name, "upper"], percent=True),
             f"{name}: survival": Figure(found[name, "survival"], percent=True),
             f"{name}: truth over limit": f"{np.exp(found[name, 'ratio'].median()):.1f}",
         }
@@ -157,7 +156,7 @@ def lives_cell(family: str, failures: int, units: int, runs: int, jobs: int = -1
 
 
 def lives(runs: int) -> Iterator[Row]:
-    sizes = (8, 8), (8, 30), (8, 200), (12, 30), (20, 20), (20, 60), (60, 60)
+    sizes = (8, 8), (8, 30), (8, 200), (12, 30), (20, 20), (20, 60)
     for family, (failures, units) in product(ERRORS, sizes):
         yield lives_cell(family, failures, units, runs)
 

@@ -150,7 +150,9 @@ def power_cell(n: int, censored: float, entry: str, runs: int, jobs: int = -1) -
         "hazard ratio": f"{ratio:.2f}",
         "power": Figure(rejects["ours"], percent=True),
         "log-rank": Figure(rejects["peer"], percent=True),
-        "difference": Figure(rejects["ours"] - rejects["peer"], -0.08, percent=True),
+        "difference": Figure(
+            rejects["ours"] - rejects["peer"], -0.05 if censored >= 0.5 else -0.08, percent=True
+        ),
     }
 
 

@@ -68,8 +68,10 @@ class Prediction(_Limits):
         whole: dict[str, Any] = {}
         for cut in row_blocks(max(len(self.rows), 1), size):
             rows = self.rows.part(cut)
-            block = _Batch(rows, self.distribution_of(rows), self.error_se(rows), self)
-            for name, values in block.columns(alpha, z).items():
+            block = _Batch(rows, self.distribution_of(rows), self.error_se(rows), self).columns(
+                alpha, z
+            )
+            for name, values in block.items():
                 if name not in whole:
                     whole[name] = np.empty((len(self.rows), width), values.dtype)
                 whole[name][cut] = values

@@ -245,7 +245,7 @@ def test_survival_along_a_path(heart, tmp_path):
     assert_allclose(found, [before[0], before[1] * after[2] / after[1]])
     steady = path.assign(transplant="0")
     limits = fit.get_prediction(steady, times=[20, 300], start="start").summary_frame()
-    expected = fit.get_prediction(steady[:1], times=[20, 300]).summary_frame()
+    expected = fit.get_prediction(steady[:1], times=[20, 300], given=0).summary_frame()
     assert_allclose(limits[["ci_lower", "ci_upper"]], expected[["ci_lower", "ci_upper"]], rtol=1e-4)
     with pytest.raises(ValueError, match="tells them apart as id"):
         fit.predict_survival(heart, 100, start="start")

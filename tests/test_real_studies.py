@@ -283,8 +283,9 @@ def test_one_rare_cause(transplants, right, tmp_path):
     death = fit.get_prediction(new, times=1500, cause=2).summary_frame()
     expected = alone.get_prediction(new, times=1500, given=0).summary_frame()
     assert_allclose(death["se"], expected["se"], rtol=0.15)
-    assert fit.get_prediction(new, times=1500, cause=1).summary_frame()["se"].isna().all()
-    assert "no confidence limits for the incidence of: 1" in words(fit)
+    rare = fit.get_prediction(new, times=1500, cause=1).summary_frame()["se"]
+    assert rare.isna().tolist() == [transplants < 5] * 3
+    assert ("no confidence limits for the incidence of: 1" in words(fit)) == (transplants < 5)
 
 
 @pytest.mark.parametrize("coding", ["relevel(celltype, 'adeno')", "C(celltype, Sum)"])

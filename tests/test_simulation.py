@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import continuity, effects, figures, histories, simulation, sweep, trials
+from benchmarks import continuity, effects, figures, histories, simulation, small, sweep, trials
 from svcr_stats import svcr
 
 CELLS = [
@@ -23,6 +23,9 @@ CELLS = [
     (trials.size_cell, "veteran", 400),
     (trials.size_cell, "lung, in half years", 400),
     (trials.power_cell, 128, 0.65, "at once", 200),
+    (trials.power_cell, 80, 0.85, "at once", 150),
+    (small.slope_cell, "censoring by arm", 8, 100),
+    (small.lives_cell, "weibull", 20, 20, 40),
     (trials.cure_cell, 600, (0.7, 0.85), 100),
     (trials.life_cell, "lognormal", 0.8, True, 60),
     (trials.rounded_cell, 3, "extreme", "at the end", 300),
@@ -74,7 +77,7 @@ def test_small_changes_to_real_data(name, steps):
 
 def test_two_real_trials():
     assert trials.p_values(trials.SETS["veteran"]())["ours"] > 0.2
-    assert trials.p_values(trials.SETS["cgd"]())["ours"] < 0.01
+    assert trials.p_values(trials.SETS["cgd"]())["ours"] < 0.002
 
 
 def test_a_figure_outside_its_limit_fails_however_noisy():

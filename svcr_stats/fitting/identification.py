@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -36,8 +36,7 @@ class Identification:
     scaling: Scaling
     null_space: Floats  # a column per direction
     notes: tuple[str, ...]
-    # The directions that do move some rows, which have no events. A file has no need of them.
-    separating: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    separating: Floats  # those of the directions that do move some rows, which have no events
 
     @property
     def aliased(self) -> "Identification":

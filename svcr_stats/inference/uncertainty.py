@@ -88,7 +88,7 @@ def uncertainty_of(
     """None where no confidence limit would hold."""
     if why_no_limits(fit):
         return None
-    events = fit.study.events
+    events = fit.study.events / fit.chosen.fit.estimator.design_effect
     named = [
         pair for pair in zip(fit.study.groupings, groups, strict=True) if pair[0].coding is None
     ]

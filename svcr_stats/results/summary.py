@@ -39,7 +39,7 @@ _GROUPINGS = {
     "strata": "Each level of {} has a baseline of its own, drawn to the common one as far as its "
     "events are few.",
 }
-_BY_SCORE = "p-values and limits of slopes are the score test's; std err is Wald's"
+_BY_SCORE = "p and limits of slopes are the score test's; std err and z are Wald's"
 _BY_WALD = "Wald's, since with this many events the score test agrees"
 _CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"}
 

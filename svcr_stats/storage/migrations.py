@@ -54,6 +54,8 @@ def _from_3(value: Any) -> Any:
             fields["is_numbered"] = False
         case "model":
             fields |= {"groups": (), "score_tests": None}
+        case "identification":
+            fields["separating"] = fields["null_space"][:, :0]
         case "aft_model":
             fields["region"] = None
         case "uncertainty":

@@ -181,6 +181,6 @@ RECORDS = {
         Uncertainty, "covariance scaling identification surfaces posterior df levels events"
     ),
     "likelihood_region": RecordType(LikelihoodRegion, "roots taus alphas covariances third"),
-    "identification": RecordType(Identification, "scaling null_space notes"),
+    "identification": RecordType(Identification, "scaling null_space notes separating"),
     "posterior": RecordType(Posterior, "scaling kernel landmarks whitening mean root prior"),
 }

@@ -112,8 +112,8 @@ def test_no_maximum_and_few_events(lung, model):
     data = {"x": x, "lower": np.where(look < np.exp(x), look, 0)}
     data["upper"] = np.where(data["lower"], np.inf, look)
     separated = model('Surv(lower, upper, type="interval2") ~ x', data)
-    few = model(LUNG, lung.assign(status=np.arange(228) < 5))
-    for fit, why in ((separated, "no maximum"), (few, "they need 10 events")):
+    few = model(LUNG, lung.assign(status=np.arange(228) < 4))
+    for fit, why in ((separated, "no maximum"), (few, "they need 5 events")):
         assert why in " ".join(fit.notes)
         assert fit.pvalues.isna().all()
         assert fit.get_prediction().summary_frame()["ci_lower"].isna().all()

@@ -214,7 +214,9 @@ def test_clusters_in_limits(lung):
             frame = fit.get_prediction(lung[:1], q=1 - np.exp(-1)).summary_frame()
         else:
             frame = fit.get_prediction(lung[:1]).summary_frame()
-        assert_allclose(np.log(frame[["ci_lower", "ci_upper"]]), fit.conf_int())
+        # Normal limits would be 0.01 nearer; SVCR's on a quantile allow for its few events too.
+        limits = np.log(frame[["ci_lower", "ci_upper"]])
+        assert_allclose(limits, fit.conf_int(), atol=0.004 * (model is svcr))
 
 
 @pytest.mark.parametrize(

@@ -91,11 +91,12 @@ def test_a_missing_status_is_not_censoring(lung):
 def test_a_level_with_no_events(model):
     fit = model("Surv(time, status) ~ factor(temp)", r_bridge.load_dataset("imotor"))
     assert "no events: factor(temp) = 150" in " ".join(str(fit.summary()).split())
-    assert fit.pvalues.isna().all()
+    assert fit.bse.isna().all()
+    assert fit.pvalues[1:].lt(0.001).tolist() == [model is svcr] * 3
     again = model(
         'Surv(time, status) ~ relevel(factor(temp), "170")', r_bridge.load_dataset("imotor")
     )
-    assert again.pvalues.isna().tolist() == [False, True, False, False]
+    assert again.bse.isna().tolist() == [False, True, False, False]
     limits = again.get_prediction({"temp": [150, 190]}).summary_frame()["ci_lower"]
     assert limits.isna().tolist() == [True, False]
 

@@ -67,8 +67,8 @@ def test_the_gradient_of_a_quantile(lung, transform):
     steps = 1e-6 * np.eye(len(errors.parameters))
     numeric = np.array([(quantile(step) - quantile(-step)) / 2e-6 for step in steps]).T
     slope = errors.bend(quantile(0 * steps[0]))[1][:, None] if errors.bend else 1
-    found = errors.quantile_gradient(f, rows, np.full(len(f), errors.distribution.ppf(0.2)))
-    assert_allclose(found, numeric * slope, atol=1e-3)
+    found = errors.quantile_gradient(f, rows, np.full((len(f), 1), errors.distribution.ppf(0.2)))
+    assert_allclose(found[:, 0], numeric * slope, atol=1e-3)
 
 
 def test_with_logistic_errors_it_is_the_log_logistic_model(r):

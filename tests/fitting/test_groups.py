@@ -320,9 +320,9 @@ def test_with_every_other_feature(formula, options, term, tmp_path):
 
 
 def test_with_a_learned_kernel_and_with_many_columns(centres):
-    noise = pd.DataFrame(np.random.default_rng(9).standard_normal((len(centres), 150))).add_prefix(
-        "n"
-    )
+    noise = pd.DataFrame(
+        np.random.default_rng(9).standard_normal((len(centres), int(centres.status.sum() // 2)))
+    ).add_prefix("n")
     wide = MODEL + " + ".join(noise) + " + frailty(group)"
     for fit in (
         svcr(MODEL + "frailty(group)", centres, kernel="auto"),

@@ -48,9 +48,8 @@ def estimates(fit):
 
 
 def standard_errors(fit):
-    limits = fit.get_prediction(NEW, times=0.2).summary_frame()[["ci_lower", "ci_upper"]].to_numpy()
-    width = np.ptp(np.log(limits / (1 - limits)))
-    return np.array([*fit.bse, width / 2 / 1.959964])
+    alive, se = fit.get_prediction(NEW, times=0.2, given=0).summary_frame().iloc[0][1:3]
+    return np.array([*fit.bse, se / (alive * (1 - alive))])
 
 
 @cache

@@ -24,7 +24,7 @@ def test_f_test(lung):
     for formula in (LUNG, LUNG + " + cluster(inst)"):
         fit = svcr(formula, lung)
         assert fit.f_test("sex").fvalue == pytest.approx(fit.tvalues["sex"] ** 2)
-        assert fit.f_test("sex").pvalue == pytest.approx(fit.pvalues["sex"])
+        assert fit.f_test("sex").pvalue == pytest.approx(fit.t_test("sex").pvalue)
     fit = svcr(LUNG, lung)
     slopes, covariance = fit.params[1:], fit.cov_params().iloc[1:, 1:]
     wald, found = slopes @ np.linalg.solve(covariance, slopes), fit.f_test("age = sex = 0")

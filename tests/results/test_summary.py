@@ -15,7 +15,6 @@ from tests.truths import LUNG
 def test_summary_states_the_fit(lung):
     fit = svcr("Surv(time, status) ~ age + sex + ph.ecog", lung)
     assert isinstance(fit.summary(), Summary)
-    slopes, covariance = fit.params[1:], fit.cov_params().iloc[1:, 1:]
     text = " ".join(str(fit.summary(alpha=0.1)).split())
     for words in (
         "227 (164 exact, 63 right-censored)",
@@ -26,15 +25,18 @@ def test_summary_states_the_fit(lung):
         "1000 (a light penalty)",
         "ridge rounds on summed features, converged",
         f"Concordance: {metrics.concordance(fit.sample.y, fit.predict()):.3f}",
-        f"All terms: Wald chi-squared {slopes @ np.linalg.solve(covariance, slopes):.2f} on 3 df",
+        "All terms: score chi-squared",
         f"sex {fit.params['sex']:.4f} {fit.bse['sex']:.4f} {fit.tvalues['sex']:.2f}",
         f"{fit.conf_int(0.1).loc['sex', 1]:.4f} {np.exp(fit.params['sex']):.3f}",
     ):
         assert words in text
 
 
-def test_wald_tests(lung):
-    fit = svcr("Surv(time, status) ~ sex + ns(age, 3)", lung)
+def test_wald_tests_with_many_events(lung):
+    fit = svcr("Surv(time, status) ~ sex + ns(age, 3)", lung, weights=np.full(228, 8))
+    slopes, covariance = fit.params[1:], fit.cov_params().iloc[1:, 1:]
+    whole = slopes @ np.linalg.solve(covariance, slopes)
+    assert f"Wald chi-squared {whole:.2f} on 4 df" in str(fit.summary())
     assert_allclose(fit.pvalues, 2 * stats.norm.sf(fit.tvalues.abs()))
     table, spline = fit.wald_test_terms().table, fit.params[2:]
     statistic = spline @ np.linalg.inv(fit.cov_params().iloc[2:, 2:]) @ spline
@@ -46,7 +48,7 @@ def test_wald_tests(lung):
     [
         ({"debias": False}, "estimator is biased"),
         ({"C": 0.01}, "shrinks the estimate too much"),
-        ({"subset": "time > 750"}, "they need 10 events"),
+        ({"subset": "time > 750"}, "they need 5 events"),
     ],
 )
 def test_no_p_value_without_backing(lung, options, why):

@@ -37,8 +37,8 @@
   \code{s()} terms and the error model's spline. A fixed kernel has none, and so no AIC.
 
   Two fits may choose different error models, so twice the difference of their log-likelihoods is not
-  chi-squared. In \code{anova}, the column \code{Deviance} is instead Wald's statistic in the larger
-  fit, for what the smaller leaves out. It allows for clusters and weights. \code{drop1} tests in
+  chi-squared. In \code{anova}, the column \code{Deviance} is instead the larger fit's score
+  statistic for what the smaller leaves out; with many events, or for a curve, it is Wald's. It allows for clusters and weights. \code{drop1} tests in
   the same way.
 
   emmeans works on the linear predictor, so its contrasts are log time ratios. Its responses are medians,

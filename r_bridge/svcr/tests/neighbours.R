@@ -106,7 +106,7 @@ if (has("parameters")) {
   for (model in list(fit, clustered)) {
     found <- parameters::model_parameters(model, ci = 0.9)
     se <- sqrt(diag(vcov(model)))
-    same(found[c("Coefficient", "SE", "CI_low", "p")], cbind(coef(model), se, coef(model) - qt(0.95, model$df) * se, 2 * pt(-abs(coef(model) / se), model$df)))
+    same(found[c("Coefficient", "SE", "CI_low", "p")], cbind(coef(model), se, confint(model, level = 0.9)[, 1], summary(model)$coefficients[, "p"]))
     stopifnot(any(grepl("90% CI", capture.output(print(found)))))
   }
   same(parameters::model_parameters(fit, exponentiate = TRUE)$Coefficient, exp(b))

@@ -19,7 +19,8 @@ same(predict(fit, new, "link"), drop(cbind(1, as.matrix(new)) %*% coef(fit)))
 same(predict(fit, new), predict(fit, new, "quantile", p = 0.5))
 same(predict(fit, new[1, ], "survival", times = predict(fit, new[1, ]))[1, 1], 0.5)
 same(predict(fit, data.frame(age = NA, sex = 1)), NA_real_)
-same(confint(fit, "sex")[1, ], coef(fit)[3] + qnorm(c(0.025, 0.975)) * sqrt(vcov(fit)[3, 3]))
+same(confint(fit, "sex")[1, ], coef(fit)[3] + qnorm(c(0.025, 0.975)) * sqrt(vcov(fit)[3, 3]), 0.02)
+stopifnot(abs(confint(fit, "age", 1 - summary(fit)$table["age", "p"])[2]) < 1e-8)
 same(residuals(fit)[lung$status == 2], log(lung$time / fitted(fit))[lung$status == 2])
 limits <- predict(fit, new[-2, ], "quantile", p = c(0.1, 0.5), level = 0.9)
 stopifnot(nrow(limits) == 4, limits$ci_lower < limits$quantile, limits$quantile < limits$ci_upper)
@@ -214,3 +215,11 @@ if (requireNamespace("emmeans", quietly = TRUE)) {
   stopifnot(summary(emmeans::emmeans(layered, "age"))$SE > 0, ncol(predict(layered, type = "terms")) == 1)
   stopifnot(summary(emmeans::emmeans(kernel, "sex"))$SE > 0, nrow(summary(emmeans::emmeans(pieces, "sex"))) == 2)
 }
+
+# A small trial's tests are the score's, in every table.
+leukaemia <- svcr(Surv(time, cens) ~ treat, data = MASS::gehan)
+p <- summary(leukaemia)$table["treatcontrol", "p"]
+stopifnot(p < 0.0005, 2 * pnorm(-abs(summary(leukaemia)$table["treatcontrol", "z"])) > 0.0005)
+same(anova(update(leukaemia, . ~ 1), leukaemia)[2, "Pr(>Chi)"], p)
+same(drop1(leukaemia, test = "Chisq")["treat", "Pr(>Chi)"], p)
+stopifnot(abs(confint(leukaemia, level = 1 - p)["treatcontrol", 2]) < 1e-6)
