@@ -17,8 +17,9 @@ from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.results import residuals as residuals_of
 from svcr_stats.results.groups import expected_curve, observed_incidence, outliving
-from svcr_stats.results.marginal import standardise
 from svcr_stats.results.nested import in_turn, nested_table
+from svcr_stats.results.populations import FittedCodes, Subgroups
+from svcr_stats.results.standardising import standardise
 from svcr_stats.results.validation import validate
 
 
@@ -60,13 +61,17 @@ def _live(saved: bytes, fitted: Packed) -> Any:
     """The fit made again from its rows, which gives what a file cannot hold."""
     stored = open_fit(saved)
     if "data" in fitted:
-        model = aft if isinstance(stored, AFTResults) else svcr
+        model = aft if isinstance(stored._fits[0], AFTResults) else svcr
         fit = model(read_sample(fitted["data"]), **plain(fitted["options"]))
     else:
         fit = refit_inputs(stored, fitted["refit"], fitted["rows"], {})
-    if hasattr(fit, "causes"):
+    if stored.data.provenance.cause and hasattr(fit, "causes"):
         fit = {str(c): part for c, part in fit.causes.items()}[stored.data.provenance.cause]
-    if not np.allclose(fit.decision_function(), stored.decision_function(fit.sample), atol=1e-4):
+    pairs = zip(fit._fits, stored._fits, strict=True)
+    if not all(
+        np.allclose(a.decision_function(), b.decision_function(a.sample), atol=1e-4)
+        for a, b in pairs
+    ):
         raise ValueError(
             "This version fits these rows differently. Call update() on the fit first."
         )
@@ -101,10 +106,19 @@ def anova(fits: Packed) -> Packed:
 
 
 def marginal(
-    saved: bytes, people: Packed, variable: list[str], settings: Packed, options: Packed
+    saved: bytes,
+    people: Packed,
+    variable: list[str],
+    settings: Packed,
+    by: Packed,
+    own: Packed | None,
+    options: Packed,
 ) -> Packed:
-    """`people` are the fitted rows, or weights; each setting has a row for each that R used."""
-    fit, asked = open_fit(saved), plain(options)
+    """`people` are the fitted rows, or weights; `by` and each setting have a row for each of them.
+
+    `own` holds the fitted rows, with their levels and subgroups, if those are to get own curves.
+    """
+    fit, asked = _live(saved, own["fitted"]) if own else open_fit(saved), plain(options)
     rows = {level: fit._rows(new_rows(new)) for level, new in settings.items()}
     if "weights" in people:
         first = next(iter(rows.values()))
@@ -120,16 +134,25 @@ def marginal(
     else:
         sample = first_pieces(fitted_rows(fit, people["fitted"]))
         at = np.searchsorted(people["used"] - 1, sample.positions)
-    reference = asked.pop("reference")
-    effect = standardise(
-        fit, sample, variable[0], {k: v.part(at) for k, v in rows.items()}, **asked
-    )
-    contrasts = effect.contrasts(reference) if len(rows) > 1 else None
+    subgroups = Subgroups.of(by["name"][0], by["labels"], by["codes"][at] - 1)
+    if own:
+        codes = np.full((2, fit.data.provenance.rows_given), -1)
+        codes[:, own["used"].astype(np.intp) - 1] = own["levels"] - 1, own["subgroups"] - 1
+        subgroups = replace(subgroups, fitted=FittedCodes(*codes))
+    reference, scale = asked.pop("reference"), asked.pop("scale")
+    settings = {level: each.part(at) for level, each in rows.items()}
+    effect = standardise(fit, sample, variable[0], settings, subgroups, **asked)
+    is_compared = len(rows) > 1
     return {
         "estimates": pack(effect.estimates),
-        "contrasts": pack(contrasts),
-        "text": str(effect.summary(reference)),
+        "contrasts": pack(effect.contrasts(reference, scale) if is_compared else None),
+        "interaction": pack(effect.interaction(scale) if is_compared and effect.by else None),
+        "text": str(effect.summary(reference, scale)),
     }
+
+
+def constancy(saved: bytes, fitted: Packed) -> Packed:
+    return pack(_live(saved, fitted).test_constancy())
 
 
 def validation(saved: bytes, rows: Packed, options: Packed) -> Packed:

@@ -20,9 +20,11 @@ from svcr_stats import (
     svcr,
 )
 from svcr_stats.data.sample import coefficient_names
+from svcr_stats.error_model.quantities import HAZARDS
 from svcr_stats.exceptions import collect_warnings
 from svcr_stats.loading import restore
 from svcr_stats.storage import archive
+from svcr_stats.storage.schema import VERSION
 
 
 def respond(request: bytes) -> bytearray:
@@ -43,6 +45,7 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         saved = Path(folder, "model").read_bytes()
     shared = {
         "saved": saved,
+        "format": VERSION,
         "text": str(fit.summary()),
         "origin": fit.data.origin,
         "first_entry": max(fit.data.first_entry, fit.data.origin),
@@ -83,6 +86,7 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         }
     return shared | {
         "scale_table": pack(fit.scale_table()),
+        "quantile": fit.quantile,
         "bent": fit._fit.bend is not None,
         "importance": pack(fit.importance),
         "glance": {
@@ -143,6 +147,7 @@ def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
     fit, rows, wanted = open_fit(saved), new_rows(new), plain(options)
     kind, alpha = wanted.pop("type"), wanted.pop("alpha")
     if alpha is not None:
+        wanted |= {"quantity": kind} if kind in HAZARDS else {}
         return pack(fit.get_prediction(rows, **wanted).summary_frame(alpha).reset_index(drop=True))
     method = {"time": "predict", "link": "decision_function"}.get(kind, f"predict_{kind}")
     return getattr(fit, method)(rows, **wanted).to_numpy()
@@ -170,6 +175,7 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
     "residuals": analysis.residuals,
     "anova": analysis.anova,
     "marginal": analysis.marginal,
+    "constancy": analysis.constancy,
     "validation": analysis.validation,
     "incidence": analysis.incidence,
     "compare": _compare,

@@ -100,7 +100,8 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """`metrics.concordance`, since R squared has no meaning for a censored response."""
-        predicted = self.predict(X)
+        check_is_fitted(self)
+        predicted = np.asarray(self.results_.decision_function(self._read(X, reset=False)))
         weights = None if sample_weight is None else np.asarray(sample_weight)
         return metrics.concordance(_by_position(y, len(predicted)), predicted, weights=weights)
 

@@ -137,7 +137,7 @@ class _Batch:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates(_Limits):
-    """Predictions of a restricted mean, of an incidence, or given survival; see `summary_frame`."""
+    """Of a restricted mean, an incidence, a hazard, or given survival; see `summary_frame`."""
 
     index: pd.Index
     quantity: Quantity
@@ -153,7 +153,7 @@ class Estimates(_Limits):
         Returns
         -------
         DataFrame
-            The estimate (``rmst``, ``survival``, ``incidence`` or ``quantile``), its standard error
+            The estimate, in a column named for its quantity, such as ``rmst``; its standard error
             ``se``, its ``1 - alpha`` confidence limits ``ci_lower`` and ``ci_upper``, and
             ``extrapolated``. With `given`, a time comes also as the life that is ``remaining``,
             between ``remaining_lower`` and ``remaining_upper``.

@@ -14,9 +14,9 @@ from scipy.special import expit
 from scipy.stats import gumbel_l, logistic, norm
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.classical.newton import Evaluation, maximise
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.error_model.predictive import error_log_likelihood
+from svcr_stats.newton import Evaluation, maximise
 
 # Each distribution, and the first two derivatives of its log density.
 ERRORS: dict[str, tuple[Any, Callable[[Floats], tuple[Floats, Floats]]]] = {

@@ -44,6 +44,11 @@ class Chunk:
         return self.source.levels(column, self.rows)
 
     @property
+    def events(self) -> Floats:
+        """Each row's count of them."""
+        return self.counts * np.isfinite(self.target.upper)
+
+    @property
     def clusters(self) -> Ints:
         assert self.source.clusters is not None
         return self.source.clusters[self.rows]

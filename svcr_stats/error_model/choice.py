@@ -1,6 +1,6 @@
 """The choice among error models: the simplest, unless the data decisively demand another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ class ErrorForms:
     candidates: tuple[Term, ...] = ()  # terms that the data may add to the spread
     lean: float = 1.0  # the factor on a bent scale's unit
     spread_ridge: Floats | None = None  # which holds back the terms that barely entered the spread
+    pivot: float = 0.0  # as for `Likelihood`
 
     @property
     def columns(self) -> Ints:
@@ -51,6 +52,7 @@ class Chosen:
     fit: ErrorFit
     form: ErrorForms  # which leaves nothing to choose
     description: str  # what was used and why, for the summary
+    spread_scores: dict[str, float]  # chi-squared for each candidate's spread, where there is none
 
 
 def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
@@ -76,9 +78,13 @@ def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
             lean = ratio ** (doubt * is_rising)
     model = best.fit.model
     form = ErrorForms(
-        model.bent, forms.spread + best.added, lean=lean, spread_ridge=model.spread_ridge
+        model.bent,
+        forms.spread + best.added,
+        lean=lean,
+        spread_ridge=model.spread_ridge,
+        pivot=model.pivot,
     )
-    return Chosen(best.fit.polished().leaning(lean), form, _describe(forms, best, why))
+    return Chosen(best.fit.polished().leaning(lean), form, _describe(forms, best, why), best.scores)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +93,7 @@ class _Rival:
     added: tuple[Term, ...] = ()  # to the spread
     gain: float = 0.0  # from those
     merit: float = 0.0  # the penalised log-likelihood, less their price
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: float) -> _Rival:
@@ -95,6 +102,7 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
     scored = given + np.arange(sum(sizes))
     fit = estimator.fit(
         bent=bent,
+        pivot=forms.pivot,
         spread=np.arange(given),
         scored=scored,
         spread_ridge=forms.spread_ridge,
@@ -106,6 +114,8 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
     places = [
         np.arange(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)
     ]
+    names = (term.name for term in forms.candidates)
+    plain = replace(plain, scores=dict(zip(names, spread_scores(fit, places), strict=True)))
     bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)
     prices = bar + SPREAD_RAMP[0] + np.array(sizes) * np.log(estimator.events) / 2
     # The slopes can fit some rows closely at the others' cost, which passes for a spread.
@@ -118,17 +128,39 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
     if not picked:
         return plain
     terms = sorted(picked)
-    wider = fit.refit(given + np.concatenate([places[k] for k in terms]))
+    wider = fit.refit(columns := given + np.concatenate([places[k] for k in terms]))
     gain, price = wider.value - fit.value, prices[terms].sum()
     if gain <= price or not wider.converged:
         return plain
     merit, width = wider.value - price, np.ptp(SPREAD_RAMP)
+    # About a median that no one reached, the slopes would tell more of the spread than of the data.
+    if estimator.free and (pivot := wider.reached_pivot()):
+        wider = fit.refit(columns, pivot)
+        if not wider.converged:
+            return plain
     # A ridge of 1 / s - 1 times a term's information leaves it the share s of its coefficients.
     shares = [min(picked[k].surplus, gain - price, width) / width for k in terms]
     if min(shares) < 1:
         ridges = (picked[k].information * (1 / s - 1) for k, s in zip(terms, shares, strict=True))
         wider = wider.shrunk(block_diag(np.zeros((given, given)), *ridges))
-    return _Rival(wider, tuple(forms.candidates[k] for k in terms), gain, merit)
+    return _Rival(wider, tuple(forms.candidates[k] for k in terms), gain, merit, plain.scores)
+
+
+def spread_scores(fit: ErrorFit, places: list[Ints]) -> list[float]:
+    """The score statistic of each set of the columns that were scored, with none of the others."""
+    known = len(fit.point.params)
+    score, information = _given(fit.point.gradient, fit.point.information, np.arange(known))
+    return [_statistic(score, information, known + at) for at in places]
+
+
+def _given(score: Floats, information: Floats, fitted: Ints) -> tuple[Floats, Floats]:
+    """The efficient score and its information, once the parameters `fitted` are estimated."""
+    carried = cholesky_solver(information[fitted][:, fitted])(information[fitted]).T
+    return score - carried @ score[fitted], information - carried @ information[fitted]
+
+
+def _statistic(score: Floats, information: Floats, at: Ints) -> float:
+    return float(score[at] @ dgesv(information[at][:, at], score[at])[2])
 
 
 class _Entry(NamedTuple):
@@ -146,14 +178,10 @@ def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> dict[i
     score, information, entering = point.gradient, point.information, np.arange(known)
     picked: dict[int, _Entry] = {}
     while len(picked) < len(places):
-        carried = cholesky_solver(information[entering][:, entering])(information[entering]).T
-        score = score - carried @ score[entering]
-        information = information - carried @ information[entering]
+        score, information = _given(score, information, entering)
         surplus = np.full(len(places), -np.inf)
         for k in set(range(len(places))) - set(picked):
-            at = known + places[k]
-            expected_gain = score[at] @ dgesv(information[at][:, at], score[at])[2] / 2
-            surplus[k] = expected_gain - prices[k]
+            surplus[k] = _statistic(score, information, known + places[k]) / 2 - prices[k]
         if surplus.max() <= 0:
             break
         entering = known + places[best := int(surplus.argmax())]

@@ -36,6 +36,7 @@ EVENTS_FOR_A_SHAPE = 100
 # Likewise with fewer than this for each column. Many slopes can gather the residuals into a peak
 # that the errors do not have, and g would follow it.
 _EVENTS_A_COLUMN_FOR_A_SHAPE = 20
+_BEYOND_REACH = 0.1  # follow-up reaches an error if this share of the rows is seen beyond it
 _PINNED_SD = 0.01  # a prior that holds a slope at 1, as no data can outweigh
 _MOST_LEAN = 2.0  # slopes that differ by more than this factor are not the same slopes
 
@@ -120,6 +121,8 @@ class Estimator:
         self,
         *,
         bent: bool = False,
+        by_hazard: bool = False,
+        pivot: float = 0.0,
         spread: Ints = NO_COLUMNS,
         scored: Ints = NO_COLUMNS,
         spread_ridge: Floats | None = None,
@@ -150,6 +153,8 @@ class Estimator:
             knots=knots,
             width=width,
             bent=bent,
+            by_hazard=by_hazard,
+            pivot=pivot,
             spread_ridge=spread_ridge,
             smoothness=SMOOTHNESS * stiffer,
         )
@@ -192,6 +197,14 @@ def _histograms(residuals: Any, by_kind: Floats, chunk: Chunk) -> tuple[Any, ...
     return by_error, by_value, placing.Histogram.of(ends, 1.0 * np.isfinite(ends))
 
 
+def _bounds_by_spread(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[Any, ...]:
+    """The errors at the finite bounds: of the rows with a wide spread, and of the others."""
+    e, is_wide = errors.residuals(chunk, chunk.design @ coef), errors.spread(chunk) > 1
+    ends = np.concatenate([e.lower, np.where(e.exact, np.inf, e.upper)])
+    weights = np.tile(chunk.counts, 2) * np.isfinite(ends)
+    return tuple(placing.Histogram.of(ends, weights * np.tile(h, 2)) for h in (is_wide, ~is_wide))
+
+
 @dataclass(frozen=True, eq=False)
 class ErrorFit:
     estimator: Estimator
@@ -208,11 +221,21 @@ class ErrorFit:
     def value(self) -> float:
         return self.point.value + self.converged * self.point.decrement / 2
 
-    def refit(self, spread: Ints) -> "ErrorFit":
+    def refit(self, spread: Ints, pivot: float = 0.0) -> "ErrorFit":
         """With these further columns of spread."""
-        model = self.model.with_spread(spread)
+        model = replace(self.model.with_spread(spread), pivot=pivot)
         start = model.evaluate(np.append(self.params, np.zeros(len(spread))))
         return self.estimator.climbed(model, self.stretch, start)
+
+    def reached_pivot(self) -> float:
+        """The `pivot` nearest the median that follow-up reaches, where the spread is wide and where
+        it is narrow alike."""
+        sums = partial(_bounds_by_spread, self.errors, self.coef)
+        halves = [each for each in self.estimator.table.chunks.total(sums) if each.sums[0].any()]
+        first = max(half.quantile(_BEYOND_REACH) for half in halves)
+        last = min(half.quantile(1 - _BEYOND_REACH) for half in halves)
+        error = np.median([first, 0, last])
+        return float(error * self._mean_slope(self.model.spline(self.params)))
 
     def shrunk(self, spread_ridge: Floats) -> "ErrorFit":
         """With this further precision on the spread's coefficients."""
@@ -286,8 +309,10 @@ class ErrorFit:
             mean_slope = self._mean_slope(spline)
             h = Spline(spline.knots * unit, spline.width * unit, spline.slopes / mean_slope)
             logistic = SplineDistribution(np.empty(0), 1.0, np.array([mean_slope]))
-            return ErrorModel(logistic, unit, spread, Bend(h, source.origin))
-        errors = ErrorModel(spline, unit, spread, None)
+            return ErrorModel(
+                logistic, unit, spread, Bend(h, source.origin), pivot=self.model.pivot / mean_slope
+            )
+        errors = ErrorModel(spline, unit, spread, None, pivot=self.model.pivot)
         if not (source.table.has_entry and source.table.most_log_rank):
             return errors
         sums = source.table.chunks.total(partial(event_sums, errors, self.coef))

@@ -75,6 +75,8 @@ class Likelihood:
     knots: Floats
     width: float
     bent: bool = False
+    by_hazard: bool = False  # whether a bent scale gives the log cumulative hazard instead
+    pivot: float = 0.0  # the argument of g, or on a bent scale the log odds, that no spread moves
     smoothness: float = SMOOTHNESS
     share: float = 1.0  # of its count that a row is worth
     spread_ridge: Floats | None = None  # a further precision, of the first columns of the spread
@@ -95,7 +97,17 @@ class Likelihood:
         shift = shifts.item() if self.has_shift else 0.0
         knots = self.knots if self.bent else self.knots - shift
         spline = SplineDistribution(knots, self.width, np.exp(logs))
-        return Shape(shift, slopes, spline, self.spread, gamma, self.unit, self.bent)
+        return Shape(
+            shift,
+            slopes,
+            spline,
+            self.spread,
+            gamma,
+            self.unit,
+            self.bent,
+            self.by_hazard,
+            self.pivot,
+        )
 
     @cached_property
     def prior_mean(self) -> Floats:
@@ -116,7 +128,7 @@ class Likelihood:
             _SPREAD_PRECISION * self.spread_prior_units[self.spread] ** 2,
         ]
         precision = np.diag(np.concatenate(diagonal))
-        precision[start : start + size, start : start + size] += self.smoothness * _roughness(size)
+        precision[start : start + size, start : start + size] += self.smoothness * roughness(size)
         if mean := self.prior_mean[start - 1]:
             precision[start - 1, start - 1] += (self.held_out_sd * mean) ** -2
         if self.spread_ridge is not None:
@@ -133,7 +145,7 @@ class Likelihood:
         size, start = len(self.knots) + 1, self.has_shift + len(self.prior_units)
         excess = self.smoothness * (self.smoothness / SMOOTHNESS - 1)
         variance = self.precision.copy()
-        variance[start : start + size, start : start + size] += excess * _roughness(size)
+        variance[start : start + size, start : start + size] += excess * roughness(size)
         return variance
 
     @cached_property
@@ -210,7 +222,7 @@ class Likelihood:
 
 
 @cache
-def _roughness(size: int) -> Floats:
+def roughness(size: int) -> Floats:
     changes = np.diff(np.eye(size), axis=0)
     return changes.T @ changes
 

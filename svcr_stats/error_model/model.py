@@ -1,4 +1,4 @@
-"""The error model: ``log odds of (Y <= y) = g((h(y) - f(x)) / scale(x))``."""
+"""The error model: ``log odds of (Y <= y) = g((h(y) - f(x) - shift(x)) / scale(x))``."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import HasCovariates, Rows
+from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.spline import Bend, SplineDistribution
+from svcr_stats.error_model.spline import Bend, SplineDistribution, on_bent_scale
 from svcr_stats.error_model.warps import Blur, Strata
 
 # No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.
@@ -64,6 +66,21 @@ class ErrorModel:
     log_rank_share: float = 0.0  # of the loss's psi; see `AveragedLoss`
     strata: Strata | None = None
     blur: Blur | None = None  # only for predictions
+    pivot: float = 0.0  # the error that the spread leaves in place, and at which f ranks the rows
+
+    @property
+    def quantile(self) -> float:
+        """The share of the errors that lie under the `pivot`."""
+        return float(np.exp(self.distribution.logcdf(np.array(self.pivot))))
+
+    def shift(self, rows: HasCovariates) -> Floats | float:
+        """From f to each row's median."""
+        return self.unit * self.pivot * (1 - self.spread(rows)) if self.pivot else 0.0
+
+    def residuals(self, rows: Chunk, f: Floats) -> Bounds:
+        """The bounds on each row's error, before any stratum's warp."""
+        y = on_bent_scale(rows.target, self.bend)
+        return y.minus(f + self.shift(rows)).over(self.scale(rows))
 
     def scale(self, rows: HasCovariates) -> Floats:
         return self.unit * self.spread(rows)
@@ -78,7 +95,9 @@ class ErrorModel:
         if self.blur:
             warps = self.blur.warps(rows, self.distribution, scale, self.stratum(rows)) + warps
         given = self.distribution, log, self.bend, rows.offset
-        return Distribution(f + rows.offset, scale, *given, warps=tuple(warps))
+        return Distribution(
+            f + self.shift(rows) + rows.offset, scale, *given, warps=tuple(warps), pivot=self.pivot
+        )
 
     @property
     def parameters(self) -> Floats:
@@ -152,11 +171,8 @@ class ErrorModel:
 
         `error` has any number of columns, and the result has one more axis.
         """
-        y = (
-            self.bend.inverse(f[:, None] + self.scale(rows)[:, None] * error)
-            if self.bend
-            else error
-        )
+        median = (f + self.shift(rows))[:, None]
+        y = self.bend.inverse(median + self.scale(rows)[:, None] * error) if self.bend else error
         return self.gradient_at(rows, error, y)
 
     def gradient_at(self, rows: HasCovariates, error: Floats, y: Floats) -> Floats:
@@ -171,7 +187,7 @@ class ErrorModel:
         parts = [scale / rate[..., None] * of_shape.reshape(*by_error, of_shape.shape[1])]
         if size := len(self.spread.coef):
             of_spread = self.spread.gradient(rows).reshape(*by_row, size)
-            parts.append(scale * error[..., None] * of_spread)
+            parts.append(scale * (error[..., None] - self.pivot) * of_spread)
         if self.bend:
             h = self.bend.spline
             of_bend = -h.basis(y.ravel() - self.bend.origin)[0].T * h.slopes

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
@@ -48,13 +49,21 @@ class Distribution:
         RowSplines, ...
     ] = ()  # which take each subject's own error in turn to one of `errors`
 
+    pivot: float = 0.0  # the error at which the subjects are ranked
+    clock: Bend | None = None  # a further change of the model's scale, for one level's own curve
+
+    @property
+    def score(self) -> Floats:
+        """What ranks the subjects: the quantile at the `pivot`, on the model's scale."""
+        return self.location + self.scale * self.pivot
+
     def error(self, y: Floats) -> Floats:
         """The error at which a subject's response is `y`."""
         return self._error(y)[0]
 
     def _error(self, y: Floats) -> tuple[Floats, Floats | float]:
         """With the slope that the bend and the warps give it."""
-        transformed, slope = self._transformed(y)
+        transformed, slope = self.transformed(y)
         error = (transformed - self.location[:, None]) / self.scale[:, None]
         for warp in self.warps:
             error, rate = warp(error)
@@ -65,20 +74,38 @@ class Distribution:
         """Of a response up to `y`."""
         return np.asarray(self.errors.logcdf(error := self.error(y)) - self.errors.logsf(error))
 
-    def _transformed(self, y: Floats) -> tuple[Floats, Floats | float]:
-        """`y` on the model's scale, and the bend's slope there."""
+    def transformed(self, y: Floats) -> tuple[Floats, Floats | float]:
+        """`y` on the model's scale, and the slope that any bend and clock give it there."""
         with np.errstate(divide="ignore"):
-            straight = np.log(np.maximum(y, 0)) if self.log else y
-        if self.bend is None:
-            return straight, 1.0
-        offset = np.reshape(self.offset, (-1, 1))
-        bent, rate = self.bend(straight - offset)
-        return offset + bent, rate
+            value, slope = np.log(np.maximum(y, 0)) if self.log else y, np.ones(1)
+        if self.bend:
+            offset = np.reshape(self.offset, (-1, 1))
+            value, slope = self.bend(value - offset)
+            value = value + offset
+        if self.clock:
+            value, rate = self.clock(value)
+            slope = slope * rate
+        return value, slope
+
+    def odds_and_slope(self, y: Floats) -> tuple[Floats, Floats]:
+        """`log_odds`, and their derivative in y or, if the scale is `log`, in its log."""
+        error, slope = self._error(y)
+        failed, survived = self.errors.logcdf(error), self.errors.logsf(error)
+        rate = np.exp(self.errors.logpdf(error) - failed - survived) * slope / self.scale[:, None]
+        return failed - survived, rate
+
+    def hazard(self, times: Floats) -> Floats:
+        """Per unit of the response."""
+        with np.errstate(all="ignore"):
+            odds, rate = self.odds_and_slope(times)
+            return np.where(odds == -np.inf, 0, expit(odds) * rate / (times if self.log else 1))
 
     def response(self, error: Floats) -> Floats:
         for warp in reversed(self.warps):
             error = warp.inverse(error)
         transformed = self.location[:, None] + self.scale[:, None] * error
+        if self.clock:
+            transformed = self.clock.inverse(transformed)
         if self.bend:
             offset = np.reshape(self.offset, (-1, 1))
             transformed = offset + self.bend.inverse(transformed - offset)

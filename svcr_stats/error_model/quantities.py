@@ -15,6 +15,7 @@ LogSurvival = Callable[[Floats], Floats]
 # Incidence is summed over cells of time: even ones, and ones that halve towards the origin, where a
 # hazard may be steep. Four times as many change it by under 1e-4.
 _EVEN_CELLS, _CELLS_A_HALVING = 60, 4
+HAZARDS = ("hazard", "cumulative_hazard")
 _LEAP = 4.0  # a rise in hazard from one cell to the next that no smooth curve has
 
 
@@ -97,11 +98,11 @@ class Quantity:
     `at` and `given` have a row for all subjects, or a row each. Times count from the origin.
     """
 
-    name: Literal["survival", "incidence", "rmst", "quantile"]
+    name: Literal["survival", "incidence", "rmst", "quantile", "hazard", "cumulative_hazard"]
     at: Floats
     given: Floats | None
     edges: Floats  # of `time_cells`
-    cause: int = 0
+    cause: int | None = None  # of an incidence or a hazard; None for all together
 
     def take(self, rows: slice | Ints) -> "Quantity":
         given = self.given if self.given is None or len(self.given) == 1 else self.given[rows]
@@ -112,18 +113,27 @@ class Quantity:
             return self._survival(causes, self.at)
         if self.name == "incidence":
             curves = [each.log_survival for each in causes]
-            return incidence(curves, self.cause, self.at, self.given, self.edges)
+            return incidence(curves, self.cause or 0, self.at, self.given, self.edges)
+        own = causes if self.cause is None else [causes[self.cause]]
+        if self.name == "hazard":
+            hazard = np.sum([each.hazard(self.at) for each in own], axis=0)
+            return np.asarray(hazard if self.given is None else hazard * (self.at >= self.given))
+        if self.name == "cumulative_hazard":
+            return self._cumulative_hazard(own, self.at)
         if self.name == "quantile":
             return causes[0].quantile(self.at, self.given)
         return np.column_stack([self._restricted_mean(causes, h[:, None]) for h in self.at.T])
 
-    def _survival(self, causes: Sequence[Distribution], times: Floats) -> Floats:
+    def _cumulative_hazard(self, causes: Sequence[Distribution], times: Floats) -> Floats:
         hazards = [cumulative_hazard(each.log_survival, times, self.given) for each in causes]
-        return np.asarray(np.exp(-np.sum(hazards, axis=0)))
+        return np.asarray(np.sum(hazards, axis=0))
+
+    def _survival(self, causes: Sequence[Distribution], times: Floats) -> Floats:
+        return np.exp(-self._cumulative_hazard(causes, times))
 
     def _restricted_mean(self, causes: Sequence[Distribution], horizon: Floats) -> Floats:
-        """With several causes, by Simpson's rule on each cell."""
-        if len(causes) == 1:
+        """By Simpson's rule on each cell, where there is no quantile function or it is slow."""
+        if len(causes) == 1 and not (causes[0].clock and causes[0].log):
             return causes[0].restricted_mean(horizon, self.given)
         start = np.minimum(0.0 if self.given is None else self.given, horizon)
         edges = np.clip(np.append(_reaching(self.edges, horizon), np.inf), start, horizon)
@@ -136,5 +146,7 @@ class Quantity:
         """What its values must lie between."""
         if self.name in ("survival", "incidence"):
             return 0.0, 1.0
+        if self.name in HAZARDS:
+            return 0.0, np.inf
         least = (0.0 if is_positive else -np.inf) if self.given is None else self.given
         return least, self.at if self.name == "rmst" else np.inf

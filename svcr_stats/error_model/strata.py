@@ -14,14 +14,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats, Ints, indicators
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import Parts
 from svcr_stats.data.sample import as_new_groups
 from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.estimation import ErrorFit
 from svcr_stats.error_model.likelihood import SMOOTHNESS
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.error_model.spline import Spline, SplineDistribution, on_bent_scale
+from svcr_stats.error_model.spline import Spline, SplineDistribution
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.error_model.warps import RowSplines, Strata
 
@@ -44,9 +43,14 @@ class StrataFit:
     excess: Floats  # of the events over the least
 
     @property
+    def learnt(self) -> Floats:
+        """The share of each true parameter that passes into each estimate."""
+        return np.asarray(self.root @ self.root.swapaxes(1, 2) @ self.information)
+
+    @property
     def unlearnt(self) -> Floats:
         """The share of each log spread that its narrowed prior hides from `root`."""
-        learnt = (self.root @ self.root.swapaxes(1, 2) @ self.information)[:, 1:, 1:]
+        learnt = self.learnt[:, 1:, 1:]
         hidden = _EVENTS_FOR_A_SPREAD / np.hypot(self.excess, _EVENTS_FOR_A_SPREAD)
         return np.asarray(hidden * (1 - learnt.sum(axis=2).mean(axis=1)))
 
@@ -77,9 +81,7 @@ def corrected(
     share = blur.of_new_group / (blur.of_new_group + errors.unit**2)
     terms = table.chunks.map(partial(_terms_of_new_group, errors, f))
     size = len(errors.strata.log_slopes) if errors.strata else 1
-    events = table.chunks.total(
-        lambda c: np.bincount(errors.stratum(c), c.counts * np.isfinite(c.target.upper), size)
-    )
+    events = table.chunks.total(lambda c: np.bincount(errors.stratum(c), c.events, size))
     usual = events @ events / events.sum()
     spline, design_effect = _spline(common, usual), 1 + share * usual / groups
     excess = np.maximum(share * events / design_effect - _LEAST_EVENTS, 0)
@@ -133,20 +135,16 @@ class _Terms(NamedTuple):
         return odds, rate * slope
 
 
-def _errors(errors: ErrorModel, f: Floats, chunk: Chunk) -> Bounds:
-    return on_bent_scale(chunk.target, errors.bend).minus(f).over(errors.scale(chunk))
-
-
 def _terms(errors: ErrorModel, column: int, chunk: Chunk) -> _Terms:
     assert chunk.held_out is not None
-    terms = LikelihoodTerms(0.0, replace(chunk, target=_errors(errors, chunk.held_out, chunk)))
+    terms = LikelihoodTerms(0.0, replace(chunk, target=errors.residuals(chunk, chunk.held_out)))
     return _Terms(terms, terms.at_terms(chunk.levels(column)), errors.distribution)
 
 
 def _summed_errors(size: int, part: _Terms) -> Floats:
     """Of each level's events."""
     chunk = part.terms.chunk
-    errors = chunk.counts * np.isfinite(chunk.target.upper) * chunk.target.middle
+    errors = chunk.events * chunk.target.middle
     return np.bincount(part.levels[: len(chunk)], errors, size)
 
 
@@ -154,7 +152,7 @@ def _terms_of_new_group(errors: ErrorModel, f: Callable[[Chunk], Floats], chunk:
     assert errors.blur
     new = replace(chunk, source=as_new_groups(chunk.source))
     (normal,) = errors.blur.warps(new, errors.distribution, errors.scale(chunk), 0)
-    target = _errors(errors, f(chunk), chunk).map(lambda ends: normal(ends)[0])
+    target = errors.residuals(chunk, f(chunk)).map(lambda ends: normal(ends)[0])
     terms, later = LikelihoodTerms(0.0, replace(chunk, target=target)), None
     if errors.strata:
         rows = terms.at_terms(np.arange(len(chunk)))[: len(terms.bound)]
@@ -162,20 +160,37 @@ def _terms_of_new_group(errors: ErrorModel, f: Callable[[Chunk], Floats], chunk:
     return _Terms(terms, terms.at_terms(errors.stratum(chunk)), errors.distribution, later)
 
 
-def _sums(spline: Spline, params: Floats, part: _Terms) -> tuple[Floats, Floats]:
-    """Each level's score and information."""
-    terms, levels, g = part.terms, part.levels, part.log_odds
-    exact, points, size = terms.exact, len(terms.bound), params.shape[1]
-    own, (values, rates) = params[levels[:points]].T, spline.basis(terms.bound)
-    slopes = np.exp(own[1:])
-    changes, rates = np.vstack([-np.ones(points), values * slopes]), (rates * slopes)[:, exact]
-    z, dz = g(warped := changes[1:].sum(axis=0) - own[0])
-    jacobian = np.empty((size, len(levels)))
+def warped_terms(
+    terms: LikelihoodTerms,
+    g: Callable[[Floats], tuple[Floats, Floats]],
+    spline: Spline,
+    params: Floats,
+    columns: Floats,
+) -> tuple[float, Floats, Floats, Floats]:
+    """Where the log odds at each bound are ``g(w(bound) - coef'columns)``: the log-likelihood, the
+    Jacobian in the parameters, and each term's derivative and information; see `LikelihoodTerms`.
+
+    `params` holds coef and then w's log slopes. It and `columns` have a column for each bound.
+    """
+    exact, points, size = terms.exact, len(terms.bound), len(columns)
+    (values, rates), slopes = spline.basis(terms.bound), np.exp(params[size:])
+    changes = np.vstack([-np.broadcast_to(columns, (size, points)), values * slopes])
+    rates = (rates * slopes)[:, exact]
+    z, dz = g(warped := changes[size:].sum(axis=0) + np.sum(changes[:size] * params[:size], axis=0))
+    jacobian = np.empty((len(params), len(terms.counts)))
     jacobian[:, :points] = changes * dz
     bending = np.log(g(warped + 1e-5)[1][exact] / dz[exact]) / 1e-5
     jacobian[:, terms.densities] = changes[:, exact] * bending
-    jacobian[1:, terms.densities] += rates / rates.sum(axis=0)
-    _, first, second = terms.logistic(z, np.zeros(len(bending)), jacobian)
+    jacobian[size:, terms.densities] += rates / rates.sum(axis=0)
+    total, first, second = terms.logistic(z, np.log(dz[exact] * rates.sum(axis=0)), jacobian)
+    return total, jacobian, first, second
+
+
+def _sums(spline: Spline, params: Floats, part: _Terms) -> tuple[Floats, Floats]:
+    """Each level's score and information."""
+    terms, levels, size = part.terms, part.levels, params.shape[1]
+    own = params[levels[: len(terms.bound)]].T
+    _, jacobian, first, second = warped_terms(terms, part.log_odds, spline, own, np.ones((1, 1)))
     by_level = indicators(levels, len(params)).T
     products = (jacobian * (terms.counts * second)).T[:, :, None] * jacobian.T[:, None]
     information = by_level @ products.reshape(len(levels), -1)

@@ -22,6 +22,8 @@ class Shape:
     gamma: Floats
     unit: float
     bent: bool
+    by_hazard: bool
+    pivot: float
 
 
 class LikelihoodTerms:
@@ -60,7 +62,7 @@ class LikelihoodTerms:
             return values
         return np.concatenate([values, values[self.wide], values[self.late]])
 
-    def _by_row(self, terms: Floats) -> Floats:
+    def by_row(self, terms: Floats) -> Floats:
         """Sum along the last axis, in place."""
         rows = terms[..., : self.bottoms.start]
         exact = rows[..., self.exact]
@@ -86,12 +88,14 @@ class LikelihoodTerms:
             narrow = np.exp(-log_scale)
         jacobian = np.empty((3 + len(weights), len(self.counts)))
         bounds, densities = jacobian[:, :points], jacobian[:, self.densities]
-        e = self.bound / at.unit if at.bent else (self.bound / at.unit - median) * narrow
+        e, centre = self.bound / at.unit, median + at.pivot
+        if not at.bent:
+            e = (stretched := (e - centre) * narrow) + at.pivot
         values, rates, roots = spline.ramps(e)
         z = weights @ values
         dz: Any
         if at.bent:
-            z = e = (z - median) * narrow
+            z = (stretched := (z - centre) * narrow) + at.pivot
             np.multiply(values, narrow, out=bounds[3:])
             steepness, dz, dlog = weights @ rates[:, exact], 1.0, 0.0
         else:
@@ -100,8 +104,13 @@ class LikelihoodTerms:
             dlog = weights[1:] * spline.width**2 @ (1 / (near * near * near)) / steepness
         np.divide(rates[:, exact], steepness, out=densities[3:])
         bounds[0], densities[0] = -dz, -dlog
-        bounds[1], densities[1] = bounds[0] * e, densities[0] * e[exact] - 1
+        bounds[1], densities[1] = bounds[0] * stretched, densities[0] * stretched[exact] - 1
         log_density = np.log(steepness / at.unit)
+        if at.by_hazard:
+            z, rate, bending = _odds_of_hazard(z)
+            densities += bending[exact] * bounds[:, exact]
+            bounds *= rate
+            log_density += np.log(rate[exact])
         if stretches:
             bounds[0] *= narrow
             densities[0] *= narrow[exact]
@@ -151,24 +160,24 @@ class LikelihoodTerms:
         )
         gradient[s:] = jacobian[2:] @ (first := first * self.counts)
         information[s:, s:] = weighted[2:] @ jacobian[2:].T
-        by_median, by_scale = self._by_row(jacobian[:2] * first)
+        by_median, by_scale = self.by_row(jacobian[:2] * first)
         gradient[:p] = by_median @ X
         if len(at.spread):
-            Z, crossed = self._spread(at.spread), self._by_row(weighted * jacobian[1])
+            Z, crossed = self._spread(at.spread), self.by_row(weighted * jacobian[1])
             gradient[p:s] = by_scale @ Z
             information[:p, p:s] = (Z.T * crossed[0] @ X).T
             information[p:s, p:s], information[p:s, s:] = (
                 weighted_gram(Z, crossed[1]),
                 (crossed[2:] @ Z).T,
             )
-        crossed = self._by_row(np.multiply(weighted, jacobian[0], out=weighted))
+        crossed = self.by_row(np.multiply(weighted, jacobian[0], out=weighted))
         information[:p, :p], information[:p, s:] = weighted_gram(X, crossed[0]), (crossed[2:] @ X).T
         return total, gradient, information
 
     def row_scores(self, at: Shape, directions: Floats) -> Floats:
         """Each row's derivative along each column of `directions`, whose rows are as in `sums`."""
         _, first, _, jacobian = self._terms(at)
-        scores, p = self._by_row(np.multiply(jacobian, first, out=jacobian)), len(at.slopes)
+        scores, p = self.by_row(np.multiply(jacobian, first, out=jacobian)), len(at.slopes)
         along = scores[2:].T @ directions[p + len(at.spread) :]
         along += self.location @ directions[:p] * scores[0, :, None]
         if len(at.spread):
@@ -176,3 +185,10 @@ class LikelihoodTerms:
                 self._spread(at.spread) @ directions[p : p + len(at.spread)] * scores[1, :, None]
             )
         return np.asarray(along)
+
+
+def _odds_of_hazard(z: Floats) -> tuple[Floats, Floats, Floats]:
+    """The log odds at a log cumulative hazard z; their slope; and the slope of its log."""
+    hazard = np.exp(np.clip(z, -300, 30))
+    rate = hazard / -np.expm1(-hazard)
+    return hazard + np.log(hazard / rate), rate, 1 + hazard - rate

@@ -12,7 +12,6 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.spline import on_bent_scale
 
 # Logs of the factors that are tried in turn. After late entry, errors so wide that the hazard no
 # longer depends on age can be a second mode of the likelihood, so the search stops at the first.
@@ -37,12 +36,16 @@ def widened(errors: ErrorModel, table: Table, f: Callable[[Chunk], Floats]) -> E
         return errors
     around = _LOG_FACTORS[best - 1], _LOG_FACTORS[best + 1]
     found = minimize_scalar(deviance, bounds=around, options={"xatol": 1e-6}).x
-    return replace(errors, unit=errors.unit * float(np.exp(found)))
+    factor = float(np.exp(found))  # which leaves each row's median where it is
+    return replace(errors, unit=errors.unit * factor, pivot=errors.pivot / factor)
 
 
 def _residuals(errors: ErrorModel, f: Callable[[Chunk], Floats], chunk: Chunk) -> Any:
-    y = on_bent_scale(chunk.target, errors.bend).minus(f(chunk))
-    return y.over(errors.scale(chunk)), chunk.counts, errors.strata and errors.strata.warp(chunk)
+    return (
+        errors.residuals(chunk, f(chunk)),
+        chunk.counts,
+        errors.strata and errors.strata.warp(chunk),
+    )
 
 
 def _deviance(errors: ErrorModel, log_factor: float, part: Any) -> float:

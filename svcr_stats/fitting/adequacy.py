@@ -25,7 +25,13 @@ def inadequacy(f: Callable[[Chunk], Floats], errors: ErrorModel, simpler: Estima
     def shortfall(chunk: Chunk) -> float:
         n, y = len(chunk), chunk.target
         logistic = Distribution(chunk.design @ coef, np.full(n, unit), _LOGISTIC, log=False)
-        own = Distribution(f(chunk), errors.scale(chunk), errors.distribution, False, errors.bend)
+        own = Distribution(
+            f(chunk) + errors.shift(chunk),
+            errors.scale(chunk),
+            errors.distribution,
+            False,
+            errors.bend,
+        )
         own = replace(own, warps=(errors.strata.warp(chunk),) if errors.strata else ())
         return float(chunk.counts @ (logistic.log_likelihood(y) - own.log_likelihood(y)))
 

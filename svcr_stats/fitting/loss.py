@@ -67,6 +67,8 @@ class AveragedLoss:
             errors.distribution,
             errors.unit,
         )
+        if errors.pivot:
+            self.y = self.y.minus(errors.shift(sample))
         self.spread, self.tube = errors.spread(sample), epsilon / errors.unit
         self.log_rank_share, self.divisor, self.warp = errors.log_rank_share, self.spread, None
         if strata := errors.strata:

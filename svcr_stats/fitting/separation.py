@@ -19,13 +19,13 @@ from svcr_stats.fitting.penalised import Penalised
 from svcr_stats.fitting.rounds import MAX_ROUNDS
 from svcr_stats.fitting.study import Study
 
-# The prior's standard deviation, in the errors' unit. It leaves a level that would have had 5
-# events expecting 0.4, and one that would have had 200 still expecting under 1.
-_PRIOR_SD = 2.5
+# The scale of the prior, in the errors' unit. It is Cauchy's, so that it gives way where the data
+# ask for a vast effect, and leaves a level expecting at most 0.4 events.
+_PRIOR_SCALE = 2.5
 # One event gives an effect a variance of about a squared unit. Only beyond this many is it worth
 # looking for rows with none.
 _SUSPECT_VARIANCE = 10.0
-_STILL = 1e-8  # of a step, in the errors' unit
+_STILL = 1e-6  # of a step, in the errors' unit
 
 
 def held_finite(study: Study, table: Table, fit: Penalised, epsilon: float) -> Floats:
@@ -53,11 +53,12 @@ def held_finite(study: Study, table: Table, fit: Penalised, epsilon: float) -> F
     inner = gram[1:-1, 1:-1]
     sizes = chunks.total(partial(_leveraged_gram, directions, np.linalg.inv(inner)))
     directions = directions @ eigh(inner, sizes)[1]
-    ridge, effects = 1 / (_PRIOR_SD**2 * errors.unit), np.zeros(directions.shape[1])
+    effects, unit = np.zeros(directions.shape[1]), errors.unit
     for _ in range(MAX_ROUNDS):
         score, curvature = chunks.total(partial(_sums, errors, epsilon, coef, directions))
+        ridge = 2 * unit / ((_PRIOR_SCALE * unit) ** 2 + effects @ effects)
         step = np.linalg.solve(curvature + ridge * np.eye(len(score)), score - ridge * effects)
-        step /= max(length := np.abs(step).max() / errors.unit, 1)
+        step /= max(length := np.abs(step).max() / (unit + np.abs(effects).max() / 4), 1)
         effects, coef[:size] = effects + step, coef[:size] + directions @ step
         if length < _STILL:
             break

@@ -96,6 +96,19 @@ class Estimate:
     def se(self) -> Floats:
         return np.asarray(np.sqrt(np.sum(self.loadings**2, axis=-1) + self.own))
 
+    def through(self, value: Floats, slopes: Floats) -> "Estimate":
+        """A new `value` of a vector, with a row of `slopes` in these values for each."""
+        return Estimate(value, slopes @ self.loadings, slopes**2 @ self.own)
+
+    def each_through(self, value: Floats, slope: Floats | float) -> "Estimate":
+        """The same, where each new value is a function of its own old one."""
+        slope = np.broadcast_to(slope, value.shape)
+        return Estimate(value, slope[..., None] * self.loadings, slope**2 * self.own)
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        loadings = self.loadings - other.loadings
+        return Estimate(self.value - other.value, loadings, self.own + other.own)
+
     def map(self, function: Callable[[Floats], Floats]) -> "Estimate":
         """A function of all the values together. Their own variances are taken to be slight."""
         value = function(self.value)

@@ -38,7 +38,7 @@ def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
             median = distribution.quantile(np.array([[0.5]]))[:, 0]
             aae = metrics.aae(y, np.clip(median, data.earliest, data.follow_up), weights=weights)
         # Rounded, so that rows with the same covariates tie whatever the order of the sums.
-        order = np.round(distribution.location / errors.unit, 9)
+        order = np.round(distribution.score / errors.unit, 9)
         rank_score = metrics.rank_score(y, order, weights=weights)
     return Diagnostics(
         loglik=loglik,

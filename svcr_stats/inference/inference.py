@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints, check_size
+from svcr_stats.data.sample import Rows
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.spline import Bend
 from svcr_stats.exceptions import warn_of_convergence
@@ -17,6 +18,7 @@ from svcr_stats.inference.coefficients import (
     equation_of,
     infer_slopes,
 )
+from svcr_stats.inference.constancy import clearly_inconstant
 from svcr_stats.inference.diagnostics import diagnose
 from svcr_stats.inference.group_effects import GroupEffects, group_effects
 from svcr_stats.inference.importance import permutation_importance
@@ -74,6 +76,14 @@ class Inference:
     def bend(self) -> Bend | None:
         """As in `errors`, which the paper's estimator would have to fit first."""
         return self.fit.working.errors.bend if self.fit.working else None
+
+    def shift(self, rows: Rows) -> Floats | float:
+        """Likewise."""
+        return self.errors.shift(rows) if self.fit.working else 0.0
+
+    @cached_property
+    def inconstant(self) -> tuple[str, ...]:
+        return clearly_inconstant(self.fit)
 
     @cached_property
     def error_info(self) -> ErrorInfo:

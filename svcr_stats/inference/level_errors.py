@@ -160,7 +160,7 @@ def _with_shapes(
     gram, products, by_slopes = blocks.featured.chunks.total(sums)
     size = gram.shape[-1]
     equivalent = np.linalg.solve(gram + _STEADY * np.eye(size), products)
-    undone = -(shapes.root @ shapes.root.swapaxes(1, 2) @ shapes.information @ equivalent)[:, 1:]
+    undone = -(shapes.learnt @ equivalent)[:, 1:]
     whole = np.zeros((len(own), size, loadings.shape[1]))
     whole[:, 0], whole[:, 1:, -products.shape[-1] :] = loadings, undone
     root = np.zeros((len(own), size, size + 1))
@@ -182,7 +182,7 @@ def _shape_sums(errors: ErrorModel, epsilon: float, f_of: Any, chunk: Chunk) -> 
     common = (
         -errors.gradient_at(chunk, error, chunk.target.middle) * (warp(error)[1] / scale)[:, None]
     )
-    weighted = own.T * (chunk.counts * np.isfinite(chunk.target.upper))
+    weighted = own.T * chunk.events
     psi, *moved = (
         AveragedLoss(chunk, each, epsilon).derivatives(f)[0]
         for each in (errors, *errors.with_strata_moved())

@@ -6,7 +6,7 @@ all of them.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -125,10 +125,12 @@ class Remainder:
 
     whole: Nearby
     rows: Picked = field(repr=False)
+    widening: float = 1.0  # the factor on the errors' scale
 
     @cached_property
     def _loss(self) -> AveragedLoss:
-        return AveragedLoss(self.rows, self.whole.errors, self.whole.epsilon)
+        errors = replace(self.whole.errors, unit=self.whole.errors.unit * self.widening)
+        return AveragedLoss(self.rows, errors, self.whole.epsilon)
 
     def _gradient(self, step: Floats, shift: Floats, psi: Floats) -> Floats:
         rows, sums = self.rows, self.whole.sums

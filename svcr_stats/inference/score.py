@@ -10,7 +10,7 @@ A rare level with one early event has a large score and proves little. So the st
 more than the loss's own rise over the dispersion, which plays the part of the likelihood ratio.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,6 +31,10 @@ _SHORT_STEP = 1.5
 # After late entry the equation has a second root, where every row lies so far in the tail that psi
 # vanishes. The rounds stop short of it, once only this share of the curvature would be left.
 _VANISHING = 0.25
+# A hypothesis that is far from the data leaves residuals that the fit's own errors would never
+# give, where psi has no slope left. So the errors are widened until the dispersion is within the
+# first of these factors of what they imply, but by no more than the second.
+_MOST_EXCESS, _MOST_WIDENING = 1.25, 50.0
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(3)
 
 
@@ -44,30 +48,50 @@ class ScoreTest:
     equation: Remainder
     hypothesis: Floats  # R
     errors_covariance: Floats
+    events: float
     fixed_dispersion: float | None  # for repeated events, whose residuals do not show it
 
     def at(self, change: Floats, start: Floats | None, *, is_rough: bool) -> Restricted:
         """Of ``R (beta - estimate) = change``, from a step that is near the restricted fit's."""
         R, sums = self.hypothesis, self.equation.whole.sums
         start = np.zeros(R.shape[1]) if start is None else start
-        here = self.equation.at(start + self._tangent @ (change - R @ start))
+        equation = self.equation
+        here = equation.at(start + self._tangent @ (change - R @ start))
         tolerance = (_SETTLED_FOR_LIMITS if is_rough else _SETTLED) * self._own_dispersion
         for _ in range(MAX_ROUNDS):  # Newton's, in the directions that leave R beta as it is
             solved = here.factorisation.solve(np.column_stack([here.gradient, R.T]))
             free, along = solved[:, 0], solved[:, 1:]
             efficient = np.linalg.solve(inverse := R @ along, estimate := R @ free)
-            if (move := free - along @ efficient) @ here.gradient < tolerance:
+            move = free - along @ efficient
+            if (widening := self._widening(here, equation.widening)) != equation.widening:
+                equation = replace(equation, widening=widening)
+                here = equation.at(here.step)
+                continue
+            if move @ here.gradient < tolerance * widening:
                 break
-            after = self._moved(here, move)
-            if sums.observed and after.totals[1] < _VANISHING * sums.totals[1]:
+            after = _moved(equation, here, move)
+            if sums.observed and after.totals[1] * widening < _VANISHING * sums.totals[1]:
+                move = 0 * move
                 break
             here = after
 
         dispersion, carried = self._dispersion(here.totals, len(R)), along.T @ here.sensitivity
         variance = dispersion * inverse + carried @ self.errors_covariance @ carried.T
         plain = max(estimate @ efficient / dispersion, 1e-300)
-        share = np.clip(self._deviance(here) / self._own_dispersion / plain, 0, 1)
-        return Restricted(here.step + move, share * wald_statistic(estimate, variance)[0])
+        cap = self._deviance(here, equation.widening == 1) / self._own_dispersion
+        # Far out, a likelihood ratio whose scale is free grows only as the log of that.
+        cap = self.events * np.arcsinh(cap / self.events)
+        statistic = np.clip(cap / plain, 0, 1) * wald_statistic(estimate, variance)[0]
+        return Restricted(here.step + move, statistic)
+
+    def _widening(self, here: Moved, widening: float) -> float:
+        """The next factor on the errors' scale. The dispersion falls about as its inverse."""
+        first, now = (
+            totals[0] / totals[1] for totals in (self.equation.whole.sums.totals, here.totals)
+        )
+        excess = now / (first * widening * _MOST_EXCESS)
+        wanted = float(np.clip(widening * np.clip(excess, 0.7, 4) ** 0.4, 1, _MOST_WIDENING))
+        return widening if abs(wanted / widening - 1) < 0.005 else wanted
 
     @cached_property
     def _tangent(self) -> Floats:
@@ -75,23 +99,12 @@ class ScoreTest:
         along = self.equation.whole.factorisation.solve(self.hypothesis.T)
         return np.asarray(along @ np.linalg.inv(self.hypothesis @ along))
 
-    def _moved(self, here: Moved, move: Floats) -> Moved:
-        goal = self.equation.at(here.step + move)
-
-        def slope(length: float) -> float:
-            known = {0.0: here, 1.0: goal}.get(length)
-            gradient = (
-                known.gradient if known else self.equation.gradient(here.step + length * move)
-            )
-            return float(-gradient @ move)
-
-        length = step_length(slope, slope(1))
-        return goal if length == 1 else self.equation.at(here.step + length * move)
-
-    def _deviance(self, end: Moved) -> float:
+    def _deviance(self, end: Moved, has_own_errors: bool) -> float:
         """Twice the rise in the loss, as the integral of its slope along the step."""
         step, whole = end.step, self.equation.whole
-        if end.farthest < _SHORT_STEP and not whole.sums.observed:  # by Hermite's rule
+        if (
+            has_own_errors and end.farthest < _SHORT_STEP and not whole.sums.observed
+        ):  # by Hermite's rule
             at_start = step @ whole.sums.curvature.times(step) + whole.ridge @ step**2
             return float((at_start - end.length) / 6 - end.gradient @ step)
         slopes = [-self.equation.gradient(step * (node + 1) / 2) @ step for node in _NODES]
@@ -109,4 +122,17 @@ class ScoreTest:
         """``sum psi^2 / sum c (1 - leverage)``, with each leverage in proportion to its c."""
         squares, slope, unevenness = totals
         left = max(1 - (self._edf - constraints) * unevenness / slope**2, LEAST_LEFT)
-        return self.fixed_dispersion or float(squares / slope / left)
+        return self.fixed_dispersion or float(max(squares, 1e-100) / slope / left)
+
+
+def _moved(equation: Remainder, here: Moved, move: Floats) -> Moved:
+    """By all of the `move`, unless that overshoots."""
+    goal = equation.at(here.step + move)
+
+    def slope(length: float) -> float:
+        known = {0.0: here, 1.0: goal}.get(length)
+        gradient = known.gradient if known else equation.gradient(here.step + length * move)
+        return float(-gradient @ move)
+
+    length = step_length(slope, slope(1))
+    return goal if length == 1 else equation.at(here.step + length * move)

@@ -80,7 +80,10 @@ class ScoreTests:
         covariance = errors.covariance / errors.estimator.design_effect
         padded = [np.pad(R, ((0, 0), (0, size - self.size))) for R in hypotheses]
         pairs = zip(self._nearby.for_each(padded), padded, strict=True)
-        return [self._blended(ScoreTest(rows, R, covariance, scale)) for rows, R in pairs]
+        return [
+            self._blended(ScoreTest(rows, R, covariance, fit.study.events, scale))
+            for rows, R in pairs
+        ]
 
     def _blended(self, score: ScoreTest) -> "Test":
         R = score.hypothesis[:, : self.size]

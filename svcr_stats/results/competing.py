@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from svcr_stats.arrays import Floats
 from svcr_stats.data.info import DataInfo, data_info
 from svcr_stats.data.sample import Rows, Sample
-from svcr_stats.data.status import find_cause
 from svcr_stats.data.time_scale import on_scale
 from svcr_stats.error_model.model import STEP
 from svcr_stats.error_model.predictive import Distribution
@@ -149,6 +148,11 @@ class CompetingResults(Curves):
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         return self._stacked(lambda fit: fit.conf_int(alpha))
 
+    def test_constancy(self) -> pd.DataFrame:
+        """As for one cause, by cause and term. A cause that has no tests is left out."""
+        tables = {c: f.test_constancy() for c, f in self.causes.items() if f._root is not None}
+        return pd.concat(tables, names=["cause", "term"])
+
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         return self._stacked(lambda fit: fit.coef_table(alpha))
 
@@ -188,8 +192,9 @@ class CompetingResults(Curves):
         ]
 
     def _incidence(self, rows: Rows, times: Any, cause: Any, given: Any) -> Quantity:
-        at = find_cause(cause, list(self.causes))
-        return self._quantity("incidence", rows, self._times(times)[None], given, at)
+        return self._quantity(
+            "incidence", rows, self._times(times)[None], given, self._cause(cause)
+        )
 
     @lazily
     def predict_cif(
@@ -209,9 +214,7 @@ class CompetingResults(Curves):
         if cause is None:
             parts = {each: self.predict_cif(rows, times, each, given) for each in self.causes}
             return pd.concat(parts, axis=1, names=["cause"])
-        quantity = self._incidence(rows, times, cause, given)
-        columns = pd.Index(quantity.at[0], name="time")
-        return pd.DataFrame(self._values(quantity, rows), rows.index, columns, copy=False)
+        return self._by_time(self._incidence(rows, times, cause, given), rows)
 
     @lazily
     def get_prediction(
@@ -222,13 +225,19 @@ class CompetingResults(Curves):
         cause: Any = None,
         horizon: ArrayLike | None = None,
         given: ArrayLike | None = None,
+        quantity: str | None = None,
     ) -> Estimates:
         """With their uncertainty: the incidence of `cause` at `times`; without a cause, survival
-        there; or the mean restricted to `horizon`.
+        there; or the mean restricted to `horizon`. A `quantity` of ``"hazard"`` or
+        ``"cumulative_hazard"`` gives that of the cause, or of all together.
         """
         rows = self._rows(new)
         if horizon is not None and (times is not None or cause is not None):
             raise ValueError("horizon is for the time free of every cause. Give it alone.")
+        if quantity is not None:
+            if horizon is not None:
+                raise ValueError("quantity goes with times, and not with horizon.")
+            return self._with_limits(self._hazard(quantity, rows, times, given, cause), rows)
         if horizon is not None:
             return self._with_limits(self._restricted_mean(rows, horizon, given), rows)
         if cause is not None:

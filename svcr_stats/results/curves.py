@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +11,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats, check_size, row_blocks
-from svcr_stats.data.arguments import is_duration, read_numbers, read_vector
+from svcr_stats.data.arguments import check_choice, is_duration, read_numbers, read_vector
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.paths import read_paths
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import Design, Rows, Sample, as_new_groups, rows_of
+from svcr_stats.data.status import find_cause
 from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.quantities import Quantity, cumulative_hazard, time_cells
+from svcr_stats.error_model.quantities import HAZARDS, Quantity, cumulative_hazard, time_cells
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.inference.delta import (
     Estimate,
@@ -28,7 +30,9 @@ from svcr_stats.inference.delta import (
 )
 from svcr_stats.prediction import Estimates
 from svcr_stats.results.lazy import lazily
-from svcr_stats.results.marginal import MarginalEffects, set_to_levels, standardise
+from svcr_stats.results.marginal import MarginalEffects
+from svcr_stats.results.populations import FittedCodes, level_codes, read_subgroups, set_to_levels
+from svcr_stats.results.standardising import standardise
 from svcr_stats.results.validation import Validation, validate
 
 _BLOCK = 500_000  # values held at once on the way to a prediction
@@ -114,14 +118,34 @@ class Curves(ABC):
             return np.linspace(self.data.origin, self.follow_up, 101)[1:]
         return read_vector(times, "times")
 
-    def _quantity(self, name: Any, rows: Rows, at: Floats, given: Any, cause: int = 0) -> Quantity:
+    def _quantity(
+        self, name: Any, rows: Rows, at: Floats, given: Any, cause: int | None = None
+    ) -> Quantity:
         self._check_units(given=given)
         check_size(len(rows), at.shape[1])
-        if name == "incidence" and np.isposinf(at).any():
+        if name in ("incidence", "hazard") and np.isposinf(at).any():
             raise ValueError("times must be finite: the data say nothing of the far tail.")
         survived = None if given is None else _per_row(given, rows, "given")
         edges = time_cells(self.data.origin, self.data.earliest, self.follow_up)
         return Quantity(name, at, survived, edges, cause)
+
+    @property
+    def _fits(self) -> list[Any]:
+        """One a cause."""
+        return list(getattr(self, "causes", {None: self}).values())
+
+    def _cause(self, cause: Any) -> int | None:
+        if cause is not None and not hasattr(self, "causes"):
+            raise ValueError("cause needs competing risks: Surv(time, cause, censored=...).")
+        return None if cause is None else find_cause(cause, list(getattr(self, "causes", ())))
+
+    def _hazard(self, name: str, rows: Rows, times: Any, given: Any, cause: Any) -> Quantity:
+        check_choice("quantity", name, list(HAZARDS))
+        return self._quantity(name, rows, self._times(times)[None], given, self._cause(cause))
+
+    def _by_time(self, quantity: Quantity, rows: Rows) -> pd.DataFrame:
+        times = pd.Index(quantity.at[0], name="time")
+        return pd.DataFrame(self._values(quantity, rows), rows.index, times, copy=False)
 
     def _restricted_mean(self, rows: Rows, horizon: Any, given: Any) -> Quantity:
         self._check_units(horizon=horizon)
@@ -133,11 +157,12 @@ class Curves(ABC):
             raise ValueError("horizon counts from the origin, so it cannot be before given.")
         return quantity
 
-    def _values(self, quantity: Quantity, rows: Rows) -> Floats:
+    def _values(self, quantity: Quantity, rows: Rows, model: Any = None) -> Floats:
+        """By this fit's distributions, or by those of another `model`."""
         values = np.empty((len(rows), quantity.at.shape[1]))
         width = values.shape[1] + 100 * (quantity.name in ("rmst", "incidence"))
         for cut in row_blocks(len(values), _BLOCK // width + 1):
-            values[cut] = quantity.take(cut)(self._distributions(rows.part(cut)))
+            values[cut] = quantity.take(cut)((model or self)._distributions(rows.part(cut)))
         return values
 
     def _estimate(
@@ -212,12 +237,34 @@ class Curves(ABC):
         """
         if start is None and id is None:
             rows, grid = self._rows(new), self._times(times)
-            index = rows.index
-            values = self._values(self._quantity("survival", rows, grid[None], given), rows)
-        else:
-            path = self._along_paths(new, times, given, start, id, sure=True)
-            index, grid, values = path.index, path.quantity.at[0], path.value
-        return pd.DataFrame(values, index, pd.Index(grid, name="time"), copy=False)
+            return self._by_time(self._quantity("survival", rows, grid[None], given), rows)
+        path = self._along_paths(new, times, given, start, id, sure=True)
+        return pd.DataFrame(path.value, path.index, pd.Index(path.quantity.at[0], name="time"))
+
+    @lazily
+    def predict_hazard(
+        self, new: Any = None, times: ArrayLike | None = None, *, cause: Any = None
+    ) -> pd.DataFrame:
+        """The rate of events among those still at risk, per unit of time: a row per subject, a
+        column per time. With competing risks it is that of `cause`, or else of all together.
+
+        For limits, give `get_prediction` the `times` and ``quantity="hazard"``.
+        """
+        rows = self._rows(new)
+        return self._by_time(self._hazard("hazard", rows, times, None, cause), rows)
+
+    @lazily
+    def predict_cumulative_hazard(
+        self,
+        new: Any = None,
+        times: ArrayLike | None = None,
+        given: ArrayLike | None = None,
+        *,
+        cause: Any = None,
+    ) -> pd.DataFrame:
+        """The integral of `predict_hazard` from the origin, or from `given`, to each time."""
+        rows = self._rows(new)
+        return self._by_time(self._hazard("cumulative_hazard", rows, times, given, cause), rows)
 
     @lazily
     def predict_rmst(
@@ -238,6 +285,9 @@ class Curves(ABC):
         times: ArrayLike | None = None,
         horizon: ArrayLike | None = None,
         levels: Any = None,
+        quantity: str = "survival",
+        by: Any = None,
+        refit: bool = True,
         given: float | None = None,
         cause: Any = None,
         data: Any = None,
@@ -247,16 +297,25 @@ class Curves(ABC):
     ) -> MarginalEffects:
         """Give everyone each level of `variable` in turn, and average the predictions.
 
+        Each level gets a curve of its own, fitted to its rows, so the effect may change with time.
+
         Parameters
         ----------
         times, horizon : array_like
             Where to give survival, with any incidence, and the restricted mean. One is needed.
         levels : list, optional
             The values to compare. A factor, or a number with up to six values, has its own.
+        quantity : {"survival", "risk", "hazard", "cumulative_hazard"}
+            What to give at `times`. A hazard is the population's, among those still at risk.
+        by : str or array_like, optional
+            Subgroups: a factor of the model, or a label for each row that the fit was given.
+        refit : bool
+            If False, the fit's curves are used as they stand. So they are for a fit without its
+            rows, and for a variable that has no short list of levels.
         given : float, optional
             Among those who would be alive at this time: a row counts by its chance of that.
         cause : optional
-            With competing risks, the one incidence to give.
+            With competing risks, the one to give.
         data, weights, weight_type : optional
             The population, and its weights as for `svcr`. By default it is the fitted rows, with
             their weights and clusters. A subject in pieces counts once, by its first.
@@ -277,8 +336,14 @@ class Curves(ABC):
                 weight_type=weight_type,
             )
         settings = set_to_levels(self, people, variable, levels)
+        subgroups, of_fitted = read_subgroups(self, people, variable, by, is_fitted=data is None)
+        if refit and hasattr(self, "sample") and self.design.variables[variable].levels:
+            codes = level_codes(self.sample, variable, list(settings))
+            subgroups = replace(subgroups, fitted=FittedCodes(codes, of_fitted))
         asked = {"times": times, "horizon": horizon, "given": given, "cause": cause}
-        return standardise(self, people, variable, settings, **asked, alpha=alpha)
+        return standardise(
+            self, people, variable, settings, subgroups, **asked, quantity=quantity, alpha=alpha
+        )
 
     def validate(
         self,

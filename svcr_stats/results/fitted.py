@@ -18,6 +18,7 @@ from svcr_stats.exceptions import warn_of_convergence
 from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.identification import Identification
 from svcr_stats.fitting.options import Options
+from svcr_stats.inference.constancy import constancy_tests
 from svcr_stats.inference.delta import Linearised, fixed
 from svcr_stats.inference.few_events import (
     FEW_EVENTS,
@@ -119,6 +120,27 @@ class SVCRResults(Predictor, Coefficients):
         return pd.Series(np.append(intercept, slopes), coefficient_names(self.design))
 
     @property
+    def quantile(self) -> float:
+        """The share of events at which the coefficients are time ratios, and rows are ranked.
+
+        It is 0.5, unless the data added a spread and follow-up does not reach the median.
+        """
+        return self._fit.errors.quantile
+
+    def test_constancy(self) -> pd.DataFrame:
+        """For each term, a test that its effect is the same for early and late events.
+
+        An effect is constant if it is one time ratio or one hazard ratio; or, where the scale is
+        bent, one odds ratio. Each has a score test, and the least significant is reported.
+
+        Returns
+        -------
+        DataFrame
+            A row per term: the chi-squared ``statistic``, its ``df`` and ``p``.
+        """
+        return constancy_tests(self._live.fit)
+
+    @property
     def _smooths(self) -> pd.DataFrame | None:
         return self._fit.smooths
 
@@ -211,6 +233,7 @@ class SVCRResults(Predictor, Coefficients):
         """On the model's scale, the signed distance from f to a row's interval; 0 inside it."""
         fit = self._live.fit  # so that the paper's estimator need not fit an error model
         y, f = on_bent_scale(self.sample.target, self._fit.bend), fit.observed_f
+        f = f + self._fit.shift(self.sample)
         return pd.Series(np.clip(f, y.lower, y.upper) - f, self.sample.index)
 
     @property
@@ -249,7 +272,7 @@ class SVCRResults(Predictor, Coefficients):
         rows = self._rows(new)
         if self._fit.groups:  # what is unknown of a group's effect can move a skewed median
             return super().predict(rows)
-        median = self._location(rows)
+        median = self._location(rows) + self._fit.shift(rows)
         if bend := self._fit.bend:
             median = rows.offset + bend.inverse(median - rows.offset)
         with np.errstate(over="ignore"):

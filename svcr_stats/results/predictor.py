@@ -139,15 +139,22 @@ class Predictor(Curves):
         given: ArrayLike | None = None,
         start: str | None = None,
         id: str | None = None,
+        quantity: str | None = None,
     ) -> Prediction | Estimates:
         """With their uncertainty: the median, the quantiles `q`, the survival at `times`, or the
-        mean restricted to `horizon`. The other arguments are those of `predict_survival`.
+        mean restricted to `horizon`. A `quantity` of ``"hazard"`` or ``"cumulative_hazard"`` gives
+        that at `times`. The other arguments are those of `predict_survival`.
         """
         if sum(asked is not None for asked in (q, times, horizon)) > 1:
             raise ValueError(
                 "Give q for quantiles, times for survival probabilities or horizon for the "
                 "restricted mean, but not both or all."
             )
+        if quantity is not None:
+            if any(asked is not None for asked in (q, horizon, start, id)):
+                raise ValueError("quantity goes with times and given alone.")
+            rows = self._rows(new)
+            return self._with_limits(self._hazard(quantity, rows, times, given, None), rows)
         if start is not None or id is not None:
             if times is None:
                 raise ValueError("start and id are for survival along a path. Give times too.")

@@ -35,7 +35,8 @@ _SOLVERS = {
 _ONE_CURVE = "This cause has too few events for covariates, so it has one curve for all."
 _GROUPINGS = {
     "factor": "{} has too many levels for the events, so they are shrunk; the other terms are not. "
-    "Its levels are in random_effects and params.",
+    "Its levels are in random_effects and params. They are never pooled altogether, even if their "
+    "sd is estimated as 0.",
     "strata": "Each level of {} has a baseline of its own, drawn to the common one as far as its "
     "events are few.",
 }
@@ -257,6 +258,17 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
         notes.append(
             f"With under {EVENTS_A_COLUMN} events a column the tests hold, but the fit follows "
             'noise. To predict, use kernel="auto", which shrinks it.'
+        )
+    if fit.errors.pivot:
+        notes.append(
+            f"Follow-up does not reach every median, so the coefficients, and the order of the "
+            f"{units}, are for the {fit.errors.quantile:.0%} quantile."
+        )
+    if fit.inconstant:
+        notes.append(
+            f"By test_constancy, no one ratio describes the effect of: {listing(fit.inconstant)}. "
+            "To report a factor's effect, use marginal(x, times=...); to adjust for it, write "
+            "strata(x). Cut a number into a factor for either."
         )
     if errors.spike:
         notes.append(

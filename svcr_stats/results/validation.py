@@ -47,7 +47,7 @@ def validate(fit: Any, rows: Sample, times: Any, cause: Any, alpha: float) -> "V
     if not np.isfinite(y.upper).any():
         raise ValueError("These data have no events to validate on. Check the status's coding.")
     weights, distribution = rows.weights, own._distribution(rows)
-    order = np.round(distribution.location / distribution.scale.mean(), 12)
+    order = np.round(distribution.score / distribution.scale.mean(), 12)
     scores = {("concordance", np.nan): influence.concordance(y, order, weights, weights)}
     followed, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
     if np.any(y.kind > 1):

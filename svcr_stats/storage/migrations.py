@@ -53,7 +53,7 @@ def _from_3(value: Any) -> Any:
         case "encoding":
             fields["is_numbered"] = False
         case "model":
-            fields |= {"groups": (), "score_tests": None}
+            fields |= {"groups": (), "score_tests": None, "inconstant": ()}
         case "identification":
             fields["separating"] = fields["null_space"][:, :0]
         case "aft_model":
@@ -68,7 +68,7 @@ def _from_3(value: Any) -> Any:
             fields["stretch_sd"] = 0.0
         case "error_model":
             fields["log_rank_share"] = float(fields.pop("by_martingale"))
-            fields["strata"] = fields["blur"] = None
+            fields |= {"strata": None, "blur": None, "pivot": 0.0}
         case "spread":
             is_dummy = (fields["low"] == 0) & (fields["high"] == 1)
             fields["reference"] = np.where(is_dummy, -fields["centre"], 0)

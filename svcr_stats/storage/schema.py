@@ -13,7 +13,7 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.matrix import MatrixDesign
-from svcr_stats.data.sample import Design, Provenance, Term, Variable
+from svcr_stats.data.sample import Design, Provenance, Rows, Term, Variable
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.error_model.spline import Bend, Spline, SplineDistribution
@@ -52,6 +52,7 @@ class Stored:
     importance: pd.DataFrame | None
     smooths: pd.DataFrame | None
     groups: tuple[GroupEffects, ...]
+    inconstant: tuple[str, ...]  # the terms whose effects clearly change with time
     score_tests: SavedTests | None  # None if every test is Wald's, as before version 4
 
     @classmethod
@@ -62,6 +63,9 @@ class Stored:
     @property
     def bend(self) -> Bend | None:
         return self.errors.bend
+
+    def shift(self, rows: Rows) -> Floats | float:
+        return self.errors.shift(rows)
 
 
 def _copied(record: type[Copy], source: Any) -> Copy:
@@ -104,7 +108,7 @@ RECORDS = {
     "model": RecordType(
         Stored,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
-        "importance smooths groups score_tests",
+        "importance smooths groups score_tests inconstant",
     ),
     "aft_model": RecordType(
         StoredAFT,
@@ -168,7 +172,7 @@ RECORDS = {
     "warp": RecordType(Warp, "column knots values"),
     # The errors about it, and the confidence limits.
     "error_model": RecordType(
-        ErrorModel, "distribution unit spread bend log_rank_share strata blur"
+        ErrorModel, "distribution unit spread bend log_rank_share strata blur pivot"
     ),
     "error_distribution": RecordType(SplineDistribution, "knots width slopes"),
     "spread": RecordType(Spread, "columns centre low high coef reference gradient_bound"),

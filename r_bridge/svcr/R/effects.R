@@ -1,7 +1,8 @@
 # Standardised effects, and validation.
 
 svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels = NULL, reference = NULL,
-                          given = NULL, cause = NULL, data = NULL, weights = NULL, weight_type = "auto", level = 0.95) {
+                          given = NULL, cause = NULL, data = NULL, weights = NULL, weight_type = "auto", level = 0.95,
+                          quantity = "survival", scale = "difference", by = NULL, refit = TRUE) {
   if (is.null(data) && !is.null(weights)) stop("weights go with data. The fitted rows keep their own.", call. = FALSE)
   table <- if (is.null(data)) object[["variables"]] else as.data.frame(data)
   if (is.null(table)) stop("This fit does not keep its variables. Give data.", call. = FALSE)
@@ -12,22 +13,91 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
   known <- if (is.null(object[["variables"]])) names(table) else setdiff(names(object$variables), all.vars(cluster_of(object)))
   if (!(length(variable) == 1 && variable %in% known)) stop("variable must be one of ", toString(known), ".", call. = FALSE)
   seen <- (if (is.null(object[["variables"]])) table else object$variables)[[variable]]
+  is_short <- function(x) !is.numeric(x) || length(unique(x)) <= 6
   if (is.null(levels)) {
     levels <- sort(unique(seen))
-    if (is.numeric(seen) && length(levels) > 6) stop(variable, " has no short list of values. Give levels.", call. = FALSE)
+    if (!is_short(seen)) stop(variable, " has no short list of values. Give levels.", call. = FALSE)
+  }
+  subgroups <- read_subgroups(object, by, deparse1(substitute(by)), table, is.null(data), Filter(function(name) is_short(table[[name]]), setdiff(known, variable)))
+  # A fit from before version 0.4 would now be fitted differently, so it is used as it stands.
+  own <- if (refit && is_short(seen) && !is.null(object[["variables"]]) && !is.null(object[["format"]])) {
+    list(fitted = fitted_rows(object), used = object$used, levels = match(as.character(seen), as.character(levels), 0), subgroups = subgroups$fitted)
   }
   settings <- lapply(seq_along(levels), function(k) {
     table[[variable]] <- rep(if (is.factor(seen)) factor(levels[k], union(base::levels(seen), as.character(levels))) else levels[k], nrow(table))
     new_rows(object, table)$sent
   })
   people <- if (is.null(data)) list(fitted = fitted_rows(object), used = object$used) else list(weights = weights, weight_type = weight_type)
-  options <- list(times = times, horizon = horizon, given = given, cause = cause, alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference))
+  options <- list(times = times, horizon = horizon, given = given, cause = cause, quantity = quantity, scale = scale, alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference))
   parts <- ask_python(
     "marginal",
-    saved = object$saved, people = people, variable = variable,
+    saved = object$saved, people = people, variable = variable, by = subgroups$people, own = own,
     settings = stats::setNames(settings, as.character(levels)), options = options
   )
-  structure(c(lapply(parts[c("estimates", "contrasts")], unpack), parts["text"]), class = "svcr_marginal")
+  structure(c(lapply(parts[c("estimates", "contrasts", "interaction")], unpack), parts["text"], scale = scale), class = "svcr_marginal")
+}
+
+# Each row's subgroup, in the population and among the fitted rows; 0 for none.
+read_subgroups <- function(object, by, written, table, is_fitted, factors) {
+  fitted <- object[["variables"]]
+  if (is.null(by)) {
+    return(list(people = list(name = "", labels = "", codes = rep(1, nrow(table))), fitted = rep(1, NROW(fitted))))
+  }
+  if (is.character(by) && length(by) == 1) {
+    if (!by %in% factors) stop("by must name another factor of the model. For any other subgroups, give the labels themselves.", call. = FALSE)
+    values <- list(table[[by]], fitted[[by]])
+    written <- by
+  } else {
+    if (!is_fitted) stop("With data, by must name a factor of the model.", call. = FALSE)
+    if (length(by) == nrow(table) + length(object$na.action) && length(object$na.action)) by <- by[-object$na.action]
+    if (length(by) != nrow(table)) stop("by has ", length(by), " values for ", nrow(table), " rows.", call. = FALSE)
+    values <- list(by, by)
+  }
+  labels <- as.character(sort(unique(values[[1]])))
+  codes <- lapply(values, function(each) match(as.character(each), labels, 0))
+  list(people = list(name = written, labels = labels, codes = codes[[1]]), fitted = codes[[2]])
+}
+
+# With subgroups, a forest plot of the contrasts. Without, each level's curve, or the contrast's.
+plot.svcr_marginal <- function(x, contrasts = !is.null(x[["interaction"]]), ...) {
+  table <- if (contrasts) x$contrasts else x$estimates
+  is_ratio <- contrasts && identical(x$scale, "ratio")
+  what <- function(rows) paste(c(rows$quantity[1], if (contrasts) x$scale), collapse = ": ")
+  draw <- function(...) do.call(graphics::plot.default, utils::modifyList(list(type = "n", ...), given))
+  given <- list(...)
+  reach <- function() {
+    ends <- c(table$ci_lower, table$ci_upper, if (contrasts) is_ratio)
+    range(ends[is.finite(ends) & (ends > 0 | !is_ratio)])
+  }
+  labels <- function(columns) do.call(paste, c(lapply(table[intersect(columns, names(table))], function(x) ifelse(is.na(x), "all", as.character(x))), sep = ", "))
+  if (contrasts && !is.null(table$subgroup)) {
+    varying <- Filter(function(name) length(unique(table[[name]])) > 1, c("subgroup", "level", "quantity", "cause", "time"))
+    place <- rev(seq_len(nrow(table)))
+    old <- graphics::par(mai = replace(graphics::par("mai"), 2, max(graphics::strwidth(labels(varying), "inches")) + 0.4))
+    on.exit(graphics::par(old))
+    draw(x = reach(), y = c(0.5, nrow(table) + 0.5), log = if (is_ratio) "x" else "", xlab = what(table), ylab = "", yaxt = "n")
+    graphics::axis(2, place, labels(varying), las = 1, tick = FALSE)
+    graphics::abline(v = as.double(is_ratio), col = "grey60")
+    graphics::segments(table$ci_lower, place, table$ci_upper)
+    graphics::points(table$estimate, place, pch = 15)
+    return(invisible(x))
+  }
+  table <- table[table$quantity == table$quantity[1], ]
+  if (length(unique(table$time)) < 2) stop("Curves need two or more times.", call. = FALSE)
+  draw(x = range(table$time), y = reach(), log = if (is_ratio) "y" else "", xlab = "time", ylab = what(table))
+  if (contrasts) graphics::abline(h = as.double(is_ratio), col = "grey60")
+  curves <- split(table, labels(c("subgroup", "level", "cause")))
+  for (k in seq_along(curves)) {
+    curve <- curves[[k]][order(curves[[k]]$time), ]
+    graphics::matlines(curve$time, curve[c("estimate", "ci_lower", "ci_upper")], col = k, lty = c(k, 3, 3), lwd = c(2, 1, 1))
+  }
+  graphics::legend("topright", names(curves), col = seq_along(curves), lty = seq_along(curves), lwd = 2, bty = "n")
+  invisible(x)
+}
+
+svcr_constancy <- function(object) {
+  if (!is.null(object[["dist"]]) || !is.null(object[["causes"]][[1]][["dist"]])) stop("svcr_constancy takes a fit from svcr().", call. = FALSE)
+  unpack(ask_python("constancy", saved = object$saved, fitted = fitted_rows(object)))
 }
 
 svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, weights = NULL, entry = NULL,

@@ -16,6 +16,9 @@ print.svcr <- function(x, digits = getOption("digits"), useS4 = FALSE, ...) {
   kind <- if (!is.null(g$dist)) g$dist else if (is.na(g$C)) "learned kernel" else sprintf("%s kernel, C = %.4g", g$kernel, g$C)
   cat(sprintf("\nn = %g, events = %g, %s\n", g$nobs, g$events, kind))
   if (isTRUE(x[["bent"]])) cat("The scale is bent: the linear predictor is not the log of the median. For that, use predict().\n")
+  if (isTRUE(x[["quantile"]] != 0.5)) {
+    cat(sprintf("Coefficients are for the %.0f%% quantile, as follow-up does not reach every median. For medians, use predict().\n", 100 * x$quantile))
+  }
   if (!g$converged) cat("The fit did not converge.\n")
   invisible(x)
 }

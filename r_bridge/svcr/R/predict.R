@@ -1,6 +1,6 @@
 predict.svcr <- function(object, newdata = NULL,
                          type = c("time", "link", "quantile", "survival", "rmst", "response", "lp",
-                                  "linear", "uquantile", "terms"),
+                                  "linear", "uquantile", "terms", "hazard", "cumulative_hazard"),
                          p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
                          level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, ...) {
   refuse_dots(...)
@@ -11,14 +11,14 @@ predict.svcr <- function(object, newdata = NULL,
   if (!all(p > 0 & p < 1)) stop("p must lie strictly between 0 and 1.", call. = FALSE)
   if (!is.null(terms) && type != "terms") stop("terms needs type = \"terms\".", call. = FALSE)
   if (!is.null(level) && (se.fit || type %in% c("link", "uquantile", "terms"))) {
-    stop("level is for the types time, quantile, survival and rmst, in place of se.fit.", call. = FALSE)
+    stop("level is for the types time, quantile, survival, rmst and the hazards, in place of se.fit.", call. = FALSE)
   }
   fit <- predicted(object, newdata, switch(type, uquantile = "quantile", terms = "link", type), options, level)
   if (!is.null(level)) return(fit)
   if (type == "terms") return(term_effects(object, newdata, terms, se.fit))
   if (type == "uquantile" && object$log) fit <- log(fit)
   se <- fit
-  if (se.fit && (type %in% c("survival", "rmst") || !is.null(given))) {
+  if (se.fit && (type %in% c("survival", "rmst", hazards) || !is.null(given))) {
     if (type == "survival" && is.null(c(given, start))) options$given <- -Inf
     se[] <- matrix(predicted(object, newdata, sub("^u", "", type), options, 0.95)$se, NROW(fit), byrow = TRUE)
     if (type == "uquantile" && object$log) se <- se / exp(fit)
@@ -72,6 +72,9 @@ survfit.svcr <- function(formula, newdata, conf.int = 0.95, times = NULL, start.
   if (!is.null(times)) counts <- summary(counts, times = sort(times), extend = TRUE)
   kept <- counts$time >= c(start.time, -Inf)[1]
   limits <- predict(formula, newdata, "survival", times = counts$time[kept], given = c(start.time, -Inf)[1], level = conf.int)
+  if (is.null(start.time)) { # whose limits allow for few events, but come without a standard error
+    limits[c("ci_lower", "ci_upper")] <- predict(formula, newdata, "survival", times = counts$time, level = conf.int)[c("ci_lower", "ci_upper")]
+  }
   curves <- lapply(list(surv = limits$survival, std.err = limits$se / limits$survival, lower = limits$ci_lower, upper = limits$ci_upper), function(x) {
     if (nrow(newdata) > 1) matrix(x, sum(kept), dimnames = list(NULL, rownames(newdata))) else x
   })
@@ -84,9 +87,10 @@ survfit.svcr <- function(formula, newdata, conf.int = 0.95, times = NULL, start.
 }
 
 # The types of prediction that each option belongs to.
+hazards <- c("hazard", "cumulative_hazard")
 option_types <- list(
-  q = "quantile", times = c("survival", "cif"), horizon = "rmst", cause = "cif", start = "survival", id = "survival",
-  given = c("survival", "quantile", "rmst", "cif")
+  q = "quantile", times = c("survival", "cif", hazards), horizon = "rmst", cause = c("cif", hazards), start = "survival", id = "survival",
+  given = c("survival", "quantile", "rmst", "cif", "cumulative_hazard")
 )
 
 predicted <- function(object, newdata, type, options, level) {

@@ -49,7 +49,7 @@ tidy.svcr_risks <- function(x, ...) by_cause(x, function(fit) tidy.svcr(fit, ...
 
 glance.svcr_risks <- function(x, ...) by_cause(x, function(fit) glance.svcr(fit, ...))
 
-predict.svcr_risks <- function(object, newdata = NULL, type = c("cif", "survival", "rmst"), cause = NULL,
+predict.svcr_risks <- function(object, newdata = NULL, type = c("cif", "survival", "rmst", "hazard", "cumulative_hazard"), cause = NULL,
                                times = NULL, given = NULL, horizon = NULL, level = NULL, ...) {
   refuse_dots(...)
   type <- match.arg(type)

@@ -114,5 +114,5 @@ if (has("parameters")) {
 
 if (has("survey")) {
   same(survey::regTermTest(fit, ~ecog, df = Inf)$chisq, b[4:5] %*% solve(V[4:5, 4:5], b[4:5]))
-  same(survey::regTermTest(clustered, ~sex, df = df.residual(clustered))$p, summary(clustered)$coefficients["sex2", "p"])
+  same(survey::regTermTest(clustered, ~sex, df = df.residual(clustered))$p, 2 * pt(-abs(summary(clustered)$coefficients["sex2", "z"]), clustered$df))
 }

@@ -14,14 +14,17 @@ Evaluation = tuple[float, Floats, Floats]
 
 
 def maximise(
-    evaluate: Callable[[Floats], Evaluation], start: Floats
+    evaluate: Callable[[Floats], Evaluation], start: Floats, settled: float = 0.0
 ) -> tuple[Floats, Floats, bool]:
-    """The estimate, its inverse information, and whether the likelihood stopped rising."""
+    """The estimate, its inverse information, and whether the likelihood stopped rising.
+
+    It has if twice the gain in sight is under `settled`, or is lost in round-off.
+    """
     params, (value, gradient, information) = start, evaluate(start)
     for _ in range(_MAX_STEPS):
         inverse = np.linalg.pinv(positive_definite(information), rcond=1e-15, hermitian=True)
         step = inverse @ gradient
-        if gradient @ step < _TOLERANCE * (1 + abs(value)) / 100:
+        if gradient @ step < max(settled, _TOLERANCE * (1 + abs(value)) / 100):
             return params, inverse, True
         for _ in range(60):
             with np.errstate(all="ignore"):

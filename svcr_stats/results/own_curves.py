@@ -1,0 +1,220 @@
+"""A curve of its own for the rows at one level of a variable, laid over a fit.
+
+With u a time on the model's scale, and G a row's log odds by the fit at each u, they become
+
+    G(w(u) - shift - slope * f)
+
+The increasing spline w is the level's own clock, so an effect may start late, fade or cross. The
+shift undoes any shrinkage of the level's effect. The slope mends the strength of the covariates,
+which a wrongly constant effect weakens. Weak priors leave a level with few events near the fit.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
+
+from svcr_stats.arrays import Bools, Floats, dense, positive_definite
+from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.sample import Rows, Sample
+from svcr_stats.data.table import Chunk, Table
+from svcr_stats.error_model import knots as placing
+from svcr_stats.error_model.likelihood import SMOOTHNESS, roughness
+from svcr_stats.error_model.model import STEP
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.spline import Bend, Spline
+from svcr_stats.error_model.strata import warped_terms
+from svcr_stats.error_model.terms import LikelihoodTerms
+from svcr_stats.inference.delta import Estimate, covariance_root
+from svcr_stats.inference.sandwich import unit_totals
+from svcr_stats.newton import Evaluation, maximise
+
+# Standard deviations of the priors: of the shift, in scales; of the slope on f, which is seldom
+# wrong by half; and of the clock's mean log slope.
+_SHIFT_SD, _SLOPE_SD, _PACE_SD = 2.5, 0.25, 1.0
+# The clock has as many knots as the errors' shape would with this many times the events, since a
+# hazard may change at once where a treatment starts to work.
+_KNOT_EVENTS = 3
+_MOST_LEVERAGE = 0.9
+_SETTLED = 1e-6  # twice the log-likelihood that is left to gain
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """Its parameters are the shift, the slope on f, and the spline's log slopes."""
+
+    origin: float
+    unit: float  # of u, in which the knots and the shift are
+    spline: Spline
+    centre: float  # of f
+
+    def over(self, fitted: Distribution, params: Floats) -> Distribution:
+        shift, slope, *logs = params
+        spline = Spline(self.spline.knots * self.unit, self.spline.width * self.unit, np.exp(logs))
+        f = fitted.location - fitted.offset - self.centre
+        location = fitted.location + self.unit * shift + slope * f
+        return replace(fitted, location=location, clock=Bend(spline, self.origin))
+
+    @property
+    def precision(self) -> Floats:
+        size = len(self.spline.slopes)
+        of_logs = SMOOTHNESS * roughness(size) + (size * _PACE_SD) ** -2
+        return np.asarray(block_diag(_SHIFT_SD**-2, _SLOPE_SD**-2, of_logs))
+
+
+@dataclass(frozen=True, eq=False)
+class OwnCurve:
+    clock: Clock
+    params: Floats
+    response: Floats  # their loadings on the fit's own errors
+    influence: Any  # sparse, with a row for each subject or cluster
+    prior_variance: Floats
+
+
+def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve | None:
+    """`is_member` is for each row that the fit was given. None if there are no such rows."""
+    part = fit._fits[cause]
+    rows = part._as_fitted
+    if not len(rows := rows.take(np.flatnonzero(is_member[rows.positions]))):
+        return None
+    fitted = part._distribution(rows)
+    y = rows.y.map(lambda ends: fitted.transformed(ends[:, None])[0][:, 0])
+    clock = _clock(y, fitted, rows)
+    scaled = replace(rows, y=y.minus(clock.origin).over(clock.unit), log=False, offset=0 * y.middle)
+    chunks = Table.of(scaled, columns=np.arange(0)).chunks.total(lambda chunk: [chunk])
+    params = np.zeros(len(precision := clock.precision))
+    blocks = [_Block(chunk, part, rows, clock) for chunk in chunks]
+    if part._errors_are_held_out or part._groups:
+        blocks = [block.left_out(params) for block in blocks]
+
+    def evaluate(params: Floats) -> Evaluation:
+        value, score, information = map(sum, zip(*(b.sums(params) for b in blocks), strict=True))
+        pull = precision @ params
+        return value - params @ pull / 2, score - pull, positive_definite(information + precision)
+
+    params, inverse, _ = maximise(evaluate, params, _SETTLED)
+    scores, response = np.empty((len(rows), len(params))), np.zeros(1)
+    for block in blocks:
+        at = block.chunk.rows
+        scores[at], by_location = block.by_row(params)
+        response = (
+            response
+            + _loadings(fit, {cause: by_location}, rows.part(at), block.chunk.counts).loadings
+        )
+    influence = sparse.csr_array(unit_totals(scores @ inverse, rows))
+    return OwnCurve(clock, params, inverse @ response, influence, inverse @ precision @ inverse)
+
+
+def _clock(y: Bounds, fitted: Distribution, rows: Sample) -> Clock:
+    counts, unit = rows.counts, float(np.median(fitted.scale))
+    ends = np.concatenate([y.lower, y.upper])
+    weights = placing.event_weights(
+        fitted.residuals(rows.y), counts, np.bincount(y.kind, counts, 4)
+    )
+    weights = weights + 1e-9 * np.isfinite(ends)  # for a level with no events
+    origin = float(np.average(ends[weights > 0], weights=weights[weights > 0]))
+    places = placing.Histogram.of((ends - origin) / unit, weights)
+    knots, width = placing.at_quantiles(places, _KNOT_EVENTS * y.events(counts))
+    centre = float(np.average(fitted.location - fitted.offset, weights=counts))
+    return Clock(origin, unit, Spline(knots, width, np.ones(len(knots) + 1)), centre)
+
+
+class _Block:
+    """Some of a level's rows, with the fit's distribution at each of their bounds."""
+
+    def __init__(self, chunk: Chunk, fit: Any, rows: Sample, clock: Clock) -> None:
+        self.chunk, self.fit, self.clock, self.rows = chunk, fit, clock, rows.part(chunk.rows)
+        self.terms = terms = LikelihoodTerms(0.0, chunk)
+        self.owner = terms.at_terms(np.arange(len(chunk)))[: len(terms.bound)]
+        self.fitted = replace(fit._distribution(self.rows.part(self.owner)), log=False, bend=None)
+
+    def _log_odds(self, value: Floats) -> tuple[Floats, Floats]:
+        odds, rate = self.fitted.odds_and_slope(
+            self.clock.origin + self.clock.unit * value[:, None]
+        )
+        return odds[:, 0], rate[:, 0] * self.clock.unit
+
+    def _terms(self, params: Floats) -> tuple[float, Floats, Floats, Floats]:
+        f = (self.fitted.location - self.fitted.offset - self.clock.centre) / self.clock.unit
+        columns = np.array([np.ones(len(f)), f])
+        return warped_terms(self.terms, self._log_odds, self.clock.spline, params[:, None], columns)
+
+    def sums(self, params: Floats) -> Evaluation:
+        value, jacobian, first, second = self._terms(params)
+        counts = self.terms.counts
+        return value, jacobian @ (counts * first), jacobian * (counts * second) @ jacobian.T
+
+    def by_row(self, params: Floats) -> tuple[Floats, Floats]:
+        """Each subject's score, and its derivative in the subject's f."""
+        _, jacobian, first, second = self._terms(params)
+        by_location = -jacobian * second * jacobian[0] * (1 + params[1]) / self.clock.unit
+        return self.terms.by_row(jacobian * first).T, self.terms.by_row(by_location).T
+
+    def left_out(self, params: Floats) -> "_Block":
+        """With each f as it would be without its row, which a kernel or a frailty follows."""
+        scores, by_location = (each[:, 0] / self.clock.unit for each in self.by_row(params))
+        variance = np.nan_to_num(self.fit._estimate(_location, self.rows).se[:, 0] ** 2)
+        pull = variance * scores / (1 - np.clip(-variance * by_location, 0, _MOST_LEVERAGE))
+        self.fitted = replace(self.fitted, location=self.fitted.location - pull[self.owner])
+        return self
+
+
+def _location(causes: Sequence[Distribution]) -> Floats:
+    return causes[0].location[:, None]
+
+
+def _loadings(fit: Any, slopes: dict[int, Floats], rows: Rows, weights: Floats) -> Estimate:
+    """Of weighted totals over the rows, which have these `slopes` in each cause's f."""
+
+    def linear(causes: Sequence[Distribution]) -> Floats:
+        return np.sum([each * causes[k].location[:, None] for k, each in slopes.items()], axis=0)
+
+    found = fit._estimate(linear, rows, weights[None])
+    return Estimate(found.value[0], found.loadings[0], found.own[0])
+
+
+def joint_roots(curves: Sequence[OwnCurve]) -> list[Floats]:
+    """Each curve's loadings on errors that they all share, as they may share subjects."""
+    units = max(curve.influence.shape[0] for curve in curves)
+    for curve in curves:
+        curve.influence.resize((units, len(curve.params)))
+    influence = sparse.hstack([curve.influence for curve in curves], "csr")
+    priors = block_diag(*(curve.prior_variance for curve in curves))
+    root = covariance_root(np.nan_to_num(dense(influence.T @ influence)) + priors)
+    assert root is not None
+    return np.split(root, np.cumsum([len(curve.params) for curve in curves])[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class WithOwnCurves:
+    """A fit with a curve for each cause. It has the two methods that standardising needs."""
+
+    fit: Any
+    curves: Sequence[OwnCurve]
+    roots: Sequence[Floats]
+
+    def _over(self, fitted: Sequence[Distribution]) -> list[Distribution]:
+        return [c.clock.over(d, c.params) for c, d in zip(self.curves, fitted, strict=True)]
+
+    def _distributions(self, rows: Rows) -> list[Distribution]:
+        return self._over(self.fit._distributions(rows))
+
+    def _estimate(
+        self, function: Callable[[Sequence[Distribution]], Floats], rows: Rows, sums: Floats
+    ) -> Estimate:
+        """For one total. The curves take up any error in the fit's errors, so only f's is left."""
+        fitted = self.fit._distributions(rows)
+        values, slopes, of_fit, of_curves = function(here := self._over(fitted)), {}, 0, 0
+        for k, (curve, root) in enumerate(zip(self.curves, self.roots, strict=True)):
+            steps = curve.params + STEP * np.eye(len(curve.params))
+            moved = ([*here[:k], curve.clock.over(fitted[k], s), *here[k + 1 :]] for s in steps)
+            changes = [(function(causes) - values) / STEP for causes in moved]
+            slopes[k] = changes[0] * (1 + curve.params[1]) / curve.clock.unit
+            gradient = np.array([sums[0] @ change for change in changes]).T
+            of_fit, of_curves = of_fit + gradient @ curve.response, of_curves + gradient @ root
+        direct = _loadings(self.fit, slopes, rows, sums[0])
+        loadings = np.hstack([direct.loadings + of_fit, of_curves])
+        return Estimate(sums @ values, loadings[None], direct.own[None])
