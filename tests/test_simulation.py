@@ -2,7 +2,17 @@
 
 import pytest
 
-from benchmarks import continuity, effects, figures, histories, simulation, small, sweep, trials
+from benchmarks import (
+    changing,
+    continuity,
+    effects,
+    figures,
+    histories,
+    simulation,
+    small,
+    sweep,
+    trials,
+)
 from svcr_stats import svcr
 
 CELLS = [
@@ -29,6 +39,9 @@ CELLS = [
     (trials.cure_cell, 600, (0.7, 0.85), 100),
     (trials.life_cell, "lognormal", 0.8, True, 60),
     (trials.rounded_cell, 3, "extreme", "at the end", 300),
+    (changing.widths_cell, "delayed", 10),
+    (changing.constancy_cell, "time ratio, heavy", 400, "right", 60),
+    (changing.constancy_cell, "crossing, plateau", 300, "right", 60),
     (histories.entry_cell, "entry and visits", "extreme", 200),
     (histories.entry_cell, "repeated, frailty", "normal", 200),
     (histories.incidence_cell, "late entry", 150),

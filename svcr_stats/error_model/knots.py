@@ -82,17 +82,21 @@ def at_quantiles(places: Histogram, events: float) -> tuple[Floats, float]:
 
     The levels are Chebyshev's, which crowd at the ends, so a curve can level off at the last event.
     """
+    count = min(max(round(events ** (1 / 3)), _FEWEST_KNOTS), _MOST_KNOTS)
+    return in_windows(places, (1 - np.cos(np.pi * np.arange(count + 1) / count)) / 2, _ROUNDING)
+
+
+def in_windows(places: Histogram, edges: Floats, rounding: float) -> tuple[Floats, float]:
+    """A knot for each window between these shares of the events; and their width."""
     values, weights = places.points
     sums = np.zeros((2, len(values) + 1))
     sums[0, 1:], sums[1, 1:] = weights, weights * values
     shares, integral = sums.cumsum(axis=1) / weights.sum()
-    count = min(max(round(events ** (1 / 3)), _FEWEST_KNOTS), _MOST_KNOTS)
     # Each is the quantile function's mean over a window, which ties and row order cannot move.
-    edges = (1 - np.cos(np.pi * np.arange(count + 1) / count)) / 2
     areas = np.interp(edges, shares, integral)
     knots = (areas[1:] - areas[:-1]) / (edges[1:] - edges[:-1])
     gap = statistics.median((knots[1:] - knots[:-1]).tolist())
-    return knots, max(_ROUNDING * gap, _LEAST_WIDTH)
+    return knots, max(rounding * gap, _LEAST_WIDTH * rounding / _ROUNDING)
 
 
 def rates_across(spline: Spline, y: Bounds, weights: Floats, seen: Floats) -> Floats:

@@ -75,7 +75,9 @@ class Likelihood:
     knots: Floats
     width: float
     bent: bool = False
-    by_hazard: bool = False  # whether a bent scale gives the log cumulative hazard instead
+    # For that test, a bent scale gives the log cumulative hazard. And a scored column is tried for
+    # an effect that grows with the share of events so far, in place of a spread.
+    tests_constancy: bool = False
     pivot: float = 0.0  # the argument of g, or on a bent scale the log odds, that no spread moves
     smoothness: float = SMOOTHNESS
     share: float = 1.0  # of its count that a row is worth
@@ -105,7 +107,7 @@ class Likelihood:
             gamma,
             self.unit,
             self.bent,
-            self.by_hazard,
+            self.tests_constancy,
             self.pivot,
         )
 
@@ -125,7 +127,8 @@ class Likelihood:
             [_SHIFT_PRECISION] * self.has_shift,
             _SLOPE_PRECISION * self.prior_units**2,
             [_LOG_SLOPE_PRECISION] * size,
-            _SPREAD_PRECISION * self.spread_prior_units[self.spread] ** 2,
+            (_SHIFT_PRECISION if self.tests_constancy else _SPREAD_PRECISION)
+            * self.spread_prior_units[self.spread] ** 2,
         ]
         precision = np.diag(np.concatenate(diagonal))
         precision[start : start + size, start : start + size] += self.smoothness * roughness(size)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from svcr_stats.arrays import Floats, Ints, weighted_gram
 from svcr_stats.data.table import Chunk
@@ -22,7 +23,7 @@ class Shape:
     gamma: Floats
     unit: float
     bent: bool
-    by_hazard: bool
+    tests_constancy: bool
     pivot: float
 
 
@@ -106,7 +107,11 @@ class LikelihoodTerms:
         bounds[0], densities[0] = -dz, -dlog
         bounds[1], densities[1] = bounds[0] * stretched, densities[0] * stretched[exact] - 1
         log_density = np.log(steepness / at.unit)
-        if at.by_hazard:
+        if at.tests_constancy:
+            late = expit((weights @ values if at.bent else self.bound / at.unit) - at.shift)
+            rate = late[exact] * (1 - late[exact])
+            bounds[1], densities[1] = bounds[0] * late, densities[0] * late[exact] - rate
+        if at.tests_constancy and at.bent:
             z, rate, bending = _odds_of_hazard(z)
             densities += bending[exact] * bounds[:, exact]
             bounds *= rate

@@ -1,8 +1,10 @@
 """Tests that a term's effect is the same for early and late events.
 
-Under one time ratio, a term leaves the errors' spread alone. Under one hazard ratio, it leaves
-alone the spread of the log cumulative hazard. Each is a score test in a model with a free baseline,
-so it holds for any censoring. Only an effect that fails both is said to change with time.
+A constant effect is one time ratio or one hazard ratio. Each is a model with a free baseline, which
+holds for any censoring. With l its log-likelihood, and S the score statistic for an effect that
+grows with the share of events so far, the statistic is a likelihood ratio over the two:
+
+    max(2 l + S) - max(2 l)
 """
 
 from collections.abc import Sequence
@@ -24,6 +26,9 @@ from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.coefficients import why_no_limits
 
 _CLEARLY = 0.001  # so that a summary with ten constant effects names one in 1% of studies
+# A summary tests only the terms whose spread has a p-value under this. In a large table a clear
+# change shows clearly there too, and the test is costly.
+_SUSPECT = 0.05
 
 
 def constancy_tests(fit: Fit) -> pd.DataFrame:
@@ -41,41 +46,39 @@ def constancy_tests(fit: Fit) -> pd.DataFrame:
 
 
 def clearly_inconstant(fit: Fit) -> tuple[str, ...]:
-    """The search for a spread has as a rule made one of the tests, and few terms fail that."""
+    """Of the terms that the fit's own form may not suit, as its search for a spread has shown."""
     is_read = fit.options.debias and fit.equations and not why_no_limits(fit)
-    if not (is_read and fit.study.data.provenance.is_time) or fit.study.data.is_measurement:
+    if not is_read or fit.study.data.is_measurement or len(fit.study.columns) > MAX_SPREAD_COLUMNS:
         return ()
 
-    def fails(term: Term, statistic: float) -> bool:
-        return bool(special.chdtrc(len(term.columns), statistic) < _CLEARLY)
+    def p(term: Term, statistic: float) -> float:
+        return float(special.chdtrc(len(term.columns), statistic))
 
-    known = fit.chosen.spread_scores
-    terms = [term for term in fit.study.terms if fails(term, known.get(term.name, np.inf))]
-    if not terms or len(fit.study.columns) > MAX_SPREAD_COLUMNS:
-        return ()
-    statistics = _statistics(fit, terms, has_own=bool(known))
-    return tuple(t.name for t, each in zip(terms, statistics, strict=True) if fails(t, each))
+    known, bar = fit.chosen.spread_scores, _CLEARLY if fit.table.thinned else _SUSPECT
+    terms = [term for term in fit.study.terms if p(term, known.get(term.name, np.inf)) < bar]
+    statistics = _statistics(fit, terms) if terms else ()
+    return tuple(t.name for t, each in zip(terms, statistics, strict=True) if p(t, each) < _CLEARLY)
 
 
-def _statistics(fit: Fit, terms: Sequence[Term], *, has_own: bool = False) -> Floats:
-    """The least for each term. With `has_own`, that of the fit's own form is known to be large."""
-    estimator, is_bent = fit.chosen.fit.estimator, fit.chosen.fit.model.bent
-    columns = np.concatenate([term.columns for term in terms])
+def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
+    estimator, columns = fit.chosen.fit.estimator, np.concatenate([t.columns for t in terms])
     if not np.isin(columns, estimator.table.layout.spread_columns).all():
         estimator = Estimator(_with_spread(estimator.table, columns))
-    scored = pd.Index(estimator.table.layout.spread_columns).get_indexer(columns)
+    layout = estimator.table.layout
+    scored = pd.Index(layout.spread_columns).get_indexer(columns)
     places = np.split(np.arange(len(columns)), np.cumsum([len(t.columns) for t in terms])[:-1])
-    forms = [(True, True), *[(False, False)] * is_bent, *[(is_bent, False)] * (not has_own)]
-    each = []
-    for bent, by_hazard in forms:
-        null = estimator.fit(bent=bent, by_hazard=by_hazard, scored=scored)
-        statistics = np.array(spread_scores(null, places))
+    constant, changing = [], []
+    for of_hazards in (False, True):
+        null = estimator.fit(bent=of_hazards, tests_constancy=True, scored=scored)
+        scores = np.array(spread_scores(null, places))
         if estimator.table.has_clusters:
             excess = null.overdispersion(scored)
-            statistics /= [excess[at].mean() for at in places]
-        each.append(statistics if null.converged else np.nan * statistics)
-    is_constant = np.isinf(estimator.table.layout.spread_moments.scaling().scale[scored])
-    return np.where([is_constant[at].any() for at in places], np.nan, np.fmin.reduce(each))
+            scores /= [excess[at].mean() for at in places]
+        constant.append(2 * null.value if null.converged else np.nan)
+        changing.append(constant[-1] + scores)
+    statistics = np.fmax.reduce(changing) - np.fmax.reduce(constant)
+    has_one_value = np.isinf(layout.spread_moments.scaling().scale[scored])
+    return np.where([has_one_value[at].any() for at in places], np.nan, statistics)
 
 
 def _with_spread(table: Table, columns: Ints) -> Table:

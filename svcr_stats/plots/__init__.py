@@ -1,10 +1,15 @@
 """Plots of fits and comparisons. Each draws on `ax`, or on new axes, and returns the axes."""
 
-from svcr_stats.plots.curves import calibration, predictions, probability, survival_curves
+from svcr_stats.plots.curves import (
+    calibration,
+    hazard_curves,
+    predictions,
+    probability,
+    survival_curves,
+)
 from svcr_stats.plots.diagnostics import influence, residuals, time_ratio
 from svcr_stats.plots.effects import (
     coefficients,
-    forest,
     importance,
     marginal,
     partial_effects,
@@ -12,6 +17,7 @@ from svcr_stats.plots.effects import (
 )
 from svcr_stats.plots.groups import cumulative_incidence, survival_by_group
 from svcr_stats.plots.scores import comparison, tuning
+from svcr_stats.plots.tables import forest
 
 __all__ = [
     "calibration",
@@ -19,6 +25,7 @@ __all__ = [
     "comparison",
     "cumulative_incidence",
     "forest",
+    "hazard_curves",
     "importance",
     "influence",
     "marginal",

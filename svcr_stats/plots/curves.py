@@ -46,27 +46,53 @@ def survival_curves(
 
     Pointwise confidence bands are drawn unless `alpha` is None.
     """
-    frame = as_dataframe(new)
+    grid = fit._times(times)
+    grid = np.append(0, grid) if times is None and fit.data.log else grid
+    ax = _curves(fit, new, "survival", alpha, ax, times=grid)
+    ax.set(ylabel=survival_label(fit), ylim=(0, 1.02))
+    return ax
+
+
+def hazard_curves(
+    fit: Any,
+    new: Any,
+    *,
+    times: ArrayLike | None = None,
+    cumulative: bool = False,
+    cause: Any = None,
+    alpha: float | None = 0.05,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The hazard, or the `cumulative` hazard, drawn as by `survival_curves`.
+
+    With competing risks it is that of `cause`, or else of all together.
+    """
+    quantity = "cumulative_hazard" if cumulative else "hazard"
+    of_cause = {} if fit._cause(cause) is None else {"cause": cause}
+    ax = _curves(
+        fit, new, quantity, alpha, ax, times=fit._times(times), quantity=quantity, **of_cause
+    )
+    words = quantity.replace("_", " ").capitalize() + f" of {cause}" * bool(of_cause)
+    ax.set(ylabel=as_text(words), ylim=(0, None))
+    return ax
+
+
+def _curves(
+    fit: Any, new: Any, column: str, alpha: float | None, ax: "Axes | None", **asked: Any
+) -> "Axes":
+    frame, grid = as_dataframe(new), asked["times"]
     if len(frame) > _MAX_CURVES:
         raise ValueError(f"new has {len(frame):,} rows; choose at most {_MAX_CURVES} to draw.")
-    grid = fit.predict_survival(frame, times).columns.to_numpy()
-    if times is None and fit.data.log:
-        grid = np.append(0, grid)
     ax = plain_axes(ax)
     varying = [name for name in frame if name in fit.design.variables and frame[name].nunique() > 1]
     for k, label in enumerate(frame.index):
         if isinstance(frame.index, pd.RangeIndex) and 0 < len(varying) <= 3:
             label = ", ".join(f"{name}: {frame[name].iloc[k]}" for name in varying)
-        curve = fit.get_prediction(frame.iloc[[k]], times=grid).summary_frame(alpha or 0.05)
-        (line,) = ax.plot(grid, curve["survival"], label=as_text(label), **line_style(k))
+        curve = fit.get_prediction(frame.iloc[[k]], **asked).summary_frame(alpha or 0.05)
+        (line,) = ax.plot(grid, curve[column], label=as_text(label), **line_style(k))
         if alpha:
             draw_band(ax, grid, curve, line.get_color())
-    ax.set(
-        xlabel=response_label(fit),
-        ylabel=survival_label(fit),
-        ylim=(0, 1.02),
-        xlim=grid[[0, -1]],
-    )
+    ax.set(xlabel=response_label(fit), xlim=grid[[0, -1]])
     if len(frame) > 1:
         ax.legend(frameon=False)
     return ax

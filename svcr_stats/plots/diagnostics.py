@@ -87,6 +87,9 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
     they are adjusted for the other covariates. The thick line is the model's, which is flat unless
     the scale is bent or the spread varies. A number is split at its median. Under left or interval
     censoring the curves are Turnbull's, and have no band.
+
+    The plot goes on while either level has events. Once the other's follow-up has ended short of a
+    share, the ratio is known only to lie beyond the dotted line.
     """
     check_one_cause(fit)
     check_choice("The variable", variable, list(fit.design.variables))
@@ -110,14 +113,21 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
         curves[level] = _quantiles(fit, sample.take(np.flatnonzero(rows)), someone, shares)
     (first, base), *others = curves.items()
     ax, z, shown = plain_axes(ax), critical_value(alpha), np.exp if log else np.asarray
-    for k, (level, (model, observed, se)) in enumerate(others):
+    for k, (level, (model, observed, se, is_reached)) in enumerate(others):
         change, margin, style = observed - base[1], z * np.hypot(se, base[2]), line_style(k)
-        model = np.where(np.isnan(change), np.nan, model - base[0])
+        model = np.where(np.isnan(change) | (is_reached + base[3] == 0), np.nan, model - base[0])
+        bound = np.where(is_reached + base[3] == 1, change, np.nan)
+        change[is_reached + base[3] < 2] = np.nan
         label = as_text(f"{level} against {first}")
         ax.plot(shares, shown(model), label=label, linewidth=2, **style)
         ax.plot(shares, shown(change), linewidth=0.8, **style)
         band = shown(change - margin), shown(change + margin)
         ax.fill_between(shares, *band, color=style["color"], alpha=0.15, linewidth=0)
+        if np.isfinite(bound).any():
+            side = "at least" if is_reached.sum() < base[3].sum() else "at most"
+            ax.plot(
+                shares, shown(bound), ":", color=style["color"], label=f"{side}, as follow-up ends"
+            )
     if not any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
         raise ValueError(f"No two levels of {variable!r} have {_LEAST_AT_RISK} events to compare.")
     ax.plot([], [], "k-", linewidth=0.8, label="observed")
@@ -133,7 +143,8 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
 
 
 def _quantiles(fit: Any, rows: Sample, someone: Distribution, shares: Floats) -> Floats:
-    """Someone's quantiles by the model and by these rows' errors, with Greenwood's error."""
+    """Someone's quantiles by the model and by these rows' errors, with Greenwood's error; and
+    whether the rows reach each. Where they do not, their last error stands in."""
     errors, g = fit._distribution(rows).residuals(rows.y), someone.errors
     curve = turnbull(errors, rows.weights)
     survival = curve.values * np.exp(g.logsf(errors.start.min()))
@@ -141,8 +152,8 @@ def _quantiles(fit: Any, rows: Sample, someone: Distribution, shares: Floats) ->
     present = at_risk(replace(errors, lower=errors.middle), rows.counts, curve.times)
     hazards = 1 - curve.values / np.maximum(np.append(1, curve.values[:-1]), 1e-300)
     greenwood = np.cumsum(hazards / np.maximum(present * (1 - hazards), 1e-300))
-    is_seen = (survival[at] <= 1 - shares + 1e-12) & (present[at] >= _LEAST_AT_RISK)
-    is_seen &= np.cumsum(hazards * present)[at] >= _LEAST_AT_RISK
+    is_reached = survival[at] <= 1 - shares + 1e-12
+    is_seen = np.cumsum(hazards * present)[at] >= _LEAST_AT_RISK
 
     def scaled(error: Floats) -> Floats:
         response = someone.response(error[None])[0]
@@ -151,6 +162,9 @@ def _quantiles(fit: Any, rows: Sample, someone: Distribution, shares: Floats) ->
     expected = g.ppf(shares)
     se = (1 - shares) * np.sqrt(greenwood[at]) / np.exp(g.logpdf(expected))
     se *= (scaled(expected + 1e-4) - scaled(expected)) / 1e-4
+    se[present[at] < _LEAST_AT_RISK] = np.nan
     has_band = fit.sample.y.kind.max() < 2 or rows.provenance.events_at_zero
-    observed = np.where(is_seen, scaled(curve.times[at]), np.nan)
-    return np.array([scaled(expected), observed, se if has_band else np.nan * se])
+    observed = np.where(
+        is_seen, scaled(np.where(is_reached, curve.times[at], errors.middle.max())), np.nan
+    )
+    return np.array([scaled(expected), observed, se if has_band else np.nan * se, is_reached])

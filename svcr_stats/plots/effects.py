@@ -1,13 +1,12 @@
 """Plots of what the covariates do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.sample import coefficient_terms
 from svcr_stats.plots.axes import (
     GUIDE,
     as_ratios,
@@ -16,7 +15,6 @@ from svcr_stats.plots.axes import (
     check_one_cause,
     draw_band,
     draw_dots,
-    draw_limits,
     line_style,
     log_axis,
     name_rows,
@@ -24,11 +22,10 @@ from svcr_stats.plots.axes import (
     ratio_label,
     response_label,
 )
+from svcr_stats.plots.tables import MAX_ROWS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_MAX_FOREST = 80
 
 
 def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
@@ -72,7 +69,7 @@ def random_effects(fit: Any, grouping: str | None = None, *, ax: "Axes | None" =
     grouping = next(iter(tables)) if grouping is None and len(tables) == 1 else grouping
     check_choice("grouping", grouping, list(tables))
     table = tables[grouping].sort_values("estimate")[["estimate", "ci_lower", "ci_upper"]]
-    is_named, place = len(table) <= _MAX_FOREST, np.arange(len(table))
+    is_named, place = len(table) <= MAX_ROWS, np.arange(len(table))
     ax = plain_axes(ax, height=1.4 + 0.17 * len(table) if is_named else 5)
     value, low, high = (np.exp(table) if fit.data.log else table).to_numpy().T
     if is_named:
@@ -91,90 +88,38 @@ def random_effects(fit: Any, grouping: str | None = None, *, ax: "Axes | None" =
     return ax
 
 
-def forest(
-    fit: Any, *, terms: Sequence[str] | None = None, alpha: float = 0.05, ax: "Axes | None" = None
-) -> "Axes":
-    """A paper's table of effects: each with its limits drawn and written, and its p-value.
+def marginal(effect: Any, *, scale: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    """The standardised curves of ``fit.marginal(variable, times=...)``, with their limits.
 
-    On log time they are time ratios, and a factor's reference level has a row of its own. `terms`
-    picks some of the formula's terms, by name.
+    With a `scale` of ``"difference"`` or ``"ratio"``, their contrasts over time are drawn instead.
     """
-    check_one_cause(fit)
-    table, log, shown = fit.coef_table(alpha)[1:], fit.data.log, captions(fit)
-    if terms is not None:
-        owners, wanted = [t.name for t in coefficient_terms(fit.design)], np.atleast_1d(terms)
-        for name in wanted.tolist():
-            check_choice("Each of terms", name, list(dict.fromkeys(owners)))
-        table = table[np.isin(owners, wanted)]
-    if not 0 < len(table) <= _MAX_FOREST:
-        raise ValueError(
-            f"A forest plot takes 1 to {_MAX_FOREST} slopes; got {len(table):,}. Pick with terms=."
-        )
-    references = {
-        fit.design.columns[at]: name for at, name in getattr(fit.design, "references", {}).items()
-    }
-    rows: list[tuple[Any, ...]] = []
-    for name, (value, _, _, p, low, high, *_) in table.iterrows():
-        rows += [(references[name], 0, np.nan, np.nan, -1)] if name in references else []
-        rows.append((shown.get(name, name), value if low < high else np.nan, low, high, p))
-    names, *numbers, pvalues = zip(*rows, strict=True)
-    value, low, high = as_ratios(numbers) if log else np.array(numbers, float)
-    ax, place = plain_axes(ax, height=1.2 + 0.27 * len(rows), width=7.5), np.arange(len(rows))
-    draw_limits(ax, place, value, low, high, "k")
-    low = np.maximum(low, 0) if log else low
-    ax.scatter(
-        value,
-        place,
-        28,
-        ["w" if p == -1 else "k" for p in pvalues],
-        marker="s",
-        edgecolors="k",
-        zorder=3,
-    )
-    name_rows(ax, list(names))
-    ax.axvline(float(log), **GUIDE)
-    ax.spines["left"].set_visible(False)
-    ax.tick_params(axis="y", length=0)
-    kind = ratio_label(fit)
-    ax.set_xlabel(kind + " (larger means longer)" * (not fit.data.is_measurement))
-    if log:
-        log_axis(ax, "x")
-    lines = [(-1, f"{kind} ({100 * (1 - alpha):g}% limits)", "p")]
-    for k, p in enumerate(pvalues):
-        width = np.nan_to_num(high[k] - low[k], posinf=0) or 1
-        digits = int(np.clip(1 - np.floor(np.log10(width)), 2, 6))
-        text = "{:.{d}f} ({:.{d}f} to {:.{d}f})".format(value[k], low[k], high[k], d=digits)
-        if p == -1 or np.isnan(p):
-            lines.append((k, "reference" if p == -1 else "no limits", ""))
-        else:
-            lines.append((k, text, "<0.001" if p < 0.001 else f"{p:.3f}"))
-    beside: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
-    for k, text, p in lines:
-        style: dict[str, Any] = beside | {
-            "va": "center",
-            "annotation_clip": False,
-            "weight": "bold" if k < 0 else "normal",
-        }
-        ax.annotate(text, (1, k), (8, 0), **style)
-        ax.annotate(p, (1, k), (200, 0), ha="right", **style)
-    return ax
-
-
-def marginal(effect: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """The standardised curves of ``fit.marginal(variable, times=...)``, with their limits."""
-    table = effect.estimates
-    quantity = "incidence" if "cause" in table else "survival"
-    table = table[table["quantity"] == quantity].sort_values("time", kind="stable")
+    table = effect.estimates if scale is None else effect.contrasts(scale=scale)
+    quantity = table["quantity"].iloc[0]
+    is_shown = table["quantity"] == quantity
+    if "cause" in table:  # and not all of them together
+        is_shown &= table["cause"].notna()
+    table = table[is_shown].sort_values("time", kind="stable")
     if table["time"].nunique() < 2:
         raise ValueError("Curves need two or more times. Give marginal a grid of them.")
-    words = "share above" if effect.data.is_measurement else quantity
-    ax, keys = plain_axes(ax), ["level", "cause"] if "cause" in table else ["level"]
-    for k, ((level, *cause), curve) in enumerate(table.groupby(keys, sort=False)):
-        label = ", ".join([*map(str, cause), f"{effect.variable}: {level}"])
+    ax, keys = plain_axes(ax), [key for key in ("subgroup", "level", "cause") if key in table]
+    prefixes = {"cause": "", "subgroup": f"{effect.by}: ", "level": f"{effect.variable}: "}
+    for k, (_, curve) in enumerate(table.groupby(keys, sort=False)):
+        label = ", ".join(
+            f"{start}{curve[key].iloc[0]}" for key, start in prefixes.items() if key in keys
+        )
         ax.plot(curve["time"], curve["estimate"], label=as_text(label), lw=2, **line_style(k))
         draw_band(ax, curve["time"], curve, line_style(k)["color"])
+    is_share = effect.data.is_measurement and quantity == "survival"
+    words = "share above" if is_share else quantity.replace("_", " ")
     ax.set(xlabel=response_label(effect), ylabel=f"Standardised {words}", xmargin=0)
-    ax.set_ylim(0, 1.02 if quantity == "survival" else None)
+    if scale is None:
+        ax.set_ylim(0, 1.02 if quantity == "survival" else None)
+    else:
+        reference = effect.estimates["level"][0]
+        ax.set_ylabel(as_text(f"{words.capitalize()} {scale}, against {reference}"))
+        ax.axhline(float(scale == "ratio"), **GUIDE)
+        if scale == "ratio":
+            log_axis(ax, "y")
     ax.legend(frameon=False, handlelength=3)
     return ax
 

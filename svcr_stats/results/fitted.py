@@ -130,8 +130,7 @@ class SVCRResults(Predictor, Coefficients):
     def test_constancy(self) -> pd.DataFrame:
         """For each term, a test that its effect is the same for early and late events.
 
-        An effect is constant if it is one time ratio or one hazard ratio; or, where the scale is
-        bent, one odds ratio. Each has a score test, and the least significant is reported.
+        An effect is constant if it is one time ratio or one hazard ratio, whichever fits better.
 
         Returns
         -------

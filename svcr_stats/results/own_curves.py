@@ -35,9 +35,11 @@ from svcr_stats.newton import Evaluation, maximise
 # Standard deviations of the priors: of the shift, in scales; of the slope on f, which is seldom
 # wrong by half; and of the clock's mean log slope.
 _SHIFT_SD, _SLOPE_SD, _PACE_SD = 2.5, 0.25, 1.0
-# The clock has as many knots as the errors' shape would with this many times the events, since a
-# hazard may change at once where a treatment starts to work.
-_KNOT_EVENTS = 3
+# A hazard may change at once where a treatment starts to work. So the clock has more knots than the
+# errors' shape, this many times the cube root of the events, and sharper corners between them.
+_KNOTS, _FEWEST_AND_MOST_KNOTS, _ROUNDING = 2.0, (4, 24), 0.25
+# It is also smoothed less than true curves would bear, so that its bias is slight beside its error.
+_SMOOTHNESS = SMOOTHNESS / 4
 _MOST_LEVERAGE = 0.9
 _SETTLED = 1e-6  # twice the log-likelihood that is left to gain
 
@@ -58,10 +60,9 @@ class Clock:
         location = fitted.location + self.unit * shift + slope * f
         return replace(fitted, location=location, clock=Bend(spline, self.origin))
 
-    @property
-    def precision(self) -> Floats:
+    def precision(self, smoothness: float) -> Floats:
         size = len(self.spline.slopes)
-        of_logs = SMOOTHNESS * roughness(size) + (size * _PACE_SD) ** -2
+        of_logs = smoothness * roughness(size) + (size * _PACE_SD) ** -2
         return np.asarray(block_diag(_SHIFT_SD**-2, _SLOPE_SD**-2, of_logs))
 
 
@@ -85,7 +86,7 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve | None:
     clock = _clock(y, fitted, rows)
     scaled = replace(rows, y=y.minus(clock.origin).over(clock.unit), log=False, offset=0 * y.middle)
     chunks = Table.of(scaled, columns=np.arange(0)).chunks.total(lambda chunk: [chunk])
-    params = np.zeros(len(precision := clock.precision))
+    params = np.zeros(len(precision := clock.precision(_SMOOTHNESS)))
     blocks = [_Block(chunk, part, rows, clock) for chunk in chunks]
     if part._errors_are_held_out or part._groups:
         blocks = [block.left_out(params) for block in blocks]
@@ -105,7 +106,9 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve | None:
             + _loadings(fit, {cause: by_location}, rows.part(at), block.chunk.counts).loadings
         )
     influence = sparse.csr_array(unit_totals(scores @ inverse, rows))
-    return OwnCurve(clock, params, inverse @ response, influence, inverse @ precision @ inverse)
+    pull = inverse @ precision  # of the priors, for each unit that the truth lies from their centre
+    bias = pull @ np.linalg.solve(clock.precision(SMOOTHNESS), pull.T)
+    return OwnCurve(clock, params, inverse @ response, influence, bias)
 
 
 def _clock(y: Bounds, fitted: Distribution, rows: Sample) -> Clock:
@@ -117,7 +120,8 @@ def _clock(y: Bounds, fitted: Distribution, rows: Sample) -> Clock:
     weights = weights + 1e-9 * np.isfinite(ends)  # for a level with no events
     origin = float(np.average(ends[weights > 0], weights=weights[weights > 0]))
     places = placing.Histogram.of((ends - origin) / unit, weights)
-    knots, width = placing.at_quantiles(places, _KNOT_EVENTS * y.events(counts))
+    count = int(np.clip(_KNOTS * y.events(counts) ** (1 / 3), *_FEWEST_AND_MOST_KNOTS))
+    knots, width = placing.in_windows(places, np.linspace(0, 1, count + 1), _ROUNDING)
     centre = float(np.average(fitted.location - fitted.offset, weights=counts))
     return Clock(origin, unit, Spline(knots, width, np.ones(len(knots) + 1)), centre)
 

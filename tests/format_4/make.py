@@ -19,6 +19,9 @@ FITS = {
     ),
     "by-age": (svcr, "Surv(age, age + time / 365, cens) ~ pnodes + horTh"),
     "groups": (svcr, "Surv(time, cens) ~ horTh + strata(tgrade) + frailty(pnodes)"),
+    "few": (partial(svcr, subset="age < 38"), "Surv(time, cens) ~ horTh + tgrade"),
+    "few-aft": (partial(aft, subset="age < 38"), "Surv(time, cens) ~ pnodes"),
+    "pivot": (svcr, "Surv(pmin(time, 900) ^ (1 + (horTh == 'yes')), cens & time < 900) ~ horTh"),
     "aft": (aft, "Surv(time, cens) ~ age + tgrade"),
 }
 
