@@ -43,9 +43,11 @@ def draw(n: int, censoring: str, seed: int, **options: Any) -> pd.DataFrame:
 def _slopes(seed: int, n: int, censoring: str, errors: str, spread: str) -> Row:
     data = draw(n, censoring, seed, errors=errors)
     fit = svcr(FORMULA, data, spread=spread)
-    low, high = fit.conf_int().to_numpy()[1:].T
+    # At the fit's quantile, an unequal spread adds the best line through z exp(0.3 x3).
+    of_spread = stats.norm.ppf(fit.quantile) * 0.3 * np.exp(0.3**2 / 2) * (errors == "unequal")
+    low, high = fit.conf_int().to_numpy()[1:].T - [0, 0, of_spread]
     return {
-        **fit.params,
+        **fit.params - [0, 0, 0, of_spread],
         **dict(zip(("in1", "in2", "in3"), (low <= TRUTH) & (high >= TRUTH), strict=True)),
         "median": np.exp(np.log(fit.predict(data) / data["true_median"]).mean()),
     }

@@ -144,7 +144,9 @@ def test_embedded_r_gives_pythons_numbers(r):
     assert_allclose(r(FITS + "numbers"), pythons_numbers(), atol=1e-8, rtol=0)
 
 
-@pytest.mark.parametrize("script", ["svcr.R", "survreg.R", "neighbours.R", "groups.R"])
+@pytest.mark.parametrize(
+    "script", ["svcr.R", "survreg.R", "neighbours.R", "groups.R", "changing.R"]
+)
 def test_the_r_packages_tests_pass_embedded(r, script):
     code = """lines <- sub("^library.svcr.", "", readLines(path))
     source(textConnection(lines), local = globalenv())

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _MAX_POINTS, _BINS, _NAMED = 5000, 10, 3
 _LEAST_AT_RISK = 10  # and as many events, before which a quantile is noise
+_LEAST_EVENTS = 3  # so far, for the line itself
 
 
 def residuals(
@@ -129,7 +130,7 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
                 shares, shown(bound), ":", color=style["color"], label=f"{side}, as follow-up ends"
             )
     if not any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
-        raise ValueError(f"No two levels of {variable!r} have {_LEAST_AT_RISK} events to compare.")
+        raise ValueError(f"No two levels of {variable!r} have {_LEAST_EVENTS} events to compare.")
     ax.plot([], [], "k-", linewidth=0.8, label="observed")
     ax.axhline(float(log), **GUIDE)
     if log:
@@ -153,7 +154,7 @@ def _quantiles(fit: Any, rows: Sample, someone: Distribution, shares: Floats) ->
     hazards = 1 - curve.values / np.maximum(np.append(1, curve.values[:-1]), 1e-300)
     greenwood = np.cumsum(hazards / np.maximum(present * (1 - hazards), 1e-300))
     is_reached = survival[at] <= 1 - shares + 1e-12
-    is_seen = np.cumsum(hazards * present)[at] >= _LEAST_AT_RISK
+    events = np.cumsum(hazards * present)[at]
 
     def scaled(error: Floats) -> Floats:
         response = someone.response(error[None])[0]
@@ -162,9 +163,11 @@ def _quantiles(fit: Any, rows: Sample, someone: Distribution, shares: Floats) ->
     expected = g.ppf(shares)
     se = (1 - shares) * np.sqrt(greenwood[at]) / np.exp(g.logpdf(expected))
     se *= (scaled(expected + 1e-4) - scaled(expected)) / 1e-4
-    se[present[at] < _LEAST_AT_RISK] = np.nan
+    se[np.minimum(present[at], events) < _LEAST_AT_RISK] = np.nan
     has_band = fit.sample.y.kind.max() < 2 or rows.provenance.events_at_zero
     observed = np.where(
-        is_seen, scaled(np.where(is_reached, curve.times[at], errors.middle.max())), np.nan
+        events > _LEAST_EVENTS - 0.5,
+        scaled(np.where(is_reached, curve.times[at], errors.middle.max())),
+        np.nan,
     )
     return np.array([scaled(expected), observed, se if has_band else np.nan * se, is_reached])

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from svcr_stats.arrays import Bools, Floats, dense, positive_definite
+from svcr_stats.arrays import Bools, Floats, Ints, dense, positive_definite
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.table import Chunk, Table
@@ -40,6 +40,7 @@ _SHIFT_SD, _SLOPE_SD, _PACE_SD = 2.5, 0.25, 1.0
 _KNOTS, _FEWEST_AND_MOST_KNOTS, _ROUNDING = 2.0, (4, 24), 0.25
 # It is also smoothed less than true curves would bear, so that its bias is slight beside its error.
 _SMOOTHNESS = SMOOTHNESS / 4
+_GRADIENT_ROWS = 200  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
 _SETTLED = 1e-6  # twice the log-likelihood that is left to gain
 
@@ -180,6 +181,14 @@ def _loadings(fit: Any, slopes: dict[int, Floats], rows: Rows, weights: Floats) 
     return Estimate(found.value[0], found.loadings[0], found.own[0])
 
 
+def evenly_spread(f: Floats, shares: Floats, count: int) -> tuple[Ints, Floats]:
+    """At most `count` rows, at even steps through the distribution of f, with their new shares."""
+    if len(f) <= count:
+        return np.arange(len(f)), shares
+    order, steps = np.argsort(f, kind="stable"), (np.arange(count) + 0.5) / count
+    return order[np.searchsorted(np.cumsum(shares[order]), steps)], np.full(count, 1 / count)
+
+
 def joint_roots(curves: Sequence[OwnCurve]) -> list[Floats]:
     """Each curve's loadings on errors that they all share, as they may share subjects."""
     units = max(curve.influence.shape[0] for curve in curves)
@@ -206,19 +215,24 @@ class WithOwnCurves:
     def _distributions(self, rows: Rows) -> list[Distribution]:
         return self._over(self.fit._distributions(rows))
 
-    def _estimate(
-        self, function: Callable[[Sequence[Distribution]], Floats], rows: Rows, sums: Floats
-    ) -> Estimate:
-        """For one total. The curves take up any error in the fit's errors, so only f's is left."""
-        fitted = self.fit._distributions(rows)
+    def _estimate(self, function: Callable[..., Floats], rows: Rows, sums: Floats) -> Estimate:
+        """For one total. The curves take up any error in the fit's errors, so only f's is left.
+
+        After the distributions, `function` takes which of the rows they are for, if not all.
+        """
+        fitted, weights = self.fit._distributions(rows), sums[0]
         values, slopes, of_fit, of_curves = function(here := self._over(fitted)), {}, 0, 0
+        at, shares = evenly_spread(fitted[0].location, weights, _GRADIENT_ROWS)
+        few = self._over(fitted_few := self.fit._distributions(rows.part(at)))
         for k, (curve, root) in enumerate(zip(self.curves, self.roots, strict=True)):
-            steps = curve.params + STEP * np.eye(len(curve.params))
-            moved = ([*here[:k], curve.clock.over(fitted[k], s), *here[k + 1 :]] for s in steps)
-            changes = [(function(causes) - values) / STEP for causes in moved]
-            slopes[k] = changes[0] * (1 + curve.params[1]) / curve.clock.unit
-            gradient = np.array([sums[0] @ change for change in changes]).T
+            shift, *steps = curve.params + STEP * np.eye(len(curve.params))
+            shifted = [*here[:k], curve.clock.over(fitted[k], shift), *here[k + 1 :]]
+            by_shift = (function(shifted) - values) / STEP
+            slopes[k] = by_shift * (1 + curve.params[1]) / curve.clock.unit
+            moved = ([*few[:k], curve.clock.over(fitted_few[k], s), *few[k + 1 :]] for s in steps)
+            by_others = (shares @ (function(causes, at) - values[at]) / STEP for causes in moved)
+            gradient = np.column_stack([weights @ by_shift, *by_others])
             of_fit, of_curves = of_fit + gradient @ curve.response, of_curves + gradient @ root
-        direct = _loadings(self.fit, slopes, rows, sums[0])
+        direct = _loadings(self.fit, slopes, rows, weights)
         loadings = np.hstack([direct.loadings + of_fit, of_curves])
         return Estimate(sums @ values, loadings[None], direct.own[None])

@@ -17,7 +17,7 @@ from svcr_stats.error_model.quantities import HAZARDS, Quantity
 from svcr_stats.inference.delta import Estimate
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.results.marginal import MarginalEffects
-from svcr_stats.results.own_curves import WithOwnCurves, fit_own_curve, joint_roots
+from svcr_stats.results.own_curves import WithOwnCurves, evenly_spread, fit_own_curve, joint_roots
 from svcr_stats.results.populations import Subgroups
 
 _GRADIENT_ROWS = 3000  # spread evenly over the predictions, they give a mean's gradient to 1%
@@ -118,12 +118,8 @@ class _Average:
     def __init__(self, fit: Any, model: Any, setting: Rows, people: Sample, at: Ints) -> None:
         self.fit, self.model, self.people, self.at = fit, model, people, at
         self.rows, self.shares = setting.part(at), people.weights[at] / people.weights[at].sum()
-        self.chosen, self.parts = np.arange(len(at)), self.shares
-        if len(at) > _GRADIENT_ROWS:  # the same rows at every level
-            order = np.argsort(fit._distributions(people)[0].location[at], kind="stable")
-            steps = (np.arange(_GRADIENT_ROWS) + 0.5) / _GRADIENT_ROWS
-            self.chosen = order[np.searchsorted(np.cumsum(self.shares[order]), steps)]
-            self.parts = np.full(len(steps), 1 / len(steps))
+        f = fit._distributions(people)[0].location[at]  # so that every level has the same rows
+        self.chosen, self.parts = evenly_spread(f, self.shares, _GRADIENT_ROWS)
 
     def of(self, name: str, quantity: Quantity) -> Estimate:
         if name == "cumulative_hazard":
@@ -162,8 +158,8 @@ class _Average:
         total = np.maximum(self.shares @ alive, 1e-300)
         mean = self.shares @ (alive * values) / total
 
-        def departures(causes: Sequence[Distribution]) -> Floats:
-            counts = math.prod(chance.take(self.chosen)(causes) for chance in chances)
+        def departures(causes: Sequence[Distribution], at: Ints | slice = slice(None)) -> Floats:
+            counts = math.prod(chance.take(self.chosen[at])(causes) for chance in chances)
             return np.asarray(counts * (quantity(causes) - mean) / total)
 
         of_fit = self.model._estimate(departures, self.rows.part(self.chosen), self.parts[None])

@@ -21,7 +21,10 @@ FITS = {
     "groups": (svcr, "Surv(time, cens) ~ horTh + strata(tgrade) + frailty(pnodes)"),
     "few": (partial(svcr, subset="age < 38"), "Surv(time, cens) ~ horTh + tgrade"),
     "few-aft": (partial(aft, subset="age < 38"), "Surv(time, cens) ~ pnodes"),
-    "pivot": (svcr, "Surv(pmin(time, 900) ^ (1 + (horTh == 'yes')), cens & time < 900) ~ horTh"),
+    "pivot": (
+        svcr,
+        "Surv(ifelse(horTh == 'yes', time^3 / 700^2, time), cens & time < 900) ~ horTh",
+    ),
     "aft": (aft, "Surv(time, cens) ~ age + tgrade"),
 }
 

@@ -11,7 +11,7 @@
 \usage{
 \method{predict}{svcr}(object, newdata = NULL,
         type = c("time", "link", "quantile", "survival", "rmst", "response", "lp",
-                 "linear", "uquantile", "terms"),
+                 "linear", "uquantile", "terms", "hazard", "cumulative_hazard"),
         p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
         level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, ...)
 \method{survfit}{svcr}(formula, newdata, conf.int = 0.95, times = NULL,
@@ -24,15 +24,16 @@
   \item{type}{\code{"time"} or \code{"response"} is the median, and \code{"link"} or \code{"lp"}
     the linear predictor, on the model's scale. \code{"rmst"} is the restricted mean,
     \code{"uquantile"} a quantile on the model's scale, and \code{"terms"} each term's part of the
-    linear predictor about its mean.}
+    linear predictor about its mean. A \code{"hazard"} is per unit of time.}
   \item{se.fit}{Whether to return a list of \code{fit} and its standard errors \code{se.fit}; for
     \code{survfit}, whether the curves have any.}
   \item{conf.type}{\code{"logit"}, or \code{"none"}.}
   \item{terms}{For \code{"terms"}: which to give.}
   \item{conf.int, start.time}{The curves' level of confidence, or \code{FALSE} for no limits; and a time already survived.}
   \item{p}{The shares that have had the event, for \code{"quantile"}.}
-  \item{times}{For \code{"survival"}; and for \code{survfit}, by default the times in the data.}
-  \item{given}{A time already survived, for \code{"survival"}, \code{"quantile"} and \code{"rmst"}.
+  \item{times}{For \code{"survival"} and the hazards; and for \code{survfit}, by default the times in the data.}
+  \item{given}{A time already survived, for \code{"survival"}, \code{"quantile"}, \code{"rmst"}
+    and \code{"cumulative_hazard"}.
     Times still count from the origin.}
   \item{start, id}{For \code{"survival"} along a path of covariates: the names of two columns of
     \code{newdata}. A row holds from its \code{start} until the next with the same \code{id}.}

@@ -11,15 +11,17 @@
   and \code{glance}. \code{vcov}, \code{confint} and \code{residuals} give a list by cause.
 }
 \usage{
-\method{predict}{svcr_risks}(object, newdata = NULL, type = c("cif", "survival", "rmst"),
+\method{predict}{svcr_risks}(object, newdata = NULL,
+        type = c("cif", "survival", "rmst", "hazard", "cumulative_hazard"),
         cause = NULL, times = NULL, given = NULL, horizon = NULL,
         level = NULL, ...)
 \method{plot}{svcr_risks}(x, newdata = NULL, cause = names(x$causes), given = NULL, ...)
 }
 \arguments{
   \item{object, x}{A fit of competing risks.}
-  \item{type}{The cumulative incidence; or survival, or the restricted mean, free of every cause.}
-  \item{cause}{By default, all.}
+  \item{type}{The cumulative incidence; or survival, or the restricted mean, free of every cause;
+    or a hazard.}
+  \item{cause}{By default, all: each one's incidence, or the sum of their hazards.}
   \item{newdata, times, given, horizon, level}{As for \code{\link{predict.svcr}}.}
   \item{...}{Graphical parameters, for \code{plot}. \code{predict} refuses any.}
 }

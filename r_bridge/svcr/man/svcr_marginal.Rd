@@ -1,16 +1,23 @@
 \name{svcr_marginal}
 \alias{svcr_marginal}
+\alias{plot.svcr_marginal}
+\alias{svcr_constancy}
 \alias{svcr_validate}
 \title{Standardised effects, and validation on other data}
 \description{
   \code{svcr_marginal} gives everyone each level of a variable in turn, and averages their survival,
-  restricted mean or cumulative incidence. Its limits allow for the variation of the covariates, and
-  for weights and clusters. \code{svcr_validate} scores a fit's predictions on other data.
+  risk, hazard, restricted mean or cumulative incidence. Each level gets a curve of its own, so the
+  effect may change with time. The limits allow for the variation of the covariates, and
+  for weights and clusters. \code{svcr_constancy} tests whether each term's effect is one time ratio
+  or one hazard ratio throughout. \code{svcr_validate} scores a fit's predictions on other data.
 }
 \usage{
 svcr_marginal(object, variable, times = NULL, horizon = NULL, levels = NULL,
               reference = NULL, given = NULL, cause = NULL, data = NULL,
-              weights = NULL, weight_type = "auto", level = 0.95)
+              weights = NULL, weight_type = "auto", level = 0.95,
+              quantity = "survival", scale = "difference", by = NULL, refit = TRUE)
+\method{plot}{svcr_marginal}(x, contrasts = !is.null(x[["interaction"]]), ...)
+svcr_constancy(object)
 svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
               weights = NULL, entry = NULL, weight_type = "auto",
               groups = 5, level = 0.95)
@@ -21,6 +28,14 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{times, horizon}{Of survival or incidence, and of the restricted mean. In
     \code{svcr_validate}, after late entry, times count from each row's entry.}
   \item{levels, reference}{The values to compare, and the one that the others are set against.}
+  \item{quantity}{What to give at \code{times}: \code{"survival"}, \code{"risk"}, \code{"hazard"} or
+    \code{"cumulative_hazard"}. The ratio of the last is the one to set beside Cox's hazard ratio.}
+  \item{scale}{Of the contrasts: \code{"difference"} or \code{"ratio"}.}
+  \item{by}{Subgroups: the name of a factor in the model, or a label for each row.}
+  \item{refit}{If \code{FALSE}, the fit's curves are used as they stand. So they are for a number with
+    many values, and for a fit that was loaded, made in Python, or made before version 0.4.}
+  \item{x, contrasts, ...}{A result of \code{svcr_marginal}; whether to draw its contrasts, which with
+    subgroups is a forest plot; and graphical parameters.}
   \item{given}{Among those who would be alive at this time.}
   \item{cause}{With competing risks, the one to give or to score.}
   \item{data, newdata}{The population, or the rows to score. By default, the fitted rows.}
@@ -29,7 +44,8 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{level}{Of the confidence limits.}
 }
 \value{
-  \code{svcr_marginal} returns the data frames \code{estimates} and \code{contrasts}.
+  \code{svcr_marginal} returns the data frames \code{estimates} and \code{contrasts}, and with
+  subgroups the tests of \code{interaction}. \code{svcr_constancy} returns a row for each term.
   \code{svcr_validate} returns \code{calibration}, which \code{plot} draws, and \code{table}: Harrell's
   and Uno's concordance, the AUC, the Brier score beside the null model's, the calibration slope, and
   observed over expected risk.
@@ -37,5 +53,7 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
 \examples{
 fit <- svcr(Surv(time, status) ~ age + sex, data = lung[1:150, ])
 svcr_marginal(fit, "sex", times = 365, horizon = 365)
+svcr_marginal(fit, "sex", times = 365, quantity = "cumulative_hazard", scale = "ratio")
+svcr_constancy(fit)
 svcr_validate(fit, lung[151:228, ], times = 200)
 }
