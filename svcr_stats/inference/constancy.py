@@ -26,9 +26,6 @@ from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.coefficients import why_no_limits
 
 _CLEARLY = 0.001  # so that a summary with ten constant effects names one in 1% of studies
-# A summary tests only the terms whose spread has a p-value under this. In a large table a clear
-# change shows clearly there too, and the test is costly.
-_SUSPECT = 0.05
 
 
 def constancy_tests(fit: Fit) -> pd.DataFrame:
@@ -46,7 +43,7 @@ def constancy_tests(fit: Fit) -> pd.DataFrame:
 
 
 def clearly_inconstant(fit: Fit) -> tuple[str, ...]:
-    """Of the terms that the fit's own form may not suit, as its search for a spread has shown."""
+    """In a large table the test is costly, so it is made only of terms whose spread is suspect."""
     is_read = fit.options.debias and fit.equations and not why_no_limits(fit)
     if not is_read or fit.study.data.is_measurement or len(fit.study.columns) > MAX_SPREAD_COLUMNS:
         return ()
@@ -54,8 +51,8 @@ def clearly_inconstant(fit: Fit) -> tuple[str, ...]:
     def p(term: Term, statistic: float) -> float:
         return float(special.chdtrc(len(term.columns), statistic))
 
-    known, bar = fit.chosen.spread_scores, _CLEARLY if fit.table.thinned else _SUSPECT
-    terms = [term for term in fit.study.terms if p(term, known.get(term.name, np.inf)) < bar]
+    known = fit.chosen.spread_scores if fit.table.thinned else {}
+    terms = [term for term in fit.study.terms if p(term, known.get(term.name, np.inf)) < _CLEARLY]
     statistics = _statistics(fit, terms) if terms else ()
     return tuple(t.name for t, each in zip(terms, statistics, strict=True) if p(t, each) < _CLEARLY)
 

@@ -27,7 +27,7 @@ from svcr_stats.qp.factorisation import Factorisation
 _ROWS = 600
 _MOST_RANK = 10  # a joint hypothesis gets as many again for each constraint, up to this number
 # A row that stands for others takes away no more of their curvature than this share, so that the
-# error of the picking cannot leave the sum indefinite.
+# error of the picking seldom leaves the sum indefinite.
 _MOST_LOSS = 0.75
 
 
@@ -148,18 +148,26 @@ class Remainder:
         psi, curvature, sensitivity = loss.with_sensitivity(f)
         curvature = loss.floored(f, psi, loss.derivatives(f)[1] if sums.observed else curvature)
         change = np.maximum(curvature, self._least_curvature) - rows.curvature
-        summed = sums.curvature + curvature_of(rows.features, rows.counts * change)
+        try:
+            summed, factorisation = self._curvature(change)
+        except np.linalg.LinAlgError:  # too much was taken away; a test with none taken is weaker
+            summed, factorisation = self._curvature(np.maximum(change, 0))
         totals = np.array([psi**2, curvature, curvature**2]) @ rows.counts + self._other_totals
         moved = (sensitivity - rows.sensitivity).T * rows.counts @ rows.features
         return Moved(
             step,
             self._gradient(step, shift, psi),
-            summed.factor(self.whole.ridge),
+            factorisation,
             totals,
             sums.sensitivity + moved.T,
             float(step @ summed.times(step) + self.whole.ridge @ step**2),
             float(np.abs(shift).max() / loss.unit),
         )
+
+    def _curvature(self, change: Floats) -> tuple[Any, Factorisation]:
+        rows = self.rows
+        summed = self.whole.sums.curvature + curvature_of(rows.features, rows.counts * change)
+        return summed, summed.factor(self.whole.ridge)
 
     @cached_property
     def _least_curvature(self) -> Floats:

@@ -12,7 +12,7 @@ from svcr_stats.arrays import Floats
 # is wanted only where z is far from straight.
 _WANTED = ((1.96, 0.25), (3.5, 0.8), (1.0, 0.5))
 _STRAIGHT = 0.2  # the most that the log of z's rate then differs from Wald's
-_MOST_TRIES = 12
+_MOST_TRIES = 8
 _GROWTH = 3.0  # of the distance from the estimate, from one try to the next at most
 
 

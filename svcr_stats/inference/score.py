@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.fitting.rounds import MAX_ROUNDS, step_length
+from svcr_stats.fitting.rounds import step_length
 from svcr_stats.fitting.smoothing import LEAST_LEFT
 from svcr_stats.inference.nearby import Moved, Remainder
 from svcr_stats.inference.wald import wald_statistic
@@ -26,6 +26,8 @@ from svcr_stats.inference.wald import wald_statistic
 # statistic is adjusted for them, so what is left enters it only at second order.
 # The test of zero is the more exact.
 _SETTLED, _SETTLED_FOR_LIMITS = 1e-3, 0.03
+# Newton's rounds take a few. Only after late entry, where the scale is ill known, do they run out.
+_ROUNDS, _ROUNDS_FOR_LIMITS = 40, 15
 # Up to this many of the errors' units, a cubic gives the loss along a step to a few thousandths.
 _SHORT_STEP = 1.5
 # After late entry the equation has a second root, where every row lies so far in the tail that psi
@@ -58,7 +60,9 @@ class ScoreTest:
         equation = self.equation
         here = equation.at(start + self._tangent @ (change - R @ start))
         tolerance = (_SETTLED_FOR_LIMITS if is_rough else _SETTLED) * self._own_dispersion
-        for _ in range(MAX_ROUNDS):  # Newton's, in the directions that leave R beta as it is
+        for _ in range(
+            _ROUNDS_FOR_LIMITS if is_rough else _ROUNDS
+        ):  # Newton's, in the directions that leave R beta as it is
             solved = here.factorisation.solve(np.column_stack([here.gradient, R.T]))
             free, along = solved[:, 0], solved[:, 1:]
             efficient = np.linalg.solve(inverse := R @ along, estimate := R @ free)

@@ -116,7 +116,9 @@ def marginal(effect: Any, *, scale: str | None = None, ax: "Axes | None" = None)
         ax.set_ylim(0, 1.02 if quantity == "survival" else None)
     else:
         reference = effect.estimates["level"][0]
-        ax.set_ylabel(as_text(f"{words.capitalize()} {scale}, against {reference}"))
+        ax.set_ylabel(
+            as_text(f"{words.capitalize()} {scale}, against {effect.variable}: {reference}")
+        )
         ax.axhline(float(scale == "ratio"), **GUIDE)
         if scale == "ratio":
             log_axis(ax, "y")

@@ -46,6 +46,7 @@ class MarginalEffects:
     _range: Floats
     _people: Sample
     _df: float
+    _span: tuple[float, float]  # in which every own curve has had an event, and has rows left
     _is_outside: bool  # whether some level takes every row beyond the fitted covariates
 
     def _table(self, cell: Cell, estimate: Estimate, lower: Floats, upper: Floats) -> pd.DataFrame:
@@ -188,7 +189,17 @@ class MarginalEffects:
             notes.append(
                 "Some levels lie outside the fitted data, so their figures are extrapolated."
             )
-        if self.data.is_outside(self._labels["time"].to_numpy()).any():
+        if any(np.isnan(mean.own).any() for mean in self._means.values()):
+            notes.append(
+                "Some figures have no limits, since the fit has none there. See its notes."
+            )
+        times = self._labels["time"].to_numpy()
+        if np.any((times < self._span[0]) | (times > self._span[1])):
+            notes.append(
+                "At some times a level has had no event yet, or has no one left under observation. "
+                "Those figures are extrapolated, and their ratios mean little."
+            )
+        elif self.data.is_outside(times).any():
             notes.append(
                 "Some times lie outside the fitted data, so those figures are extrapolated."
             )

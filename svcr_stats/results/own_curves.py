@@ -40,6 +40,9 @@ _SHIFT_SD, _SLOPE_SD, _PACE_SD = 2.5, 0.25, 1.0
 _KNOTS, _FEWEST_AND_MOST_KNOTS, _ROUNDING = 2.0, (4, 24), 0.25
 # It is also smoothed less than true curves would bear, so that its bias is slight beside its error.
 _SMOOTHNESS = SMOOTHNESS / 4
+# The first and the last log slope rest on a few events, yet carry the curve on for ever. They are
+# given this much further doubt, with which no difference is significant by extrapolation alone.
+_END_SD = 0.7
 _GRADIENT_ROWS = 200  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
 _SETTLED = 1e-6  # twice the log-likelihood that is left to gain
@@ -74,17 +77,23 @@ class OwnCurve:
     response: Floats  # their loadings on the fit's own errors
     influence: Any  # sparse, with a row for each subject or cluster
     prior_variance: Floats
+    span: tuple[float, float]  # from the first event to the end of follow-up
 
 
-def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve | None:
-    """`is_member` is for each row that the fit was given. None if there are no such rows."""
+def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve:
+    """`is_member` is for each row that the fit was given. With none, the curve is its prior."""
     part = fit._fits[cause]
-    rows = part._as_fitted
-    if not len(rows := rows.take(np.flatnonzero(is_member[rows.positions]))):
-        return None
+    at = np.flatnonzero(is_member[part._as_fitted.positions])
+    rows = part._as_fitted.take(at) if len(at) else part._as_fitted
     fitted = part._distribution(rows)
     y = rows.y.map(lambda ends: fitted.transformed(ends[:, None])[0][:, 0])
     clock = _clock(y, fitted, rows)
+    if not len(at):
+        prior, none = (
+            np.linalg.inv(clock.precision(SMOOTHNESS)),
+            np.zeros((2 + len(clock.spline.slopes), 1)),
+        )
+        return OwnCurve(clock, none[:, 0], none, sparse.csr_array(none.T), prior, (np.inf, -np.inf))
     scaled = replace(rows, y=y.minus(clock.origin).over(clock.unit), log=False, offset=0 * y.middle)
     chunks = Table.of(scaled, columns=np.arange(0)).chunks.total(lambda chunk: [chunk])
     params = np.zeros(len(precision := clock.precision(_SMOOTHNESS)))
@@ -109,7 +118,13 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve | None:
     influence = sparse.csr_array(unit_totals(scores @ inverse, rows))
     pull = inverse @ precision  # of the priors, for each unit that the truth lies from their centre
     bias = pull @ np.linalg.solve(clock.precision(SMOOTHNESS), pull.T)
-    return OwnCurve(clock, params, inverse @ response, influence, bias)
+    bias[[2, -1], [2, -1]] += _END_SD**2
+    return OwnCurve(clock, params, inverse @ response, influence, bias, _span(rows.y))
+
+
+def _span(y: Bounds) -> tuple[float, float]:
+    ends = np.concatenate([y.lower, y.upper])
+    return y.lower[y.upper < np.inf].min(initial=np.inf), ends[np.isfinite(ends)].max()
 
 
 def _clock(y: Bounds, fitted: Distribution, rows: Sample) -> Clock:

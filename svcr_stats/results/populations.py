@@ -77,8 +77,8 @@ def read_subgroups(
     if isinstance(by, str):
         if by == variable or by not in variables or not variables[by].levels:
             raise ValueError(
-                f"by must name another factor of the model, and {by!r} is none. For any other "
-                f"subgroups, give the labels themselves, such as by=data[{by!r}] > 0."
+                f"by must name another factor of the model, and {by!r} is none. Add it to the "
+                f"formula or, for the fitted rows, give the labels: by=data[{by!r}] > 0."
             )
         labels = variables[by].levels
         own = level_codes(people, by, labels)[people.positions]

@@ -55,6 +55,10 @@ def standardise(
         of_cause = {"cause": None if each.cause is None else causes[each.cause]} if causes else {}
         labels.append(pd.DataFrame({"quantity": name, "time": each.at[0], **of_cause}))
     ranges = (np.broadcast_arrays(*q.limits_of_range(fit.data.log), q.at)[:2] for _, q in asked)
+    spans = [
+        (-np.inf, np.inf),
+        *(c.span for m in models.values() if m is not fit for c in m.curves),
+    ]
     return MarginalEffects(
         variable=variable,
         by=subgroups.name,
@@ -67,6 +71,7 @@ def standardise(
         _range=np.hstack([np.vstack(pair) for pair in ranges]),
         _people=people,
         _df=min(fit._limits_df, people.df),
+        _span=(max(first for first, _ in spans), min(last for _, last in spans)),
         _is_outside=any(fit.data.has_outside(rows.X[:1000]).all() for rows in settings.values()),
     )
 
@@ -97,15 +102,13 @@ def _quantities(
 
 
 def _models(fit: Any, levels: Sequence[Any], subgroups: Subgroups) -> dict[tuple[Any, Any], Any]:
-    """For each subgroup and level. If one has no fitted rows, all take the fit as it stands."""
+    """For each subgroup and level. Only the fit itself can speak of a level that no row has."""
     cells, codes = list(product(subgroups.members, levels)), subgroups.fitted
-    if codes is None:
+    if codes is None or not np.isin(np.arange(len(levels)), codes.levels).all():
         return dict.fromkeys(cells, fit)
     cell, count = codes.subgroups * len(levels) + codes.levels, len(fit._fits)
     cell[(codes.subgroups < 0) | (codes.levels < 0)] = -1
-    found = [fit_own_curve(fit, k, cell == c) for c in range(len(cells)) for k in range(count)]
-    if len(curves := list(filter(None, found))) < len(found):
-        return dict.fromkeys(cells, fit)
+    curves = [fit_own_curve(fit, k, cell == c) for c in range(len(cells)) for k in range(count)]
     roots, cuts = joint_roots(curves), (slice(k, k + count) for k in range(0, len(curves), count))
     return {
         c: WithOwnCurves(fit, curves[cut], roots[cut]) for c, cut in zip(cells, cuts, strict=True)
@@ -156,7 +159,9 @@ class _Average:
         values, *each = (self.fit._values(q, self.rows, self.model) for q in (quantity, *chances))
         alive = math.prod(each, start=np.ones((len(values), 1)))
         total = np.maximum(self.shares @ alive, 1e-300)
-        mean = self.shares @ (alive * values) / total
+        mean = (
+            values[0] + self.shares @ (alive * (values - values[0])) / total
+        )  # exact if all agree
 
         def departures(causes: Sequence[Distribution], at: Ints | slice = slice(None)) -> Floats:
             counts = math.prod(chance.take(self.chosen[at])(causes) for chance in chances)

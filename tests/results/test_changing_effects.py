@@ -223,3 +223,25 @@ def test_the_time_ratio_plot_goes_on_to_the_end():
     _, observed, bound, *_ = plots.time_ratio(svcr("Surv(time, delta) ~ type", rows), "type").lines
     assert np.nanmin(observed.get_ydata()) < 0.5
     assert bound.get_xdata()[np.isfinite(bound.get_ydata())].max() > 0.7
+
+
+def test_extrapolation_proves_nothing():
+    """One arm's follow-up ends at day 553; and gbsg has no event before day 72."""
+    late = svcr("Surv(time, status) ~ trt", r_bridge.load_dataset("veteran"))
+    early = svcr("Surv(rfstime, status) ~ hormon + nodes", r_bridge.load_dataset("gbsg"))
+    for effect in (
+        late.marginal("trt", times=999, quantity="cumulative_hazard"),
+        early.marginal("hormon", times=[10, 30], quantity="hazard"),
+    ):
+        assert effect.contrasts(scale="ratio")["p"].min() > 0.1
+        assert "extrapolated" in words(effect)
+    assert np.isnan(early.marginal("hormon", times=[365, 900], given=365).contrasts()["p"][0])
+
+
+def test_a_subgroup_of_one_leaves_the_others_their_curves(lung):
+    tables = [
+        svcr(LUNG + " + factor(ph.ecog)", rows).marginal("sex", times=365, by="ph.ecog").contrasts()
+        for rows in (lung, lung[lung["ph.ecog"] < 3])
+    ]
+    assert_allclose(tables[0][["estimate", "se"]][:3], tables[1][["estimate", "se"]], atol=0.01)
+    assert tables[0]["p"][3] > 0.3

@@ -50,7 +50,7 @@ read_subgroups <- function(object, by, written, table, is_fitted, factors) {
   } else {
     if (!is_fitted) stop("With data, by must name a factor of the model.", call. = FALSE)
     if (length(by) == nrow(table) + length(object$na.action) && length(object$na.action)) by <- by[-object$na.action]
-    if (length(by) != nrow(table)) stop("by has ", length(by), " values for ", nrow(table), " rows.", call. = FALSE)
+    if (length(by) != nrow(table)) stop("by has ", length(by), " values for ", nrow(table), " rows. With subset, give those of the rows that it keeps.", call. = FALSE)
     values <- list(by, by)
   }
   labels <- as.character(sort(unique(values[[1]])))
@@ -62,7 +62,10 @@ read_subgroups <- function(object, by, written, table, is_fitted, factors) {
 plot.svcr_marginal <- function(x, contrasts = !is.null(x[["interaction"]]), ...) {
   table <- if (contrasts) x$contrasts else x$estimates
   is_ratio <- contrasts && identical(x$scale, "ratio")
-  what <- function(rows) paste(c(rows$quantity[1], if (contrasts) x$scale), collapse = ": ")
+  what <- function(rows) {
+    reference <- setdiff(x$estimates$level, x$contrasts$level)
+    paste(c(gsub("_", " ", rows$quantity[1]), if (length(unique(rows$time)) == 1) c("at", rows$time[1]), if (contrasts) c(if (is_ratio) "over" else "less", "that of", reference)), collapse = " ")
+  }
   draw <- function(...) do.call(graphics::plot.default, utils::modifyList(list(type = "n", ...), given))
   given <- list(...)
   reach <- function() {
@@ -70,8 +73,8 @@ plot.svcr_marginal <- function(x, contrasts = !is.null(x[["interaction"]]), ...)
     range(ends[is.finite(ends) & (ends > 0 | !is_ratio)])
   }
   labels <- function(columns) do.call(paste, c(lapply(table[intersect(columns, names(table))], function(x) ifelse(is.na(x), "all", as.character(x))), sep = ", "))
-  if (contrasts && !is.null(table$subgroup)) {
-    varying <- Filter(function(name) length(unique(table[[name]])) > 1, c("subgroup", "level", "quantity", "cause", "time"))
+  if (contrasts && (!is.null(table$subgroup) || length(unique(table$time)) < 2)) {
+    varying <- c("subgroup", "level", Filter(function(name) length(unique(table[[name]])) > 1, c("quantity", "cause", "time")))
     place <- rev(seq_len(nrow(table)))
     old <- graphics::par(mai = replace(graphics::par("mai"), 2, max(graphics::strwidth(labels(varying), "inches")) + 0.4))
     on.exit(graphics::par(old))
@@ -83,7 +86,7 @@ plot.svcr_marginal <- function(x, contrasts = !is.null(x[["interaction"]]), ...)
     return(invisible(x))
   }
   table <- table[table$quantity == table$quantity[1], ]
-  if (length(unique(table$time)) < 2) stop("Curves need two or more times.", call. = FALSE)
+  if (length(unique(table$time)) < 2) stop("Curves need two or more times. For a forest plot, give contrasts = TRUE.", call. = FALSE)
   draw(x = range(table$time), y = reach(), log = if (is_ratio) "y" else "", xlab = "time", ylab = what(table))
   if (contrasts) graphics::abline(h = as.double(is_ratio), col = "grey60")
   curves <- split(table, labels(c("subgroup", "level", "cause")))
