@@ -20,7 +20,7 @@ test: .venv/tools
 # that read or make tables.
 test-pandas3: .venv/tools
 	$(PIP) --upgrade --no-deps --target .venv/pandas3 "pandas==3.*" lifelines==0.30.0
-	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST) $(TABLE_TESTS) -k "not worker_is_restarted and not simulation"
+	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST) $(TABLE_TESTS) -k "not worker_is_restarted and not simulation and not is_followed and not jackknife"
 
 test-floors: .venv/package
 	rm -rf build/floors

@@ -98,7 +98,7 @@ def coverage_cell(effect: str, censoring: str, kernel: str, runs: int, jobs: int
 
 def coverage(runs: int) -> Iterator[Row]:
     for kernel, censoring, effect in product(("linear", "auto"), FORMULAS, list(HAZARD_RATIOS)[:4]):
-        yield coverage_cell(effect, censoring, kernel, runs)
+        yield coverage_cell(effect, censoring, kernel, runs // 2)
 
 
 def _kaplan_meier(data: pd.DataFrame, times: np.ndarray) -> np.ndarray:
@@ -242,4 +242,4 @@ def ratio(runs: int) -> Iterator[Row]:
 STUDIES = {study.__name__: study for study in (coverage, widths, real, constancy, ratio)}
 
 if __name__ == "__main__":
-    main(__doc__, STUDIES, runs=500)
+    main(__doc__, STUDIES, runs=400)

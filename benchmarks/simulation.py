@@ -150,19 +150,19 @@ def _arms(seed: int, n: int, effect: float) -> Row:
         "ours": fit.params["arm"],
         "weibull": peer.params["arm"],
         "covered": low <= effect <= high,
-        "tested": np.isfinite(low),
+        "tested": np.isfinite(peer.bse["arm"]),
         "events": fit.expected_events / data["status"].sum(),
     }
 
 
 def arms_cell(n: int, effect: float, runs: int, jobs: int = -1) -> Row:
     found = repeat(_arms, runs, n, effect, jobs=jobs)
-    found = found[found["tested"]]  # an arm with no events has no slope
+    found = found[found["tested"]]  # an arm with no events has no Weibull slope
     peer = found["weibull"].mean()
     return {
         "n": n,
         "true slope": effect,
-        "runs with a test": len(found),
+        "runs with events in both arms": len(found),
         "slope": near(found["ours"], peer, 0.15 * peer if effect else np.inf),
         "Weibull slope": Figure(found["weibull"]),
         "covers": Figure(found["covered"], 0.92, percent=True),

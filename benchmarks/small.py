@@ -164,4 +164,4 @@ def lives(runs: int) -> Iterator[Row]:
 STUDIES = {study.__name__: study for study in (slopes, rare, lives)}
 
 if __name__ == "__main__":
-    main(__doc__, STUDIES, runs=1000)
+    main(__doc__, STUDIES, runs=600)

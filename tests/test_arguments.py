@@ -61,7 +61,13 @@ OTHER = {
         "type": "deviance",
         "scalar": False,
     },
-    **{"variable": "age"},
+    **{
+        "variable": "age",
+        "quantity": "hazard",
+        "scale": "ratio",
+        "refit": False,
+        "cumulative": True,
+    },
 }
 # These say where or how to work, or supply code if it is called. Other tests show their effect.
 NO_EFFECT_ON_RESULTS = {"ax", "n_jobs", "functions"}
@@ -89,10 +95,17 @@ def calls():
     )
     needs |= {"cumulative_incidence": (risks,)}
     needs |= {"random_effects": (svcr("Surv(time, status) ~ sex + frailty(inst)", LUNG),)}
-    effect, validation = fit.marginal("sex", times=[100, 300]), fit.validate(times=200)
+    effect, validation = (
+        fit.marginal("sex", times=[100, 300], by=LUNG.age > 62),
+        fit.validate(times=200),
+    )
     needs |= {"marginal": (effect,), "time_ratio": (fit, "sex")}
     found[svcr_stats.anova] = (fit,)
-    needs |= {"survival_curves": (fit, NEW), "partial_effects": (fit, "age")}
+    needs |= {
+        "survival_curves": (fit, NEW),
+        "hazard_curves": (fit, NEW),
+        "partial_effects": (fit, "age"),
+    }
     found |= {getattr(plots, name): needs.get(name, (fit,)) for name in plots.__all__}
     for owner in (
         fit,

@@ -40,7 +40,7 @@ CELLS = [
     (trials.life_cell, "lognormal", 0.8, True, 60),
     (trials.rounded_cell, 3, "extreme", "at the end", 300),
     (changing.widths_cell, "delayed", 10),
-    (changing.constancy_cell, "time ratio, heavy", 400, "right", 60),
+    (changing.constancy_cell, "time ratio, heavy", 400, "right", 200),
     (changing.constancy_cell, "crossing, plateau", 300, "right", 60),
     (histories.entry_cell, "entry and visits", "extreme", 200),
     (histories.entry_cell, "repeated, frailty", "normal", 200),

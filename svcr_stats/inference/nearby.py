@@ -22,8 +22,8 @@ from svcr_stats.inference.sandwich import Equation, averaged_equation
 from svcr_stats.qp.elimination import curvature_of, stacked_features
 from svcr_stats.qp.factorisation import Factorisation
 
-# Rows are picked this many evenly, as many by their curvature, and as many by their part in the
-# hypothesis. A z then differs from that on all the rows by under 0.02 or so.
+# Rows are picked this many evenly, and as many again by each of their psi, their curvature and
+# their part in the hypothesis. A z then differs from that on all the rows by about 1%.
 _ROWS = 600
 _MOST_RANK = 10  # a joint hypothesis gets as many again for each constraint, up to this number
 # A row that stands for others takes away no more of their curvature than this share, so that the
@@ -82,7 +82,6 @@ class Moved(NamedTuple):
     totals: Floats
     sensitivity: Floats  # A
     length: float  # twice the rise in a quadratic loss that has the curvature here
-    farthest: float  # that any row's f has moved, in the errors' unit
 
 
 Terms = tuple[Chunk, Floats, Equation]
@@ -114,7 +113,7 @@ class Nearby:
         return np.asarray(steps @ vectors / np.sqrt(np.maximum(values, 1e-300)))
 
     def _picked(self, directions: Sequence[Floats | None]) -> list["Remainder"]:
-        pick = partial(_pick, self.errors, self.rows, self.sums.totals[1])
+        pick = partial(_pick, self.errors, self.rows, self.sums.totals)
         parts = self._terms.total(lambda terms: tuple([pick(terms, each)] for each in directions))
         return [Remainder(self, Picked.joined(each)) for each in parts]
 
@@ -161,8 +160,11 @@ class Remainder:
             totals,
             sums.sensitivity + moved.T,
             float(step @ summed.times(step) + self.whole.ridge @ step**2),
-            float(np.abs(shift).max() / loss.unit),
         )
+
+    def farthest(self, step: Floats) -> float:
+        """That it moves any row's f, in the errors' unit."""
+        return float(np.abs(self.rows.features @ step).max() / self._loss.unit)
 
     def _curvature(self, change: Floats) -> tuple[Any, Factorisation]:
         rows = self.rows
@@ -197,18 +199,19 @@ def _sums(has_entry: bool, terms: Terms) -> tuple[Any, ...]:
 
 
 def _pick(
-    errors: ErrorModel, rows: float, curvature: float, terms: Terms, directions: Floats | None
+    errors: ErrorModel, rows: float, totals: Floats, terms: Terms, directions: Floats | None
 ) -> Picked:
     """At even steps through the rows' chances, in the order of how far the hypothesis moves them.
 
-    `rows` and `curvature` are the whole data's.
+    `rows` and `totals` are the whole data's.
     """
     chunk, f, equation = terms
     at, stands_for = np.arange(len(chunk)), np.ones(len(chunk))
     if directions is not None:
         shifts, rank = chunk.features @ directions, directions.shape[1]
         weights = chunk.counts * np.maximum(equation.curvature, np.abs(equation.observed))
-        shares = 1 / rows + weights * (1 / curvature + np.sum(shifts**2, axis=1) / rank)
+        shares = 1 / rows + chunk.counts * equation.psi**2 / totals[0]
+        shares += weights * (1 / totals[1] + np.sum(shifts**2, axis=1) / rank)
         chances = _ROWS * min(rank, _MOST_RANK) * shares
         is_sure = chances >= 1
         rest = at[~is_sure][np.lexsort([shifts[~is_sure, 0], chunk.target.kind[~is_sure]])]

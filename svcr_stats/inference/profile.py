@@ -29,6 +29,8 @@ class Profile:
 
         known = np.isfinite(self.values)
         values, z, wanted = self.values[known], self.z[known], np.array([-critical, critical])
+        if len(z) < 2:
+            return self.values[[0, -1]]
         inside = np.clip(wanted, z[0], z[-1])
         rates = (np.diff(values) / np.diff(z))[[0, -1]]
         limits = PchipInterpolator(z, values)(inside) + (wanted - inside) * rates
@@ -41,13 +43,14 @@ def trace(
     """`z_at` gives the size of z at a value, which rises by about 1 for each `se`.
 
     Where rows have no events, the `open_side` is the estimate's sign, and otherwise it is 0. Then
-    it is the log of z that rises so. A side is open too if z is still small at the `reach`.
+    it is the log of z that rises so. A side is open too if z is still small at the `reach`,
+    or at the last try.
     """
     sides = []
     for side in (-1, 1):
         tried, at_zero, is_open = {0.0: 0.0}, -side * estimate, side == open_side
         if at_zero > 0:
-            tried[at_zero] = z_at(0.0)
+            tried[at_zero] = max(z_at(0.0), 1e-12)  # so that it is kept, as z has risen
         for _ in range(0 if is_open else _MOST_TRIES):
             distances, sizes = _rising(tried, at_zero)
             wanted = _wanted(distances, sizes, se)
@@ -57,6 +60,7 @@ def trace(
             distance = distance if distance not in tried else _GROWTH * distances[-1]
             tried[distance] = z_at(estimate + side * distance)
         distances, sizes = _rising(tried, at_zero)
+        is_open |= sizes[-1] < _WANTED[0][0] - _WANTED[0][1]
         ends = np.array([distances, sizes])[:, 1:][:, np.diff(sizes) > 0]
         sides.append(side * (np.column_stack([ends, [np.inf] * 2]) if is_open else ends))
     values, z = np.hstack([sides[0][:, ::-1], np.zeros((2, 1)), sides[1]])

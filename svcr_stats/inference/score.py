@@ -28,6 +28,8 @@ from svcr_stats.inference.wald import wald_statistic
 _SETTLED, _SETTLED_FOR_LIMITS = 1e-3, 0.03
 # Newton's rounds take a few. Only after late entry, where the scale is ill known, do they run out.
 _ROUNDS, _ROUNDS_FOR_LIMITS = 40, 15
+# In the errors' unit. After late entry a rare level may have no root, and would run off at once.
+_LONGEST_MOVE = 4.0
 # Up to this many of the errors' units, a cubic gives the loss along a step to a few thousandths.
 _SHORT_STEP = 1.5
 # After late entry the equation has a second root, where every row lies so far in the tail that psi
@@ -67,11 +69,13 @@ class ScoreTest:
             free, along = solved[:, 0], solved[:, 1:]
             efficient = np.linalg.solve(inverse := R @ along, estimate := R @ free)
             move = free - along @ efficient
+            is_settled = move @ here.gradient < tolerance * equation.widening
+            move /= max(equation.farthest(move) / _LONGEST_MOVE, 1)
             if (widening := self._widening(here, equation.widening)) != equation.widening:
                 equation = replace(equation, widening=widening)
                 here = equation.at(here.step)
                 continue
-            if move @ here.gradient < tolerance * widening:
+            if is_settled:
                 break
             after = _moved(equation, here, move)
             if sums.observed and after.totals[1] * widening < _VANISHING * sums.totals[1]:
@@ -82,7 +86,7 @@ class ScoreTest:
         dispersion, carried = self._dispersion(here.totals, len(R)), along.T @ here.sensitivity
         variance = dispersion * inverse + carried @ self.errors_covariance @ carried.T
         plain = max(estimate @ efficient / dispersion, 1e-300)
-        cap = self._deviance(here, equation.widening == 1) / self._own_dispersion
+        cap = self._deviance(here, equation.widening == 1, change) / self._own_dispersion
         # Far out, a likelihood ratio whose scale is free grows only as the log of that.
         cap = self.events * np.arcsinh(cap / self.events)
         statistic = np.clip(cap / plain, 0, 1) * wald_statistic(estimate, variance)[0]
@@ -103,16 +107,20 @@ class ScoreTest:
         along = self.equation.whole.factorisation.solve(self.hypothesis.T)
         return np.asarray(along @ np.linalg.inv(self.hypothesis @ along))
 
-    def _deviance(self, end: Moved, has_own_errors: bool) -> float:
-        """Twice the rise in the loss, as the integral of its slope along the step."""
-        step, whole = end.step, self.equation.whole
-        if (
-            has_own_errors and end.farthest < _SHORT_STEP and not whole.sums.observed
-        ):  # by Hermite's rule
+    def _deviance(self, end: Moved, has_own_errors: bool, change: Floats) -> float:
+        """Twice the rise in the loss, as the integral of its slope along the step.
+
+        After late entry the loss may also fall, far off. So the step is then the tangent's, and a
+        loss that has not risen sets no cap.
+        """
+        whole = self.equation.whole
+        step = self._tangent @ change if whole.sums.observed else end.step
+        if has_own_errors and step is end.step and self.equation.farthest(step) < _SHORT_STEP:
             at_start = step @ whole.sums.curvature.times(step) + whole.ridge @ step**2
-            return float((at_start - end.length) / 6 - end.gradient @ step)
+            return float((at_start - end.length) / 6 - end.gradient @ step)  # Hermite's rule
         slopes = [-self.equation.gradient(step * (node + 1) / 2) @ step for node in _NODES]
-        return float(_NODE_WEIGHTS @ slopes)
+        rise = float(_NODE_WEIGHTS @ slopes)
+        return rise if rise > 0 else np.inf
 
     @cached_property
     def _own_dispersion(self) -> float:

@@ -43,7 +43,7 @@ _SMOOTHNESS = SMOOTHNESS / 4
 # The first and the last log slope rest on a few events, yet carry the curve on for ever. They are
 # given this much further doubt, with which no difference is significant by extrapolation alone.
 _END_SD = 0.7
-_GRADIENT_ROWS = 200  # for a mean's gradient in the spline, which is smooth in f
+_GRADIENT_ROWS = 100  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
 _SETTLED = 1e-6  # twice the log-likelihood that is left to gain
 

@@ -107,7 +107,7 @@ def test_the_6_mp_trial_in_its_pairs(six_mp, form):
 def test_the_summary_says_which_factor_was_shrunk():
     data = groups.first_infections()
     fit = svcr("Surv(time, status) ~ trt + fev + factor(inst)", data)
-    gain = fit.marginal("trt", times=168).contrasts().iloc[0]
+    gain = fit.marginal("trt", times=168, refit=False).contrasts().iloc[0]
     assert gain["estimate"] == pytest.approx(0.104, abs=0.005)
     assert gain["p"] < 0.01
     assert "factor(inst) has too many levels for the events" in fit.notes[0]

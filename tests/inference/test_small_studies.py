@@ -41,12 +41,14 @@ def test_two_small_trials_are_as_clear_as_by_log_rank():
     assert "score test's; std err and z are Wald's" in str(fit.summary())
 
 
-@pytest.mark.parametrize(("events", "effect", "is_score"), [(30, 0.6, False), (14, 1.5, True)])
-def test_the_score_by_hand(events, effect, is_score, monkeypatch):
+@pytest.mark.parametrize(("step", "is_score"), [(1, False), (4, True)])
+def test_the_score_by_hand(step, is_score, monkeypatch):
     """Without the arm there is only an intercept. Here the error model is taken as known."""
     known = property(lambda fit: np.zeros((len(fit.errors.parameters),) * 2))
     monkeypatch.setattr(ErrorFit, "covariance", known)
-    rows = trial(0, 80, events, effect)
+    rows = trial(0, 80, 30)
+    rows = rows[(rows["arm"] == 0) | (rows.index // 2 % step == 0)]
+    events = rows["status"].sum()
     fit, y = svcr(ARM, rows), np.log(rows["time"].to_numpy())
     fitted, died = fit.distribution(rows), rows["status"].to_numpy()
 
@@ -64,6 +66,7 @@ def test_the_score_by_hand(events, effect, is_score, monkeypatch):
     step = f - fitted.location
     rise = integrate.quad(lambda t: -psi(fitted.location + t * step) @ step, 0, 1)[0]
     cap = 2 * rise / curvature_and_dispersion(fitted.location, 2)[1]
+    cap = events * np.arcsinh(cap / events)
     assert (score < cap) == is_score
     assert z_of(fit) ** 2 == pytest.approx(min(score, cap), 0.004)
 
@@ -194,7 +197,9 @@ def test_picked_rows_stand_for_all(entry, monkeypatch):
     monkeypatch.setattr(nearby, "_ROWS", 10**6)
     whole = answers(svcr(formula, rows, entry=entry))
     for found in (*picked, parts):
-        assert_allclose(found, whole, rtol=0.04 if entry else 0.01, atol=0.01)
+        assert_allclose(found[:, 0], whole[:, 0], rtol=0.015)
+        # After late entry the scale is ill known, so z is nearly flat at the far limit.
+        assert_allclose(found, whole, rtol=0.1 if entry else 0.01, atol=0.01)
 
 
 @pytest.mark.parametrize("model", [svcr, aft])

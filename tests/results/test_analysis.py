@@ -65,7 +65,7 @@ def test_marginal_is_the_mean_prediction(lung, tmp_path):
     fit = svcr(
         "Surv(time, status) ~ ns(age, 2) * factor(sex) + offset(log(sex))", lung, weights="sex"
     )
-    found = fit.marginal("sex", times=[100, 365], horizon=365, given=50).estimates
+    found = fit.marginal("sex", times=[100, 365], horizon=365, given=50, refit=False).estimates
     women = lung.assign(sex=2)
     expected = [
         *fit.predict_survival(women, [100, 365], 50).T.to_numpy(),
@@ -81,7 +81,7 @@ def test_marginal_is_the_mean_prediction(lung, tmp_path):
     )
     pd.testing.assert_frame_equal(again.estimates, found)
     pd.testing.assert_frame_equal(
-        fit.marginal("sex", times=[100, 365], horizon=365, given=50).estimates, found
+        fit.marginal("sex", times=[100, 365], horizon=365, given=50, refit=False).estimates, found
     )
 
 
@@ -290,7 +290,7 @@ def test_an_aft_fit_is_saved_whole(lung, tmp_path):
     for question in (
         lambda f: f.summary(),
         lambda f: f.get_prediction(lung[:3], horizon=500, given=9).summary_frame().to_csv(),
-        lambda f: f.marginal("sex", times=365, data=lung),
+        lambda f: f.marginal("sex", times=365, data=lung, refit=False),
         lambda f: f.validate(lung, 365),
     ):
         assert str(question(load(tmp_path / "fit"))) == str(question(fit))

@@ -195,7 +195,7 @@ same(AIC(risks), sum(sapply(risks$causes, AIC)))
 stopifnot(nrow(residuals(risks$causes$graft, "dfbeta")) == 418, concordance(risks$causes$death)$concordance > 0.8)
 
 # Standardised effects and validation.
-effect <- svcr_marginal(padded, "sex", times = 365, horizon = 365)
+effect <- svcr_marginal(padded, "sex", times = 365, horizon = 365, refit = FALSE)
 same(effect$estimates$estimate[3], mean(predict(padded, transform(lung, sex = 2), "survival", times = 365), na.rm = TRUE))
 same(effect$contrasts, svcr_marginal(padded, "sex", times = 365, horizon = 365, data = lung)$contrasts)
 same(svcr_marginal(pieces, "sex", times = 365)$estimates$estimate, svcr_marginal(fit, "sex", times = 365)$estimates$estimate)
