@@ -57,40 +57,40 @@ class ScoreTest:
 
     def at(self, change: Floats, start: Floats | None, *, is_rough: bool) -> Restricted:
         """Of ``R (beta - estimate) = change``, from a step that is near the restricted fit's."""
-        R, sums = self.hypothesis, self.equation.whole.sums
+        R = self.hypothesis
         start = np.zeros(R.shape[1]) if start is None else start
-        equation = self.equation
-        here = equation.at(start + self._tangent @ (change - R @ start))
+        here, widening = self._fitted(start + self._tangent @ (change - R @ start), is_rough)
+        along = here.factorisation.solve(R.T)
+        estimate, inverse = here.gradient @ along, R @ along
+        dispersion, carried = self._dispersion(here.totals, len(R)), along.T @ here.sensitivity
+        variance = dispersion * inverse + carried @ self.errors_covariance @ carried.T
+        plain = max(estimate @ np.linalg.solve(inverse, estimate) / dispersion, 1e-300)
+        cap = self._deviance(here, widening == 1, change) / self._own_dispersion
+        # Far out, a likelihood ratio whose scale is free grows only as the log of that.
+        cap = self.events * np.arcsinh(cap / self.events)
+        statistic = np.clip(cap / plain, 0, 1) * wald_statistic(estimate, variance)[0]
+        return Restricted(here.step, statistic)
+
+    def _fitted(self, step: Floats, is_rough: bool) -> tuple[Moved, float]:
+        """By Newton's rounds that leave ``R step`` as it is; with the errors' widening."""
+        R, equation, sums = self.hypothesis, self.equation, self.equation.whole.sums
         tolerance = (_SETTLED_FOR_LIMITS if is_rough else _SETTLED) * self._own_dispersion
-        for _ in range(
-            _ROUNDS_FOR_LIMITS if is_rough else _ROUNDS
-        ):  # Newton's, in the directions that leave R beta as it is
-            solved = here.factorisation.solve(np.column_stack([here.gradient, R.T]))
-            free, along = solved[:, 0], solved[:, 1:]
-            efficient = np.linalg.solve(inverse := R @ along, estimate := R @ free)
-            move = free - along @ efficient
-            is_settled = move @ here.gradient < tolerance * equation.widening
-            move /= max(equation.farthest(move) / _LONGEST_MOVE, 1)
+        here = equation.at(step)
+        for _ in range(_ROUNDS_FOR_LIMITS if is_rough else _ROUNDS):
             if (widening := self._widening(here, equation.widening)) != equation.widening:
                 equation = replace(equation, widening=widening)
                 here = equation.at(here.step)
                 continue
-            if is_settled:
+            solved = here.factorisation.solve(np.column_stack([here.gradient, R.T]))
+            free, along = solved[:, 0], solved[:, 1:]
+            move = free - along @ np.linalg.solve(R @ along, R @ free)
+            if move @ here.gradient < tolerance * widening:
                 break
-            after = _moved(equation, here, move)
+            after = _moved(equation, here, move / max(equation.farthest(move) / _LONGEST_MOVE, 1))
             if sums.observed and after.totals[1] * widening < _VANISHING * sums.totals[1]:
-                move = 0 * move
                 break
             here = after
-
-        dispersion, carried = self._dispersion(here.totals, len(R)), along.T @ here.sensitivity
-        variance = dispersion * inverse + carried @ self.errors_covariance @ carried.T
-        plain = max(estimate @ efficient / dispersion, 1e-300)
-        cap = self._deviance(here, equation.widening == 1, change) / self._own_dispersion
-        # Far out, a likelihood ratio whose scale is free grows only as the log of that.
-        cap = self.events * np.arcsinh(cap / self.events)
-        statistic = np.clip(cap / plain, 0, 1) * wald_statistic(estimate, variance)[0]
-        return Restricted(here.step + move, statistic)
+        return here, equation.widening
 
     def _widening(self, here: Moved, widening: float) -> float:
         """The next factor on the errors' scale. The dispersion falls about as its inverse."""
