@@ -45,7 +45,7 @@ CELLS = [
     (histories.entry_cell, "entry and visits", "extreme", 200),
     (histories.entry_cell, "repeated, frailty", "normal", 200),
     (histories.incidence_cell, "late entry", 150),
-    (effects.limits_cell, "lines", 150),
+    (effects.limits_cell, "lines", 200),
     (effects.validation_cell, 200),
 ]
 
