@@ -1,6 +1,7 @@
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
+from matplotlib import pyplot
 
 import r_bridge
 from svcr_stats import datasets
@@ -15,6 +16,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _closed_figures():
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ _KNOTS, _FEWEST_AND_MOST_KNOTS, _ROUNDING = 2.0, (4, 24), 0.25
 # It is also smoothed less than true curves would bear, so that its bias is slight beside its error.
 _SMOOTHNESS = SMOOTHNESS / 4
 # The first and the last log slope rest on a few events, yet carry the curve on for ever. They are
-# given this much further doubt, with which no difference is significant by extrapolation alone.
+# given this much further doubt.
 _END_SD = 0.7
 _GRADIENT_ROWS = 100  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
