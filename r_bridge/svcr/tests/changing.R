@@ -16,7 +16,8 @@ kept <- svcr_marginal(fit, "rx", times = 500, refit = FALSE)$estimates$estimate[
 near(kept, mean(predict(fit, transform(deaths, rx = "Obs"), "survival", times = 500), na.rm = TRUE), 1e-8)
 
 ratios <- svcr_marginal(fit, "rx", times = c(1000, 2500), quantity = "cumulative_hazard", scale = "ratio")
-near(ratios$contrasts$estimate[2], exp(coef(coxph(Surv(time, status) ~ I(rx != "Obs"), deaths))), 0.03)
+nelson_aalen <- summary(survfit(Surv(time, status) ~ rx, na.omit(deaths[c("time", "status", "rx", "age")])), 2500)$cumhaz
+near(ratios$contrasts$estimate[2], nelson_aalen[2] / nelson_aalen[1], 0.03)
 plot(ratios, contrasts = TRUE)
 
 new <- deaths[5:6, ]

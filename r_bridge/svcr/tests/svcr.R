@@ -197,7 +197,7 @@ stopifnot(nrow(residuals(risks$causes$graft, "dfbeta")) == 418, concordance(risk
 # Standardised effects and validation.
 effect <- svcr_marginal(padded, "sex", times = 365, horizon = 365, refit = FALSE)
 same(effect$estimates$estimate[3], mean(predict(padded, transform(lung, sex = 2), "survival", times = 365), na.rm = TRUE))
-same(effect$contrasts, svcr_marginal(padded, "sex", times = 365, horizon = 365, data = lung)$contrasts)
+same(effect$contrasts, svcr_marginal(padded, "sex", times = 365, refit = FALSE, horizon = 365, data = lung)$contrasts)
 same(svcr_marginal(pieces, "sex", times = 365)$estimates$estimate, svcr_marginal(fit, "sex", times = 365)$estimates$estimate)
 stopifnot(nrow(svcr_marginal(risks, "age", 2000, levels = c(40, 60), cause = "death")$contrasts) == 1)
 fails(svcr_marginal(fit, "age", 365), "Give levels")
