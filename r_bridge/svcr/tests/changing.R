@@ -27,8 +27,8 @@ limits <- predict(fit, new, "hazard", times = 1000, level = 0.95)
 near(limits$hazard, (cumulative[, 2] - cumulative[, 1]) / 2, 1e-9)
 near(predict(fit, new, "hazard", times = 1000, se.fit = TRUE)$se.fit, limits$se, 1e-12)
 
-tests <- svcr_constancy(svcr(Surv(time, status) ~ karno + age, data = veteran))
-stopifnot(tests["karno", "p"] < 0.05, identical(names(tests), c("statistic", "df", "p")))
+tests <- svcr_constancy(svcr(Surv(rfstime, status) ~ hormon + age + nodes + pgr + grade, data = gbsg))
+stopifnot(tests["nodes", "p"] < 0.01, tests["hormon", "p"] > 0.05, identical(names(tests), c("statistic", "df", "p")))
 
 risks <- svcr(Surv(futime, event) ~ sex, data = subset(transplant, futime > 0))
 found <- svcr_marginal(risks, "sex", times = 200, cause = "ltx")$estimates$estimate
