@@ -45,10 +45,7 @@ CELLS = [
     (histories.entry_cell, "entry and visits", "extreme", 200),
     (histories.entry_cell, "repeated, frailty", "normal", 200),
     (histories.incidence_cell, "late entry", 150),
-    pytest.param(
-        (effects.limits_cell, "lines", 150),
-        marks=pytest.mark.xfail(strict=True, reason="The gain in incidence is covered in 99%."),
-    ),
+    (effects.limits_cell, "lines", 300),
     (effects.validation_cell, 200),
 ]
 

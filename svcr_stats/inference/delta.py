@@ -207,6 +207,26 @@ def _level_totals(loadings: Floats, levels: Ints, count: int, sums: Any) -> tupl
     return np.empty((*variance.shape, 0)), variance
 
 
+def representatives(
+    order: Floats, weights: Floats, sizes: Floats, count: int
+) -> tuple[Ints, Floats]:
+    """At most `count` rows, and weights with which they give the gradient of totals over all.
+
+    `sizes` has a column for each total. A row is taken as often as it counts in them, since a few
+    rows may carry a total of small risks. The choice is at even steps through `order`.
+    """
+    if len(order) <= count:
+        return np.arange(len(order)), weights
+    parts = np.nan_to_num(np.abs(sizes), posinf=0) * weights[:, None]
+    chances = (parts / np.maximum(parts.sum(axis=0), 1e-300)).mean(axis=1) + weights / weights.sum()
+    ranked, steps = np.argsort(order, kind="stable"), (np.arange(count) + 0.5) / count
+    chances /= chances.sum()
+    at, times = np.unique(
+        ranked[np.searchsorted(np.cumsum(chances[ranked]), steps)], return_counts=True
+    )
+    return at, weights[at] * times / (count * chances[at])
+
+
 def limits(
     value: Floats, se: Floats, z: float, least: Floats | float, most: Floats | float
 ) -> tuple[Floats, Floats]:

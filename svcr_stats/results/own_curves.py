@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from svcr_stats.arrays import Bools, Floats, Ints, dense, positive_definite
+from svcr_stats.arrays import Bools, Floats, dense, positive_definite
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.table import Chunk, Table
@@ -28,7 +28,7 @@ from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import Bend, Spline
 from svcr_stats.error_model.strata import warped_terms
 from svcr_stats.error_model.terms import LikelihoodTerms
-from svcr_stats.inference.delta import Estimate, covariance_root
+from svcr_stats.inference.delta import Estimate, covariance_root, representatives
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.newton import Evaluation, maximise
 
@@ -40,8 +40,8 @@ _SHIFT_SD, _SLOPE_SD, _PACE_SD = 2.5, 0.25, 1.0
 _KNOTS, _FEWEST_AND_MOST_KNOTS, _ROUNDING = 2.0, (4, 24), 0.25
 # It is also smoothed less than true curves would bear, so that its bias is slight beside its error.
 _SMOOTHNESS = SMOOTHNESS / 4
-# The first and the last log slope rest on a few events, yet carry the curve on for ever. They are
-# given this much further doubt.
+# Before a level's first event and after its last, the clock keeps its pace. This is the doubt in
+# the log of that pace.
 _END_SD = 0.7
 _GRADIENT_ROWS = 100  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
@@ -56,6 +56,7 @@ class Clock:
     unit: float  # of u, in which the knots and the shift are
     spline: Spline
     centre: float  # of f
+    events: tuple[float, float]  # the first and the last, as places on the spline
 
     def over(self, fitted: Distribution, params: Floats) -> Distribution:
         shift, slope, *logs = params
@@ -63,6 +64,13 @@ class Clock:
         f = fitted.location - fitted.offset - self.centre
         location = fitted.location + self.unit * shift + slope * f
         return replace(fitted, location=location, clock=Bend(spline, self.origin))
+
+    def with_open_ends(self) -> tuple["Clock", Floats]:
+        """With a slope of its own beyond each end of the events; and what repeats the old ones."""
+        knots, size = self.spline.knots, len(self.spline.slopes) + 2
+        ends = min(self.events[0], knots[0]), max(self.events[1], knots[-1])
+        spline = Spline(np.array([ends[0], *knots, ends[1]]), self.spline.width, np.ones(size))
+        return replace(self, spline=spline), np.eye(size)[[0, 1, 2, *range(2, size), -1]]
 
     def precision(self, smoothness: float) -> Floats:
         size = len(self.spline.slopes)
@@ -99,7 +107,8 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve:
     params = np.zeros(len(precision := clock.precision(_SMOOTHNESS)))
     blocks = [_Block(chunk, part, rows, clock) for chunk in chunks]
     if part._errors_are_held_out or part._groups:
-        blocks = [block.left_out(params) for block in blocks]
+        for block in blocks:
+            block.leave_rows_out(params)
 
     def evaluate(params: Floats) -> Evaluation:
         value, score, information = map(sum, zip(*(b.sums(params) for b in blocks), strict=True))
@@ -115,11 +124,13 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve:
             response
             + _loadings(fit, {cause: by_location}, rows.part(at), block.chunk.counts).loadings
         )
-    influence = sparse.csr_array(unit_totals(scores @ inverse, rows))
     pull = inverse @ precision  # of the priors, for each unit that the truth lies from their centre
     bias = pull @ np.linalg.solve(clock.precision(SMOOTHNESS), pull.T)
+    clock, repeat = clock.with_open_ends()
+    bias, inverse = repeat @ bias @ repeat.T, repeat @ inverse
     bias[[2, -1], [2, -1]] += _END_SD**2
-    return OwnCurve(clock, params, inverse @ response, influence, bias, _span(rows.y))
+    influence = sparse.csr_array(unit_totals(scores @ inverse.T, rows))
+    return OwnCurve(clock, repeat @ params, inverse @ response, influence, bias, _span(rows.y))
 
 
 def _span(y: Bounds) -> tuple[float, float]:
@@ -133,13 +144,15 @@ def _clock(y: Bounds, fitted: Distribution, rows: Sample) -> Clock:
     weights = placing.event_weights(
         fitted.residuals(rows.y), counts, np.bincount(y.kind, counts, 4)
     )
+    events = ends[weights > 0] if weights.any() else ends[np.isfinite(ends)]
     weights = weights + 1e-9 * np.isfinite(ends)  # for a level with no events
     origin = float(np.average(ends[weights > 0], weights=weights[weights > 0]))
     places = placing.Histogram.of((ends - origin) / unit, weights)
     count = int(np.clip(_KNOTS * y.events(counts) ** (1 / 3), *_FEWEST_AND_MOST_KNOTS))
     knots, width = placing.in_windows(places, np.linspace(0, 1, count + 1), _ROUNDING)
     centre = float(np.average(fitted.location - fitted.offset, weights=counts))
-    return Clock(origin, unit, Spline(knots, width, np.ones(len(knots) + 1)), centre)
+    span = (events.min() - origin) / unit, (events.max() - origin) / unit
+    return Clock(origin, unit, Spline(knots, width, np.ones(len(knots) + 1)), centre, span)
 
 
 class _Block:
@@ -173,13 +186,12 @@ class _Block:
         by_location = -jacobian * second * jacobian[0] * (1 + params[1]) / self.clock.unit
         return self.terms.by_row(jacobian * first).T, self.terms.by_row(by_location).T
 
-    def left_out(self, params: Floats) -> "_Block":
-        """With each f as it would be without its row, which a kernel or a frailty follows."""
+    def leave_rows_out(self, params: Floats) -> None:
+        """Set each f as it would be without its row, which a kernel or a frailty follows."""
         scores, by_location = (each[:, 0] / self.clock.unit for each in self.by_row(params))
         variance = np.nan_to_num(self.fit._estimate(_location, self.rows).se[:, 0] ** 2)
         pull = variance * scores / (1 - np.clip(-variance * by_location, 0, _MOST_LEVERAGE))
         self.fitted = replace(self.fitted, location=self.fitted.location - pull[self.owner])
-        return self
 
 
 def _location(causes: Sequence[Distribution]) -> Floats:
@@ -196,20 +208,11 @@ def _loadings(fit: Any, slopes: dict[int, Floats], rows: Rows, weights: Floats) 
     return Estimate(found.value[0], found.loadings[0], found.own[0])
 
 
-def evenly_spread(f: Floats, shares: Floats, count: int) -> tuple[Ints, Floats]:
-    """At most `count` rows, at even steps through the distribution of f, with their new shares."""
-    if len(f) <= count:
-        return np.arange(len(f)), shares
-    order, steps = np.argsort(f, kind="stable"), (np.arange(count) + 0.5) / count
-    return order[np.searchsorted(np.cumsum(shares[order]), steps)], np.full(count, 1 / count)
-
-
 def joint_roots(curves: Sequence[OwnCurve]) -> list[Floats]:
     """Each curve's loadings on errors that they all share, as they may share subjects."""
     units = max(curve.influence.shape[0] for curve in curves)
-    for curve in curves:
-        curve.influence.resize((units, len(curve.params)))
-    influence = sparse.hstack([curve.influence for curve in curves], "csr")
+    padded = (sparse.eye_array(units, c.influence.shape[0]) @ c.influence for c in curves)
+    influence = sparse.hstack(list(padded), "csr")
     priors = block_diag(*(curve.prior_variance for curve in curves))
     root = covariance_root(np.nan_to_num(dense(influence.T @ influence)) + priors)
     assert root is not None
@@ -237,13 +240,13 @@ class WithOwnCurves:
         """
         fitted, weights = self.fit._distributions(rows), sums[0]
         values, slopes, of_fit, of_curves = function(here := self._over(fitted)), {}, 0, 0
-        at, shares = evenly_spread(fitted[0].location, weights, _GRADIENT_ROWS)
-        few = self._over(fitted_few := self.fit._distributions(rows.part(at)))
         for k, (curve, root) in enumerate(zip(self.curves, self.roots, strict=True)):
             shift, *steps = curve.params + STEP * np.eye(len(curve.params))
             shifted = [*here[:k], curve.clock.over(fitted[k], shift), *here[k + 1 :]]
             by_shift = (function(shifted) - values) / STEP
             slopes[k] = by_shift * (1 + curve.params[1]) / curve.clock.unit
+            at, shares = representatives(fitted[k].location, weights, by_shift, _GRADIENT_ROWS)
+            few = self._over(fitted_few := self.fit._distributions(rows.part(at)))
             moved = ([*few[:k], curve.clock.over(fitted_few[k], s), *few[k + 1 :]] for s in steps)
             by_others = (shares @ (function(causes, at) - values[at]) / STEP for causes in moved)
             gradient = np.column_stack([weights @ by_shift, *by_others])

@@ -14,10 +14,10 @@ from svcr_stats.data.arguments import check_choice, read_vector
 from svcr_stats.data.sample import Rows, Sample, as_new_groups
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import HAZARDS, Quantity
-from svcr_stats.inference.delta import Estimate
+from svcr_stats.inference.delta import Estimate, representatives
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.results.marginal import MarginalEffects
-from svcr_stats.results.own_curves import WithOwnCurves, evenly_spread, fit_own_curve, joint_roots
+from svcr_stats.results.own_curves import WithOwnCurves, fit_own_curve, joint_roots
 from svcr_stats.results.populations import Subgroups
 
 _GRADIENT_ROWS = 3000  # spread evenly over the predictions, they give a mean's gradient to 1%
@@ -121,8 +121,7 @@ class _Average:
     def __init__(self, fit: Any, model: Any, setting: Rows, people: Sample, at: Ints) -> None:
         self.fit, self.model, self.people, self.at = fit, model, people, at
         self.rows, self.shares = setting.part(at), people.weights[at] / people.weights[at].sum()
-        f = fit._distributions(people)[0].location[at]  # so that every level has the same rows
-        self.chosen, self.parts = evenly_spread(f, self.shares, _GRADIENT_ROWS)
+        self.order = fit._distributions(self.rows)[0].location
 
     def of(self, name: str, quantity: Quantity) -> Estimate:
         if name == "cumulative_hazard":
@@ -163,11 +162,14 @@ class _Average:
             values[0] + self.shares @ (alive * (values - values[0])) / total
         )  # exact if all agree
 
+        sizes = alive * (np.minimum(values, 1 - values) if quantity.name == "survival" else values)
+        chosen, parts = representatives(self.order, self.shares, sizes, _GRADIENT_ROWS)
+
         def departures(causes: Sequence[Distribution], at: Ints | slice = slice(None)) -> Floats:
-            counts = math.prod(chance.take(self.chosen[at])(causes) for chance in chances)
+            counts = math.prod(chance.take(chosen[at])(causes) for chance in chances)
             return np.asarray(counts * (quantity(causes) - mean) / total)
 
-        of_fit = self.model._estimate(departures, self.rows.part(self.chosen), self.parts[None])
+        of_fit = self.model._estimate(departures, self.rows.part(chosen), parts[None])
         influence = np.zeros((len(people), len(mean)))
         influence[self.at] = alive * (values - mean) / (total * people.counts[self.at].sum())
         loadings = np.hstack([of_fit.loadings[0], unit_totals(influence, people).T])

@@ -225,7 +225,6 @@ def test_the_time_ratio_plot_goes_on_to_the_end():
     assert bound.get_xdata()[np.isfinite(bound.get_ydata())].max() > 0.7
 
 
-@pytest.mark.xfail(strict=True, reason="The hazard ratio at day 10 still has p = 0.001.")
 def test_extrapolation_proves_nothing():
     """One arm's follow-up ends at day 553; and gbsg has no event before day 72."""
     late = svcr("Surv(time, status) ~ trt", r_bridge.load_dataset("veteran"))
