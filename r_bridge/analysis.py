@@ -17,6 +17,7 @@ from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.results import residuals as residuals_of
 from svcr_stats.results.groups import expected_curve, observed_incidence, outliving
+from svcr_stats.results.held_out import HeldOut
 from svcr_stats.results.nested import in_turn, nested_table
 from svcr_stats.results.populations import FittedCodes, Subgroups
 from svcr_stats.results.standardising import standardise
@@ -172,7 +173,7 @@ def validation(saved: bytes, rows: Packed, options: Packed) -> Packed:
             if "fitted" in rows
             else read_sample(rows["data"])
         )
-        result = validate(fit, sample, **asked)
+        result = validate(HeldOut.of(fit, sample), **asked)
     calibration = result.calibration(groups) if result.table["time"].notna().any() else None
     return {"table": pack(result.table), "calibration": pack(calibration), "text": str(result)}
 

@@ -7,12 +7,13 @@ from svcr_stats.classical.aft import AFTResults, aft
 from svcr_stats.comparing.comparison import Comparison, compare
 from svcr_stats.data.responses import Interval, Surv, SurvCell
 from svcr_stats.data.sample import Rows
-from svcr_stats.exceptions import ConvergenceWarning
+from svcr_stats.exceptions import ConvergenceWarning, ExtrapolationWarning
 from svcr_stats.loading import load
 from svcr_stats.model import SVCR, svcr
 from svcr_stats.results.competing import CompetingResults
 from svcr_stats.results.fitted import SVCRResults
 from svcr_stats.results.nested import anova
+from svcr_stats.results.pooling import pool
 
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor
@@ -24,6 +25,7 @@ __all__ = [
     "Comparison",
     "CompetingResults",
     "ConvergenceWarning",
+    "ExtrapolationWarning",
     "Interval",
     "Rows",
     "SVCRResults",
@@ -38,6 +40,7 @@ __all__ = [
     "load",
     "metrics",
     "plots",
+    "pool",
     "svcr",
 ]
 

@@ -1,4 +1,4 @@
-"""The package's own warning, and its one way out."""
+"""The package's own warnings, and their one way out."""
 
 import warnings
 from collections.abc import Iterator
@@ -12,9 +12,13 @@ class ConvergenceWarning(RuntimeWarning):
     """A fit stopped before it was certified to be at its optimum."""
 
 
-def warn_of_convergence(message: str) -> None:
+class ExtrapolationWarning(UserWarning):
+    """A figure rests on a part of the curve that the data do not show."""
+
+
+def warn(message: str, kind: type[Warning] = ConvergenceWarning) -> None:
     if (collected := _COLLECTED.get()) is None:
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(message, kind, stacklevel=4)
     else:
         collected.append(message)
 

@@ -20,6 +20,7 @@ from svcr_stats.inference.few_events import ErrorLimits
 
 _SIDES = np.reshape([-1, 1], (2, 1, 1))
 _BLOCK = 4_000_000  # values held at once
+UNSEEN_SHARE = 0.05  # of a mean, from which it is marked as resting on a tail outside the data
 
 
 class _Limits(ABC):
@@ -137,7 +138,7 @@ class _Batch:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates(_Limits):
-    """Of a restricted mean, an incidence, a hazard, or given survival; see `summary_frame`."""
+    """Of a mean, an incidence, a hazard, or given survival; see `summary_frame`."""
 
     index: pd.Index
     quantity: Quantity
@@ -146,6 +147,7 @@ class Estimates(_Limits):
     has_outside: Bools  # a covariate beyond its fitted range
     data: DataInfo
     df: float
+    unseen: Floats | None = None  # the share of a mean that lies outside the data
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row per subject, or per subject and `q` or time, on the subjects' index.
@@ -156,7 +158,8 @@ class Estimates(_Limits):
             The estimate, in a column named for its quantity, such as ``rmst``; its standard error
             ``se``, its ``1 - alpha`` confidence limits ``ci_lower`` and ``ci_upper``, and
             ``extrapolated``. With `given`, a time comes also as the life that is ``remaining``,
-            between ``remaining_lower`` and ``remaining_upper``.
+            between ``remaining_lower`` and ``remaining_upper``. A mean has the share of it that
+            lies outside the data as ``unseen``, and is ``extrapolated`` if that is over 5%.
         """
         name, at, given = self.quantity.name, self.quantity.at, self.quantity.given
         possible = self.quantity.limits_of_range(self.data.log)
@@ -168,10 +171,13 @@ class Estimates(_Limits):
             "ci_lower": lower,
             "ci_upper": upper,
         }
-        if given is not None and name in ("quantile", "rmst"):
+        if given is not None and name in ("quantile", "rmst", "mean"):
             ends = {"remaining": self.value, "remaining_lower": lower, "remaining_upper": upper}
             columns |= {column: values - given for column, values in ends.items()}
         outside = self.data.is_outside(self.value if name == "quantile" else at)
+        if self.unseen is not None:
+            del columns["time"]
+            columns["unseen"], outside = self.unseen, self.unseen > UNSEEN_SHARE
         return _frame(self.index, columns | {"extrapolated": outside | self.has_outside[:, None]})
 
 

@@ -12,7 +12,7 @@ from svcr_stats import metrics
 from svcr_stats.arrays import Floats
 from svcr_stats.data.info import data_info
 from svcr_stats.data.sample import Sample, check_classical, rows_of, where_known
-from svcr_stats.exceptions import warn_of_convergence
+from svcr_stats.exceptions import warn
 from svcr_stats.fitting.folds import make_folds
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.refusals import check_used
@@ -155,7 +155,7 @@ def fit_ranker(
         C = costs[table["score"].idxmax()]
     function, converged = next(_path(solver, sample, kernel, options, [float(C)], 1e-6))
     if not converged:
-        warn_of_convergence(f"{name} did not converge. Try a smaller C.")
+        warn(f"{name} did not converge. Try a smaller C.")
     return RankerResults(name, sample, candidates[0].name, function, float(C), converged, table)
 
 

@@ -1,6 +1,7 @@
 """The two baselines that predict a time."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,9 @@ def best_aft(
         raise ValueError(f"No AFT family could be fitted. {table['error'].iloc[-1]}")
     best = aft(sample, dist=table["aae"].idxmin())
     best.tuning = table
+    best._chooser = partial(
+        best_aft, cv=cv if isinstance(cv, int) else max(len(splits), 2), seed=seed
+    )
     return best
 
 

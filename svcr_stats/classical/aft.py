@@ -1,6 +1,7 @@
 """Accelerated failure time models, with `svcr`'s formulas and prediction methods."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from svcr_stats.data.table import Table
 from svcr_stats.data.time_scale import on_scale
 from svcr_stats.error_model.model import STEP
 from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.exceptions import warn_of_convergence
+from svcr_stats.exceptions import warn
 from svcr_stats.fitting.identification import (
     NO_MAXIMUM,
     Identification,
@@ -37,6 +38,9 @@ from svcr_stats.inference.few_events import (
     weight_of_few,
 )
 from svcr_stats.inference.sandwich import meat
+from svcr_stats.kernels.attribution import term_parts
+from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.kernels.functions import Linear
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients
 from svcr_stats.results.competing import fit_causes
@@ -124,9 +128,7 @@ def _fit(sample: Sample, dist: str, by_lifelines: bool = False) -> "AFTResults":
     llf = float(sample.weights @ fitted.log_likelihood(sample.y))
     unbounded = NO_MAXIMUM in identification.notes
     if not (found.converged or unbounded):
-        warn_of_convergence(
-            f"The {dist} model did not converge. Use fewer terms, or another distribution."
-        )
+        warn(f"The {dist} model did not converge. Use fewer terms, or another distribution.")
     notes = [*identification.notes, *data_notes(data)]
     if why := too_few_events(table.events):
         notes.insert(0, f"No standard errors or p-values: {why}.")
@@ -167,6 +169,8 @@ class AFTResults(Predictor, Coefficients):
     tuning : DataFrame or None
         Each family's cross-validated AAE, if `baselines.best_aft` chose this one.
     """
+
+    _chooser: Callable[[Sample], Any] | None = None  # of the family, if the data chose it
 
     def __init__(
         self, fit: StoredAFT, sample: Sample | None = None, influence: Floats | None = None
@@ -239,6 +243,16 @@ class AFTResults(Predictor, Coefficients):
 
     def _refitted(self, sample: Sample) -> Any:
         return _fit(sample, self.dist)
+
+    def _learnt_again(self, sample: Sample) -> Any:
+        return (self._chooser or self._refitted)(sample)
+
+    def _term_parts(self, X: Floats) -> tuple[Floats, float]:
+        intercept, *slopes = self._estimates[:-1]
+        f = KernelExpansion(
+            self._identification.scaling, Linear(), None, np.array(slopes), intercept
+        )
+        return term_parts(f, self.design.terms, X)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically, for `load`."""

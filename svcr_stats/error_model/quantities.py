@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.error_model.means import mean_and_tails
 from svcr_stats.error_model.predictive import Distribution
 
 # From times, a row for all subjects or a row each, to each subject's log survival of one cause.
@@ -55,6 +56,9 @@ def incidence(
 ) -> Floats:
     """``F_k(t) = integral of S(u) dH_k(u)``, where S is survival of every cause."""
     edges = _reaching(edges, times, beyond=2)
+    if given is not None:  # the cells before it are empty
+        first = np.searchsorted(edges, np.nanmin(given, initial=np.inf), "right") - 3
+        edges = edges[max(min(first, len(edges) - 4), 0) :]
     at_edges, at_times = (
         np.array([cumulative_hazard(each, at, given) for each in causes])
         for at in (edges[None], times)
@@ -98,7 +102,9 @@ class Quantity:
     `at` and `given` have a row for all subjects, or a row each. Times count from the origin.
     """
 
-    name: Literal["survival", "incidence", "rmst", "quantile", "hazard", "cumulative_hazard"]
+    name: Literal[
+        "survival", "risk", "incidence", "rmst", "mean", "quantile", "hazard", "cumulative_hazard"
+    ]
     at: Floats
     given: Floats | None
     edges: Floats  # of `time_cells`
@@ -111,6 +117,10 @@ class Quantity:
     def __call__(self, causes: Sequence[Distribution]) -> Floats:
         if self.name == "survival":
             return self._survival(causes, self.at)
+        if self.name == "risk":
+            return -np.expm1(-self._cumulative_hazard(causes, self.at))
+        if self.name == "mean":
+            return mean_and_tails(causes, self.given, (-np.inf, np.inf))[0]
         if self.name == "incidence":
             curves = [each.log_survival for each in causes]
             return incidence(curves, self.cause or 0, self.at, self.given, self.edges)
@@ -144,7 +154,7 @@ class Quantity:
 
     def limits_of_range(self, is_positive: bool) -> tuple[Floats | float, Floats | float]:
         """What its values must lie between."""
-        if self.name in ("survival", "incidence"):
+        if self.name in ("survival", "risk", "incidence"):
             return 0.0, 1.0
         if self.name in HAZARDS:
             return 0.0, np.inf

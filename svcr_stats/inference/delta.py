@@ -228,7 +228,7 @@ def representatives(
 
 
 def limits(
-    value: Floats, se: Floats, z: float, least: Floats | float, most: Floats | float
+    value: Floats, se: Floats, z: Floats | float, least: Floats | float, most: Floats | float
 ) -> tuple[Floats, Floats]:
     """Symmetric in ``log(value - least) - log(most - value)``, less any part that is infinite."""
     with np.errstate(all="ignore"):

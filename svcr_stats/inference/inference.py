@@ -9,7 +9,7 @@ from svcr_stats.arrays import Floats, Ints, check_size
 from svcr_stats.data.sample import Rows
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.spline import Bend
-from svcr_stats.exceptions import warn_of_convergence
+from svcr_stats.exceptions import warn
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.fitting.identification import unknown_scales
 from svcr_stats.inference.coefficients import (
@@ -69,7 +69,7 @@ class Inference:
     def errors(self) -> ErrorModel:
         if not (self.fit.working or self.fit.chosen.fit.converged):  # else the fit has said so
             message = "The error model did not converge, so curves and intervals may be wrong."
-            warn_of_convergence(message)
+            warn(message)
         return self.fit.errors
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 
 from svcr_stats.data.parts import Parts
 from svcr_stats.data.sample import Sample
-from svcr_stats.exceptions import warn_of_convergence
+from svcr_stats.exceptions import warn
 from svcr_stats.fitting.block_fit import fit_blocks
 from svcr_stats.fitting.error_forms import read_forms
 from svcr_stats.fitting.options import DEFAULTS, Options
@@ -55,7 +55,7 @@ def fit_frame(frame: Any, asked: Asked, options: Options, named: Iterable[str]) 
             raise
         stored = _fit(scaled, example, options)
     if stored.info.trouble:
-        warn_of_convergence(f"The fit did not converge: {stored.info.trouble}. Try fewer terms.")
+        warn(f"The fit did not converge: {stored.info.trouble}. Try fewer terms.")
     return SVCRResults(stored, used.map_partitions(found.rows_used, meta=used._meta))
 
 

@@ -7,6 +7,7 @@ from svcr_stats.plots.curves import (
     probability,
     survival_curves,
 )
+from svcr_stats.plots.decisions import decision_curve, explanation, weibull
 from svcr_stats.plots.diagnostics import influence, residuals, time_ratio
 from svcr_stats.plots.effects import (
     coefficients,
@@ -24,6 +25,8 @@ __all__ = [
     "coefficients",
     "comparison",
     "cumulative_incidence",
+    "decision_curve",
+    "explanation",
     "forest",
     "hazard_curves",
     "importance",
@@ -38,4 +41,5 @@ __all__ = [
     "survival_curves",
     "time_ratio",
     "tuning",
+    "weibull",
 ]

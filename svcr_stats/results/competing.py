@@ -20,7 +20,8 @@ from svcr_stats.error_model.quantities import Quantity
 from svcr_stats.inference.delta import Linearised, fixed
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.prediction import Estimates
-from svcr_stats.results.curves import Curves, NoData
+from svcr_stats.results.analyses import Analyses
+from svcr_stats.results.curves import NoData
 from svcr_stats.results.lazy import lazily
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import StoredRisks
@@ -48,7 +49,7 @@ def parts_by_cause(sample: Sample) -> dict[Any, Sample]:
     return parts
 
 
-class CompetingResults(Curves):
+class CompetingResults(Analyses):
     """A fit for each of several competing causes, as `svcr` and `aft` return it.
 
     Survival and the restricted mean are of being free of every cause.
@@ -110,6 +111,18 @@ class CompetingResults(Curves):
     def _without_rows(self) -> "CompetingResults":
         causes = {cause: fit._without_rows() for cause, fit in self.causes.items()}
         return CompetingResults(causes, self.data, None, self._joint)
+
+    def _learnt_again(self, sample: Sample) -> "CompetingResults":
+        return fit_causes(sample, max(self._fits, key=lambda fit: fit.data.events)._learnt_again)
+
+    @lazily
+    def explain(self, new: Any = None) -> pd.DataFrame:
+        """As for one cause, with columns by cause and term, and a constant for each cause."""
+        rows = self._rows(new)
+        parts = {cause: fit.explain(rows) for cause, fit in self.causes.items()}
+        table = pd.concat(parts, axis=1, names=["cause", "term"])
+        table.attrs["constant"] = {cause: part.attrs["constant"] for cause, part in parts.items()}
+        return table
 
     def _stacked(self, part: Callable[[Any], Any]) -> Any:
         parts = {cause: part(fit) for cause, fit in self.causes.items()}
@@ -229,7 +242,8 @@ class CompetingResults(Curves):
     ) -> Estimates:
         """With their uncertainty: the incidence of `cause` at `times`; without a cause, survival
         there; or the mean restricted to `horizon`. A `quantity` of ``"hazard"`` or
-        ``"cumulative_hazard"`` gives that of the cause, or of all together.
+        ``"cumulative_hazard"`` gives that of the cause, or of all together, and ``"mean"`` gives
+        the mean time free of every cause.
         """
         rows = self._rows(new)
         if horizon is not None and (times is not None or cause is not None):
@@ -237,7 +251,7 @@ class CompetingResults(Curves):
         if quantity is not None:
             if horizon is not None:
                 raise ValueError("quantity goes with times, and not with horizon.")
-            return self._with_limits(self._hazard(quantity, rows, times, given, cause), rows)
+            return self._named_quantity(quantity, rows, times, given, cause)
         if horizon is not None:
             return self._with_limits(self._restricted_mean(rows, horizon, given), rows)
         if cause is not None:

@@ -1,4 +1,4 @@
-"""Survival and restricted means: what every fit predicts, with one cause or with several."""
+"""Survival, risks and means: what every fit predicts, with one cause or with several."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,16 +11,22 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats, check_size, row_blocks
-from svcr_stats.data.arguments import check_choice, is_duration, read_numbers, read_vector
+from svcr_stats.data.arguments import (
+    check_choice,
+    check_whole,
+    is_duration,
+    read_numbers,
+    read_vector,
+)
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.paths import read_paths
-from svcr_stats.data.pieces import first_pieces
-from svcr_stats.data.sample import Design, Rows, Sample, as_new_groups, rows_of
+from svcr_stats.data.sample import Design, Rows, Sample, rows_of
 from svcr_stats.data.status import find_cause
+from svcr_stats.error_model.means import mean_and_tails
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import HAZARDS, Quantity, cumulative_hazard, time_cells
-from svcr_stats.formula.outcomes import read_others
+from svcr_stats.exceptions import ExtrapolationWarning, warn
 from svcr_stats.inference.delta import (
     Estimate,
     Linearised,
@@ -28,14 +34,11 @@ from svcr_stats.inference.delta import (
     covariance_root,
     delta_method,
 )
-from svcr_stats.prediction import Estimates
-from svcr_stats.results.lazy import lazily
-from svcr_stats.results.marginal import MarginalEffects
-from svcr_stats.results.populations import FittedCodes, level_codes, read_subgroups, set_to_levels
-from svcr_stats.results.standardising import standardise
-from svcr_stats.results.validation import Validation, validate
+from svcr_stats.prediction import UNSEEN_SHARE, Estimates
+from svcr_stats.results.lazy import in_rows, lazily
 
 _BLOCK = 500_000  # values held at once on the way to a prediction
+_NODES = 100  # about as many as an integral takes
 
 
 class NoData(ValueError, AttributeError):
@@ -53,7 +56,8 @@ class Curves(ABC):
     """`new` is a data frame with the model's covariates, or None for the rows that were fitted.
 
     Every result is on its index, with NaN where a covariate is missing. Times are in the response's
-    units and count from the origin, even with `given`.
+    units and count from the origin, even with `given`. That is one time, one for each row, or the
+    name of a column of `new`.
     """
 
     design: Design
@@ -140,7 +144,6 @@ class Curves(ABC):
         return None if cause is None else find_cause(cause, list(getattr(self, "causes", ())))
 
     def _hazard(self, name: str, rows: Rows, times: Any, given: Any, cause: Any) -> Quantity:
-        check_choice("quantity", name, list(HAZARDS))
         return self._quantity(name, rows, self._times(times)[None], given, self._cause(cause))
 
     def _by_time(self, quantity: Quantity, rows: Rows) -> pd.DataFrame:
@@ -160,8 +163,12 @@ class Curves(ABC):
     def _values(self, quantity: Quantity, rows: Rows, model: Any = None) -> Floats:
         """By this fit's distributions, or by those of another `model`."""
         values = np.empty((len(rows), quantity.at.shape[1]))
-        width = values.shape[1] + 100 * (quantity.name in ("rmst", "incidence"))
-        for cut in row_blocks(len(values), _BLOCK // width + 1):
+        width = values.shape[1] + _NODES * (quantity.name in ("rmst", "incidence"))
+        cuts: list[Any] = row_blocks(len(values), min(_BLOCK // width + 1, 50_000))
+        if quantity.name == "incidence" and quantity.given is not None and len(quantity.given) > 1:
+            order = np.argsort(quantity.given[:, 0])  # rows of like age need the same few cells
+            cuts = [order[cut] for cut in cuts]
+        for cut in cuts:
             values[cut] = quantity.take(cut)((model or self)._distributions(rows.part(cut)))
         return values
 
@@ -278,118 +285,115 @@ class Curves(ABC):
         values = self._values(self._restricted_mean(rows, horizon, given), rows)
         return pd.Series(values[:, 0], rows.index, name="rmst")
 
-    def marginal(
-        self,
-        variable: str,
-        *,
-        times: ArrayLike | None = None,
-        horizon: ArrayLike | None = None,
-        levels: Any = None,
-        quantity: str = "survival",
-        by: Any = None,
-        refit: bool = True,
-        given: float | None = None,
-        cause: Any = None,
-        data: Any = None,
-        weights: Any = None,
-        weight_type: str = "auto",
-        alpha: float = 0.05,
-    ) -> MarginalEffects:
-        """Give everyone each level of `variable` in turn, and average the predictions.
+    def _risk(self, rows: Rows, within: Floats, given: Any, cause: Any) -> Quantity:
+        """`within` has a row for all subjects or a row each."""
+        if np.any(within < 0) or np.isinf(within).any():
+            raise ValueError("within must be a finite length of time, 0 or more.")
+        if cause is None and (own := self.data.provenance.cause):
+            raise ValueError(f"A risk needs every cause. Ask the whole fit, with cause={own!r}.")
+        name = "risk" if cause is None else "incidence"
+        quantity = self._quantity(name, rows, within, given, self._cause(cause))
+        start = self.data.origin if quantity.given is None else quantity.given
+        return replace(quantity, at=start + within)
 
-        Each level gets a curve of its own, fitted to its rows, so the effect may change with time.
+    @lazily
+    def predict_risk(
+        self, new: Any = None, within: Any = None, given: Any = None, *, cause: Any = None
+    ) -> pd.Series:
+        """Each row's chance of an event in the next stretch of time, from its own age.
 
         Parameters
         ----------
-        times, horizon : array_like
-            Where to give survival, with any incidence, and the restricted mean. One is needed.
-        levels : list, optional
-            The values to compare. A factor, or a number with up to six values, has its own.
-        quantity : {"survival", "risk", "hazard", "cumulative_hazard"}
-            What to give at `times`. A hazard is the population's, among those still at risk.
-        by : str or array_like, optional
-            Subgroups: a factor of the model, or a label for each row that the fit was given.
-        refit : bool
-            If False, the fit's curves are used as they stand. So they are for a fit without its
-            rows, and for a variable that has no short list of levels.
-        given : float, optional
-            Among those who would be alive at this time: a row counts by its chance of that.
+        within : float, str or array_like
+            The length of the stretch.
+        given : float, str or array_like, optional
+            The time already survived; by default none. Either may name a column of `new`.
         cause : optional
-            With competing risks, the one to give.
-        data, weights, weight_type : optional
-            The population, and its weights as for `svcr`. By default it is the fitted rows, with
-            their weights and clusters. A subject in pieces counts once, by its first.
+            With competing risks, the one that counts. By default any does.
         """
-        if data is None and (weights is not None or weight_type != "auto"):
-            raise ValueError(
-                "weights and weight_type go with data. The fitted rows keep their own."
-            )
-        if data is None:
-            people = first_pieces(self.sample)
-        else:
-            people = read_others(
-                self.design,
-                self.data.provenance,
-                data,
-                outcomes=False,
-                weights=weights,
-                weight_type=weight_type,
-            )
-        settings = set_to_levels(self, people, variable, levels)
-        subgroups, of_fitted = read_subgroups(self, people, variable, by, is_fitted=data is None)
-        if refit and hasattr(self, "sample") and self.design.variables[variable].levels:
-            codes = level_codes(self.sample, variable, list(settings))
-            subgroups = replace(subgroups, fitted=FittedCodes(codes, of_fitted))
-        asked = {"times": times, "horizon": horizon, "given": given, "cause": cause}
-        return standardise(
-            self, people, variable, settings, subgroups, **asked, quantity=quantity, alpha=alpha
-        )
+        if within is None:
+            raise TypeError("predict_risk needs within, the length of time to look ahead.")
+        self._check_units(within=within)
+        rows = self._rows(new)
+        quantity = self._risk(rows, _per_row(within, rows, "within"), given, cause)
+        return pd.Series(self._values(quantity, rows)[:, 0], rows.index, name="risk")
 
-    def validate(
-        self,
-        data: Any = None,
-        times: ArrayLike | None = None,
-        *,
-        cause: Any = None,
-        y: Any = None,
-        weights: Any = None,
-        weight_type: str = "auto",
-        entry: Any = None,
-        alpha: float = 0.05,
-    ) -> Validation:
-        """Score the predictions on other data, with confidence limits.
+    def _mean(self, rows: Rows, given: Any) -> tuple[Quantity, Floats, Floats]:
+        """With its values, and the share of each that lies outside the data.
+
+        That is a share of the life that remains or, for a response that is no time, of the range
+        of the data.
+        """
+        quantity, data = self._quantity("mean", rows, np.full((1, 1), np.inf), given), self.data
+        values, tails = np.empty((2, len(rows), 1))
+        for cut in row_blocks(len(rows), _BLOCK // _NODES):
+            causes, since = self._distributions(rows.part(cut)), quantity.take(cut).given
+            values[cut], tails[cut] = mean_and_tails(causes, since, (data.origin, data.follow_up))
+        whole = values - (0 if quantity.given is None else np.maximum(quantity.given, 0))
+        whole = whole if data.log else tails + data.follow_up - data.origin
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return quantity, values, np.minimum(np.where(np.isinf(values), 1, tails / whole), 1)
+
+    def _named_quantity(
+        self, name: str, rows: Rows, times: Any, given: Any, cause: Any = None
+    ) -> Estimates:
+        """For `get_prediction`."""
+        check_choice("quantity", name, [*HAZARDS, "mean"])
+        if name != "mean":
+            return self._with_limits(self._hazard(name, rows, times, given, cause), rows)
+        if times is not None or cause is not None:
+            raise ValueError('quantity="mean" takes neither times nor a cause.')
+        quantity, _, unseen = self._mean(rows, given)
+        return replace(self._with_limits(quantity, rows), unseen=unseen)
+
+    @lazily
+    def predict_mean(self, new: Any = None, given: Any = None) -> pd.Series:
+        """The mean ``E[T | T > given]``. Less `given`, it is the mean life that remains.
+
+        It is infinite where the fitted tail is too heavy to have one. An `ExtrapolationWarning`
+        says if over 5% of any mean lies outside the data; `predict_rmst` needs no such tail. For
+        limits and each row's mark, give `get_prediction` ``quantity="mean"``.
+        """
+        rows = self._rows(new)
+        _, values, unseen = self._mean(rows, given)
+        if count := np.sum(unseen > UNSEEN_SHARE):
+            warn(
+                f"For {count:,} of {len(rows):,} rows, the mean rests on a tail that the data do "
+                f"not show: up to {np.nanmax(unseen):.0%} of it lies outside them. They end at "
+                f"{self.follow_up:,.6g}, and a mean restricted to that horizon needs no such tail.",
+                ExtrapolationWarning,
+            )
+        return pd.Series(values[:, 0], rows.index, name="mean")
+
+    def simulate(
+        self, new: Any = None, size: int = 1, seed: Any = None, given: Any = None
+    ) -> pd.DataFrame:
+        """Responses drawn from each row's predicted curve: a row per subject, a column per draw.
+
+        The draws are independent, uncensored, and take the fit as true. With competing risks the
+        table has two blocks, ``["time"]`` and ``["cause"]``.
 
         Parameters
         ----------
-        data : DataFrame, optional
-            With the covariates and the response, and any cluster. Without it the fitted rows are
-            scored, which flatters the model; any frailty then takes each for a new group's.
-        times : array_like, optional
-            By default the median time of the events. After late entry they count from the entry.
-        cause : optional
-            With competing risks, the one to score.
-        y : Surv or Interval, optional
-            The outcomes, if they are not in `data` under the formula's names.
-        weights, weight_type, entry : optional
-            As for `svcr`. The fit's own are not carried over.
+        seed : int or numpy.random.Generator, optional
+            Without one, each call gives new draws.
+        given : float, str or array_like, optional
+            The time already survived, which every draw then exceeds.
         """
-        if data is None:
-            if any(given is not None for given in (y, weights, entry)):
-                raise ValueError("y, weights and entry go with data.")
-            return validate(self, as_new_groups(self.sample.as_read), times, cause, alpha)
-        if self.data.late and not self.data.provenance.in_pieces and entry is None and y is None:
-            raise ValueError('The model had late entry. Give entry too, or entry="0" for none.')
-        reading = {"y": y, "weights": weights, "weight_type": weight_type, "entry": entry}
-        rows = read_others(self.design, self.data.provenance, data, outcomes=True, **reading)
-        codes = self.data.provenance.event_code, rows.provenance.event_code
-        if codes[0].endswith("= 2") and codes[1].endswith("= 1") and rows.y.exact.all():
-            raise ValueError(
-                f"The model's event was {codes[0]}, and here every status is 1, which meant "
-                "censored. If these are all events, give them as y."
-            )
-        if rows.provenance.unit != self.data.provenance.unit and not self.data.provenance.unit:
-            raise ValueError("The response is a duration, but the model's was plain numbers.")
-        return validate(self, rows, times, cause, alpha)
+        check_whole("size", size, 1)
+        rows, rng = self._rows(new), np.random.default_rng(seed)
+        asked = self._quantity("quantile", rows, np.empty((1, size)), in_rows(self, new, given))
+        times, first = np.empty((len(rows), size)), np.empty((len(rows), size), np.int16)
+        for cut in row_blocks(len(rows), _BLOCK // size + 1):
+            causes, since = self._distributions(rows.part(cut)), asked.take(cut).given
+            # The first of independent times has the hazards of all the causes.
+            each = np.array([d.quantile(rng.random(times[cut].shape), since) for d in causes])
+            times[cut], first[cut] = each.min(axis=0), each.argmin(axis=0)
+        table = pd.DataFrame(times, rows.index, pd.RangeIndex(size, name="draw"), copy=False)
+        if not hasattr(self, "causes"):
+            return table
+        names = pd.DataFrame(np.array(list(self.causes))[first], table.index, table.columns)
+        return pd.concat({"time": table, "cause": names.where(~np.isnan(times))}, axis=1)
 
 
 def _per_row(values: Any, rows: Rows, name: str) -> Floats:

@@ -14,10 +14,10 @@ from svcr_stats.data.sample import Rows, Sample, coefficient_names, ordinary_col
 from svcr_stats.data.time_scale import on_scale
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import on_bent_scale
-from svcr_stats.exceptions import warn_of_convergence
+from svcr_stats.exceptions import warn
 from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.identification import Identification
-from svcr_stats.fitting.options import Options
+from svcr_stats.fitting.options import DEFAULTS, Options
 from svcr_stats.inference.constancy import constancy_tests
 from svcr_stats.inference.delta import Linearised, fixed
 from svcr_stats.inference.few_events import (
@@ -31,6 +31,7 @@ from svcr_stats.inference.group_effects import GroupEffects, components_table, e
 from svcr_stats.inference.inference import Inference
 from svcr_stats.inference.records import SavedTests
 from svcr_stats.inference.small_studies import ScoreTests
+from svcr_stats.kernels.attribution import term_parts
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.coefficients import Coefficients
@@ -223,6 +224,15 @@ class SVCRResults(Predictor, Coefficients):
     def _refitted(self, sample: Sample) -> Any:
         return fit_results(sample, self._inputs[1], ())
 
+    def _learnt_again(self, sample: Sample) -> Any:
+        options = self._inputs[1]
+        if not isinstance(options.cv, int):  # each split keeps the rows of it that are here
+            splits = (
+                tuple(np.intersect1d(side, sample.positions) for side in s) for s in options.cv
+            )
+            options = replace(options, cv=tuple(s for s in splits if len(s[1])) or DEFAULTS.cv)
+        return fit_results(sample, options, ())
+
     @property
     def _reads_rounding(self) -> bool:
         return self._fit.info.debias and bool(self._fit.error_info.rounding)
@@ -280,9 +290,12 @@ class SVCRResults(Predictor, Coefficients):
     def _function(self, X: Floats) -> Floats:
         return self._fit.expansion(X)
 
-    def _group_effects(self, rows: Rows) -> Floats | float:
-        named = ((g.effects, g.column) for g in self._fit.groups if g.column is not None)
-        return sum(np.append(effects, 0)[rows.levels(column)] for effects, column in named)
+    def _term_parts(self, X: Floats) -> tuple[Floats, float]:
+        return term_parts(self._fit.expansion, self.design.terms, X)
+
+    def _group_effects(self, rows: Rows) -> dict[str, Floats]:
+        named = ((g, g.column) for g in self._fit.groups if g.column is not None)
+        return {g.term: np.append(g.effects, 0)[rows.levels(column)] for g, column in named}
 
     def _distribution(self, rows: Rows) -> Distribution:
         return self._fit.errors.predictive(self._location(rows) - rows.offset, rows, self.data.log)
@@ -387,5 +400,5 @@ def fit_results(sample: Sample, options: Options, named: Iterable[str]) -> SVCRR
     fit = fit_sample(on_scale(sample, options.transform), options, named)
     if fit.trouble:
         message = f"The fit did not converge: {fit.trouble}. Try a smaller C, or fewer terms."
-        warn_of_convergence(message)
+        warn(message)
     return SVCRResults(Inference(fit))

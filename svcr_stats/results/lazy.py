@@ -1,4 +1,5 @@
-"""Predictions for a Dask frame, which come back as one and are made a partition at a time."""
+"""The new rows of a prediction: columns that arguments name, and Dask frames, which come back as
+one and are predicted a partition at a time."""
 
 import inspect
 from collections.abc import Callable
@@ -8,29 +9,44 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from svcr_stats.data.frames import is_dask
+from svcr_stats.data.arguments import read_numbers
+from svcr_stats.data.frames import Frame, is_dask
+from svcr_stats.formula.evaluate import Evaluator
+from svcr_stats.formula.reader import read_beside
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+_PER_ROW = ("given", "horizon", "within")
+
+
+def in_rows(fit: Any, new: Any, values: Any) -> Any:
+    """Text is a column of `new`, or an expression in its columns. Anything else stands."""
+    if not isinstance(values, str):
+        return values
+    if new is None:
+        raise ValueError(f"To read {values!r}, give the table that holds it as new.")
+    evaluator = Evaluator(frame := Frame(new), getattr(fit.design, "functions", {}))
+    column = read_beside(values, values, evaluator, np.ones(len(frame), bool))
+    fit._check_units(**{values: column})
+    return read_numbers(column, values)
 
 
 def lazily(method: Method) -> Method:
     """For a method of a fit whose first argument is the new data."""
+    signature = inspect.signature(method)
 
     @wraps(method)
     def predict(self: Any, new: Any = None, *args: Any, **keywords: Any) -> Any:
         frame = self._frame if new is None else new
+        _, _, *given = signature.bind(self, new, *args, **keywords).arguments.items()
         if not is_dask(frame):
-            return method(self, new, *args, **keywords)
-        _, _, *given = (
-            inspect.signature(method).bind(self, new, *args, **keywords).arguments.items()
-        )
+            read = {name: in_rows(self, new, v) if name in _PER_ROW else v for name, v in given}
+            return method(self, new, **read)
         for name, value in given:
             needs_all_rows = name in ("start", "id") and value is not None
-            if needs_all_rows or (
-                name in ("given", "horizon") and (is_dask(value) or np.size(value) > 1)
-            ):
+            if needs_all_rows or (name in _PER_ROW and (is_dask(value) or np.size(value) > 1)):
                 raise TypeError(
-                    f"{name} is not supported with a Dask frame, unless it is one time."
+                    f"{name} is not supported with a Dask frame, unless it is one time or the "
+                    "name of a column."
                 )
         call = partial(_call, self._without_rows(), method.__name__, dict(given))
         return (

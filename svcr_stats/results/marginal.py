@@ -49,6 +49,12 @@ class MarginalEffects:
     _span: tuple[float, float]  # in which every own curve has had an event, and has rows left
     _is_outside: bool  # whether some level takes every row beyond the fitted covariates
 
+    def _df_of(self, estimate: Estimate) -> Floats:
+        return np.full(len(estimate.value), self._df)
+
+    def _z(self, estimate: Estimate) -> Floats:
+        return np.array([critical_value(self.alpha, df) for df in self._df_of(estimate)])
+
     def _table(self, cell: Cell, estimate: Estimate, lower: Floats, upper: Floats) -> pd.DataFrame:
         table = self._labels.assign(
             estimate=estimate.value, se=estimate.se, ci_lower=lower, ci_upper=upper
@@ -65,9 +71,8 @@ class MarginalEffects:
         The quantity is the one asked for, ``"rmst"`` or ``"incidence"``. Each has its ``estimate``,
         ``se``, ``ci_lower`` and ``ci_upper``.
         """
-        z = critical_value(self.alpha, self._df)
         tables = (
-            self._table(cell, mean, *limits(mean.value, mean.se, z, *self._range))
+            self._table(cell, mean, *limits(mean.value, mean.se, self._z(mean), *self._range))
             for cell, mean in self._means.items()
         )
         return pd.concat(tables, ignore_index=True)
@@ -97,10 +102,10 @@ class MarginalEffects:
         `scale` is ``"difference"`` or ``"ratio"``. A ratio's limits and test are made on its log.
         The limits and p-values are not adjusted for their number.
         """
-        z, tables = critical_value(self.alpha, self._df), []
+        tables = []
         for cell, change in self._changes(reference, scale).items():
-            p = 2 * special.stdtr(self._df, -np.abs(change.value) / change.se)
-            ends = change.value + np.outer([-z, z], change.se)
+            p = 2 * special.stdtr(self._df_of(change), -np.abs(change.value) / change.se)
+            ends = change.value + np.outer([-1, 1], self._z(change) * change.se)
             if scale == "ratio":
                 change, ends = change.each_through(*[np.exp(change.value)] * 2), np.exp(ends)
             tables.append(self._table(cell, change, *ends).assign(p=p))
@@ -120,14 +125,14 @@ class MarginalEffects:
         changes = self._changes(None, scale)
         first = next(iter(changes))[0]
         gaps = [each.minus(changes[first, c[1]]) for c, each in changes.items() if c[0] != first]
-        rows = []
+        rows, dfs = [], np.min([self._df_of(gap) for gap in gaps], axis=0)
         for k in range(len(self._labels)):
             values, loadings, own = (
                 np.array([getattr(gap, name)[k] for gap in gaps])
                 for name in ("value", "loadings", "own")
             )
             statistic, df = wald_statistic(values, loadings @ loadings.T + np.diag(own))
-            rows.append((statistic, df, wald_pvalue(statistic, df, self._df)))
+            rows.append((statistic, df, wald_pvalue(statistic, df, dfs[k])))
         tests = pd.DataFrame(rows, columns=["statistic", "df", "p"])
         return pd.concat([self._labels.reset_index(drop=True), tests], axis=1)
 

@@ -17,11 +17,11 @@ from svcr_stats.inference.delta import delta_method
 from svcr_stats.inference.few_events import ErrorLimits
 from svcr_stats.prediction import Estimates, Prediction
 from svcr_stats.results import residuals
-from svcr_stats.results.curves import Curves
+from svcr_stats.results.analyses import Analyses
 from svcr_stats.results.lazy import lazily
 
 
-class Predictor(Curves):
+class Predictor(Analyses):
     """A fitted model that gives each subject a distribution of the response."""
 
     _errors_are_held_out = False  # if so, it already holds the error in estimating the median
@@ -67,11 +67,12 @@ class Predictor(Curves):
     def _distributions(self, rows: Rows) -> list[Distribution]:
         return [self._distribution(rows)]
 
-    def _group_effects(self, rows: Rows) -> Floats | float:
-        return 0.0
+    def _group_effects(self, rows: Rows) -> dict[str, Floats]:
+        """By the name of each grouping's term."""
+        return {}
 
     def _location(self, rows: Rows) -> Floats:
-        f = self._function(rows.X) + self._group_effects(rows)
+        f = self._function(rows.X) + sum(self._group_effects(rows).values())
         return where_known(f + rows.offset, rows, self.data.provenance)
 
     @lazily
@@ -79,6 +80,35 @@ class Predictor(Curves):
         """``f(x)`` plus any offset, on the model's scale: for `Surv`, on log time."""
         rows = self._rows(new)
         return pd.Series(self._location(rows), rows.index, name="score")
+
+    @abstractmethod
+    def _term_parts(self, X: Floats) -> tuple[Floats, float]:
+        """A column for each term of the design, and what must be added to their sum to give f."""
+
+    @lazily
+    def explain(self, new: Any = None) -> pd.DataFrame:
+        """Each term's part in each row's `decision_function`, against the average fitted row.
+
+        A row sums to that function, less the constant in ``attrs["constant"]``. For `Surv`, a part
+        is the log of a time ratio, so a negative one shortens life. Terms that act together, as
+        they can in a kernel, share their joint effect by Shapley's rule.
+
+        Returns
+        -------
+        DataFrame
+            A column for each term, frailty and ``strata()``, and for any ``offset``.
+        """
+        rows = self._rows(new)
+        check_size(len(rows), len(self.design.terms))
+        parts, constant = self._term_parts(rows.X)
+        table = pd.DataFrame(parts, rows.index, [t.name for t in self.design.terms], copy=False)
+        for name, effects in self._group_effects(rows).items():
+            table[name] = effects
+        if getattr(self.design, "offsets", ()) or getattr(self.design, "has_offset", False):
+            table["offset"] = rows.offset
+        table.iloc[np.isnan(where_known(rows.offset, rows, self.data.provenance))] = np.nan
+        table.attrs["constant"] = constant
+        return table
 
     def distribution(self, new: Any = None) -> Distribution:
         """Each subject's location and scale, and the error distribution."""
@@ -143,7 +173,8 @@ class Predictor(Curves):
     ) -> Prediction | Estimates:
         """With their uncertainty: the median, the quantiles `q`, the survival at `times`, or the
         mean restricted to `horizon`. A `quantity` of ``"hazard"`` or ``"cumulative_hazard"`` gives
-        that at `times`. The other arguments are those of `predict_survival`.
+        that at `times`, and ``"mean"`` gives the whole mean. The other arguments are those of
+        `predict_survival`.
         """
         if sum(asked is not None for asked in (q, times, horizon)) > 1:
             raise ValueError(
@@ -153,8 +184,7 @@ class Predictor(Curves):
         if quantity is not None:
             if any(asked is not None for asked in (q, horizon, start, id)):
                 raise ValueError("quantity goes with times and given alone.")
-            rows = self._rows(new)
-            return self._with_limits(self._hazard(quantity, rows, times, given, None), rows)
+            return self._named_quantity(quantity, self._rows(new), times, given)
         if start is not None or id is not None:
             if times is None:
                 raise ValueError("start and id are for survival along a path. Give times too.")

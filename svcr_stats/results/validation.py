@@ -1,17 +1,18 @@
 """How well a fit predicts other data: discrimination, overall error and calibration."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
-from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.arguments import check_whole
+from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.data.arguments import check_whole, read_probabilities
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.info import DataInfo, data_info
-from svcr_stats.data.pieces import join_pieces, since_entry, whole_follow_up, with_subjects
+from svcr_stats.data.info import DataInfo
+from svcr_stats.data.pieces import since_entry
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
 from svcr_stats.data.time_scale import on_scale
@@ -22,6 +23,7 @@ from svcr_stats.metrics import influence
 from svcr_stats.metrics.influence import Outcomes, Score
 from svcr_stats.metrics.nonparametric import at_risk, inverse_chance
 from svcr_stats.prediction import critical_value
+from svcr_stats.results.held_out import HeldOut
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -39,33 +41,37 @@ _MEASURES = {
 }
 
 
-def validate(fit: Any, rows: Sample, times: Any, cause: Any, alpha: float) -> "Validation":
-    read, rows = data_info(rows), whole_follow_up(join_pieces(with_subjects(rows)))
-    rows = replace(rows, y=rows.y.tied())
-    own, at, counted = _of_cause(fit, rows, cause)
-    y = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf))
+def validate(held: HeldOut, times: Any, cause: Any, alpha: float) -> "Validation":
+    """Ranks are compared only among the rows of one model, as each fold's has its own level."""
+    fit, rows = held.fit, held.rows
+    at, counted = _of_cause(fit, rows, cause)
+    y, weights = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf)), rows.weights
     if not np.isfinite(y.upper).any():
         raise ValueError("These data have no events to validate on. Check the status's coding.")
-    weights, distribution = rows.weights, own._distribution(rows)
-    order = np.round(distribution.score / distribution.scale.mean(), 12)
-    scores = {("concordance", np.nan): influence.concordance(y, order, weights, weights)}
+
+    def ranks(model: Any, own: Ints) -> Floats:
+        distribution = model._fits[at or 0]._distribution(rows.part(own))
+        return np.round(distribution.score / distribution.scale.mean(), 12)
+
+    order, blocks = held.each(ranks), held.members
+    scores = {("concordance", np.nan): influence.concordance(y, order, weights, weights, blocks)}
+    result = partial(Validation, data=held.read, alpha=alpha, cause=cause, folds=held.folds)
     followed, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
     if np.any(y.kind > 1):
         if times is not None:
             raise ValueError(
                 "Left or interval censoring hides who has had the event by a time. Leave out times."
             )
-        scaled = on_scale(rows, "log" if fit.data.log else "identity")
-        scores |= _over_all_times(own._distribution(scaled), scaled, rows)
-        return Validation(_table(scores, rows, alpha), read, alpha, cause, None)
+        scores |= _over_all_times(held, at or 0)
+        return result(_table(scores, rows, alpha), _predictions=None)
     if times is None:
         times = np.quantile(followed.lower[counted & y.exact], 0.5, method="lower")
     grid = np.unique(fit._times(times))
     followed = followed.tied(grid)
     ends = grid[None] if start is None else start + grid
-    quantity = fit._quantity("survival" if at is None else "incidence", rows, ends, None, at or 0)
-    risks = fit._values(replace(quantity, given=start), rows)
-    risks = 1 - risks if at is None else risks
+    quantity = fit._quantity("risk" if at is None else "incidence", rows, ends, None, at)
+    quantity = replace(quantity, given=start)
+    risks = held.each(lambda model, own: model._values(quantity.take(own), rows.part(own)))
     of_cause = replace(followed, upper=np.where(counted, followed.upper, np.inf))
     unseen = np.where(of_cause.exact, inverse_chance(of_cause, weights, of_cause.lower), 0)
     for time, risk in zip(grid, risks.T, strict=True):
@@ -76,9 +82,9 @@ def validate(fit: Any, rows: Sample, times: Any, cause: Any, alpha: float) -> "V
         share, earlier = brier.over(null), weights * (of_cause.lower <= time) * unseen**2
         found = {
             "uno": influence.concordance(
-                of_cause, order if start is None else -risk, earlier, weights
+                of_cause, order if start is None else -risk, earlier, weights, blocks
             ),
-            "auc": outcomes.auc(risk.round(12)),
+            "auc": outcomes.auc(risk.round(12), blocks),
             "brier": brier,
             "null_brier": null,
             "scaled_brier": Score(1 - share.value, -share.parts),
@@ -87,47 +93,59 @@ def validate(fit: Any, rows: Sample, times: Any, cause: Any, alpha: float) -> "V
         }
         scores |= {(name, time): score for name, score in found.items()}
     predictions = _Predictions(rows, followed, of_cause.exact, pd.DataFrame(risks, columns=grid))
-    return Validation(_table(scores, rows, alpha), read, alpha, cause, predictions)
+    return result(_table(scores, rows, alpha), _predictions=predictions)
 
 
-def _of_cause(fit: Any, rows: Sample, cause: Any) -> tuple[Any, int | None, Bools]:
-    """The fit of the event that counts, its place among competing causes, and the rows with it."""
+def _of_cause(fit: Any, rows: Sample, cause: Any) -> tuple[int | None, Bools]:
+    """The place among competing causes of the event that counts, and the rows with it."""
     causes, named = list(getattr(fit, "causes", ())), fit.data.provenance.cause
     if named:
         raise ValueError(f"Validate the competing risks together, with cause={named!r}.")
     if not causes:
         if cause is not None or rows.causes is not None:
             raise ValueError("A cause needs a fit of competing risks, which this is not.")
-        return fit, None, np.ones(len(rows), bool)
+        return None, np.ones(len(rows), bool)
     if rows.causes is None:
         raise ValueError("The outcomes need their causes: Surv(time, cause, censored=...).")
     at, seen = find_cause(cause, causes), list(rows.causes.categories)
     for each in seen:
         find_cause(each, causes)
-    return fit.causes[causes[at]], at, rows.causes.codes == find_cause(cause, seen)
+    return at, rows.causes.codes == find_cause(cause, seen)
 
 
-def _over_all_times(here: Distribution, scaled: Sample, rows: Sample) -> dict[Any, Score]:
+def _over_all_times(held: HeldOut, cause: int) -> dict[Any, Score]:
     """Events over the cumulative hazard; and b in ``a + b f``, by maximum likelihood."""
-    y, weights, unit = scaled.y, scaled.weights, here.scale.mean()
-    centred = here.location - np.average(here.location, weights=weights)
+    rows = replace(held.rows, positions=np.arange(len(held.rows)))
+    scaled = on_scale(rows, "log" if held.fit.data.log else "identity")
+    kept = replace(held, rows=scaled, model_of_row=held.model_of_row[scaled.positions])
+    fitted = {
+        model: (model._fits[cause]._distribution(scaled.part(own)), scaled.y.take(own))
+        for model, own in zip(kept.models, kept.members, strict=True)
+    }
+    y, weights = scaled.y, scaled.weights
+    unit = kept.each(lambda model, _: fitted[model][0].scale).mean()
+    centred = kept.each(lambda model, _: fitted[model][0].location)
+    centred = centred - np.average(centred, weights=weights)
 
     def logs(params: Floats) -> Floats:
         shift, slope, widening = params
-        location = here.location + unit * shift + slope * centred
-        return replace(here, location=location, scale=here.scale * np.exp(widening)).log_likelihood(
-            y
-        )
+
+        def of(model: Any, own: Ints) -> Floats:
+            here, outcomes = fitted[model]
+            location, scale = (
+                here.location + unit * shift + slope * centred[own],
+                here.scale * np.exp(widening),
+            )
+            return replace(here, location=location, scale=scale).log_likelihood(outcomes)
+
+        return kept.each(of)
 
     def scores_at(params: Floats) -> Floats:
         steps = 1e-4 * np.eye(3)
         return np.array([logs(params + d) - logs(params - d) for d in steps]) * weights / 2e-4
 
     def on_rows(score: Score) -> Score:
-        return Score(
-            score.value,
-            np.bincount(np.searchsorted(rows.positions, scaled.positions), score.parts, len(rows)),
-        )
+        return Score(score.value, np.bincount(scaled.positions, score.parts, len(rows)))
 
     with np.errstate(all="ignore"):
         best = minimize(lambda params: -np.average(logs(params), weights=weights), np.zeros(3)).x
@@ -135,9 +153,8 @@ def _over_all_times(here: Distribution, scaled: Sample, rows: Sample) -> dict[An
             (scores_at(best + d) - scores_at(best)).sum(axis=1) / 1e-3 for d in 1e-3 * np.eye(3)
         ]
     slope = Score(1 + best[1], -(np.linalg.pinv(np.nan_to_num(hessian)) @ scores_at(best))[1])
-    events = influence.mean(np.isfinite(y.upper), weights).over(
-        influence.mean(here.exposure(y), weights)
-    )
+    exposure = kept.each(lambda model, _: Distribution.exposure(*fitted[model]))
+    events = influence.mean(np.isfinite(y.upper), weights).over(influence.mean(exposure, weights))
     found = {"calibration_slope": slope} if np.ptp(centred) > 1e-9 * unit else {}
     return {
         (name, np.nan): on_rows(s)
@@ -185,12 +202,15 @@ class Validation:
         - ``calibration_slope`` is that of the outcome's log odds on the predicted ones. Under 1,
           the predictions are too extreme.
         - ``observed_over_expected`` is the observed risk over the mean predicted one.
+    folds : int
+        The number of folds of a cross-validation, or else 0.
     """
 
     table: pd.DataFrame
     data: DataInfo
     alpha: float
     cause: Any
+    folds: int
     _predictions: _Predictions | None
 
     def calibration(self, groups: int = 5) -> pd.DataFrame:
@@ -220,6 +240,43 @@ class Validation:
         names = "time group subjects predicted observed se ci_lower ci_upper"
         return pd.DataFrame(table, columns=names.split())
 
+    def decision_curve(self, thresholds: Any = None) -> pd.DataFrame:
+        """The net benefit of acting on each subject whose risk reaches a ``threshold`` p.
+
+        It is ``(true positives - false positives * p / (1 - p)) / subjects`` (Vickers and Elkin
+        2006), with censoring allowed for. A model is of use where its ``net_benefit`` is above both
+        ``treat_all`` and 0, which is that of acting on no one.
+
+        Parameters
+        ----------
+        thresholds : array_like, optional
+            By default 50, up to the risk that 1% of the subjects exceed.
+
+        Returns
+        -------
+        DataFrame
+            A row per ``time`` and threshold, with ``se``, ``ci_lower``, ``ci_upper``, and the share
+            of subjects that are ``treated``.
+        """
+        if (made := self._predictions) is None:
+            raise ValueError("Net benefit at thresholds of risk needs right-censored data.")
+        if thresholds is None:
+            thresholds = np.linspace(0, min(np.quantile(made.risks, 0.99), 0.99), 51)[1:]
+        table, weights = [], made.rows.weights
+        for time, risk in made.risks.items():
+            outcomes = Outcomes(made.followed, made.counted, weights, time)
+            for p in read_probabilities(thresholds, "thresholds"):
+                gains, is_treated = (outcomes.happened - p) / (1 - p), risk.to_numpy() >= p
+                benefit = outcomes.mean(gains * is_treated)
+                found = _with_limits(benefit, made.rows, self.alpha, -np.inf, np.inf)
+                shares = (
+                    np.average(gains, weights=outcomes.known),
+                    np.average(is_treated, weights=weights),
+                )
+                table.append([time, p, *found, *shares])
+        names = "time threshold net_benefit se ci_lower ci_upper treat_all treated"
+        return pd.DataFrame(table, columns=names.split())
+
     def summary(self) -> "Summary":
         """The measures as a table. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.results.display import Grid, TextSummary, estimate_grid
@@ -227,6 +284,9 @@ class Validation:
 
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
         lines += [] if self.cause is None else [["Cause:", str(self.cause)]]
+        lines += [["Held out:", f"{self.folds} folds, each with a fit of its own"]] * bool(
+            self.folds
+        )
         names = [
             _MEASURES[name][0] + ("" if np.isnan(time) else f" at {time:,.6g}")
             for name, time in self.table["time"].items()

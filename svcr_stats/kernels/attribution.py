@@ -1,0 +1,105 @@
+"""Each term's part in the fitted function."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import pairwise
+
+import numpy as np
+
+from svcr_stats.arrays import Floats, Ints, dense, indicators, row_blocks, times_rows
+from svcr_stats.data.sample import Term
+from svcr_stats.data.scaling import Scaling
+from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.kernels.functions import Linear, Precomputed
+from svcr_stats.kernels.learned import Learned, Surface, with_indicators
+
+# Terms are added in this many orders, each forwards and backwards. That gives Shapley's values
+# exactly for up to three terms, and for any number that interact only in pairs.
+_ORDERS = 3
+
+
+def term_parts(f: KernelExpansion, terms: Sequence[Term], X: Floats) -> tuple[Floats, float]:
+    """A column a term, and the constant that their sum lacks.
+
+    A line or a curve averages 0 over the fitted rows. What several terms do together is measured
+    from the row that has every column at its mean.
+    """
+    kernel, owners = f.kernel, np.zeros(X.shape[1], np.intp)
+    if isinstance(kernel, Precomputed):
+        raise ValueError("A precomputed kernel has no terms to explain it by.")
+    names = np.array([term.name for term in terms])
+    for k, term in enumerate(terms):
+        owners[list(term.columns)] = k
+    if isinstance(kernel, Linear):
+        kernel = Learned(np.ones(len(owners)), ())
+    parts, average = np.zeros((X.shape[0], len(terms))), f.scaling(f.scaling.mean[None])
+    pieces: list[tuple[Callable[[Floats], Floats], Ints]] = []
+    if isinstance(kernel, Learned):
+        sizes = np.cumsum([len(kernel.lines), *(len(s.mean) for s in kernel.surfaces)])
+        of_lines, *of_surfaces, _ = np.split(f.coef, sizes)
+        parts += _of_lines(f.scaling, _slopes(kernel, of_lines), indicators(owners, len(terms)), X)
+        factors = kernel.factors
+        owners = np.append(owners, owners[[factor.columns[0] for factor in factors]])
+        for surface, coef in zip(kernel.surfaces, of_surfaces, strict=True):
+            columns = [warp.column for warp in surface.warps]
+            pieces.append((partial(_of_surface, surface, coef), np.unique(owners[columns])))
+    else:
+        unscaled = Scaling(average[0], np.zeros(len(owners)), np.ones(len(owners)))
+        factors, pieces = (), [(replace(f, scaling=unscaled), np.arange(len(terms)))]
+    average, constant = with_indicators(average, factors), f(f.scaling.mean[None]).item()
+    for function, members in pieces:
+        is_curve = len(members) == 1 and isinstance(kernel, Learned)
+        constant -= function(average).item() * is_curve
+        for cut in row_blocks(len(parts)):
+            rows = with_indicators(f.scaling(X[cut]), factors)
+            if is_curve:
+                parts[cut, members[0]] += function(rows)
+            else:
+                in_order = members[np.argsort(names[members])]
+                parts[cut, in_order] += _shapley(function, rows, average, owners, in_order.tolist())
+    return parts, constant
+
+
+def _slopes(kernel: Learned, coef: Floats) -> Floats:
+    """On the scaled columns, with any reference level's folded into those of its factor."""
+    wide, width = coef * kernel.lines, len(coef) - len(kernel.factors)
+    slopes = wide[:width].copy()
+    for last, factor in enumerate(kernel.factors, width):
+        slopes[list(factor.columns)] = factor.matrix @ wide[[*factor.columns, last]]
+    return slopes
+
+
+def _of_lines(scaling: Scaling, slopes: Floats, by_term: Floats, X: Floats) -> Floats:
+    weights = times_rows(by_term, slopes / scaling.scale)
+    if isinstance(X, np.ndarray):
+        return np.asarray(np.nan_to_num(X - scaling.mean) @ weights)
+    return np.asarray(dense(X @ weights) - scaling.mean @ weights)
+
+
+def _of_surface(surface: Surface, coef: Floats, rows: Floats) -> Floats:
+    one = replace(surface, projection=surface.projection @ coef, mean=surface.mean @ coef)
+    return one(rows)
+
+
+def _shapley(
+    function: Callable[[Floats], Floats],
+    rows: Floats,
+    average: Floats,
+    owners: Ints,
+    terms: list[int],
+) -> Floats:
+    """What each of the `terms` adds as they take the rows' own values one after another."""
+
+    @cache
+    def value(own: frozenset[int]) -> Floats:
+        return function(np.where(np.isin(owners, list(own)), rows, average))
+
+    starts = np.unique(np.arange(_ORDERS) * len(terms) // _ORDERS)
+    orders = [[*terms[k:], *terms[:k]][::step] for k in starts for step in (1, -1)]
+    gains = np.zeros((len(rows), len(terms)))
+    for order in orders:
+        values = (value(frozenset(order[:k])) for k in range(len(order) + 1))
+        for term, (before, after) in zip(order, pairwise(values), strict=True):
+            gains[:, terms.index(term)] += after - before
+    return gains / len(orders)

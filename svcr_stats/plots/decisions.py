@@ -1,0 +1,186 @@
+"""Plots for those who must act on a fit: Weibull paper, one row's reasons, and net benefit."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Floats, column_ranges
+from svcr_stats.data.frames import as_dataframe
+from svcr_stats.data.sample import Sample
+from svcr_stats.inference.delta import limits
+from svcr_stats.metrics.nonparametric import turnbull
+from svcr_stats.plots.axes import (
+    GUIDE,
+    MARKERS,
+    as_text,
+    check_one_cause,
+    draw_band,
+    line_style,
+    log_axis,
+    name_rows,
+    plain_axes,
+    ratio_label,
+    response_label,
+)
+from svcr_stats.prediction import critical_value
+from svcr_stats.results.groups import expected_curve, outliving, read_groups
+from svcr_stats.results.validation import Validation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAX_POINTS = 200  # of a group; more would only merge into a line
+_MAX_BARS = 12
+_SHARES = np.array([*10.0 ** np.arange(-7, -2), 0.003, 0.01, 0.03, 0.1, 0.3, 0.632, 0.9, 0.99])
+
+
+def weibull(
+    fit: Any,
+    by: Any = None,
+    *,
+    given: float | None = None,
+    alpha: float | None = 0.05,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The share failed against time, on axes that make a Weibull distribution a straight line.
+
+    A slope over 1 is wear-out, and one under 1 is early failure. The points are the middles of the
+    steps of Kaplan-Meier's or Turnbull's curve. The line and its band are the fit's, for the same
+    rows. The arguments are those of `survival_by_group`.
+    """
+    check_one_cause(fit)
+    if not (fit.data.log or fit.data.earliest > 0):
+        raise ValueError("Weibull paper is for a positive response. Use plots.probability.")
+    ax, first, reach = (
+        plain_axes(ax, 4.4),
+        max(0, fit.data.first_entry) if given is None else given,
+        [],
+    )
+    for k, (label, at) in enumerate(read_groups(fit.sample, by).items()):
+        rows, style = outliving(fit.sample.take(at), given), line_style(k)
+        times, failed = _plotting_positions(rows)
+        ax.plot(times, _paper(failed), MARKERS[k % 8], ms=3.5, alpha=0.6, color=style["color"])
+        last = max(rows.y.middle.max(), times.max(initial=0))
+        nearest = 0.8 * (times.min(initial=last) - first) if len(times) else (last - first) / 10
+        grid = first + np.geomspace(max(nearest, 1e-9 * last), last - first, 100)
+        curve, lower, upper = _paper(_failed(fit, rows, first, grid, alpha or 0.05))
+        ax.plot(grid, curve, label=as_text(label or "model"), **style)
+        if alpha:
+            ax.fill_between(grid, lower, upper, color=style["color"], alpha=0.15, linewidth=0)
+        reach += [*_paper(failed), curve[-1]]
+    ax.plot(
+        [], [], "ko", ms=3.5, label="Turnbull" if fit.sample.y.kind.max() > 1 else "Kaplan-Meier"
+    )
+    low, high = min(reach) - 0.7, min(max(reach) + 0.7, 2.2)
+    shown = _SHARES[(low <= _paper(_SHARES)) & (_paper(_SHARES) <= high)]
+    ax.set_yticks(_paper(shown), [f"{100 * share:.3g}%" for share in shown])
+    among = f" of those alive at {first:,.4g}" * bool(first)
+    ax.set(xlabel=response_label(fit), ylim=(low, high))
+    ax.set_ylabel("Share below" if fit.data.is_measurement else f"Share failed{among}")
+    log_axis(ax, "x")
+    ax.grid(color="0.9")
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
+def _paper(failed: Floats) -> Floats:
+    return np.asarray(np.log(-np.log1p(-np.clip(failed, 1e-300, 1 - 1e-15))))
+
+
+def _plotting_positions(rows: Sample) -> tuple[Floats, Floats]:
+    """Where visits or ties hide the order of events, the curve is known only after each step."""
+    steps = turnbull(rows.y, rows.weights)
+    before = np.append(1, steps.values[:-1])
+    alive = steps.values if rows.y.kind.max() > 1 else (before + steps.values) / 2
+    falls = before - steps.values > 1e-3 * before / rows.weights.sum()
+    at = np.flatnonzero(falls & (steps.times > 0) & (alive > 1e-9))
+    if len(at) > _MAX_POINTS:
+        heights = _paper(1 - alive[at])
+        at = at[
+            np.unique(np.searchsorted(heights, np.linspace(heights[0], heights[-1], _MAX_POINTS)))
+        ]
+    return steps.times[at], 1 - alive[at]
+
+
+def _failed(fit: Any, rows: Sample, first: float, grid: Floats, alpha: float) -> Floats:
+    """The curve and its two limits. Rows that are all alike get those that allow for few events."""
+    columns = (rows.X, rows.auxiliary, rows.offset[:, None])
+    if not first and not any(np.diff(column_ranges(each), axis=0).any() for each in columns):
+        table = fit.get_prediction(rows.part(slice(1)), times=grid).summary_frame(alpha)
+        return np.asarray(1 - table[["survival", "ci_upper", "ci_lower"]].to_numpy().T)
+    alive, z = (
+        expected_curve(fit, rows, np.append(first, grid)),
+        critical_value(alpha, fit._prediction_df),
+    )
+    return np.array([1 - alive.value, *limits(1 - alive.value, alive.se, z, 0, 1)])[:, 1:]
+
+
+def explanation(fit: Any, row: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Why one `row` is ranked where it is: a bar for each term of ``explain``, the largest
+    first."""
+    check_one_cause(fit)
+    if len(frame := as_dataframe(row)) != 1:
+        raise ValueError(f"row must be one row, such as new.iloc[[0]]; got {len(frame):,}.")
+    parts = fit.explain(frame).iloc[0]
+    if parts.empty or parts.isna().any():
+        raise ValueError(
+            "There is nothing to draw: the row lacks a covariate, or the fit has none."
+        )
+    parts = parts.sort_values(key=np.abs, ascending=False)
+    parts.index = pd.Index(
+        [_with_values(name, frame, fit.design.variables) for name in parts.index]
+    )
+    if len(parts) > _MAX_BARS:
+        rest = parts.iloc[_MAX_BARS - 1 :]
+        parts = pd.concat(
+            [parts.iloc[: _MAX_BARS - 1], pd.Series({f"{len(rest)} other terms": rest.sum()})]
+        )
+    values, log = np.append(parts, parts.sum()), fit.data.log
+    ends, ax = np.exp(values) if log else values, plain_axes(ax, 1.3 + 0.3 * len(values))
+    colours = [*(line_style(int(value < 0))["color"] for value in parts), "0.3"]
+    bars = ax.barh(range(len(ends)), ends - log, 0.6, int(log), color=colours)
+    ax.bar_label(bars, [f"{end:.2f}" if log else f"{end:+.3g}" for end in ends], padding=3)
+    name_rows(ax, [*parts.index, "all together"])
+    ax.axvline(float(log), **GUIDE)
+    low, high = np.array([min(*values, 0), max(*values, 0)]) + np.array([-0.2, 0.2]) * max(
+        np.ptp([*values, 0]), 0.01
+    )
+    ax.set_xlim(*np.exp([low, high]) if log else (low, high))
+    if log:
+        log_axis(ax, "x")
+    ax.set_xlabel(f"{ratio_label(fit) if log else 'Difference'} against the average fitted row")
+    return ax
+
+
+def _with_values(term: str, frame: pd.DataFrame, variables: Any) -> str:
+    """Such as "s(age) = 71"."""
+    words = set(re.findall(r"[\w.]+", term)) | set(re.findall(r"`(.*?)`", term)) | {term}
+    values = (frame[name].iloc[0] for name in variables if name in words and name in frame)
+    shown = ", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values)
+    return f"{term} = {shown}" if shown else term
+
+
+def decision_curve(
+    validation: Validation, thresholds: Any = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """The net benefit of acting on the model's risks, beside acting on everyone and on no one.
+
+    `validation` is the result of ``validate``, and `thresholds` are as for its ``decision_curve``.
+    """
+    if not isinstance(validation, Validation):
+        raise TypeError("decision_curve takes the result of validate, such as fit.validate(cv=10).")
+    table, ax = validation.decision_curve(thresholds), plain_axes(ax)
+    for k, (time, part) in enumerate(table.groupby("time")):
+        style, at = line_style(k), part["threshold"]
+        ax.plot(at, part["net_benefit"], label=f"model, by {time:,.6g}", linewidth=2, **style)
+        draw_band(ax, at, part, style["color"])
+        ax.plot(at, part["treat_all"], label=f"everyone, by {time:,.6g}", linewidth=0.8, **style)
+    ax.axhline(0, label="no one", **GUIDE)
+    top = max(table["ci_upper"].max(), table["treat_all"].max(), 1e-6)
+    ax.set(
+        xlabel="Risk at which one would act", ylabel="Net benefit", ylim=(-0.15 * top, 1.05 * top)
+    )
+    ax.legend(frameon=False, title="Act on")
+    return ax

@@ -1,0 +1,294 @@
+"""The number of events to expect among units at risk, and the range that the count may take."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from svcr_stats.arrays import Floats, Ints, indicators, row_blocks
+from svcr_stats.data.arguments import read_numbers, read_vector
+from svcr_stats.data.frames import Frame, per_row
+from svcr_stats.data.info import DataInfo
+from svcr_stats.data.sample import Rows
+from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.error_model.quantities import Quantity
+from svcr_stats.formula.design import columns_of
+from svcr_stats.formula.evaluate import Evaluator
+from svcr_stats.inference.delta import limits, representatives
+from svcr_stats.prediction import critical_value
+from svcr_stats.results.lazy import in_rows
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+MAX_GROUPS = 10_000
+# A total's gradient comes from some of its rows: this many in all, and at least so many a column of
+# the design or a level of a frailty. Then its variance is too large by 5% at most, and as a rule
+# 1%.
+_GRADIENT_ROWS, _ROWS_A_COLUMN = 5000, 20
+_SHIFT = 1e-4  # in scales, for a risk's slope in its group's effect
+_TO_MENTION = 0.05  # the share of extrapolated events that gets a note
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    rows: Rows
+    counts: Floats
+    labels: pd.DataFrame  # what the groups go by, with a row each; no columns for none
+    # By a frailty's term, a number for each row's group, known to the fit or not; -1 for none.
+    sharing: Mapping[str, Ints]
+
+
+def read_units(fit: Any, new: Any, by: Any, weights: Any) -> Units:
+    if new is None:
+        raise ValueError("forecast needs new: a table of the units that are still at risk.")
+    rows = fit._rows(new)
+    frame = Frame(
+        new if np.ndim(new) != 2 or hasattr(new, "columns") else pd.DataFrame(index=rows.index)
+    )
+    is_names = isinstance(by, list | tuple) and all(isinstance(n, str) and n in frame for n in by)
+    if by is None or isinstance(by, str) or is_names:
+        names = [by] if isinstance(by, str) else by or []
+        labels = {name: frame.series(name).array for name in names}
+    else:
+        column = per_row(by, len(frame), frame.labels, "by")
+        labels = {getattr(by, "name", None) or "group": column.categories()}
+    counts = np.ones(len(rows))
+    if weights is not None:
+        given = in_rows(fit, new, weights)
+        counts = read_numbers(per_row(given, len(frame), frame.labels, "weights"), "weights")
+    sharing, everyone = {}, np.ones(len(frame), bool)
+    evaluator = Evaluator(frame, getattr(fit.design, "functions", {}))
+    for each in getattr(fit.design.auxiliary, "encodings", ()):
+        if each.is_frailty and all(name in frame for name in each.node.names):
+            (column,) = columns_of(evaluator.variable(each.node, everyone), "", frame)
+            sharing[each.node.label] = column.categories().codes
+    return Units(rows, counts, pd.DataFrame(labels, pd.RangeIndex(len(rows))), sharing)
+
+
+def forecast(
+    fit: Any, units: Units, within: Any, given: Any, cause: Any, alpha: float
+) -> "Forecast":
+    fit._check_units(within=within)
+    lengths, rows = read_vector(within, "within"), units.rows
+    if not np.all(np.isfinite(units.counts) & (units.counts >= 0)) or not units.counts.any():
+        raise ValueError(
+            "forecast needs units, and weights that count them: 0 or more, none missing."
+        )
+    quantity = fit._risk(rows, lengths[None], given, cause)
+    risks = fit._values(quantity, rows)
+    if (unknown := np.isnan(risks).any(axis=1) & (units.counts > 0)).any():
+        raise ValueError(
+            f"{unknown.sum():,} units lack a covariate or their age, the first being "
+            f"{rows.index[unknown][:4].tolist()}, and a total without them would be too low. Fill "
+            'those in or drop them. For covariates, you can also fit with missing="mean".'
+        )
+    fleet = _Fleet(fit, units, quantity, np.nan_to_num(risks))
+    total = table = fleet.table(np.zeros(len(rows), np.intp), lengths, alpha)
+    if by := list(units.labels):
+        if taken := set(by) & set(total):
+            raise ValueError(f"by cannot be called {taken.pop()!r}, as a result is. Rename it.")
+        groups = units.labels.groupby(by, observed=True, dropna=False)
+        if groups.ngroups > MAX_GROUPS:
+            raise ValueError(
+                f"by makes {groups.ngroups:,} groups, and the limit is {MAX_GROUPS:,}."
+            )
+        codes = groups.ngroup().to_numpy()
+        first = np.unique(codes, return_index=True)[1].repeat(len(lengths))
+        table = units.labels.iloc[first].reset_index(drop=True)
+        table = table.join(fleet.table(codes, lengths, alpha))
+    return Forecast(table, total, tuple(by), fit.data, alpha, cause)
+
+
+class _Fleet:
+    """The units, with a column of `risks` for each length of time."""
+
+    def __init__(self, fit: Any, units: Units, quantity: Quantity, risks: Floats) -> None:
+        self.fit, self.units, self.quantity, self.risks = fit, units, quantity, risks
+        rows = units.rows
+        outside = [fit.data.has_outside(rows.X[cut]) for cut in row_blocks(len(rows))]
+        self.is_outside = (quantity.at > fit.follow_up) | np.concatenate(outside)[:, None]
+        self.new_groups = [
+            self._of_new_groups(k, group.column, group.component.sd, units.sharing[group.term])
+            for k, cause in enumerate(fit._fits)
+            for group in cause._groups
+            if group.term in units.sharing
+        ]
+
+    def table(self, groups: Ints, lengths: Floats, alpha: float) -> pd.DataFrame:
+        """The count's variance is ``sum p (1 - p)``, that of its mean, and that of shared risks."""
+        counts, risks, df = self.units.counts, self.risks, self.fit._prediction_df
+        sums = sparse.csr_array((counts, (groups, np.arange(len(groups)))))
+        expected, size, z = sums @ risks, sums.sum(axis=1)[:, None], critical_value(alpha, df)
+        se = self._standard_errors(groups, expected)
+        variance = sums @ (risks * (1 - risks)) + (se * z / critical_value(alpha)) ** 2
+        for at, sharing, by_sd in self.new_groups:
+            variance += _shared_variance(
+                groups[at], len(size), sharing, counts[at], risks[at], by_sd
+            )
+        columns = {"within": lengths, "expected": expected}
+        columns["ci_lower"], columns["ci_upper"] = limits(expected, se, z, 0, size)
+        columns["pi_lower"], columns["pi_upper"] = count_interval(expected, variance, size, alpha)
+        columns["units"] = size
+        columns["extrapolated"] = sums @ (risks * self.is_outside) / np.maximum(expected, 1e-300)
+        return pd.DataFrame(
+            {name: np.broadcast_to(v, expected.shape).ravel() for name, v in columns.items()}
+        )
+
+    def _of_new_groups(self, cause: int, column: int, sd: float, sharing: Ints) -> tuple[Any, ...]:
+        """The rows of groups that the fit has not seen; their groups; and how far each risk moves
+        with a standard deviation of the frailty. A known group's doubt is in the standard error."""
+        at = np.flatnonzero((self.units.rows.levels(column) < 0) & (sharing >= 0))
+        slopes = np.empty(self.risks[at].shape)
+        for cut in row_blocks(len(at)):
+            causes: list[Distribution] = self.fit._distributions(self.units.rows.part(at[cut]))
+            quantity, here = self.quantity.take(at[cut]), causes[cause]
+            before, step = quantity(causes), _SHIFT * here.scale
+            causes[cause] = replace(here, location=here.location + step)
+            slopes[cut] = (quantity(causes) - before) / step[:, None]
+        return at, sharing[at], sd * np.nan_to_num(slopes)
+
+    def _standard_errors(self, groups: Ints, expected: Floats) -> Floats:
+        """Of each group's expected count. They are made for many small groups at once."""
+        rows, counts, se = self.units.rows, self.units.counts, np.zeros(expected.shape)
+        levels = np.zeros(len(rows), np.intp)
+        for column in {g.column for cause in self.fit._fits for g in cause._groups} - {None}:
+            own = rows.levels(column) + 1
+            levels = pd.factorize(levels * (own.max() + 1) + own)[0]
+        order = np.flatnonzero(counts)[np.argsort(groups[counts > 0], kind="stable")]
+        chosen, batch = [], 0
+        members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+        for at in members:
+            columns = rows.X.shape[1] + len(pd.unique(levels[at])) + 1
+            count = max(_GRADIENT_ROWS // len(members), _ROWS_A_COLUMN * columns)
+            keys = levels[at] + self.risks[at, -1]
+            which, weights = representatives(keys, counts[at], self.risks[at], count)
+            chosen.append((at[which], weights / weights.sum()))
+            batch += len(which)
+            if batch >= _GRADIENT_ROWS or at is members[-1]:
+                done = groups[[each[0] for each, _ in chosen]]
+                se[done], chosen, batch = self._relative_errors(chosen) * expected[done], [], 0
+        return se
+
+    def _relative_errors(self, chosen: Sequence[tuple[Ints, Floats]]) -> Floats:
+        at, shares = map(np.concatenate, zip(*chosen, strict=True))
+        owners = np.repeat(np.arange(len(chosen)), [len(each) for each, _ in chosen])
+        sums = sparse.csr_array((shares, (owners, np.arange(len(at)))))
+        found = self.fit._estimate(self.quantity.take(at), self.units.rows.part(at), sums)
+        return np.asarray(found.se / np.maximum(found.value, 1e-300))
+
+
+def _shared_variance(
+    groups: Ints, count: int, sharing: Ints, counts: Floats, risks: Floats, by_sd: Floats
+) -> Floats:
+    """What a frailty adds to each group's count: the covariances of the units that share one.
+
+    Their total T is taken to be log-normal in it, with the variance ``T^2 (exp((T' / T)^2) - 1)``.
+    """
+    cells, which = np.unique(sharing.astype(np.int64) * count + groups, return_inverse=True)
+    sums = sparse.csr_array((counts, (which, np.arange(len(which)))), (len(cells), len(which)))
+    total, size = sums @ risks, sums.sum(axis=1)[:, None]
+    relative = np.minimum(np.abs(sums @ by_sd) / np.maximum(total, 1e-300), 20)
+    pairs = np.maximum(total**2 - sums @ risks**2, 0)
+    most = total * (size - total) - sums @ (risks * (1 - risks))  # if all or none were to fail
+    variance = np.minimum(pairs * np.expm1(relative**2), np.maximum(most, 0))
+    return np.asarray(indicators(cells % count, count).T @ variance)
+
+
+def count_interval(mean: Floats, variance: Floats, size: Floats, alpha: float) -> list[Floats]:
+    """Equal tails of a count with these moments: negative binomial if it varies more than
+    Poisson's, and binomial if less. Where most units fail, it is the survivors that are counted."""
+    from scipy import stats
+
+    is_most = mean > size / 2
+    mean = np.maximum(np.where(is_most, size - mean, mean), 1e-12)
+    excess = np.maximum(variance, 1e-12) / mean - 1
+    over, under = np.maximum(excess, 1e-9), np.maximum(-excess, 1e-9)
+    trials, ends = np.maximum(np.round(mean / under), np.ceil(mean)), []
+    for tail in (alpha / 2, 1 - alpha / 2):
+        share = np.where(is_most, 1 - tail, tail)
+        wide = stats.nbinom.ppf(share, mean / over, 1 / (1 + over))
+        count = np.where(excess < 0, stats.binom.ppf(share, trials, mean / trials), wide)
+        ends.append(np.clip(np.where(is_most, size - count, count), 0, size))
+    return ends
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast:
+    """The result of ``forecast``.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each length of time ``within``, and for each group. The ``expected`` number of
+        events has the confidence limits ``ci_lower`` and ``ci_upper``. The number that will be seen
+        has the prediction interval ``pi_lower`` to ``pi_upper``, which is the one to budget by.
+        ``units`` counts those at risk. ``extrapolated`` is the share of the expected events that
+        fall to units which will be older than any in the data, or have a covariate outside them.
+    total : DataFrame
+        The same for all the groups together. Limits do not add up, so take them from here.
+    """
+
+    table: pd.DataFrame
+    total: pd.DataFrame
+    by: tuple[str, ...]
+    data: DataInfo
+    alpha: float
+    cause: Any
+
+    def summary(self) -> "Summary":
+        """The forecast as a table. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
+        from svcr_stats.results.display import Grid, TextSummary, number
+
+        def line(name: str, row: Any) -> list[str]:
+            pairs = (
+                ("ci_lower", "ci_upper", 1 + (row["expected"] < 10)),
+                ("pi_lower", "pi_upper", 0),
+            )
+            spans = (f"{row[a]:,.{d}f} to {row[b]:,.{d}f}" * (row[a] >= 0) for a, b, d in pairs)
+            return [
+                name,
+                f"{row['within']:,.6g}",
+                f"{row['units']:,.10g}",
+                number(row["expected"], 2),
+                *spans,
+            ]
+
+        groups = self.table.to_dict("records") if self.by else []
+        rows = [line(", ".join(str(row[name]) for name in self.by), row) for row in groups]
+        rows += [line("total", row) for row in self.total.to_dict("records")]
+        level = f"{100 * (1 - self.alpha):g}%"
+        header = [
+            ", ".join(map(str, self.by)),
+            "within",
+            "units",
+            "expected",
+            f"{level} limits",
+            f"{level} prediction",
+        ]
+        lines = [["Formula:", self.data.provenance.formula or "none"]]
+        lines += [] if self.cause is None else [["Cause:", str(self.cause)]]
+        notes = [
+            "The limits are for the expected number, and the prediction is for the count itself."
+        ]
+        if (share := self.total["extrapolated"].max()) > _TO_MENTION:
+            notes.append(
+                f"Up to {share:.0%} of the expected events fall to units that will be older than "
+                "any in the data, or have a covariate outside them. The limits take the curve to "
+                "go on."
+            )
+        if self.table["ci_lower"].isna().any():
+            notes.append(
+                "Some figures have no limits, since the fit has none for those units. See its "
+                "notes."
+            )
+        return TextSummary("Forecast of Events", [Grid(lines), Grid(rows, header)], notes)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())
