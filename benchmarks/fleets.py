@@ -8,7 +8,6 @@ Tables are printed as by `benchmarks.simulation`.
 import time
 import tracemalloc
 from collections.abc import Iterator
-from functools import cache
 from itertools import product
 
 import numpy as np
@@ -45,18 +44,13 @@ def _exposure(shape: str, start: pd.Series, end: pd.Series) -> np.ndarray:
     return np.interp(end, AGES, HAZARDS[shape]) - np.interp(start, AGES, HAZARDS[shape])
 
 
-@cache
-def _rate(shape: str, share: float) -> float:
-    units = _units(np.random.default_rng(0), 200_000, 0)
-    exposure = units["multiple"] * _exposure(shape, units["entry"], units["end"])
-    return optimize.brentq(lambda rate: -np.expm1(-rate * exposure).mean() - share, 1e-6, 10)
-
-
 def fleet(seed: int, shape: str, share: float, n: int = UNITS, sites: int = 0) -> pd.DataFrame:
     """A `share` fails while it is watched. ``risk`` is the true one for the year after."""
     rng = np.random.default_rng(seed)
     units = _units(rng, n, sites)
-    rate = _rate(shape, share) * units["multiple"]
+    exposure = units["multiple"].to_numpy() * _exposure(shape, units["entry"], units["end"])
+    factor = optimize.brentq(lambda k: -np.expm1(-k * exposure).mean() - share, 1e-6, 10)
+    rate = factor * units["multiple"]
     reached = np.interp(units["entry"], AGES, HAZARDS[shape]) + rng.exponential(size=n) / rate
     life = np.interp(reached, HAZARDS[shape], AGES)
     risk = -np.expm1(-rate * _exposure(shape, units["end"], units["end"] + 1))

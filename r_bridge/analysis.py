@@ -9,7 +9,7 @@ import numpy as np
 from r_bridge.refit import refit_inputs
 from r_bridge.requests import fitted_rows, new_rows, open_fit, plain, read_sample
 from r_bridge.tables import Packed, pack, unpack
-from svcr_stats import AFTResults, aft, svcr
+from svcr_stats import AFTResults, aft, pool, svcr
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import as_new_groups
@@ -106,20 +106,35 @@ def anova(fits: Packed) -> Packed:
     return pack(nested_table(steps, rows))
 
 
-def marginal(
+def marginal(each: Packed, options: Packed) -> Packed:
+    """Of one fit, or pooled over those of several imputations."""
+    asked = plain(options)
+    reference, scale = asked.pop("reference"), asked.pop("scale")
+    effects = [_standardised(**request, asked=asked) for request in each.values()]
+    effect: Any = pool(effects) if len(effects) > 1 else effects[0]
+    is_compared = len(each["1"]["settings"]) > 1
+    return {
+        "estimates": pack(effect.estimates),
+        "contrasts": pack(effect.contrasts(reference, scale) if is_compared else None),
+        "interaction": pack(effect.interaction(scale) if is_compared and effect.by else None),
+        "text": str(effect.summary(reference, scale)),
+    }
+
+
+def _standardised(
     saved: bytes,
     people: Packed,
     variable: list[str],
     settings: Packed,
     by: Packed,
     own: Packed | None,
-    options: Packed,
-) -> Packed:
+    asked: dict[str, Any],
+) -> Any:
     """`people` are the fitted rows, or weights; `by` and each setting have a row for each of them.
 
     `own` holds the fitted rows, with their levels and subgroups, if those are to get own curves.
     """
-    fit, asked = _live(saved, own["fitted"]) if own else open_fit(saved), plain(options)
+    fit = _live(saved, own["fitted"]) if own else open_fit(saved)
     rows = {level: fit._rows(new_rows(new)) for level, new in settings.items()}
     if "weights" in people:
         first = next(iter(rows.values()))
@@ -140,16 +155,8 @@ def marginal(
         codes = np.full((2, fit.data.provenance.rows_given), -1)
         codes[:, own["used"].astype(np.intp) - 1] = own["levels"] - 1, own["subgroups"] - 1
         subgroups = replace(subgroups, fitted=FittedCodes(*codes))
-    reference, scale = asked.pop("reference"), asked.pop("scale")
     settings = {level: each.part(at) for level, each in rows.items()}
-    effect = standardise(fit, sample, variable[0], settings, subgroups, **asked)
-    is_compared = len(rows) > 1
-    return {
-        "estimates": pack(effect.estimates),
-        "contrasts": pack(effect.contrasts(reference, scale) if is_compared else None),
-        "interaction": pack(effect.interaction(scale) if is_compared and effect.by else None),
-        "text": str(effect.summary(reference, scale)),
-    }
+    return standardise(fit, sample, variable[0], settings, subgroups, **asked)
 
 
 def constancy(saved: bytes, fitted: Packed) -> Packed:
@@ -158,8 +165,10 @@ def constancy(saved: bytes, fitted: Packed) -> Packed:
 
 def validation(saved: bytes, rows: Packed, options: Packed) -> Packed:
     fit, asked = open_fit(saved), plain(options)
-    groups = asked.pop("groups")
-    if "frame" in rows:
+    groups, thresholds = asked.pop("groups"), asked.pop("thresholds")
+    if "cv" in asked:
+        result = _live(saved, rows["fitted"]).validate(**asked)
+    elif "frame" in rows:
         result = fit.validate(
             unpack(rows["frame"]),
             weights=rows["weights"],
@@ -174,8 +183,13 @@ def validation(saved: bytes, rows: Packed, options: Packed) -> Packed:
             else read_sample(rows["data"])
         )
         result = validate(HeldOut.of(fit, sample), **asked)
-    calibration = result.calibration(groups) if result.table["time"].notna().any() else None
-    return {"table": pack(result.table), "calibration": pack(calibration), "text": str(result)}
+    has_risks = result.table["time"].notna().any()
+    return {
+        "table": pack(result.table),
+        "calibration": pack(result.calibration(groups) if has_risks else None),
+        "decision_curve": pack(result.decision_curve(thresholds) if has_risks else None),
+        "text": str(result),
+    }
 
 
 def incidence(saved: bytes, fitted: Packed, times: Any, given: Any) -> Packed:

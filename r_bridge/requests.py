@@ -21,6 +21,8 @@ from svcr_stats.formula.syntax import parse_expression, parse_formula
 from svcr_stats.loading import restore
 from svcr_stats.storage import archive
 
+_MOST_OPTIONS = 1000  # a longer vector has a value for each row, and stays an array
+
 
 def plain(value: Any) -> Any:
     """An option as Python would write it: R has no scalars, and few integers."""
@@ -32,6 +34,8 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if value is None:
         return None
+    if isinstance(value, np.ndarray) and value.size > _MOST_OPTIONS:
+        return value
     items = [
         int(v) if isinstance(v, float) and v.is_integer() else v for v in np.ravel(value).tolist()
     ]

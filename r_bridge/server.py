@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from r_bridge import analysis, wire
+from r_bridge import analysis, decisions, wire
 from r_bridge.refit import pack_inputs, refit_inputs
 from r_bridge.requests import new_rows, open_fit, plain, read_sample
 from r_bridge.tables import Packed, pack, row_names
@@ -147,7 +147,7 @@ def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
     fit, rows, wanted = open_fit(saved), new_rows(new), plain(options)
     kind, alpha = wanted.pop("type"), wanted.pop("alpha")
     if alpha is not None:
-        wanted |= {"quantity": kind} if kind in HAZARDS else {}
+        wanted |= {"quantity": kind} if kind in (*HAZARDS, "risk", "mean") else {}
         return pack(fit.get_prediction(rows, **wanted).summary_frame(alpha).reset_index(drop=True))
     method = {"time": "predict", "link": "decision_function"}.get(kind, f"predict_{kind}")
     return getattr(fit, method)(rows, **wanted).to_numpy()
@@ -178,5 +178,9 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
     "constancy": analysis.constancy,
     "validation": analysis.validation,
     "incidence": analysis.incidence,
+    "forecast": decisions.forecast,
+    "explain": decisions.explain,
+    "simulate": decisions.simulate,
+    "weibull": decisions.weibull,
     "compare": _compare,
 }

@@ -17,6 +17,7 @@ from r_bridge.embedded import R_PACKAGE
 from svcr_stats import SVCR, Surv, aft, baselines, compare, datasets, metrics, plots, svcr
 from svcr_stats.fitting.options import Options
 from svcr_stats.prediction import Estimates, Prediction
+from svcr_stats.results.analyses import Analyses
 from svcr_stats.results.curves import Curves
 
 FORMULA = "Surv(time, status) ~ age + sex + wt.loss"
@@ -67,6 +68,9 @@ OTHER = {
         "scale": "ratio",
         "refit": False,
         "cumulative": True,
+        "within": 50,
+        "size": 3,
+        "thresholds": [0.3, 0.4],
     },
 }
 # These say where or how to work, or supply code if it is called. Other tests show their effect.
@@ -100,7 +104,9 @@ def calls():
         fit.validate(times=200),
     )
     needs |= {"marginal": (effect,), "time_ratio": (fit, "sex")}
+    needs |= {"explanation": (fit, NEW[:1]), "decision_curve": (validation,)}
     found[svcr_stats.anova] = (fit,)
+    found[svcr_stats.pool] = (copies := [fit, svcr(FORMULA, LUNG.assign(age=LUNG.age.round(-1)))],)
     needs |= {
         "survival_curves": (fit, NEW),
         "hazard_curves": (fit, NEW),
@@ -114,6 +120,7 @@ def calls():
         effect,
         validation,
         result,
+        svcr_stats.pool(copies),
         fit.get_prediction(NEW),
         SVCR.from_formula(FORMULA, LUNG),
     ):
@@ -123,7 +130,11 @@ def calls():
     for owner in (fit, risks):  # after the others, so that these arguments stand
         found[partial(owner.marginal, times=200)] = ("sex",)
         found[partial(owner.validate, cause="a" if owner is risks else None)] = (LUNG,)
-    del found[Curves.marginal], found[Curves.validate]
+        found[partial(owner.forecast, within=200)] = (LUNG.dropna(),)
+        found[partial(owner.predict_risk, within=200)] = ()
+        found[partial(owner.simulate, seed=0)] = ()
+    del found[Analyses.marginal], found[Analyses.validate], found[Analyses.forecast]
+    del found[Curves.predict_risk], found[Curves.simulate]
     return found
 
 
@@ -157,6 +168,7 @@ def optional(function):
             yield name
 
 
+@pytest.mark.filterwarnings("ignore::svcr_stats.ExtrapolationWarning")
 @pytest.mark.parametrize("part", range(6))
 def test_python(part):
     ignored = []
@@ -195,7 +207,9 @@ def test_r(r):
     risks <- svcr(Surv(time, factor(status)) ~ age + copper, pbc)
     owners <- list(svcr_risks = risks, svcr = fit,
                    svcr_marginal = svcr_marginal(fit, "age", 99, levels = 60),
-                   svcr_validation = svcr_validate(fit), summary.svcr = summary(fit),
+                   svcr_validation = svcr_validate(fit), svcr_explanation = svcr_explain(fit),
+                   svcr_forecast = svcr_forecast(fit, lung[2:3, ], 9),
+                   summary.svcr = summary(fit),
                    svcr_comparison = svcr_compare(Surv(time, status) ~ age, lung, models = "cox"))
     other <- list(
       digits = 2, parm = "age", level = 0.5, newdata = lung[2:3, ], type = "lp", p = 0.3, times = 9,
@@ -205,7 +219,7 @@ def test_r(r):
       scale = 2, rsigma = FALSE, collapse = 1:2, weighted = TRUE,
       cluster = rep(1:2, 107), ymin = 99,
       ymax = 300, timewt = "S", influence = 1, ranks = TRUE, start.time = 99,
-      conf.type = "none", ci = 0.5
+      conf.type = "none", ci = 0.5, within = 9, nsim = 2, seed = 2
     )
     # A fit has no NA coefficient, always knows its size and is not S4, so these cannot matter.
     moot <- c("complete", "use.fallback", "useS4", "trace")
@@ -226,6 +240,7 @@ def test_r(r):
       if (declared[k, 1] == "vcovHC") other$type <- "HC1"
       needed <- if (declared[k, 1] == "survfit") list(newdata = lung[5, ])
       run <- function(given) capture.output({
+        set.seed(1)
         result <- do.call(method, c(list(owner), given, if (is.null(given$newdata)) needed))
         if (inherits(result, c("survfit", "concordance"))) result$call <- NULL
         print(if (inherits(result, c("survfit", "concordance"))) unclass(result) else result)

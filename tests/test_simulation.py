@@ -7,6 +7,7 @@ from benchmarks import (
     continuity,
     effects,
     figures,
+    fleets,
     histories,
     simulation,
     small,
@@ -47,6 +48,8 @@ CELLS = [
     (histories.incidence_cell, "late entry", 150),
     (effects.limits_cell, "lines", 300),
     (effects.validation_cell, 200),
+    (fleets.forecast_cell, "bathtub", 0.005, 100),
+    (fleets.held_out_cell, "lines", 60),
 ]
 
 

@@ -6,11 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats, column_ranges
 from svcr_stats.data.frames import as_dataframe
-from svcr_stats.data.sample import Sample
-from svcr_stats.inference.delta import limits
-from svcr_stats.metrics.nonparametric import turnbull
 from svcr_stats.plots.axes import (
     GUIDE,
     MARKERS,
@@ -24,14 +20,13 @@ from svcr_stats.plots.axes import (
     ratio_label,
     response_label,
 )
-from svcr_stats.prediction import critical_value
-from svcr_stats.results.groups import expected_curve, outliving, read_groups
+from svcr_stats.results.groups import read_groups
 from svcr_stats.results.validation import Validation
+from svcr_stats.results.weibull_paper import height, weibull_paper
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MAX_POINTS = 200  # of a group; more would only merge into a line
 _MAX_BARS = 12
 _SHARES = np.array([*10.0 ** np.arange(-7, -2), 0.003, 0.01, 0.03, 0.1, 0.3, 0.632, 0.9, 0.99])
 
@@ -51,31 +46,27 @@ def weibull(
     rows. The arguments are those of `survival_by_group`.
     """
     check_one_cause(fit)
-    if not (fit.data.log or fit.data.earliest > 0):
-        raise ValueError("Weibull paper is for a positive response. Use plots.probability.")
-    ax, first, reach = (
-        plain_axes(ax, 4.4),
-        max(0, fit.data.first_entry) if given is None else given,
-        [],
-    )
+    ax, reach = plain_axes(ax, 4.4), []
     for k, (label, at) in enumerate(read_groups(fit.sample, by).items()):
-        rows, style = outliving(fit.sample.take(at), given), line_style(k)
-        times, failed = _plotting_positions(rows)
-        ax.plot(times, _paper(failed), MARKERS[k % 8], ms=3.5, alpha=0.6, color=style["color"])
-        last = max(rows.y.middle.max(), times.max(initial=0))
-        nearest = 0.8 * (times.min(initial=last) - first) if len(times) else (last - first) / 10
-        grid = first + np.geomspace(max(nearest, 1e-9 * last), last - first, 100)
-        curve, lower, upper = _paper(_failed(fit, rows, first, grid, alpha or 0.05))
-        ax.plot(grid, curve, label=as_text(label or "model"), **style)
+        paper = weibull_paper(fit, fit.sample.take(at), given, alpha or 0.05)
+        style, (curve, lower, upper), first = line_style(k), paper.curve, paper.first
+        ax.plot(paper.times, paper.heights, MARKERS[k % 8], ms=3.5, alpha=0.6, color=style["color"])
+        ax.plot(paper.grid, curve, label=as_text(label or "model"), **style)
         if alpha:
-            ax.fill_between(grid, lower, upper, color=style["color"], alpha=0.15, linewidth=0)
-        reach += [*_paper(failed), curve[-1]]
+            ax.fill_between(paper.grid, lower, upper, color=style["color"], alpha=0.15, linewidth=0)
+        reach += [*paper.heights, curve[-1]]
     ax.plot(
-        [], [], "ko", ms=3.5, label="Turnbull" if fit.sample.y.kind.max() > 1 else "Kaplan-Meier"
+        [],
+        [],
+        "o",
+        color="0.5",
+        mfc="none",
+        ms=3.5,
+        label="Turnbull" if fit.sample.y.kind.max() > 1 else "Kaplan-Meier",
     )
     low, high = min(reach) - 0.7, min(max(reach) + 0.7, 2.2)
-    shown = _SHARES[(low <= _paper(_SHARES)) & (_paper(_SHARES) <= high)]
-    ax.set_yticks(_paper(shown), [f"{100 * share:.3g}%" for share in shown])
+    shown = _SHARES[(low <= height(_SHARES)) & (height(_SHARES) <= high)]
+    ax.set_yticks(height(shown), [f"{100 * share:.3g}%" for share in shown])
     among = f" of those alive at {first:,.4g}" * bool(first)
     ax.set(xlabel=response_label(fit), ylim=(low, high))
     ax.set_ylabel("Share below" if fit.data.is_measurement else f"Share failed{among}")
@@ -83,38 +74,6 @@ def weibull(
     ax.grid(color="0.9")
     ax.legend(frameon=False, loc="upper left")
     return ax
-
-
-def _paper(failed: Floats) -> Floats:
-    return np.asarray(np.log(-np.log1p(-np.clip(failed, 1e-300, 1 - 1e-15))))
-
-
-def _plotting_positions(rows: Sample) -> tuple[Floats, Floats]:
-    """Where visits or ties hide the order of events, the curve is known only after each step."""
-    steps = turnbull(rows.y, rows.weights)
-    before = np.append(1, steps.values[:-1])
-    alive = steps.values if rows.y.kind.max() > 1 else (before + steps.values) / 2
-    falls = before - steps.values > 1e-3 * before / rows.weights.sum()
-    at = np.flatnonzero(falls & (steps.times > 0) & (alive > 1e-9))
-    if len(at) > _MAX_POINTS:
-        heights = _paper(1 - alive[at])
-        at = at[
-            np.unique(np.searchsorted(heights, np.linspace(heights[0], heights[-1], _MAX_POINTS)))
-        ]
-    return steps.times[at], 1 - alive[at]
-
-
-def _failed(fit: Any, rows: Sample, first: float, grid: Floats, alpha: float) -> Floats:
-    """The curve and its two limits. Rows that are all alike get those that allow for few events."""
-    columns = (rows.X, rows.auxiliary, rows.offset[:, None])
-    if not first and not any(np.diff(column_ranges(each), axis=0).any() for each in columns):
-        table = fit.get_prediction(rows.part(slice(1)), times=grid).summary_frame(alpha)
-        return np.asarray(1 - table[["survival", "ci_upper", "ci_lower"]].to_numpy().T)
-    alive, z = (
-        expected_curve(fit, rows, np.append(first, grid)),
-        critical_value(alpha, fit._prediction_df),
-    )
-    return np.array([1 - alive.value, *limits(1 - alive.value, alive.se, z, 0, 1)])[:, 1:]
 
 
 def explanation(fit: Any, row: Any, *, ax: "Axes | None" = None) -> "Axes":

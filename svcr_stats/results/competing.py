@@ -239,19 +239,20 @@ class CompetingResults(Analyses):
         horizon: ArrayLike | None = None,
         given: ArrayLike | None = None,
         quantity: str | None = None,
+        within: Any = None,
     ) -> Estimates:
         """With their uncertainty: the incidence of `cause` at `times`; without a cause, survival
         there; or the mean restricted to `horizon`. A `quantity` of ``"hazard"`` or
         ``"cumulative_hazard"`` gives that of the cause, or of all together, and ``"mean"`` gives
-        the mean time free of every cause.
+        the mean time free of every cause. With `within`, it is the risk of `predict_risk`.
         """
         rows = self._rows(new)
         if horizon is not None and (times is not None or cause is not None):
             raise ValueError("horizon is for the time free of every cause. Give it alone.")
-        if quantity is not None:
+        if quantity is not None or within is not None:
             if horizon is not None:
-                raise ValueError("quantity goes with times, and not with horizon.")
-            return self._named_quantity(quantity, rows, times, given, cause)
+                raise ValueError("quantity and within do not go with horizon.")
+            return self._named_quantity(quantity or "risk", rows, times, within, given, cause)
         if horizon is not None:
             return self._with_limits(self._restricted_mean(rows, horizon, given), rows)
         if cause is not None:

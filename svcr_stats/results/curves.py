@@ -296,11 +296,17 @@ class Curves(ABC):
         start = self.data.origin if quantity.given is None else quantity.given
         return replace(quantity, at=start + within)
 
+    def _risk_of_rows(self, rows: Rows, within: Any, given: Any, cause: Any) -> Quantity:
+        self._check_units(within=within)
+        return self._risk(rows, _per_row(within, rows, "within"), given, cause)
+
     @lazily
     def predict_risk(
         self, new: Any = None, within: Any = None, given: Any = None, *, cause: Any = None
     ) -> pd.Series:
         """Each row's chance of an event in the next stretch of time, from its own age.
+
+        For limits, give `get_prediction` the same arguments.
 
         Parameters
         ----------
@@ -313,9 +319,7 @@ class Curves(ABC):
         """
         if within is None:
             raise TypeError("predict_risk needs within, the length of time to look ahead.")
-        self._check_units(within=within)
-        rows = self._rows(new)
-        quantity = self._risk(rows, _per_row(within, rows, "within"), given, cause)
+        quantity = self._risk_of_rows(rows := self._rows(new), within, given, cause)
         return pd.Series(self._values(quantity, rows)[:, 0], rows.index, name="risk")
 
     def _mean(self, rows: Rows, given: Any) -> tuple[Quantity, Floats, Floats]:
@@ -335,10 +339,14 @@ class Curves(ABC):
             return quantity, values, np.minimum(np.where(np.isinf(values), 1, tails / whole), 1)
 
     def _named_quantity(
-        self, name: str, rows: Rows, times: Any, given: Any, cause: Any = None
+        self, name: str, rows: Rows, times: Any, within: Any, given: Any, cause: Any = None
     ) -> Estimates:
         """For `get_prediction`."""
-        check_choice("quantity", name, [*HAZARDS, "mean"])
+        check_choice("quantity", name, [*HAZARDS, "risk", "mean"])
+        if (name == "risk") != (within is not None) or (name == "risk" and times is not None):
+            raise ValueError('within goes with quantity="risk", in place of times.')
+        if name == "risk":
+            return self._with_limits(self._risk_of_rows(rows, within, given, cause), rows)
         if name != "mean":
             return self._with_limits(self._hazard(name, rows, times, given, cause), rows)
         if times is not None or cause is not None:

@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
 MAX_GROUPS = 10_000
-# A total's gradient comes from some of its rows: this many in all, and at least so many a column of
-# the design or a level of a frailty. Then its variance is too large by 5% at most, and as a rule
-# 1%.
-_GRADIENT_ROWS, _ROWS_A_COLUMN = 5000, 20
+# A total's gradient comes from some of its rows, which gives its standard error to a few percent:
+# this many in all, and at least so many a group, and a column of the design or level of a frailty.
+_GRADIENT_ROWS, _ROWS_A_GROUP, _ROWS_A_COLUMN = 20_000, 3000, 20
+_BATCH = 5000  # rows of small groups that are worked together
 _SHIFT = 1e-4  # in scales, for a risk's slope in its group's effect
 _TO_MENTION = 0.05  # the share of extrapolated events that gets a note
 
@@ -46,9 +46,8 @@ def read_units(fit: Any, new: Any, by: Any, weights: Any) -> Units:
     if new is None:
         raise ValueError("forecast needs new: a table of the units that are still at risk.")
     rows = fit._rows(new)
-    frame = Frame(
-        new if np.ndim(new) != 2 or hasattr(new, "columns") else pd.DataFrame(index=rows.index)
-    )
+    is_table = not isinstance(new, Rows | np.ndarray)
+    frame = Frame(new if is_table else pd.DataFrame(index=rows.index))
     is_names = isinstance(by, list | tuple) and all(isinstance(n, str) and n in frame for n in by)
     if by is None or isinstance(by, str) or is_names:
         names = [by] if isinstance(by, str) else by or []
@@ -163,12 +162,12 @@ class _Fleet:
         members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
         for at in members:
             columns = rows.X.shape[1] + len(pd.unique(levels[at])) + 1
-            count = max(_GRADIENT_ROWS // len(members), _ROWS_A_COLUMN * columns)
+            count = max(_GRADIENT_ROWS // len(members), _ROWS_A_GROUP, _ROWS_A_COLUMN * columns)
             keys = levels[at] + self.risks[at, -1]
             which, weights = representatives(keys, counts[at], self.risks[at], count)
             chosen.append((at[which], weights / weights.sum()))
             batch += len(which)
-            if batch >= _GRADIENT_ROWS or at is members[-1]:
+            if batch >= _BATCH or at is members[-1]:
                 done = groups[[each[0] for each, _ in chosen]]
                 se[done], chosen, batch = self._relative_errors(chosen) * expected[done], [], 0
         return se

@@ -19,6 +19,9 @@ from svcr_stats.metrics.nonparametric import Steps, aalen_johansen
 from svcr_stats.results.curves import Curves
 
 MAX_GROUPS = 8
+# In a frailty's group of fewer, the effect holds so much of each row's own outcome that a curve
+# made with it would be no check.
+_LARGE_GROUP = 20
 _MAX_ROWS = 2000  # of a group, whose mean curve is then within about 0.01 of the whole group's
 
 
@@ -71,17 +74,30 @@ def observed_incidence(rows: Sample, cause: int) -> Steps:
     return aalen_johansen(y, rows.weights, rows.causes.codes == cause)
 
 
+def _small_groups_as_new(rows: Sample) -> Sample:
+    levels = as_new_groups(rows).auxiliary.copy()
+    for column in np.flatnonzero(
+        (levels != rows.auxiliary).any(axis=0) & (levels == -1).all(axis=0)
+    ):
+        own = rows.levels(column)
+        levels[:, column] = np.where(
+            np.bincount(own + 1, rows.subjects)[own + 1] < _LARGE_GROUP, -1, own
+        )
+    return replace(rows, auxiliary=levels)
+
+
 def expected_curve(fit: Curves, rows: Sample, grid: Floats, cause: int | None = None) -> Estimate:
     """Survival, or a cause's incidence, as Kaplan-Meier or Aalen-Johansen should find it in `rows`.
 
     That is the mean of the rows' curves. With late entry or pieces it is the curve of the mean
     hazard among those at risk, from ``grid[0]`` on.
     """
+    if rows.y.entry is None:
+        rows = _small_groups_as_new(rows)
     if len(rows) > _MAX_ROWS:
         rows = rows.take(np.random.default_rng(0).choice(len(rows), _MAX_ROWS, replace=False))
     shares = rows.weights[None] / rows.weights.sum()
     if rows.y.entry is None:
-        rows = as_new_groups(rows)
         name = "survival" if cause is None else "incidence"
         quantity: Quantity = fit._quantity(name, rows, grid[None], None, cause or 0)
         return fit._estimate(quantity, rows, shares).map(lambda values: values[0])

@@ -170,21 +170,22 @@ class Predictor(Analyses):
         start: str | None = None,
         id: str | None = None,
         quantity: str | None = None,
+        within: Any = None,
     ) -> Prediction | Estimates:
         """With their uncertainty: the median, the quantiles `q`, the survival at `times`, or the
         mean restricted to `horizon`. A `quantity` of ``"hazard"`` or ``"cumulative_hazard"`` gives
-        that at `times`, and ``"mean"`` gives the whole mean. The other arguments are those of
-        `predict_survival`.
+        that at `times`, and ``"mean"`` gives the whole mean. With `within`, it is the risk of
+        `predict_risk`. The other arguments are those of `predict_survival`.
         """
         if sum(asked is not None for asked in (q, times, horizon)) > 1:
             raise ValueError(
                 "Give q for quantiles, times for survival probabilities or horizon for the "
                 "restricted mean, but not both or all."
             )
-        if quantity is not None:
+        if quantity is not None or within is not None:
             if any(asked is not None for asked in (q, horizon, start, id)):
-                raise ValueError("quantity goes with times and given alone.")
-            return self._named_quantity(quantity, self._rows(new), times, given)
+                raise ValueError("quantity and within do not go with q, horizon, start or id.")
+            return self._named_quantity(quantity or "risk", self._rows(new), times, within, given)
         if start is not None or id is not None:
             if times is None:
                 raise ValueError("start and id are for survival along a path. Give times too.")

@@ -4,6 +4,14 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
                           given = NULL, cause = NULL, data = NULL, weights = NULL, weight_type = "auto", level = 0.95,
                           quantity = "survival", scale = "difference", by = NULL, refit = TRUE) {
   if (is.null(data) && !is.null(weights)) stop("weights go with data. The fitted rows keep their own.", call. = FALSE)
+  fits <- if (inherits(object, "mira")) object$analyses else if (is.object(object)) list(object) else object
+  each <- lapply(unname(fits), marginal_request, variable, levels, data, weights, weight_type, by, deparse1(substitute(by)), refit)
+  options <- list(times = times, horizon = horizon, given = given, cause = cause, quantity = quantity, scale = scale, alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference))
+  parts <- ask_python("marginal", each = each, options = options)
+  structure(c(lapply(parts[c("estimates", "contrasts", "interaction")], unpack), parts["text"], scale = scale), class = "svcr_marginal")
+}
+
+marginal_request <- function(object, variable, levels, data, weights, weight_type, by, written, refit) {
   table <- if (is.null(data)) object[["variables"]] else as.data.frame(data)
   if (is.null(table)) stop("This fit does not keep its variables. Give data.", call. = FALSE)
   if (!is.null(data) && any(later <- is_later_piece(object, table))) {
@@ -18,7 +26,7 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
     levels <- sort(unique(seen))
     if (!is_short(seen)) stop(variable, " has no short list of values. Give levels.", call. = FALSE)
   }
-  subgroups <- read_subgroups(object, by, deparse1(substitute(by)), table, is.null(data), Filter(function(name) is_short(table[[name]]), setdiff(known, variable)))
+  subgroups <- read_subgroups(object, by, written, table, is.null(data), Filter(function(name) is_short(table[[name]]), setdiff(known, variable)))
   # A fit from before version 0.4 would now be fitted differently, so it is used as it stands.
   own <- if (refit && is_short(seen) && !is.null(object[["variables"]]) && !is.null(object[["format"]])) {
     list(fitted = fitted_rows(object), used = object$used, levels = match(as.character(seen), as.character(levels), 0), subgroups = subgroups$fitted)
@@ -28,13 +36,10 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
     new_rows(object, table)$sent
   })
   people <- if (is.null(data)) list(fitted = fitted_rows(object), used = object$used) else list(weights = weights, weight_type = weight_type)
-  options <- list(times = times, horizon = horizon, given = given, cause = cause, quantity = quantity, scale = scale, alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference))
-  parts <- ask_python(
-    "marginal",
+  list(
     saved = object$saved, people = people, variable = variable, by = subgroups$people, own = own,
-    settings = stats::setNames(settings, as.character(levels)), options = options
+    settings = stats::setNames(settings, as.character(levels))
   )
-  structure(c(lapply(parts[c("estimates", "contrasts", "interaction")], unpack), parts["text"], scale = scale), class = "svcr_marginal")
 }
 
 # Each row's subgroup, in the population and among the fitted rows; 0 for none.
@@ -104,7 +109,7 @@ svcr_constancy <- function(object) {
 }
 
 svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, weights = NULL, entry = NULL,
-                          weight_type = "auto", groups = 5, level = 0.95) {
+                          weight_type = "auto", groups = 5, level = 0.95, cv = NULL, seed = 0, thresholds = NULL) {
   weights <- eval(substitute(weights), newdata, parent.frame())
   entry <- eval(if (missing(entry) && !is.null(newdata)) object$call$entry else substitute(entry), newdata, parent.frame())
   if (is.null(newdata) && !is.null(c(weights, entry))) stop("weights and entry go with newdata.", call. = FALSE)
@@ -115,14 +120,21 @@ svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, we
   } else {
     list(frame = pack(as.data.frame(newdata)), weights = weights, weight_type = weight_type, entry = entry)
   }
-  options <- list(times = times, cause = cause, alpha = 1 - level, groups = groups)
+  options <- list(times = times, cause = cause, alpha = 1 - level, groups = groups, thresholds = thresholds)
+  if (is.null(cv) && !missing(seed)) stop("seed goes with cv.", call. = FALSE)
+  if (!is.null(cv)) {
+    if (!is.null(newdata)) stop("cv holds out the fitted rows in turn. Give newdata or cv, not both.", call. = FALSE)
+    if (!(is.numeric(cv) && length(cv) == 1)) stop("cv must be a number of folds.", call. = FALSE)
+    options[c("cv", "seed")] <- list(cv, seed)
+  }
   parts <- ask_python("validation", saved = object$saved, rows = rows, options = options)
-  structure(c(lapply(parts[c("table", "calibration")], unpack), parts["text"]), class = "svcr_validation")
+  structure(c(lapply(parts[c("table", "calibration", "decision_curve")], unpack), parts["text"]), class = "svcr_validation")
 }
 
-plot.svcr_validation <- function(x, ...) {
-  groups <- x$calibration
-  if (is.null(groups)) stop("A calibration plot needs right-censored data.", call. = FALSE)
+plot.svcr_validation <- function(x, which = c("calibration", "decision_curve"), ...) {
+  groups <- x[[which <- match.arg(which)]]
+  if (is.null(groups)) stop("A plot of risks needs right-censored data.", call. = FALSE)
+  if (which == "decision_curve") return(plot_net_benefit(x, ...))
   times <- factor(groups$time)
   reach <- c(0, max(groups$predicted, groups$ci_upper, na.rm = TRUE))
   do.call(graphics::plot.default, utils::modifyList(list(

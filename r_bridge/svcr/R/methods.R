@@ -54,7 +54,7 @@ print.summary.svcr <- function(x, useS4 = FALSE, ...) {
   invisible(x)
 }
 
-print.svcr_comparison <- print.svcr_marginal <- print.svcr_validation <- print.summary.svcr
+print.svcr_comparison <- print.svcr_forecast <- print.svcr_marginal <- print.svcr_validation <- print.summary.svcr
 
 # No coefficient is ever NA, so the set is the same whether or not it is to be complete.
 coef.svcr <- function(object, complete = TRUE, ...) {

@@ -1,24 +1,24 @@
 predict.svcr <- function(object, newdata = NULL,
                          type = c("time", "link", "quantile", "survival", "rmst", "response", "lp",
-                                  "linear", "uquantile", "terms", "hazard", "cumulative_hazard"),
+                                  "linear", "uquantile", "terms", "hazard", "cumulative_hazard", "risk", "mean"),
                          p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
-                         level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, ...) {
+                         level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, within = NULL, ...) {
   refuse_dots(...)
   type <- match.arg(type)
   type <- switch(type, response = "time", lp = , linear = "link", type)
   is_quantile <- type %in% c("quantile", "uquantile")
-  options <- list(q = if (is_quantile || !missing(p)) p, times = times, given = given, horizon = horizon, start = start, id = id)
+  options <- list(q = if (is_quantile || !missing(p)) p, times = times, given = given, horizon = horizon, within = within, start = start, id = id)
   if (!all(p > 0 & p < 1)) stop("p must lie strictly between 0 and 1.", call. = FALSE)
   if (!is.null(terms) && type != "terms") stop("terms needs type = \"terms\".", call. = FALSE)
   if (!is.null(level) && (se.fit || type %in% c("link", "uquantile", "terms"))) {
-    stop("level is for the types time, quantile, survival, rmst and the hazards, in place of se.fit.", call. = FALSE)
+    stop("level is for the types time, quantile, survival, risk, rmst, mean and the hazards, in place of se.fit.", call. = FALSE)
   }
   fit <- predicted(object, newdata, switch(type, uquantile = "quantile", terms = "link", type), options, level)
   if (!is.null(level)) return(fit)
   if (type == "terms") return(term_effects(object, newdata, terms, se.fit))
   if (type == "uquantile" && object$log) fit <- log(fit)
   se <- fit
-  if (se.fit && (type %in% c("survival", "rmst", hazards) || !is.null(given))) {
+  if (se.fit && (type %in% c("survival", "rmst", "risk", "mean", hazards) || !is.null(given))) {
     if (type == "survival" && is.null(c(given, start))) options$given <- -Inf
     se[] <- matrix(predicted(object, newdata, sub("^u", "", type), options, 0.95)$se, NROW(fit), byrow = TRUE)
     if (type == "uquantile" && object$log) se <- se / exp(fit)
@@ -89,8 +89,8 @@ survfit.svcr <- function(formula, newdata, conf.int = 0.95, times = NULL, start.
 # The types of prediction that each option belongs to.
 hazards <- c("hazard", "cumulative_hazard")
 option_types <- list(
-  q = "quantile", times = c("survival", "cif", hazards), horizon = "rmst", cause = c("cif", hazards), start = "survival", id = "survival",
-  given = c("survival", "quantile", "rmst", "cif", "cumulative_hazard")
+  q = "quantile", times = c("survival", "cif", hazards), horizon = "rmst", within = "risk", cause = c("cif", "risk", hazards), start = "survival", id = "survival",
+  given = c("survival", "quantile", "rmst", "cif", "cumulative_hazard", "risk", "mean")
 )
 
 predicted <- function(object, newdata, type, options, level) {
@@ -100,6 +100,9 @@ predicted <- function(object, newdata, type, options, level) {
   }
   if (type %in% option_types$times && is.null(options$times)) options$times <- time_grid(object)[-1]
   if (type == "rmst" && is.null(options$horizon)) options$horizon <- object$follow_up
+  if (type == "risk" && is.null(options$within)) stop("type = \"risk\" needs within, the length of time to look ahead.", call. = FALSE)
+  per_row <- intersect(names(options), c("given", "horizon", "within"))
+  options[per_row] <- lapply(options[per_row], column_or_values, newdata)
   new <- new_rows(object, newdata)
   if (length(path <- unlist(options[c("start", "id")]))) {
     if (!is.character(path) || !all(path %in% names(newdata))) stop("start and id must name columns of newdata.", call. = FALSE)
@@ -108,7 +111,7 @@ predicted <- function(object, newdata, type, options, level) {
   }
   # A value for each row of a padded result has one for the rows that were left out, too.
   gone <- if (is.null(newdata)) object$na.action
-  for (name in intersect(names(options), c("given", "horizon"))) {
+  for (name in per_row) {
     if (length(gone) && length(options[[name]]) == length(new$rows) + length(gone)) options[[name]] <- options[[name]][-gone]
   }
   value <- ask_python(
@@ -122,11 +125,17 @@ predicted <- function(object, newdata, type, options, level) {
     each <- nrow(limits) / length(new$rows)
     at <- napredict(gone, stats::setNames(seq_along(new$rows), new$rows))
     limits <- limits[rep(at - 1, each = each) * each + seq_len(each), , drop = FALSE]
-    for (name in intersect(names(limits), c("q", "time"))) limits[[name]] <- columns
+    if (length(columns)) for (name in intersect(names(limits), c("q", "time"))) limits[[name]] <- columns
     return(data.frame(row = rep(names(at), each = each), limits, row.names = NULL))
   }
   if (is.matrix(value)) dimnames(value) <- list(new$rows, columns) else names(value) <- new$rows
   napredict(gone, value)
+}
+
+column_or_values <- function(values, newdata) {
+  if (!is.character(values) || length(values) != 1) return(values)
+  if (!values %in% names(newdata)) stop("newdata has no column ", values, ".", call. = FALSE)
+  newdata[[values]]
 }
 
 # Rows for a request that needs only the linear predictor, for no group in particular.

@@ -66,6 +66,10 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
     variables = if (is.data.frame(scope$.data)) {
       given <- as.data.frame(scope$.data)
       given[match(rownames(frame), rownames(given)), intersect(all.vars(everything[[3]]), names(given)), drop = FALSE]
+    } else if (is.null(framing$subset)) { # as within with(), where mice fits its copies
+      found <- mget(all.vars(everything[[3]]), environment(whole), ifnotfound = list(NULL), inherits = TRUE)
+      found <- Filter(function(x) is.atomic(x) && length(x) == nrow(frame) + length(attr(frame, "na.action")), found)
+      if (length(found)) list2DF(found)[setdiff(seq_along(found[[1]]), attr(frame, "na.action")), , drop = FALSE]
     }
   ))
 

@@ -49,11 +49,11 @@ tidy.svcr_risks <- function(x, ...) by_cause(x, function(fit) tidy.svcr(fit, ...
 
 glance.svcr_risks <- function(x, ...) by_cause(x, function(fit) glance.svcr(fit, ...))
 
-predict.svcr_risks <- function(object, newdata = NULL, type = c("cif", "survival", "rmst", "hazard", "cumulative_hazard"), cause = NULL,
-                               times = NULL, given = NULL, horizon = NULL, level = NULL, ...) {
+predict.svcr_risks <- function(object, newdata = NULL, type = c("cif", "survival", "rmst", "hazard", "cumulative_hazard", "risk", "mean"), cause = NULL,
+                               times = NULL, given = NULL, horizon = NULL, level = NULL, within = NULL, ...) {
   refuse_dots(...)
   type <- match.arg(type)
-  options <- list(times = times, given = given, horizon = horizon)
+  options <- list(times = times, given = given, horizon = horizon, within = within)
   of <- function(cause) predicted(object, newdata, type, c(options, list(cause = cause)), level)
   if (type != "cif" || !is.null(cause)) return(of(if (!is.null(cause)) as.character(cause)))
   if (!is.null(level)) return(by_cause(object, function(fit) of(fit$cause)))

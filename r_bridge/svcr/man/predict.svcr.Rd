@@ -11,9 +11,10 @@
 \usage{
 \method{predict}{svcr}(object, newdata = NULL,
         type = c("time", "link", "quantile", "survival", "rmst", "response", "lp",
-                 "linear", "uquantile", "terms", "hazard", "cumulative_hazard"),
+                 "linear", "uquantile", "terms", "hazard", "cumulative_hazard", "risk", "mean"),
         p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
-        level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, ...)
+        level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL,
+        within = NULL, ...)
 \method{survfit}{svcr}(formula, newdata, conf.int = 0.95, times = NULL,
         start.time = NULL, se.fit = TRUE, conf.type = "logit", ...)
 \method{plot}{svcr}(x, newdata = NULL, ...)
@@ -24,7 +25,10 @@
   \item{type}{\code{"time"} or \code{"response"} is the median, and \code{"link"} or \code{"lp"}
     the linear predictor, on the model's scale. \code{"rmst"} is the restricted mean,
     \code{"uquantile"} a quantile on the model's scale, and \code{"terms"} each term's part of the
-    linear predictor about its mean. A \code{"hazard"} is per unit of time.}
+    linear predictor about its mean. A \code{"hazard"} is per unit of time. \code{"risk"} is the chance
+    of an event \code{within} a stretch of time. The \code{"mean"} may be infinite, and comes with a
+    warning if over 5\% of it lies beyond follow-up.}
+  \item{within}{For \code{"risk"}: how far to look ahead from \code{given}.}
   \item{se.fit}{Whether to return a list of \code{fit} and its standard errors \code{se.fit}; for
     \code{survfit}, whether the curves have any.}
   \item{conf.type}{\code{"logit"}, or \code{"none"}.}
@@ -32,9 +36,8 @@
   \item{conf.int, start.time}{The curves' level of confidence, or \code{FALSE} for no limits; and a time already survived.}
   \item{p}{The shares that have had the event, for \code{"quantile"}.}
   \item{times}{For \code{"survival"} and the hazards; and for \code{survfit}, by default the times in the data.}
-  \item{given}{A time already survived, for \code{"survival"}, \code{"quantile"}, \code{"rmst"}
-    and \code{"cumulative_hazard"}.
-    Times still count from the origin.}
+  \item{given}{A time already survived: one for all rows, one for each, or the name of a column of
+    \code{newdata}. Other times still count from the origin.}
   \item{start, id}{For \code{"survival"} along a path of covariates: the names of two columns of
     \code{newdata}. A row holds from its \code{start} until the next with the same \code{id}.}
   \item{horizon}{For \code{"rmst"}; by default the longest follow-up.}

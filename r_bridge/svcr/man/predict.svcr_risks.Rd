@@ -12,17 +12,17 @@
 }
 \usage{
 \method{predict}{svcr_risks}(object, newdata = NULL,
-        type = c("cif", "survival", "rmst", "hazard", "cumulative_hazard"),
+        type = c("cif", "survival", "rmst", "hazard", "cumulative_hazard", "risk", "mean"),
         cause = NULL, times = NULL, given = NULL, horizon = NULL,
-        level = NULL, ...)
+        level = NULL, within = NULL, ...)
 \method{plot}{svcr_risks}(x, newdata = NULL, cause = names(x$causes), given = NULL, ...)
 }
 \arguments{
   \item{object, x}{A fit of competing risks.}
   \item{type}{The cumulative incidence; or survival, or the restricted mean, free of every cause;
-    or a hazard.}
-  \item{cause}{By default, all: each one's incidence, or the sum of their hazards.}
-  \item{newdata, times, given, horizon, level}{As for \code{\link{predict.svcr}}.}
+    or a hazard; or the risk within a stretch of time; or the mean.}
+  \item{cause}{By default, all: each one's incidence, or the sum of their hazards or risks.}
+  \item{newdata, times, given, horizon, level, within}{As for \code{\link{predict.svcr}}.}
   \item{...}{Graphical parameters, for \code{plot}. \code{predict} refuses any.}
 }
 \value{

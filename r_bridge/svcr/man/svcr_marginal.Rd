@@ -3,13 +3,15 @@
 \alias{plot.svcr_marginal}
 \alias{svcr_constancy}
 \alias{svcr_validate}
+\alias{plot.svcr_validation}
 \title{Standardised effects, and validation on other data}
 \description{
   \code{svcr_marginal} gives everyone each level of a variable in turn, and averages their survival,
   risk, hazard, restricted mean or cumulative incidence. Each level gets a curve of its own, so the
   effect may change with time. The limits allow for the variation of the covariates, and
   for weights and clusters. \code{svcr_constancy} tests whether each term's effect is one time ratio
-  or one hazard ratio throughout. \code{svcr_validate} scores a fit's predictions on other data.
+  or one hazard ratio throughout. \code{svcr_validate} scores a fit's predictions on other data, or by
+  cross-validation.
 }
 \usage{
 svcr_marginal(object, variable, times = NULL, horizon = NULL, levels = NULL,
@@ -20,10 +22,12 @@ svcr_marginal(object, variable, times = NULL, horizon = NULL, levels = NULL,
 svcr_constancy(object)
 svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
               weights = NULL, entry = NULL, weight_type = "auto",
-              groups = 5, level = 0.95)
+              groups = 5, level = 0.95, cv = NULL, seed = 0, thresholds = NULL)
+\method{plot}{svcr_validation}(x, which = c("calibration", "decision_curve"), ...)
 }
 \arguments{
-  \item{object}{A fit from \code{\link{svcr}}.}
+  \item{object}{A fit from \code{\link{svcr}}. \code{svcr_marginal} also takes the fits to imputed
+    data, as a list or from \code{with(imputed, svcr(...))}, and pools them by Rubin's rules.}
   \item{variable}{The name of a covariate.}
   \item{times, horizon}{Of survival or incidence, and of the restricted mean. In
     \code{svcr_validate}, after late entry, times count from each row's entry.}
@@ -41,12 +45,16 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{data, newdata}{The population, or the rows to score. By default, the fitted rows.}
   \item{weights, weight_type, entry}{Those of \code{data} or \code{newdata}.}
   \item{groups}{How many groups of predicted risk the calibration has.}
+  \item{cv, seed}{A number of folds, each scored by a model that is fitted afresh to the others; and
+    the seed that deals them.}
+  \item{thresholds}{The risks at which the decision curve gives the net benefit of acting.}
+  \item{which}{The plot to draw.}
   \item{level}{Of the confidence limits.}
 }
 \value{
   \code{svcr_marginal} returns the data frames \code{estimates} and \code{contrasts}, and with
   subgroups the tests of \code{interaction}. \code{svcr_constancy} returns a row for each term.
-  \code{svcr_validate} returns \code{calibration}, which \code{plot} draws, and \code{table}: Harrell's
+  \code{svcr_validate} returns \code{calibration} and \code{decision_curve}, which \code{plot} draws, and \code{table}: Harrell's
   and Uno's concordance, the AUC, the Brier score beside the null model's, the calibration slope, and
   observed over expected risk.
 }

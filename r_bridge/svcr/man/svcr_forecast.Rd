@@ -1,0 +1,56 @@
+\name{svcr_forecast}
+\alias{svcr_forecast}
+\alias{svcr_explain}
+\alias{plot.svcr_explanation}
+\alias{svcr_weibull}
+\alias{simulate.svcr}
+\alias{simulate.svcr_risks}
+\title{Forecasts of events, reasons for a prediction, and draws}
+\description{
+  \code{svcr_forecast} gives the number of events to expect among units that are still at risk.
+  \code{svcr_explain} splits each row's linear predictor into a part for each term.
+  \code{svcr_weibull} draws the data, the fit and its limits on Weibull paper. \code{simulate} draws
+  uncensored times from each row's predicted curve. For each unit's own risk, see
+  \code{\link{predict.svcr}}.
+}
+\usage{
+svcr_forecast(object, newdata, within, given = NULL, by = NULL, weights = NULL,
+              cause = NULL, level = 0.95)
+svcr_explain(object, newdata = NULL)
+\method{plot}{svcr_explanation}(x, row = 1, ...)
+svcr_weibull(object, by = NULL, given = NULL, level = 0.95, ...)
+\method{simulate}{svcr}(object, nsim = 1, seed = NULL, newdata = NULL, given = NULL, ...)
+}
+\arguments{
+  \item{object}{A fit from \code{\link{svcr}} or \code{\link{aft}}.}
+  \item{newdata}{A data frame. Where it is optional, the default is the fitted rows.}
+  \item{within}{One or more lengths of time to look ahead.}
+  \item{given}{Each unit's age: a number, a vector, or a column of \code{newdata}. For
+    \code{svcr_weibull}, one time from which the curves start.}
+  \item{by}{Groups: columns of \code{newdata}, or a label for each row. For \code{svcr_weibull}, the
+    name of a covariate, or a label for each fitted row.}
+  \item{weights}{How many units each row stands for.}
+  \item{cause}{With competing risks, the one that counts. By default any does.}
+  \item{level}{Of the limits and the prediction interval.}
+  \item{x, row}{A result of \code{svcr_explain}, and the number or name of the row to draw.}
+  \item{nsim, seed}{How many draws each row gets. Without a seed, \code{set.seed} governs them.}
+  \item{...}{Graphical parameters. \code{simulate} refuses any.}
+}
+\value{
+  \code{svcr_forecast} returns the data frames \code{table} and \code{total}. The \code{expected}
+  number has the confidence limits \code{ci_lower} and \code{ci_upper}, and the count itself has the
+  prediction interval \code{pi_lower} to \code{pi_upper}. \code{extrapolated} is the share of the
+  expected events that fall to units older than any in the data, or with a covariate outside them.
+
+  \code{svcr_explain} returns a matrix with a column for each term. A row's sum and the attribute
+  \code{constant} add up to the linear predictor.
+
+  \code{simulate} returns a data frame with a column for each draw or, with competing risks, a list
+  of two: \code{time} and \code{cause}.
+}
+\examples{
+fit <- svcr(Surv(time, status) ~ age + sex, data = lung)
+alive <- subset(lung, status == 1)
+svcr_forecast(fit, alive, within = 90, given = "time", by = "sex")
+plot(svcr_explain(fit, alive), row = 1)
+}
