@@ -2,7 +2,8 @@
 
 With e a row's error about its held-out f, its log odds are ``g(w(e) - shift)``. The spline w has
 the stratum's own slopes. The loss finds the stratum's location, so the shift is then set to leave
-its events' mean error in place.
+its events' mean error in place. A stratum whose shape is far from the common one keeps its fitted
+shift instead, as a new location would call for another shape, without end.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from scipy.linalg import block_diag
 from svcr_stats.arrays import Floats, Ints, indicators
 from svcr_stats.data.parts import Parts
 from svcr_stats.data.sample import as_new_groups
-from svcr_stats.data.table import Chunk
+from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.estimation import ErrorFit
 from svcr_stats.error_model.likelihood import SMOOTHNESS
 from svcr_stats.error_model.model import ErrorModel
@@ -28,6 +29,7 @@ from svcr_stats.error_model.warps import RowSplines, Strata
 # the common shape's. With few events their noise would pass into the slopes, so the priors narrow:
 # to half their variance this many events past the least, and to nothing at the least.
 _EVENTS_FOR_A_SPREAD, _EVENTS_FOR_A_SHAPE, _LEAST_EVENTS = 20.0, 100.0, 3.0
+_UNLIKE = 0.3  # the size of its log slopes at which a stratum keeps most of its fitted shift
 _SHIFT_SD = 10.0  # in scales, which is no restraint
 _LONGEST_STEP = 0.7  # no slope more than doubles in one step of Newton's
 _MAX_STEPS, _SETTLED = 25, 0.1  # a step's squared length, in standard errors
@@ -55,17 +57,24 @@ class StrataFit:
         return np.asarray(hidden * (1 - learnt.sum(axis=2).mean(axis=1)))
 
 
-def fit_strata(common: ErrorFit, column: int, events: Floats) -> StrataFit | None:
+def fit_strata(
+    common: ErrorFit, table: Table, column: int, events: Floats, start: Strata | None
+) -> StrataFit | None:
     """`events` are each level's. None if none has enough for a baseline of its own."""
     excess = np.maximum(events / common.estimator.design_effect - _LEAST_EVENTS, 0)
     if not excess.any():
         return None
     spline, errors = _spline(common, excess @ excess / excess.sum()), common.errors
-    terms = common.estimator.table.chunks.map(partial(_terms, errors, column))
-    params, information, root = _maximise(terms, spline, excess, common.estimator.design_effect)
+    terms = table.chunks.map(partial(_terms, errors, column))
+    near = np.column_stack([start.shifts, start.log_slopes])[:-1] if start else None
+    design_effect = common.estimator.design_effect
+    params, information, root = _maximise(terms, spline, excess, design_effect, near)
     pivots = terms.total(partial(_summed_errors, len(events))) / np.maximum(events, 1e-300)
-    strata = Strata(column, spline, np.pad(params[:, 1:], ((0, 1), (0, 0))), np.append(pivots, 0))
-    return StrataFit(strata, information, root, excess)
+    log_slopes, pivots = np.pad(params[:, 1:], ((0, 1), (0, 0))), np.append(pivots, 0)
+    strata = Strata(column, spline, log_slopes, pivots, 0 * pivots)
+    unlikeness = -np.expm1(-np.mean(np.square(log_slopes / _UNLIKE), axis=1))
+    lifts = unlikeness * (strata.shifts - np.append(params[:, 0], 0))
+    return StrataFit(replace(strata, lifts=lifts), information, root, excess)
 
 
 def corrected(
@@ -95,11 +104,17 @@ def _spline(common: ErrorFit, events: float) -> Spline:
 
 
 def _maximise(
-    terms: Parts["_Terms"], spline: Spline, events: Floats, design_effect: float
+    terms: Parts["_Terms"],
+    spline: Spline,
+    events: Floats,
+    design_effect: float,
+    start: Floats | None = None,
 ) -> tuple[Floats, Floats, Floats]:
     """Each level's shift and log slopes, their information, and the root of their covariance."""
     prior = _prior_roots(events, len(spline.knots))
     standard = np.zeros(prior.shape[:2])  # the parameters, in units of their priors
+    if start is not None:
+        standard = np.einsum("gij,gj->gi", np.linalg.pinv(prior), start)
     for _ in range(_MAX_STEPS):
         sums = terms.total(partial(_sums, spline, np.einsum("gij,gj->gi", prior, standard)))
         score, information = (part / design_effect for part in sums)

@@ -77,15 +77,20 @@ class Strata:
     column: int  # of `Rows.auxiliary`
     spline: Spline  # for the knots
     log_slopes: Floats  # a row a level, and a last one of zeros for any other
-    pivots: Floats  # the error that each spline leaves in place
+    pivots: Floats  # the error that each spline turns about
+    lifts: Floats  # and how far it moves that one
 
     def warp(self, rows: HasCovariates) -> RowSplines:
         levels, slopes = rows.levels(self.column), np.exp(self.log_slopes)
-        return RowSplines(self.spline, slopes[levels], shift=self._shifts[levels])
+        return RowSplines(self.spline, slopes[levels], shift=self.shifts[levels])
 
     @cached_property
-    def _shifts(self) -> Floats:
-        return RowSplines(self.spline, np.exp(self.log_slopes))(self.pivots)[0] - self.pivots
+    def shifts(self) -> Floats:
+        return (
+            RowSplines(self.spline, np.exp(self.log_slopes))(self.pivots)[0]
+            - self.pivots
+            - self.lifts
+        )
 
     @property
     def spreads(self) -> Floats:

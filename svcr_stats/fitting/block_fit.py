@@ -179,9 +179,10 @@ class BlockFit(Fit):
         return inadequacy(self.f, self.errors, estimator)
 
     def held_out(self, step: int) -> HeldOut | None:
-        if self.tuning.table is None or not self.blocks.smoothing or not self.study.in_memory:
+        table = self.blocks.working.held_out
+        if self.tuning.table is None or not table or not self.study.in_memory:
             return None
-        f = gathered(self.chosen.fit.estimator.table.chunks, lambda c: (c.rows, self.evidence(c)))
+        f = gathered(table.chunks, lambda c: (c.rows, self.evidence(c)))
         rows = in_order(self.study.sample, f)[::step]
         test = self.study.sample.take(rows)
         if not self.study.groupings:

@@ -97,8 +97,7 @@ def _fit(
     coef = basis.coef_of_lines(working.chosen.fit.coef)
     ridge = np.append(0, np.full(basis.lines, light_ridge))
     if basis.by_prior:
-        strata = next((c for c in censuses if c.grouping.kind == "strata"), None)
-        learner = _Learner(table, basis, working, coef, options.epsilon, light_ridge, strata)
+        learner = _Learner(table, basis, working, coef, options.epsilon, light_ridge)
         lines = [block for block in basis.blocks if block.columns]
         if support and 1 < len(lines) <= surfaces.MOST_CURVES:
             learner.settle(alternations=1)
@@ -108,6 +107,8 @@ def _fit(
         if forms.candidates and not support:
             learner.working = replace(learner.working, forms=forms, updates=0)
             learner.settle()
+        if strata := next((c for c in censuses if c.grouping.kind == "strata"), None):
+            learner.settle(strata=strata)
         learner.finish()
         table, coef, working = learner.featured, learner.coef, learner.working
         basis, ridge = (smoothing := learner.smoothing).basis, smoothing.ridge
@@ -159,13 +160,11 @@ class _Learner:
         coef: Floats,
         epsilon: float,
         light_ridge: float,
-        strata: Census | None,
     ) -> None:
         self.table, self.working, self.coef, self.epsilon = table, working, coef, epsilon
         self.smoothing = Smoothing(
             basis, np.empty(0), light_ridge, working.errors.unit, *working.dispersion(epsilon)
         )
-        self.strata = strata
         self.use(basis)
 
     def use(self, basis: Basis) -> None:
@@ -176,8 +175,9 @@ class _Learner:
         self.coef, coef = np.zeros(len(known)), self.coef
         self.coef[known] = coef
 
-    def settle(self, alternations: int = _ALTERNATIONS) -> None:
-        """Alternate with the error model until neither moves."""
+    def settle(self, alternations: int = _ALTERNATIONS, strata: Census | None = None) -> None:
+        """Alternate with the error model, or with the shapes of the `strata`, until neither
+        moves."""
         basis = self.smoothing.basis
         for _ in range(alternations):
             rounds = self._rounds()
@@ -187,7 +187,10 @@ class _Learner:
             given = 1 if lines is None else len(lines)
             left_out = partial(_left_out, self.coef, rounds.last.factorisation, given, loss, share)
             table = self.featured.about(left_out, lines)
-            self.working = self.working.updated(table, self.epsilon, self.strata)
+            if strata:
+                self.working = self.working.with_strata(table, self.epsilon, strata)
+            else:
+                self.working = self.working.updated(table, self.epsilon)
             if basis.levels:  # whose rounds find the scale for themselves
                 design_effect = self.working.chosen.fit.estimator.design_effect
                 self.smoothing = replace(self.smoothing, design_effect=design_effect)

@@ -15,9 +15,6 @@ from svcr_stats.fitting.levels import Census
 from svcr_stats.fitting.loss import AveragedLoss
 
 _CHOOSING_UPDATES = 2  # after which the error model keeps its form, so that the fits cannot cycle
-# After which the strata keep their shapes. A slope on a plateau, which few events decide, would go
-# on swinging with the frailties.
-_STRATA_UPDATES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +25,7 @@ class WorkingModel:
     moved: float = 0.0  # how far the last update moved psi, relative to its size
     updates: int = 0
     strata: StrataFit | None = None
+    held_out: Table | None = None  # as the last update was given it
 
     @classmethod
     def pilot(cls, table: Table, forms: ErrorForms, uses_columns: bool) -> "WorkingModel":
@@ -55,7 +53,7 @@ class WorkingModel:
         """At f on each row in memory: the pilot's own median."""
         return self.pilot_fit.median
 
-    def updated(self, table: Table, epsilon: float, strata: Census | None = None) -> "WorkingModel":
+    def updated(self, table: Table, epsilon: float) -> "WorkingModel":
         """For a table that is `about` held-out values of f."""
         if self.updates < _CHOOSING_UPDATES:
             chosen = choose_errors(Estimator(table), self.forms)
@@ -65,10 +63,18 @@ class WorkingModel:
             return replace(self, moved=np.inf, updates=self.updates + 1)
         if table.is_about_f_itself:
             chosen = replace(chosen, fit=chosen.fit.pinned())
-        own = self.strata
-        if strata and self.updates < _STRATA_UPDATES:
-            own = fit_strata(chosen.fit, strata.grouping.term.columns[0], strata.events)
-        new = replace(self, chosen=chosen, updates=self.updates + 1, strata=own)
+        return self._after(replace(self, chosen=chosen, updates=self.updates + 1), table, epsilon)
+
+    def with_strata(self, table: Table, epsilon: float, strata: Census) -> "WorkingModel":
+        """With each stratum's shape fitted about the common one, which stays as it is.
+
+        Fitted again, that would chase the shapes of the largest strata, and they would chase it.
+        """
+        column = strata.grouping.term.columns[0]
+        own = fit_strata(self.chosen.fit, table, column, strata.events, self.errors.strata)
+        return self._after(replace(self, strata=own), table, epsilon)
+
+    def _after(self, new: "WorkingModel", table: Table, epsilon: float) -> "WorkingModel":
         models = self.errors, new.errors
 
         def sizes(chunk: Chunk) -> Floats:
@@ -78,7 +84,7 @@ class WorkingModel:
             return np.asarray(np.abs([after - before, after]) @ chunk.counts)
 
         change, size = table.chunks.total(sizes)
-        return replace(new, moved=change / max(size, 1e-9))
+        return replace(new, held_out=table, moved=change / max(size, 1e-9))
 
     def dispersion(self, epsilon: float) -> tuple[float, float]:
         """As of a quasi-likelihood: psi's variance over its slope, and the design effect."""

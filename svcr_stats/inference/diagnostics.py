@@ -26,8 +26,9 @@ def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
     rows, f_of_rows = None, None
     if study.in_memory:
         rows, f_of_rows = study.observed, fit.observed_f
-    if study.groupings:  # a row's own outcome is in its group's effect, so f is taken without it
-        chunks = fit.chosen.fit.estimator.table.chunks
+    # A row's own outcome is in its group's effect, so f is taken without it.
+    if study.groupings and fit.working and fit.working.held_out:
+        chunks = fit.working.held_out.chunks
         events = chunks.total(partial(_expected_events, errors)) / fit.table.layout.count_of_weight
         if study.in_memory:
             rows, f_of_rows = study.sample, gathered(chunks, lambda c: (c.rows, c.held_out))

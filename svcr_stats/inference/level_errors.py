@@ -158,7 +158,9 @@ def _with_shapes(
     assert shapes
     sums = partial(_shape_sums, fit.loss_errors, fit.options.epsilon, fit.f)
     gram, products, by_slopes = blocks.featured.chunks.total(sums)
-    size = gram.shape[-1]
+    size, by_f, products = gram.shape[-1], products[..., :1], products[..., 1:]
+    # Much of such a change is met by one in the effect, so the slopes have only the rest to undo.
+    products = products + by_f * loadings[:, None, -products.shape[-1] :]
     equivalent = np.linalg.solve(gram + _STEADY * np.eye(size), products)
     undone = -(shapes.learnt @ equivalent)[:, 1:]
     whole = np.zeros((len(own), size, loadings.shape[1]))
@@ -173,15 +175,16 @@ def _with_shapes(
 
 
 def _shape_sums(errors: ErrorModel, epsilon: float, f_of: Any, chunk: Chunk) -> tuple[Floats, ...]:
-    """For each level: the normal equations that match a change in the common errors by one in its
-    spline, at its events; and the sum of psi's derivatives in its log slopes."""
+    """For each level: the normal equations that match a change in f, or in the common errors, by
+    one in its spline, at its events; and the sum of psi's derivatives in its log slopes."""
     strata, f, scale = errors.strata, f_of(chunk), errors.scale(chunk)
     assert strata
     error, warp = (on_bent_scale(chunk.target, errors.bend).middle - f) / scale, strata.warp(chunk)
     own = np.column_stack([-np.ones(len(f)), strata.spline.basis(error)[0].T * warp.slopes])
-    common = (
-        -errors.gradient_at(chunk, error, chunk.target.middle) * (warp(error)[1] / scale)[:, None]
+    gradient = np.column_stack(
+        [np.ones(len(f)), errors.gradient_at(chunk, error, chunk.target.middle)]
     )
+    common = -gradient * (warp(error)[1] / scale)[:, None]
     weighted = own.T * chunk.events
     psi, *moved = (
         AveragedLoss(chunk, each, epsilon).derivatives(f)[0]

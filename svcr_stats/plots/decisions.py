@@ -114,11 +114,11 @@ def explanation(fit: Any, row: Any, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def _with_values(term: str, frame: pd.DataFrame, variables: Any) -> str:
-    """Such as "s(age) = 71"."""
+    """Such as "age = 71" or "log(age) at 71"."""
     words = set(re.findall(r"[\w.]+", term)) | set(re.findall(r"`(.*?)`", term)) | {term}
     values = (frame[name].iloc[0] for name in variables if name in words and name in frame)
     shown = ", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values)
-    return f"{term} = {shown}" if shown else term
+    return f"{term} {'=' if term in variables else 'at'} {shown}" if shown else term
 
 
 def decision_curve(

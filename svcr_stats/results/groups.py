@@ -76,13 +76,10 @@ def observed_incidence(rows: Sample, cause: int) -> Steps:
 
 def _small_groups_as_new(rows: Sample) -> Sample:
     levels = as_new_groups(rows).auxiliary.copy()
-    for column in np.flatnonzero(
-        (levels != rows.auxiliary).any(axis=0) & (levels == -1).all(axis=0)
-    ):
-        own = rows.levels(column)
-        levels[:, column] = np.where(
-            np.bincount(own + 1, rows.subjects)[own + 1] < _LARGE_GROUP, -1, own
-        )
+    for column in np.flatnonzero((levels == -1).all(axis=0)).tolist():
+        own = rows.auxiliary[:, column]
+        sizes = pd.Series(rows.subjects).groupby(own).transform("sum")
+        levels[:, column] = np.where(sizes < _LARGE_GROUP, -1, own)
     return replace(rows, auxiliary=levels)
 
 

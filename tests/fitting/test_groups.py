@@ -438,3 +438,18 @@ def test_limits_on_levels(centres):
     many = groups.draw(13, 2500, 4, 0.3).assign(other=lambda d: d.index % 2400)
     with pytest.raises(ValueError, match="The limit is 2,000"):
         svcr(MODEL + "frailty(group) + frailty(other)", many)
+
+
+def test_large_strata_of_unlike_shapes_settle():
+    """Early failures, sudden wear-out and neither, each watched for its own time, as in a fleet."""
+    rng, kind = np.random.default_rng(0), np.arange(12_000) % 4
+    shape, life, end = np.array([[0.5, 8, 1, 4], [300, 2.5, 40, 9], [3, 3, 1, 6]])[:, kind]
+    x, watched = rng.normal(size=len(kind)), end * rng.uniform(0.5, 1, len(kind))
+    early = rng.exponential(100, len(kind))
+    time = np.minimum(life * rng.weibull(shape), early) * np.exp(0.1 * x)
+    data = pd.DataFrame({"t": np.minimum(time, watched), "e": time < watched, "x": x, "kind": kind})
+    fit = svcr("Surv(t, e) ~ x + strata(kind)", data)
+    assert fit.converged
+    assert abs(fit.params["x"] - 0.1) < 0.02
+    expected = pd.Series(fit.residuals("cox-snell")).groupby(kind).sum()
+    assert_allclose(expected, data.groupby("kind")["e"].sum(), rtol=0.1)
