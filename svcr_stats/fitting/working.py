@@ -15,6 +15,9 @@ from svcr_stats.fitting.levels import Census
 from svcr_stats.fitting.loss import AveragedLoss
 
 _CHOOSING_UPDATES = 2  # after which the error model keeps its form, so that the fits cannot cycle
+# After which the strata keep their shapes. A slope on a plateau, which few events decide, would go
+# on swinging with the frailties.
+_STRATA_UPDATES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +73,11 @@ class WorkingModel:
 
         Fitted again, that would chase the shapes of the largest strata, and they would chase it.
         """
-        column = strata.grouping.term.columns[0]
-        own = fit_strata(self.chosen.fit, table, column, strata.events, self.errors.strata)
-        return self._after(replace(self, strata=own), table, epsilon)
+        own, updates = self.strata, self.updates + 1 if self.strata else 1
+        if updates <= _STRATA_UPDATES:
+            column = strata.grouping.term.columns[0]
+            own = fit_strata(self.chosen.fit, table, column, strata.events, self.errors.strata)
+        return self._after(replace(self, strata=own, updates=updates), table, epsilon)
 
     def _after(self, new: "WorkingModel", table: Table, epsilon: float) -> "WorkingModel":
         models = self.errors, new.errors

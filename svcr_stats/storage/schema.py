@@ -177,7 +177,7 @@ RECORDS = {
     "error_distribution": RecordType(SplineDistribution, "knots width slopes"),
     "spread": RecordType(Spread, "columns centre low high coef reference gradient_bound"),
     "bend": RecordType(Bend, "spline origin"),
-    "strata": RecordType(Strata, "column spline log_slopes pivots"),
+    "strata": RecordType(Strata, "column spline log_slopes pivots lifts"),
     "blur": RecordType(Blur, "columns variances spline correction"),
     "level_errors": RecordType(LevelErrors, "column loadings own stretch"),
     "spline": RecordType(Spline, "knots width slopes"),
