@@ -36,7 +36,7 @@ MODELS = {
 PYTHON_SETUP = """
 CAUSES = CAUSES.replace("cause", 'cause, censored="0"')
 fit, weibull, risks = svcr(F, d), aft(F, d), svcr(CAUSES, d)
-smaller, copies = svcr(F + " - x4", d), [fit, svcr(F, d[1:])]
+smaller, copies = svcr(F + " - x4", d), [fit, svcr(F, d.assign(x4=d.x4.round(1)))]
 """
 R_SETUP = """
 F <- as.formula(F); LATE <- as.formula(LATE); CAUSES <- as.formula(CAUSES)
@@ -121,7 +121,7 @@ CALLS = {
         "svcr_compare(F, d, models = c('svcr', 'weibull'))",
         f"for (k in 1:12) {FIT}",
     ),
-    "`pool`": ("pool(copies).coef_table()", "", "mice::pool(list(peer, peer))"),
+    "`pool`": ("pool(copies).coef_table()", "", "suppressWarnings(mice::pool(list(peer, peer)))"),
     "`save` and `load`": (
         "fit.save(path), load(path)",
         "saveRDS(fit, path); readRDS(path)",
@@ -179,7 +179,7 @@ class Session:
             robjects.globalenv[name] = r_bridge.to_r(value)
         robjects.r(R_SETUP if has_fits else R_SETUP.split("\n")[1])
         exec(PYTHON_SETUP * has_fits, self.names)
-        self.timer = robjects.r(R_TIMER)
+        self.timer = robjects.r(R_TIMER + "; timer")
 
     def python(self, code: str) -> Callable[[], float]:
         return partial(in_python, partial(eval, compile(code, "call", "eval"), self.names))

@@ -1,5 +1,7 @@
 """What R asks on the way to a decision: forecasts, reasons, draws and Weibull paper."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -15,7 +17,13 @@ def forecast(saved: bytes, new: Packed, units: Packed, options: Packed) -> Packe
     read = forecasting.read_units(fit, new_rows(new), None, units["weights"])
     labels = pd.DataFrame(unpack(units["by"]), read.labels.index)
     sharing = {name: codes.astype(np.intp) - 1 for name, codes in units["sharing"].items()}
-    whole = forecasting.Units(read.rows, read.counts, labels, sharing or read.sharing)
+    whole = forecasting.Units(
+        replace(read.rows, index=pd.Index(unpack(units["rows"]))),
+        read.counts,
+        labels,
+        sharing or read.sharing,
+    )
+    asked["within"] = options["within"]  # whose shape says if it is each unit's own
     result = forecasting.forecast(fit, whole, **asked)
     return {"table": pack(result.table), "total": pack(result.total), "text": str(result)}
 

@@ -147,7 +147,6 @@ class Estimates(_Limits):
     has_outside: Bools  # a covariate beyond its fitted range
     data: DataInfo
     df: float
-    unseen: Floats | None = None  # the share of a mean that lies outside the data
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row per subject, or per subject and `q` or time, on the subjects' index.
@@ -175,10 +174,38 @@ class Estimates(_Limits):
             ends = {"remaining": self.value, "remaining_lower": lower, "remaining_upper": upper}
             columns |= {column: values - given for column, values in ends.items()}
         outside = self.data.is_outside(self.value if name == "quantile" else at)
-        if self.unseen is not None:
-            del columns["time"]
-            columns["unseen"], outside = self.unseen, self.unseen > UNSEEN_SHARE
+        if given is not None:
+            outside = outside | (given < self.data.first_entry)
         return _frame(self.index, columns | {"extrapolated": outside | self.has_outside[:, None]})
+
+
+class Risks(Estimates):
+    """They are held as cumulative hazards, whose limits stay in order as a risk nears 1."""
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        frame = super().summary_frame(alpha).rename(columns={"cumulative_hazard": "risk"})
+        frame["se"] *= np.exp(-frame["risk"].to_numpy())
+        ends = ["risk", "ci_lower", "ci_upper"]
+        frame[ends] = -np.expm1(-frame[ends].to_numpy())
+        return frame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Means(Estimates):
+    """However unsure its tail, a mean is no less than the one that is `restricted` to follow-up."""
+
+    unseen: Floats  # the share of each that lies outside the data
+    restricted: Estimates
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        frame = super().summary_frame(alpha).drop(columns=["time", "extrapolated"])
+        least = self.restricted.summary_frame(alpha)
+        for column in frame.filter(like="_lower"):
+            frame[column] = np.fmax(frame[column].to_numpy(), least[column].to_numpy())
+        for column in frame.filter(like="_upper"):
+            frame[column] = np.where(np.isinf(self.value[:, 0]), np.inf, frame[column])
+        unseen = self.unseen[:, 0]
+        return frame.assign(unseen=unseen, extrapolated=(unseen > UNSEEN_SHARE) | self.has_outside)
 
 
 def _frame(index: pd.Index, columns: dict[str, Any]) -> pd.DataFrame:

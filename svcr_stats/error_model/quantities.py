@@ -110,6 +110,11 @@ class Quantity:
     edges: Floats  # of `time_cells`
     cause: int | None = None  # of an incidence or a hazard; None for all together
 
+    @property
+    def width(self) -> int:
+        """How many values each subject has."""
+        return int(self.at.shape[1])
+
     def take(self, rows: slice | Ints) -> "Quantity":
         given = self.given if self.given is None or len(self.given) == 1 else self.given[rows]
         return replace(self, at=self.at if len(self.at) == 1 else self.at[rows], given=given)

@@ -3,13 +3,12 @@
 The parts sum to 0, and their squares, by subject or by cluster, to the infinitesimal jackknife.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit
 
-from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.metrics.nonparametric import at_risk
 from svcr_stats.metrics.pairs import Pairs, smaller_before
@@ -35,37 +34,22 @@ def mean(values: Floats, weights: Floats) -> Score:
     return Score(value, weights * (values - value) / weights.sum())
 
 
-def concordance(
-    y: Bounds, predicted: Floats, earlier: Floats, later: Floats, blocks: Sequence[Ints]
-) -> Score:
-    """As `pairs.concordant_share`, of the pairs within each block of rows.
-
-    A row's part is that of the pairs which it is in.
-    """
-    agreeing, compared = np.zeros((2, len(y)))
-    for at in blocks:
-        agreeing[at], compared[at] = _pairs_of_rows(
-            y.take(at), predicted[at], earlier[at], later[at]
-        )
-    if (total := compared.sum() / 2) <= 1e-12 * earlier.sum() * later.mean():
-        return Score(np.nan, np.full(len(y), np.nan))
-    share = agreeing.sum() / 2 / total
-    return Score(float(share), (agreeing - share * compared) / total)
-
-
-def _pairs_of_rows(y: Bounds, predicted: Floats, earlier: Floats, later: Floats) -> list[Floats]:
-    """The weight of the concordant pairs that each row is in, and that of all its pairs."""
+def concordance(y: Bounds, predicted: Floats, earlier: Floats, later: Floats) -> Score:
+    """As `pairs.concordant_share`. A row's part is that of the pairs which it is in."""
     pairs = Pairs(y)
+    if (total := pairs.total(earlier, later)) <= 0:
+        return Score(np.nan, np.full(len(y), np.nan))
     values = predicted[pairs.row]
     gives, takes = earlier[pairs.row] * pairs.is_earlier, later[pairs.row] * pairs.as_later
     below = smaller_before(values, gives)
+    share = below @ takes / total
     above = sum(
         sign * smaller_before(-values[::-1], np.maximum(sign * takes, 0)[::-1])[::-1]
         for sign in ((1, -1) if y.entry is not None else (1,))
     )
-    agreeing = takes * below + gives * above
-    compared = takes * np.cumsum(gives) + gives * np.cumsum(takes[::-1])[::-1]
-    return [np.bincount(pairs.row, each, len(y)) for each in (agreeing, compared)]
+    parts = takes * (below - share * np.cumsum(gives))
+    parts += gives * (above - share * np.cumsum(takes[::-1])[::-1])
+    return Score(float(share), np.bincount(pairs.row, parts, len(y)) / total)
 
 
 class Outcomes:
@@ -97,11 +81,11 @@ class Outcomes:
         score = mean(values, self.known)
         return Score(score.value, self._with_censoring(score.parts))
 
-    def auc(self, risk: Floats, blocks: Sequence[Ints]) -> Score:
+    def auc(self, risk: Floats) -> Score:
         """The chance that a case has a higher risk than a control; a tie counts half."""
         cases, controls = self.known * self.happened, self.known * ~self.happened
         order = np.where(self.happened, 0.0, 1.0)
-        score = concordance(Bounds(order, order), -risk, cases, controls, blocks)
+        score = concordance(Bounds(order, order), -risk, cases, controls)
         return Score(score.value, self._with_censoring(score.parts))
 
     def slope(self, risk: Floats) -> Score:

@@ -78,7 +78,10 @@ def log_axis(ax: "Axes", which: str) -> None:
 
 def check_one_cause(fit: Any) -> None:
     if hasattr(fit, "causes"):
-        raise ValueError("This plot is of one cause. Pass one of the fit's causes.")
+        raise ValueError(
+            "This plot is of one cause. Pass its fit, such as "
+            f"fit.causes[{next(iter(fit.causes))!r}]."
+        )
 
 
 def captions(fit: Any) -> dict[str, str]:

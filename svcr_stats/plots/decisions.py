@@ -72,7 +72,7 @@ def weibull(
     ax.set_ylabel("Share below" if fit.data.is_measurement else f"Share failed{among}")
     log_axis(ax, "x")
     ax.grid(color="0.9")
-    ax.legend(frameon=False, loc="upper left")
+    ax.legend(frameon=False)
     return ax
 
 

@@ -4,12 +4,13 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import Sample, as_new_groups
 from svcr_stats.formula.outcomes import read_others
-from svcr_stats.results.curves import Curves
+from svcr_stats.results.curves import Curves, per_subject
 from svcr_stats.results.forecasting import Forecast, forecast, read_units
 from svcr_stats.results.held_out import HeldOut
 from svcr_stats.results.lazy import in_rows
@@ -27,7 +28,7 @@ class Analyses(Curves):
     def forecast(
         self,
         new: Any,
-        within: ArrayLike,
+        within: Any,
         given: Any = None,
         *,
         by: Any = None,
@@ -41,8 +42,9 @@ class Analyses(Curves):
         ----------
         new : DataFrame
             The units that are still at risk. Each can fail once, and is not replaced.
-        within : float or array_like
-            One or more lengths of time to look ahead.
+        within : float, list, str or Series
+            One or more lengths of time to look ahead. A column's name or a Series gives each unit
+            its own, such as what is left of a warranty.
         given, cause : optional
             As for `predict_risk`: each unit's age, and the cause that counts.
         by : str, list of str or array_like, optional
@@ -51,6 +53,9 @@ class Analyses(Curves):
             How many units each row stands for.
         """
         units = read_units(self, new, by, weights)
+        if isinstance(within, str | pd.Series):
+            self._check_units(within=within)
+            within = per_subject(in_rows(self, new, within), units.rows, "within")
         return forecast(self, units, within, in_rows(self, new, given), cause, alpha)
 
     def marginal(

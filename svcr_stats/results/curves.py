@@ -34,7 +34,7 @@ from svcr_stats.inference.delta import (
     covariance_root,
     delta_method,
 )
-from svcr_stats.prediction import UNSEEN_SHARE, Estimates
+from svcr_stats.prediction import UNSEEN_SHARE, Estimates, Means, Risks
 from svcr_stats.results.lazy import in_rows, lazily
 
 _BLOCK = 500_000  # values held at once on the way to a prediction
@@ -129,7 +129,7 @@ class Curves(ABC):
         check_size(len(rows), at.shape[1])
         if name in ("incidence", "hazard") and np.isposinf(at).any():
             raise ValueError("times must be finite: the data say nothing of the far tail.")
-        survived = None if given is None else _per_row(given, rows, "given")
+        survived = None if given is None else per_subject(given, rows, "given")
         edges = time_cells(self.data.origin, self.data.earliest, self.follow_up)
         return Quantity(name, at, survived, edges, cause)
 
@@ -152,7 +152,7 @@ class Curves(ABC):
 
     def _restricted_mean(self, rows: Rows, horizon: Any, given: Any) -> Quantity:
         self._check_units(horizon=horizon)
-        limit = _per_row(self.follow_up if horizon is None else horizon, rows, "horizon")
+        limit = per_subject(self.follow_up if horizon is None else horizon, rows, "horizon")
         if np.isinf(limit).any():
             raise ValueError("horizon must be finite: the data say nothing of the far tail.")
         quantity = self._quantity("rmst", rows, limit, given)
@@ -162,7 +162,7 @@ class Curves(ABC):
 
     def _values(self, quantity: Quantity, rows: Rows, model: Any = None) -> Floats:
         """By this fit's distributions, or by those of another `model`."""
-        values = np.empty((len(rows), quantity.at.shape[1]))
+        values = np.empty((len(rows), quantity.width))
         width = values.shape[1] + _NODES * (quantity.name in ("rmst", "incidence"))
         cuts: list[Any] = row_blocks(len(values), min(_BLOCK // width + 1, 50_000))
         if quantity.name == "incidence" and quantity.given is not None and len(quantity.given) > 1:
@@ -298,7 +298,7 @@ class Curves(ABC):
 
     def _risk_of_rows(self, rows: Rows, within: Any, given: Any, cause: Any) -> Quantity:
         self._check_units(within=within)
-        return self._risk(rows, _per_row(within, rows, "within"), given, cause)
+        return self._risk(rows, per_subject(within, rows, "within"), given, cause)
 
     @lazily
     def predict_risk(
@@ -329,10 +329,11 @@ class Curves(ABC):
         of the data.
         """
         quantity, data = self._quantity("mean", rows, np.full((1, 1), np.inf), given), self.data
+        seen = max(data.origin, data.first_entry), data.follow_up
         values, tails = np.empty((2, len(rows), 1))
         for cut in row_blocks(len(rows), _BLOCK // _NODES):
             causes, since = self._distributions(rows.part(cut)), quantity.take(cut).given
-            values[cut], tails[cut] = mean_and_tails(causes, since, (data.origin, data.follow_up))
+            values[cut], tails[cut] = mean_and_tails(causes, since, seen)
         whole = values - (0 if quantity.given is None else np.maximum(quantity.given, 0))
         whole = whole if data.log else tails + data.follow_up - data.origin
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -346,13 +347,21 @@ class Curves(ABC):
         if (name == "risk") != (within is not None) or (name == "risk" and times is not None):
             raise ValueError('within goes with quantity="risk", in place of times.')
         if name == "risk":
-            return self._with_limits(self._risk_of_rows(rows, within, given, cause), rows)
+            risk = self._risk_of_rows(rows, within, given, cause)
+            if cause is not None:
+                return self._with_limits(risk, rows)
+            hazards = self._with_limits(replace(risk, name="cumulative_hazard"), rows)
+            return Risks(**vars(hazards))
         if name != "mean":
             return self._with_limits(self._hazard(name, rows, times, given, cause), rows)
         if times is not None or cause is not None:
             raise ValueError('quantity="mean" takes neither times nor a cause.')
         quantity, _, unseen = self._mean(rows, given)
-        return replace(self._with_limits(quantity, rows), unseen=unseen)
+        horizon = np.fmax([[self.follow_up]], -np.inf if quantity.given is None else quantity.given)
+        restricted = self._with_limits(replace(quantity, name="rmst", at=horizon), rows)
+        return Means(
+            **vars(self._with_limits(quantity, rows)), unseen=unseen, restricted=restricted
+        )
 
     @lazily
     def predict_mean(self, new: Any = None, given: Any = None) -> pd.Series:
@@ -404,7 +413,7 @@ class Curves(ABC):
         return pd.concat({"time": table, "cause": names.where(~np.isnan(times))}, axis=1)
 
 
-def _per_row(values: Any, rows: Rows, name: str) -> Floats:
+def per_subject(values: Any, rows: Rows, name: str) -> Floats:
     """One value, or one a row, as a column."""
     if np.size(values) > 1:
         values = per_row(values, len(rows.index), rows.index, name)

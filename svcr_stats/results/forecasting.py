@@ -24,7 +24,7 @@ from svcr_stats.results.lazy import in_rows
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
-MAX_GROUPS = 10_000
+MAX_GROUPS, MAX_LENGTHS = 10_000, 200
 # A total's gradient comes from some of its rows, which gives its standard error to a few percent:
 # this many in all, and at least so many a group, and a column of the design or level of a frailty.
 _GRADIENT_ROWS, _ROWS_A_GROUP, _ROWS_A_COLUMN = 20_000, 3000, 20
@@ -58,7 +58,8 @@ def read_units(fit: Any, new: Any, by: Any, weights: Any) -> Units:
     counts = np.ones(len(rows))
     if weights is not None:
         given = in_rows(fit, new, weights)
-        counts = read_numbers(per_row(given, len(frame), frame.labels, "weights"), "weights")
+        given = per_row(given, len(frame), frame.labels, "weights") if np.ndim(given) else given
+        counts = counts * read_numbers(given, "weights")
     sharing, everyone = {}, np.ones(len(frame), bool)
     evaluator = Evaluator(frame, getattr(fit.design, "functions", {}))
     for each in getattr(fit.design.auxiliary, "encodings", ()):
@@ -71,21 +72,28 @@ def read_units(fit: Any, new: Any, by: Any, weights: Any) -> Units:
 def forecast(
     fit: Any, units: Units, within: Any, given: Any, cause: Any, alpha: float
 ) -> "Forecast":
-    fit._check_units(within=within)
-    lengths, rows = read_vector(within, "within"), units.rows
+    """`within` is a vector of lengths of time or, as a column, each unit's own."""
+    rows, is_own = units.rows, np.ndim(within) == 2
+    if not is_own:
+        fit._check_units(within=within)
+        within = read_vector(within, "within")[None]
+    if (lengths := within[0] * (np.nan if is_own else 1)).size > MAX_LENGTHS:
+        raise ValueError(
+            f"within takes up to {MAX_LENGTHS} lengths of time. For each unit's own, name a column."
+        )
     if not np.all(np.isfinite(units.counts) & (units.counts >= 0)) or not units.counts.any():
         raise ValueError(
             "forecast needs units, and weights that count them: 0 or more, none missing."
         )
-    quantity = fit._risk(rows, lengths[None], given, cause)
-    risks = fit._values(quantity, rows)
+    quantity = fit._risk(rows, within, given, cause)
+    risks, alive = np.hsplit(fit._values(_Chances(**vars(quantity)), rows), 2)
     if (unknown := np.isnan(risks).any(axis=1) & (units.counts > 0)).any():
         raise ValueError(
             f"{unknown.sum():,} units lack a covariate or their age, the first being "
             f"{rows.index[unknown][:4].tolist()}, and a total without them would be too low. Fill "
             'those in or drop them. For covariates, you can also fit with missing="mean".'
         )
-    fleet = _Fleet(fit, units, quantity, np.nan_to_num(risks))
+    fleet = _Fleet(fit, units, quantity, np.nan_to_num(risks), np.nan_to_num(alive))
     total = table = fleet.table(np.zeros(len(rows), np.intp), lengths, alpha)
     if by := list(units.labels):
         if taken := set(by) & set(total):
@@ -102,14 +110,32 @@ def forecast(
     return Forecast(table, total, tuple(by), fit.data, alpha, cause)
 
 
-class _Fleet:
-    """The units, with a column of `risks` for each length of time."""
+class _Chances(Quantity):
+    """The risks and then their complements, since either may be too near 1 to hold the other."""
 
-    def __init__(self, fit: Any, units: Units, quantity: Quantity, risks: Floats) -> None:
+    def __call__(self, causes: Sequence[Distribution]) -> Floats:
+        if self.cause is not None:
+            return np.hstack([risks := super().__call__(causes), 1 - risks])
+        hazards = self._cumulative_hazard(causes, self.at)
+        return np.hstack([-np.expm1(-hazards), np.exp(-hazards)])
+
+    @property
+    def width(self) -> int:
+        return 2 * super().width
+
+
+class _Fleet:
+    """The units, with a column of `risks` and one of their complements for each length of time."""
+
+    def __init__(
+        self, fit: Any, units: Units, quantity: Quantity, risks: Floats, alive: Floats
+    ) -> None:
         self.fit, self.units, self.quantity, self.risks = fit, units, quantity, risks
-        rows = units.rows
+        self.alive, rows = alive, units.rows
         outside = [fit.data.has_outside(rows.X[cut]) for cut in row_blocks(len(rows))]
         self.is_outside = (quantity.at > fit.follow_up) | np.concatenate(outside)[:, None]
+        if quantity.given is not None:
+            self.is_outside |= quantity.given < fit.data.first_entry
         self.new_groups = [
             self._of_new_groups(k, group.column, group.component.sd, units.sharing[group.term])
             for k, cause in enumerate(fit._fits)
@@ -122,15 +148,28 @@ class _Fleet:
         counts, risks, df = self.units.counts, self.risks, self.fit._prediction_df
         sums = sparse.csr_array((counts, (groups, np.arange(len(groups)))))
         expected, size, z = sums @ risks, sums.sum(axis=1)[:, None], critical_value(alpha, df)
-        se = self._standard_errors(groups, expected)
+        survivors, (of_events, of_survivors) = (
+            sums @ self.alive,
+            np.hsplit(self._relative_errors(groups), 2),
+        )
+        is_few = expected < survivors
+        se = np.where(is_few, of_events * expected, of_survivors * survivors)
         variance = sums @ (risks * (1 - risks)) + (se * z / critical_value(alpha)) ** 2
         for at, sharing, by_sd in self.new_groups:
             variance += _shared_variance(
                 groups[at], len(size), sharing, counts[at], risks[at], by_sd
             )
         columns = {"within": lengths, "expected": expected}
-        columns["ci_lower"], columns["ci_upper"] = limits(expected, se, z, 0, size)
-        columns["pi_lower"], columns["pi_upper"] = count_interval(expected, variance, size, alpha)
+        with np.errstate(divide="ignore", invalid="ignore"):  # on the log of the cumulative hazard
+            hazard = np.where(is_few, -np.log1p(-expected / size), -np.log(survivors / size))
+            ends = limits(
+                np.nan_to_num(hazard, posinf=1e3), se / np.maximum(survivors, 1e-300), z, 0, np.inf
+            )
+        columns["ci_lower"], columns["ci_upper"] = lower, upper = -size * np.expm1(-np.array(ends))
+        # Where the mean's error is very skewed, two moments would not take in its own limits.
+        least, most = count_interval(expected, variance, size, alpha)
+        columns["pi_lower"] = np.minimum(least, np.round(lower))
+        columns["pi_upper"] = np.minimum(np.maximum(most, np.round(upper)), size)
         columns["units"] = size
         columns["extrapolated"] = sums @ (risks * self.is_outside) / np.maximum(expected, 1e-300)
         return pd.DataFrame(
@@ -150,9 +189,13 @@ class _Fleet:
             slopes[cut] = (quantity(causes) - before) / step[:, None]
         return at, sharing[at], sd * np.nan_to_num(slopes)
 
-    def _standard_errors(self, groups: Ints, expected: Floats) -> Floats:
-        """Of each group's expected count. They are made for many small groups at once."""
-        rows, counts, se = self.units.rows, self.units.counts, np.zeros(expected.shape)
+    def _relative_errors(self, groups: Ints) -> Floats:
+        """Of each group's expected events and survivors. Many small groups are taken at once."""
+        rows, counts = self.units.rows, self.units.counts
+        sizes, se = (
+            np.minimum(self.risks, self.alive),
+            np.zeros((groups.max() + 1, 2 * self.risks.shape[1])),
+        )
         levels = np.zeros(len(rows), np.intp)
         for column in {g.column for cause in self.fit._fits for g in cause._groups} - {None}:
             own = rows.levels(column) + 1
@@ -164,20 +207,22 @@ class _Fleet:
             columns = rows.X.shape[1] + len(pd.unique(levels[at])) + 1
             count = max(_GRADIENT_ROWS // len(members), _ROWS_A_GROUP, _ROWS_A_COLUMN * columns)
             keys = levels[at] + self.risks[at, -1]
-            which, weights = representatives(keys, counts[at], self.risks[at], count)
+            which, weights = representatives(keys, counts[at], sizes[at], count)
             chosen.append((at[which], weights / weights.sum()))
             batch += len(which)
             if batch >= _BATCH or at is members[-1]:
                 done = groups[[each[0] for each, _ in chosen]]
-                se[done], chosen, batch = self._relative_errors(chosen) * expected[done], [], 0
+                se[done], chosen, batch = self._of_batch(chosen), [], 0
         return se
 
-    def _relative_errors(self, chosen: Sequence[tuple[Ints, Floats]]) -> Floats:
+    def _of_batch(self, chosen: Sequence[tuple[Ints, Floats]]) -> Floats:
         at, shares = map(np.concatenate, zip(*chosen, strict=True))
         owners = np.repeat(np.arange(len(chosen)), [len(each) for each, _ in chosen])
         sums = sparse.csr_array((shares, (owners, np.arange(len(at)))))
-        found = self.fit._estimate(self.quantity.take(at), self.units.rows.part(at), sums)
-        return np.asarray(found.se / np.maximum(found.value, 1e-300))
+        chances = _Chances(**vars(self.quantity.take(at)))
+        found = self.fit._estimate(chances, self.units.rows.part(at), sums)
+        value = np.maximum(found.value, 1e-150)
+        return found.each_through(np.log(value), 1 / value).se
 
 
 def _shared_variance(
@@ -226,7 +271,7 @@ class Forecast:
         events has the confidence limits ``ci_lower`` and ``ci_upper``. The number that will be seen
         has the prediction interval ``pi_lower`` to ``pi_upper``, which is the one to budget by.
         ``units`` counts those at risk. ``extrapolated`` is the share of the expected events that
-        fall to units which will be older than any in the data, or have a covariate outside them.
+        fall to units whose age or covariates lie outside the data.
     total : DataFrame
         The same for all the groups together. Limits do not add up, so take them from here.
     """
@@ -240,7 +285,7 @@ class Forecast:
 
     def summary(self) -> "Summary":
         """The forecast as a table. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
-        from svcr_stats.results.display import Grid, TextSummary, number
+        from svcr_stats.results.display import Grid, TextSummary
 
         def line(name: str, row: Any) -> list[str]:
             pairs = (
@@ -250,9 +295,9 @@ class Forecast:
             spans = (f"{row[a]:,.{d}f} to {row[b]:,.{d}f}" * (row[a] >= 0) for a, b, d in pairs)
             return [
                 name,
-                f"{row['within']:,.6g}",
+                f"{row['within']:,.6g}".replace("nan", "own"),
                 f"{row['units']:,.10g}",
-                number(row["expected"], 2),
+                f"{row['expected']:,.2f}",
                 *spans,
             ]
 
@@ -275,9 +320,8 @@ class Forecast:
         ]
         if (share := self.total["extrapolated"].max()) > _TO_MENTION:
             notes.append(
-                f"Up to {share:.0%} of the expected events fall to units that will be older than "
-                "any in the data, or have a covariate outside them. The limits take the curve to "
-                "go on."
+                f"Up to {share:.0%} of the expected events fall to units whose age or covariates lie "
+                "outside the data. The limits take the fitted curve to go on there."
             )
         if self.table["ci_lower"].isna().any():
             notes.append(

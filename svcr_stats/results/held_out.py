@@ -60,6 +60,19 @@ class HeldOut:
         values = np.concatenate([function(model, at) for model, at in pairs])
         return values[np.argsort(np.concatenate(self.members))]
 
+    def ranks(self, function: Callable[[Any], Floats]) -> Floats:
+        """Each row's percentile among all the rows, by the values that its own model gives them.
+
+        The values themselves would not compare, as a fold with early events has a model with none.
+        """
+
+        def percentiles(model: Any, own: Ints) -> Floats:
+            which = np.unique(function(model).round(12), return_inverse=True)[1]
+            weights = np.bincount(which, self.rows.weights) / self.rows.weights.sum()
+            return np.asarray((np.cumsum(weights) - weights / 2)[which[own]].round(12))
+
+        return self.each(percentiles)
+
 
 def _subjects(sample: Sample) -> Sample:
     rows = whole_follow_up(join_pieces(sample))

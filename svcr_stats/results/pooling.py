@@ -13,6 +13,7 @@ from svcr_stats.data.sample import coefficient_terms
 from svcr_stats.inference.delta import Estimate
 from svcr_stats.inference.wald import wald_statistic
 from svcr_stats.prediction import critical_value
+from svcr_stats.results.analyses import Analyses
 from svcr_stats.results.marginal import Cell, MarginalEffects
 
 if TYPE_CHECKING:
@@ -35,8 +36,12 @@ def pool(fits: Any) -> "PooledResults | PooledEffects":
     PooledResults
         Or, for standardised effects, an object with the methods of `MarginalEffects`.
     """
-    each = list(fits) if np.iterable(fits) else [fits]
-    if len(each) < 2 or len(set(map(type, each))) > 1 or not hasattr(each[0], "data"):
+    each: list[Any] = list(fits) if np.iterable(fits) else [fits]
+    if (
+        len(each) < 2
+        or len(set(map(type, each))) > 1
+        or not all(isinstance(one, Analyses | MarginalEffects) for one in each)
+    ):
         raise ValueError("pool needs a list of two or more fits, or of results of marginal.")
     if (
         len({(one.data.provenance.formula, one.data.log, getattr(one, "dist", "")) for one in each})
@@ -44,6 +49,11 @@ def pool(fits: Any) -> "PooledResults | PooledEffects":
     ):
         raise ValueError(
             "These differ in their formula or their scale. Fit one model to each copy."
+        )
+    if len(sizes := {one.data.rows for one in each}) > 1:
+        raise ValueError(
+            f"These were fitted to {min(sizes):,} to {max(sizes):,} rows. Imputed copies all have "
+            "the same, so fill every missing value, and choose no rows by an imputed one."
         )
     if isinstance(each[0], MarginalEffects):
         return _pooled_effects(each)

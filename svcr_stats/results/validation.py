@@ -42,19 +42,18 @@ _MEASURES = {
 
 
 def validate(held: HeldOut, times: Any, cause: Any, alpha: float) -> "Validation":
-    """Ranks are compared only among the rows of one model, as each fold's has its own level."""
     fit, rows = held.fit, held.rows
     at, counted = _of_cause(fit, rows, cause)
     y, weights = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf)), rows.weights
     if not np.isfinite(y.upper).any():
         raise ValueError("These data have no events to validate on. Check the status's coding.")
 
-    def ranks(model: Any, own: Ints) -> Floats:
-        distribution = model._fits[at or 0]._distribution(rows.part(own))
-        return np.round(distribution.score / distribution.scale.mean(), 12)
+    def score(model: Any) -> Floats:
+        distribution = model._fits[at or 0]._distribution(rows)
+        return np.asarray(distribution.score / distribution.scale.mean())
 
-    order, blocks = held.each(ranks), held.members
-    scores = {("concordance", np.nan): influence.concordance(y, order, weights, weights, blocks)}
+    order = held.ranks(score)
+    scores = {("concordance", np.nan): influence.concordance(y, order, weights, weights)}
     result = partial(Validation, data=held.read, alpha=alpha, cause=cause, folds=held.folds)
     followed, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
     if np.any(y.kind > 1):
@@ -71,10 +70,12 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float) -> "Validation
     ends = grid[None] if start is None else start + grid
     quantity = fit._quantity("risk" if at is None else "incidence", rows, ends, None, at)
     quantity = replace(quantity, given=start)
-    risks = held.each(lambda model, own: model._values(quantity.take(own), rows.part(own)))
+    by_model = {model: model._values(quantity, rows) for model in held.models}
+    risks = held.each(lambda model, own: by_model[model][own])
     of_cause = replace(followed, upper=np.where(counted, followed.upper, np.inf))
     unseen = np.where(of_cause.exact, inverse_chance(of_cause, weights, of_cause.lower), 0)
-    for time, risk in zip(grid, risks.T, strict=True):
+    for k, (time, risk) in enumerate(zip(grid, risks.T, strict=True)):
+        rank = held.ranks(partial(_column, by_model, k))
         outcomes = Outcomes(followed, of_cause.exact, weights, time)
         observed = outcomes.mean(outcomes.happened)
         brier = outcomes.mean((outcomes.happened - risk) ** 2)
@@ -82,9 +83,9 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float) -> "Validation
         share, earlier = brier.over(null), weights * (of_cause.lower <= time) * unseen**2
         found = {
             "uno": influence.concordance(
-                of_cause, order if start is None else -risk, earlier, weights, blocks
+                of_cause, order if start is None else -rank, earlier, weights
             ),
-            "auc": outcomes.auc(risk.round(12), blocks),
+            "auc": outcomes.auc(rank),
             "brier": brier,
             "null_brier": null,
             "scaled_brier": Score(1 - share.value, -share.parts),
@@ -94,6 +95,10 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float) -> "Validation
         scores |= {(name, time): score for name, score in found.items()}
     predictions = _Predictions(rows, followed, of_cause.exact, pd.DataFrame(risks, columns=grid))
     return result(_table(scores, rows, alpha), _predictions=predictions)
+
+
+def _column(tables: dict[Any, Floats], k: int, model: Any) -> Floats:
+    return tables[model][:, k]
 
 
 def _of_cause(fit: Any, rows: Sample, cause: Any) -> tuple[int | None, Bools]:

@@ -25,6 +25,7 @@ class Paper(NamedTuple):
 def weibull_paper(fit: Any, rows: Sample, given: float | None, alpha: float) -> Paper:
     if not (fit.data.log or fit.data.earliest > 0):
         raise ValueError("Weibull paper is for a positive response.")
+    given = None if given is None else fit._times(given).item()
     rows, first = outliving(rows, given), max(0, fit.data.first_entry) if given is None else given
     times, failed = _plotting_positions(rows)
     last = max(rows.y.middle.max(), times.max(initial=0))

@@ -10,6 +10,7 @@ from lifelines import KaplanMeierFitter
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
+import r_bridge
 from benchmarks import fleets, histories
 from svcr_stats import ExtrapolationWarning, aft, datasets, load, plots, svcr
 from svcr_stats.results import forecasting
@@ -73,6 +74,34 @@ def test_an_exponential_forecast_by_hand(lung):
     rng = np.random.default_rng(0)
     counts = rng.binomial(500, -np.expm1(-50 * rng.gamma(deaths, rate / deaths, 200_000)))
     assert_allclose(found[["pi_lower", "pi_upper"]], np.quantile(counts, [0.025, 0.975]), atol=1)
+
+
+def test_limits_stay_in_order_as_a_risk_nears_one():
+    fit = aft("Surv(time, status) ~ I(1000 / (temp + 273))", r_bridge.load_dataset("imotor"))
+    units, lengths = pd.DataFrame({"temp": [220] * 5}), [100, 300, 700, 1000, 2000]
+    table = fit.forecast(units[:1], lengths, 528, weights=1000).table
+    assert table["ci_lower"].is_monotonic_increasing
+    assert (table["pi_lower"] <= table["ci_lower"] + 0.5).all()
+    each = fit.get_prediction(units, within=lengths, given=528).summary_frame()
+    assert_allclose(1000 * each["ci_lower"], table["ci_lower"], rtol=1e-3)
+    own = fit.forecast(units.assign(left=lengths), "left", 528).total
+    assert_allclose(own["expected"], each["risk"].sum())
+
+
+@quietly
+def test_a_mean_is_no_less_than_the_restricted_one():
+    fit = svcr("Surv(hours, status) ~ 1", r_bridge.load_dataset("genfan"))
+    whole, restricted = (
+        fit.get_prediction({"a": [1]}, **asked).summary_frame()
+        for asked in ({"quantity": "mean"}, {"horizon": fit.follow_up})
+    )
+    assert whole["ci_lower"][0] == restricted["ci_lower"][0] > 5000
+
+
+def test_ages_before_the_first_entry_are_extrapolated(lung):
+    fit = svcr("Surv(age, age + time / 365, status) ~ 1", lung)
+    found = fit.forecast(pd.DataFrame({"age": [20, 60]}), 1, "age", by="age").table
+    assert found["extrapolated"].tolist() == [1, 0]
 
 
 @given(st.integers(1, 3000), st.floats(0.001, 0.999))

@@ -15,15 +15,14 @@ LUNG = "Surv(time, status) ~ age + sex"
 
 @pytest.mark.parametrize("model", [svcr, baselines.best_aft, lambda *a: svcr(*a, kernel="auto")])
 def test_each_fold_has_a_fit_of_its_own(lung, model):
-    splits, pairs, risks = list(KFold(3).split(lung)), np.zeros(3), []
+    splits, ranks, risks = list(KFold(3).split(lung)), [], []
     for train, test in splits:
-        fit, rows = model(LUNG, lung.iloc[train]), lung.iloc[test]
-        pairs += concordance_index_censored(
-            rows.status == 1, rows.time, -fit.decision_function(rows)
-        )[1:4]
-        risks.append(fit.predict_risk(rows, within=4.9))
+        fit = model(LUNG, lung.iloc[train])
+        ranks += list(fit.decision_function(lung).round(10).rank().iloc[test])
+        risks.append(fit.predict_risk(lung.iloc[test], within=4.9))
     found = model(LUNG, lung).validate(cv=splits, times=[4.9, 200]).table
-    assert_allclose(found.loc["concordance", "estimate"], pairs @ [1, 0, 0.5] / pairs.sum())
+    expected = concordance_index_censored(lung.status == 1, lung.time, -np.array(ranks))[0]
+    assert_allclose(found.loc["concordance", "estimate"], expected)
     assert_allclose(found.loc["brier", "estimate"].iloc[0], np.mean(pd.concat(risks) ** 2))
 
 
@@ -36,6 +35,13 @@ def test_noise_earns_nothing_when_held_out():
     assert held["ci_lower"] < 0.5 < held["ci_upper"]
     again = fit.validate(cv=RepeatedKFold(n_splits=10, n_repeats=2, random_state=0))
     assert_allclose(again.table.loc["concordance", "se"], held["se"], rtol=0.15)
+
+
+def test_tiny_folds_lose_no_pairs():
+    fit = svcr("Surv(time, status) ~ temperature + voltage", r_bridge.load_dataset("capacitor"))
+    own, held = (fit.validate(cv=cv, times=500).table.loc["auc"] for cv in (None, 20))
+    assert own["estimate"] - 0.1 < held["estimate"] <= own["estimate"]
+    assert_allclose(held["se"], own["se"], rtol=0.3)
 
 
 def test_every_kind_of_study_can_be_held_out():

@@ -4,6 +4,7 @@ svcr_forecast <- function(object, newdata, within, given = NULL, by = NULL, weig
   newdata <- as.data.frame(newdata, check.names = FALSE)
   named <- function(x) column_or_values(eval(x, newdata, caller), newdata)
   caller <- parent.frame()
+  is_own <- if (is.name(substitute(within)) && deparse1(substitute(within)) %in% names(newdata)) TRUE else is.character(within)
   labels <- eval(substitute(by), newdata, caller)
   if (is.character(labels) && (length(labels) == 1 || all(labels %in% names(newdata)))) {
     labels <- sapply(labels, column_or_values, newdata, simplify = FALSE)
@@ -18,8 +19,8 @@ svcr_forecast <- function(object, newdata, within, given = NULL, by = NULL, weig
   parts <- ask_python(
     "forecast",
     saved = object$saved, new = new_rows(object, newdata)$sent,
-    units = list(by = pack(labels), weights = named(substitute(weights)), sharing = sharing),
-    options = list(within = within, given = named(substitute(given)), cause = cause, alpha = 1 - level)
+    units = list(rows = pack(attr(newdata, "row.names")), by = pack(labels), weights = named(substitute(weights)), sharing = sharing),
+    options = list(within = if (is_own) as.matrix(named(substitute(within))) else within, given = named(substitute(given)), cause = cause, alpha = 1 - level)
   )
   structure(c(lapply(parts[c("table", "total")], unpack), parts["text"]), class = "svcr_forecast")
 }
@@ -76,7 +77,7 @@ simulate.svcr <- simulate.svcr_risks <- function(object, nsim = 1, seed = NULL, 
 }
 
 svcr_weibull <- function(object, by = NULL, given = NULL, level = 0.95, ...) {
-  if (inherits(object, "svcr_risks")) stop("This plot is of one cause. Pass one of the fit's causes.", call. = FALSE)
+  if (inherits(object, "svcr_risks")) stop("This plot is of one cause. Pass its fit, such as fit$causes[[1]].", call. = FALSE)
   table <- if (is.null(object[["variables"]])) data.frame(.row = with_rows(object)$rows) else object$variables
   groups <- read_subgroups(object, by, deparse1(substitute(by)), table, TRUE, names(table))$people
   if (length(groups$labels) > 8) stop("by has ", length(groups$labels), " values, and a plot takes 8 groups.", call. = FALSE)

@@ -119,6 +119,7 @@ model.matrix.svcr <- function(object, ...) {
 }
 
 with_rows <- function(object) {
+  if (!inherits(object, c("svcr", "svcr_risks"))) stop("This needs one fit from svcr() or aft().", call. = FALSE)
   if (is.null(object$rows)) stop("A loaded model holds no training rows. Pass it new data.", call. = FALSE)
   object
 }

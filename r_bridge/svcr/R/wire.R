@@ -26,6 +26,8 @@ encode <- function(value) {
       shape <- if (is.null(dim(x))) length(x) else dim(x)
       ints(1, length(shape), shape)
       writeBin(as.double(x), stream, endian = "little")
+    } else if (inherits(x, "difftime")) {
+      stop("Give a duration as a number in the response's own unit, as in as.numeric(x, units = \"days\").", call. = FALSE)
     } else {
       stop("Python cannot take an R object of class ", class(x)[1], ".", call. = FALSE)
     }

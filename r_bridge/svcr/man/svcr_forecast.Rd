@@ -24,7 +24,7 @@ svcr_weibull(object, by = NULL, given = NULL, level = 0.95, ...)
 \arguments{
   \item{object}{A fit from \code{\link{svcr}} or \code{\link{aft}}.}
   \item{newdata}{A data frame. Where it is optional, the default is the fitted rows.}
-  \item{within}{One or more lengths of time to look ahead.}
+  \item{within}{One or more lengths of time to look ahead, or a column of \code{newdata} with each unit's own.}
   \item{given}{Each unit's age: a number, a vector, or a column of \code{newdata}. For
     \code{svcr_weibull}, one time from which the curves start.}
   \item{by}{Groups: columns of \code{newdata}, or a label for each row. For \code{svcr_weibull}, the
@@ -40,7 +40,7 @@ svcr_weibull(object, by = NULL, given = NULL, level = 0.95, ...)
   \code{svcr_forecast} returns the data frames \code{table} and \code{total}. The \code{expected}
   number has the confidence limits \code{ci_lower} and \code{ci_upper}, and the count itself has the
   prediction interval \code{pi_lower} to \code{pi_upper}. \code{extrapolated} is the share of the
-  expected events that fall to units older than any in the data, or with a covariate outside them.
+  expected events that fall to units whose age or covariates lie outside the data.
 
   \code{svcr_explain} returns a matrix with a column for each term. A row's sum and the attribute
   \code{constant} add up to the linear predictor.
