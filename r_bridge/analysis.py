@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from r_bridge import wire
 from r_bridge.refit import refit_inputs
 from r_bridge.requests import fitted_rows, new_rows, open_fit, plain, read_sample
 from r_bridge.tables import Packed, pack, unpack
@@ -37,6 +39,10 @@ def standard_errors(saved: bytes, new: Packed, q: Any) -> Floats:
     return np.vstack([fit._estimate(values, rows.part(cut)).se for cut in row_blocks(len(rows))])
 
 
+def summary(saved: bytes) -> str:
+    return str(open_fit(saved).summary())
+
+
 def limits(saved: bytes, alpha: Floats) -> Floats:
     return np.asarray(open_fit(saved).conf_int(alpha.item()))
 
@@ -60,6 +66,12 @@ def unbend(saved: bytes, f: Floats) -> Floats:
 
 def _live(saved: bytes, fitted: Packed) -> Any:
     """The fit made again from its rows, which gives what a file cannot hold."""
+    return _live_from(saved, wire.encode(fitted))
+
+
+@lru_cache(2)  # as for the two of an anova
+def _live_from(saved: bytes, message: bytes) -> Any:
+    fitted = wire.decode(message)
     stored = open_fit(saved)
     if "data" in fitted:
         model = aft if isinstance(stored._fits[0], AFTResults) else svcr

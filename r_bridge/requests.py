@@ -1,5 +1,6 @@
 """The parts of a request from R, as the package's own objects."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,33 +45,34 @@ def plain(value: Any) -> Any:
 
 def read_sample(data: Packed) -> Sample:
     kind, name = data["kind"][0], data["response"][0]
+    rows = pd.Index(data["rows"] if isinstance(data["rows"], list) else data["rows"].astype(int))
     first, *others = data["y"].T
-    time = pd.Series(first, data["rows"], name=name)
+    time = pd.Series(first, rows, name=name)
     if kind in ("right", "left", "counting"):
         status = pd.array(others[-1], dtype="boolean")
-        others[-1] = pd.Series(status, data["rows"], name="as R's Surv() reads it")
+        others[-1] = pd.Series(status, rows, name="as R's Surv() reads it")
     if kind.endswith("counting"):
-        time, others[0] = time.rename("start"), pd.Series(others[0], data["rows"], name=name)
+        time, others[0] = time.rename("start"), pd.Series(others[0], rows, name=name)
     states = data["states"] or ()
     response = (
         Interval(time, *others) if kind == "bounds" else Surv.from_r(time, others, kind, states)
     )
     apart = data["spread"]
     auxiliary = apart and AuxiliaryColumns(
-        _table(apart, data["rows"]), _terms(apart), apart["formula"][0], apart.get("levels") or {}
+        _table(apart, rows), _terms(apart), apart["formula"][0], apart.get("levels") or {}
     )
     # R's labels are its calls as they were written, and put any other name in backticks.
     labels = [*data["terms"], *(apart["terms"] if apart else ())]
     _check_no_leak(data["formula"][0], labels)
     return read_arrays(
         response,
-        _table(data, data["rows"]),
+        _table(data, rows),
         weights=data["weights"],
         weight_type=data["weight_type"][0],
         offset=data["offset"],
         cluster=None
         if data["cluster"] is None
-        else pd.Series(data["cluster"], data["rows"], name=data["cluster_name"][0]),
+        else pd.Series(data["cluster"], rows, name=data["cluster_name"][0]),
         entry=data["entry"],
         terms=_terms(data),
         missing=data["missing"][0],
@@ -88,14 +90,15 @@ def _check_no_leak(formula: str, labels: list[str]) -> None:
     check_no_leak(left, terms)
 
 
-def _table(part: Packed, rows: list[str]) -> pd.DataFrame:
-    return pd.DataFrame(part["x"], rows, part["columns"])
+def _table(part: Packed, rows: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(part["x"], rows, part["columns"], copy=False)
 
 
 def _terms(part: Packed) -> dict[str, Any]:
     return {term: (at - 1).astype(int) for term, at in part["terms"].items()}
 
 
+@lru_cache(4)
 def open_fit(saved: bytes) -> Any:
     return restore(archive.read(saved, "The fit", lambda name: None))
 

@@ -1,9 +1,7 @@
-"""What the R code asks of Python. Nothing is kept here: a fit travels as its saved file."""
+"""What the R code asks of Python. A fit travels as its saved file, so R's object is whole."""
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -40,13 +38,9 @@ def respond(request: bytes) -> bytearray:
 
 def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
     """The parts of R's object that come from the fit; with competing risks, from each cause's."""
-    with TemporaryDirectory() as folder:
-        fit.save(Path(folder, "model"))
-        saved = Path(folder, "model").read_bytes()
     shared = {
-        "saved": saved,
+        "saved": archive.packed(fit._fit),
         "format": VERSION,
-        "text": str(fit.summary()),
         "origin": fit.data.origin,
         "first_entry": max(fit.data.first_entry, fit.data.origin),
         "follow_up": fit.follow_up,
@@ -169,6 +163,7 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
     "refit": _refit,
     "predict": _predict,
     "standard_errors": analysis.standard_errors,
+    "summary": analysis.summary,
     "limits": analysis.limits,
     "basis": analysis.basis,
     "unbend": analysis.unbend,

@@ -128,6 +128,11 @@ def _pack_frame(frame: pd.DataFrame) -> Packed:
 
 
 def _pack_column(column: pd.Series) -> Packed:
+    if column.dtype in (float, bool):
+        return {
+            "type": "double" if column.dtype == float else "logical",
+            "values": column.to_numpy(float),
+        }
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes = column.cat.codes.to_numpy(float) + 1
         levels, ordered = list(map(str, column.cat.categories)), bool(column.cat.ordered)
@@ -159,7 +164,7 @@ def _pack_column(column: pd.Series) -> Packed:
         return {"type": "difftime", "values": read_column(column, "").data}
     if kind not in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
         return {"type": "character", "values": [None if pd.isna(v) else str(v) for v in column]}
-    values = column.astype(object).where(column.notna(), np.nan).to_numpy(float)
+    values = column.to_numpy(float, na_value=np.nan)
     if kind == "integer" and np.any(np.abs(values) >= 2**53):
         raise ValueError(
             f"{column.name!r} has integers too large for R to hold. Convert it to text."

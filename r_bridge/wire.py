@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from svcr_stats.arrays import quiet
+
 NULL, DOUBLE, LOGICAL, TEXT, RAW, LIST = range(6)
 
 
@@ -30,7 +32,7 @@ def encode(value: Any) -> bytes:
         return _ints(TEXT, len(texts), *(text is None for text in texts), len(body)) + body
     array = np.asarray(value)
     if array.dtype == bool:
-        return _ints(LOGICAL, array.size, *array.ravel())
+        return _ints(LOGICAL, array.size) + array.astype("<i4").tobytes()
     return _ints(DOUBLE, array.ndim, *array.shape) + array.astype("<f8").tobytes("F")
 
 
@@ -49,11 +51,8 @@ def _read(stream: io.BytesIO) -> Any:
     tag, count = ints(2)
     if tag == DOUBLE:
         shape = ints(count)
-        values = np.frombuffer(stream.read(8 * int(np.prod(shape))), "<f8").reshape(
-            shape, order="F"
-        )
-        # R's NA is a signalling NaN, on which numpy's arithmetic would warn.
-        return np.where(np.isnan(values), np.nan, values)
+        stream.readinto((values := np.empty(shape, "<f8", order="F")).T.data)
+        return quiet(values)
     if tag == LOGICAL:
         return np.array(ints(count), dtype=bool)
     if tag == TEXT:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -88,8 +88,14 @@ class Bounds:
         common = values[np.append(True, is_new)]
         anchors = np.asarray(anchors)[np.isfinite(anchors)]
         common[group[np.searchsorted(values, anchors)]] = anchors
-        at = partial(np.searchsorted, values[:-1])
-        return self.map(lambda ends: np.where(np.isfinite(ends), common[group[at(ends)]], ends))
+        moves = values != common[group]
+        old, new = values[moves], common[group][moves]
+
+        def moved(ends: Floats) -> Floats:
+            at = np.searchsorted(old[:-1], ends)
+            return np.where(old[at] == ends, new[at], ends)
+
+        return self.map(moved)
 
     def events(self, counts: Floats) -> float:
         """How many subjects bound the fit from its scarcer side: the events, if right-censored."""

@@ -58,10 +58,10 @@ class Point:
 
     @property
     def attainable(self) -> float:
-        """The value with twice the gain that is in sight, from the scored columns too."""
-        return float(
-            self.value + self.gradient @ cholesky_solver(self.information.copy())(self.gradient)
-        )
+        """The value with half as much again as the gain that is in sight. That from the scored
+        columns counts twice, as it is foreseen less well."""
+        whole = self.gradient @ cholesky_solver(self.information.copy())(self.gradient)
+        return float(self.value + whole - self.decrement / 4)
 
 
 @dataclass(frozen=True, eq=False)

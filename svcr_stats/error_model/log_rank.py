@@ -21,8 +21,8 @@ def event_sums(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[Any, ...
     Wilcoxon's weight is the survival at its error, and the log-rank's is 1. The efficient one is
     the slope of the log hazard there.
     """
-    ends = errors.residuals(chunk, chunk.design @ coef).middle
-    events, g = chunk.events, errors.distribution
+    some, g = slice(chunk.ends[-1]), errors.distribution  # the right-censored come last
+    ends, events = errors.residuals(chunk, chunk.design @ coef).middle[some], chunk.events[some]
     below, above = (g.logpdf(e) - g.logsf(e) for e in (ends - 1e-3, ends + 1e-3))
     weights = np.array([np.exp(g.logsf(ends)), np.ones(len(ends)), (above - below) / 2e-3])
     return events @ (weights[0] < _TAIL), weights * events @ weights.T

@@ -123,6 +123,11 @@ class ErrorModel:
         return replace(self, distribution=g, spread=wider, bend=bend)
 
     @cached_property
+    def tables(self) -> dict[tuple[float, float], tuple[Floats, Floats]]:
+        """A place for the loss to keep what it works out from this model, for every chunk."""
+        return {}
+
+    @cached_property
     def neighbours(self) -> list["ErrorModel"]:
         """With each of `parameters` moved by `STEP` in turn."""
         return [self.moved(step) for step in STEP * np.eye(len(self.parameters))]

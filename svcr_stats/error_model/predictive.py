@@ -1,15 +1,15 @@
 """The predicted distribution of the response: a location, a scale and an error distribution."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.error_model.spline import Bend
+from svcr_stats.error_model.spline import Bend, SplineDistribution
 from svcr_stats.error_model.warps import RowSplines
 
 # Nodes for the restricted mean. They crowd towards both ends, where a quantile function is steep.
@@ -57,6 +57,20 @@ class Distribution:
         """What ranks the subjects: the quantile at the `pivot`, on the model's scale."""
         return self.location + self.scale * self.pivot
 
+    def take(self, rows: Ints | slice) -> "Distribution":
+        offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
+        location, scale, warps = (
+            self.location[rows],
+            self.scale[rows],
+            (w.take(rows) for w in self.warps),
+        )
+        return replace(self, location=location, scale=scale, offset=offset, warps=tuple(warps))
+
+    def shapes(self) -> list[Floats]:
+        """All that tells subjects apart besides their location, with a row each or one for all."""
+        warps = (part for w in self.warps for part in (w.slopes, w.stretch, w.shift))
+        return [np.atleast_1d(p) for p in (self.scale, self.offset if self.bend else 0.0, *warps)]
+
     def error(self, y: Floats) -> Floats:
         """The error at which a subject's response is `y`."""
         return self._error(y)[0]
@@ -90,9 +104,12 @@ class Distribution:
     def odds_and_slope(self, y: Floats) -> tuple[Floats, Floats]:
         """`log_odds`, and their derivative in y or, if the scale is `log`, in its log."""
         error, slope = self._error(y)
-        failed, survived = self.errors.logcdf(error), self.errors.logsf(error)
-        rate = np.exp(self.errors.logpdf(error) - failed - survived) * slope / self.scale[:, None]
-        return failed - survived, rate
+        if isinstance(errors := self.errors, SplineDistribution):  # which is its own log odds
+            odds, rate = errors(error)
+        else:
+            failed, survived = errors.logcdf(error), errors.logsf(error)
+            odds, rate = failed - survived, np.exp(errors.logpdf(error) - failed - survived)
+        return odds, rate * slope / self.scale[:, None]
 
     def hazard(self, times: Floats) -> Floats:
         """Per unit of the response."""
@@ -140,10 +157,12 @@ class Distribution:
 
         Under a right model these sum to the number of events, whatever the censoring.
         """
-        entry, start, end = -self.log_survival(np.column_stack([y.start, y.lower, y.upper])).T
-        width = np.clip(end - start, 1e-9, 700)
-        within = np.where(np.isfinite(y.upper), 1 - width / np.expm1(width), 0)
-        return np.asarray(start - entry + within)
+        start, is_wide = -self.log_survival(y.lower[:, None])[:, 0], y.kind > 1
+        if is_wide.any():
+            end = -self.log_survival(y.upper[:, None])[:, 0]
+            width = np.clip(end - start, 1e-9, 700)
+            start = start + np.where(is_wide, 1 - width / np.expm1(width), 0)
+        return start if y.entry is None else start + self.log_survival(y.entry[:, None])[:, 0]
 
     def log_likelihood(self, y: Bounds) -> Floats:
         """Each subject's log density, in the response's units, or log probability if censored."""
@@ -169,4 +188,6 @@ def error_log_likelihood(errors: ErrorDistribution, e: Bounds) -> Floats:
         high = np.where(lower > 0, errors.logsf(lower), errors.logcdf(upper))
         low = np.where(lower > 0, errors.logsf(upper), errors.logcdf(lower))
         logs[kind == 3] = np.where(high == -np.inf, high, high + np.log(-np.expm1(low - high)))
-        return logs if e.entry is None else logs - errors.logsf(e.entry)
+        if e.entry is not None:
+            logs[e.entry > -np.inf] -= errors.logsf(e.entry[e.entry > -np.inf])
+    return logs

@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.arrays import Bools, Floats, Ints, row_blocks
+from svcr_stats.error_model.lattice import by_location
 from svcr_stats.error_model.means import mean_and_tails
 from svcr_stats.error_model.predictive import Distribution
 
@@ -40,7 +41,7 @@ def cumulative_hazard(log_survival: LogSurvival, times: Floats, given: Floats | 
     return np.where((times <= given) & ~np.isnan(since), 0, since)
 
 
-def incidence_in_cells(before: Floats, after: Floats, cause: int) -> Floats:
+def incidence_in_cells(before: Floats, after: Floats, cause: int | slice) -> Floats:
     """``(S(a) - S(b)) dH_k / dH``, from the causes' cumulative hazards at each cell's two ends.
 
     Each cell's failures are shared among the causes, so the incidences and S sum to 1.
@@ -52,9 +53,16 @@ def incidence_in_cells(before: Floats, after: Floats, cause: int) -> Floats:
 
 
 def incidence(
-    causes: Sequence[LogSurvival], cause: int, times: Floats, given: Floats | None, edges: Floats
+    causes: Sequence[LogSurvival],
+    cause: int | slice,
+    times: Floats,
+    given: Floats | None,
+    edges: Floats,
 ) -> Floats:
-    """``F_k(t) = integral of S(u) dH_k(u)``, where S is survival of every cause."""
+    """``F_k(t) = integral of S(u) dH_k(u)``, where S is survival of every cause.
+
+    A slice of the causes gives one more axis, in front.
+    """
     edges = _reaching(edges, times, beyond=2)
     if given is not None:  # the cells before it are empty
         first = np.searchsorted(edges, np.nanmin(given, initial=np.inf), "right") - 3
@@ -65,16 +73,20 @@ def incidence(
     )
     whole = incidence_in_cells(at_edges[..., :-1], at_edges[..., 1:], cause)
     last = np.clip(np.searchsorted(edges, times, "right") - 1, 0, len(edges) - 2)
-    done = np.take_along_axis(np.cumsum(np.pad(whole, ((0, 0), (1, 0))), axis=1), last, 1)
-    start = np.take_along_axis(at_edges, last[None], 2)
+
+    def at_last(values: Floats) -> Floats:
+        return np.take_along_axis(values, last[(None,) * (values.ndim - 2)], -1)
+
+    start = at_last(at_edges)
+    done = at_last(np.cumsum(whole, axis=-1)) - at_last(whole)
     rest = incidence_in_cells(start, at_times, cause)
     # Where a hazard leaps, the causes' shares so far can fall. The whole cell's shares cannot.
     steps = np.diff(at_edges)
-    shares = np.take_along_axis(steps[cause] / np.maximum(steps.sum(axis=0), 1e-300), last, 1)
+    shares = at_last(steps)[cause] / np.maximum(at_last(steps).sum(axis=0), 1e-300)
     failed = np.exp(-start.sum(axis=0)) - np.exp(-at_times.sum(axis=0))
     if given is not None:
         steps = np.diff([cumulative_hazard(each, edges[None], None) for each in causes])
-    is_leap = np.take_along_axis(_leaps(steps / np.diff(edges)), last, 1)
+    is_leap = at_last(_leaps(steps / np.diff(edges)))
     return np.asarray(done + np.where(is_leap, shares * failed, rest))
 
 
@@ -109,11 +121,12 @@ class Quantity:
     given: Floats | None
     edges: Floats  # of `time_cells`
     cause: int | None = None  # of an incidence or a hazard; None for all together
+    causes: int = 1  # of an incidence: so many from `cause` on, each with a block of columns
 
     @property
     def width(self) -> int:
         """How many values each subject has."""
-        return int(self.at.shape[1])
+        return int(self.causes * self.at.shape[1])
 
     def take(self, rows: slice | Ints) -> "Quantity":
         given = self.given if self.given is None or len(self.given) == 1 else self.given[rows]
@@ -128,7 +141,8 @@ class Quantity:
             return mean_and_tails(causes, self.given, (-np.inf, np.inf))[0]
         if self.name == "incidence":
             curves = [each.log_survival for each in causes]
-            return incidence(curves, self.cause or 0, self.at, self.given, self.edges)
+            which = slice(first := self.cause or 0, first + self.causes)
+            return np.hstack(list(incidence(curves, which, self.at, self.given, self.edges)))
         own = causes if self.cause is None else [causes[self.cause]]
         if self.name == "hazard":
             hazard = np.sum([each.hazard(self.at) for each in own], axis=0)
@@ -137,7 +151,20 @@ class Quantity:
             return self._cumulative_hazard(own, self.at)
         if self.name == "quantile":
             return causes[0].quantile(self.at, self.given)
-        return np.column_stack([self._restricted_mean(causes, h[:, None]) for h in self.at.T])
+        each = (replace(self, at=horizon[:, None]) for horizon in self.at.T)
+        return np.column_stack([one._restricted_means(causes) for one in each])
+
+    def _restricted_means(self, causes: Sequence[Distribution]) -> Floats:
+        if len(causes) > 1:
+            cuts = row_blocks(max(len(causes[0].location), 1), 1000)
+            return np.concatenate(
+                [self.take(c)._restricted_mean([d.take(c) for d in causes]) for c in cuts]
+            )
+        others = [self.at] if self.given is None else [self.at, self.given]
+        values = by_location(
+            lambda few, at: self.take(at)._restricted_mean([few]), causes[0], others
+        )
+        return np.minimum(values, self.at[:, 0])
 
     def _cumulative_hazard(self, causes: Sequence[Distribution], times: Floats) -> Floats:
         hazards = [cumulative_hazard(each.log_survival, times, self.given) for each in causes]
@@ -146,8 +173,9 @@ class Quantity:
     def _survival(self, causes: Sequence[Distribution], times: Floats) -> Floats:
         return np.exp(-self._cumulative_hazard(causes, times))
 
-    def _restricted_mean(self, causes: Sequence[Distribution], horizon: Floats) -> Floats:
+    def _restricted_mean(self, causes: Sequence[Distribution]) -> Floats:
         """By Simpson's rule on each cell, where there is no quantile function or it is slow."""
+        horizon = self.at
         if len(causes) == 1 and not (causes[0].clock and causes[0].log):
             return causes[0].restricted_mean(horizon, self.given)
         start = np.minimum(0.0 if self.given is None else self.given, horizon)

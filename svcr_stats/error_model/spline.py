@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import log_expit, logit
+from scipy.special import logit
 
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.bounds import Bounds
@@ -56,21 +56,45 @@ class Spline:
 
     def __call__(self, e: Floats) -> tuple[Floats, Floats]:
         """The curve and its derivative, for any shape."""
-        finite, weights = np.minimum(np.maximum(e, -1e12), 1e12).ravel(), self.weights
-        (value, rate), shape = np.empty((2, len(finite))), np.shape(e)
-        for cut in row_blocks(len(finite)):
-            values, rates, _ = self.ramps(finite[cut])
-            value[cut], rate[cut] = weights @ values, weights @ rates
-        return np.where(np.isinf(e), e, value.reshape(shape)), rate.reshape(shape)
+        value, rate = self._evaluated(e, 2)
+        return value, rate
 
-    def inverse(self, value: Floats) -> Floats:
-        """By Newton's method, from a table that is dense at the origin and at each knot."""
-        if not len(self.knots):
-            return np.asarray(value / self.slopes[0])
+    def value(self, e: Floats) -> Floats:
+        """The curve alone, which takes half as long."""
+        return self._evaluated(e, 1)[0]
+
+    def _evaluated(self, e: Floats, parts: int) -> list[Floats]:
+        finite, line, corners = np.clip(e, -1e12, 1e12).ravel(), self.weights[0], self.weights[1:]
+        found = np.empty((parts, len(finite)))
+        for cut in row_blocks(len(finite)):
+            past = finite[cut] - self.knots[:, None]
+            roots = np.square(past, out=past if parts == 1 else None)
+            roots += self.width**2
+            found[0, cut] = corners @ np.sqrt(roots, out=roots) + (
+                line * finite[cut] - self._at_zero
+            )
+            if parts == 2:
+                found[1, cut] = corners @ np.divide(past, roots, out=past) + line
+        value, *rate = found.reshape(parts, *np.shape(e))
+        return [np.where(np.isinf(e), e, value), *rate]
+
+    @cached_property
+    def _at_zero(self) -> float:
+        return float(self.weights[1:] @ np.sqrt(self.knots**2 + self.width**2))
+
+    @cached_property
+    def _table(self) -> tuple[Floats, Floats]:
+        """The curve at some values, which are dense at the origin and at each knot; and those."""
         around = np.sinh(np.arange(-60, 61) / 6) * self.width
         table = np.sort(np.add.outer(np.append(self.knots, 0), around), axis=None)
+        return self.value(table), table
+
+    def inverse(self, value: Floats) -> Floats:
+        """By Newton's method, from a table."""
+        if not len(self.knots):
+            return np.asarray(value / self.slopes[0])
         finite = np.clip(value, -1e9, 1e9)
-        e = np.interp(finite, self(table)[0], table)
+        e = np.interp(finite, *self._table)
         for _ in range(3):
             reached, rate = self(e)
             e = e - (reached - finite) / rate
@@ -84,18 +108,24 @@ def _mixing(size: int) -> Floats:
     return np.asarray(ramps[:-1] - ramps[1:])
 
 
+def _log_expit(odds: Floats) -> Floats:
+    """As scipy's, which takes twice as long."""
+    return np.asarray(np.minimum(odds, 0) - np.log1p(np.exp(-np.abs(odds))))
+
+
 class SplineDistribution(Spline):
     """Errors with median 0, whose log odds are the spline. Without knots they are logistic."""
 
     def logcdf(self, e: Floats) -> Floats:
-        return np.asarray(log_expit(self(e)[0]))
+        return _log_expit(self.value(e))
 
     def logsf(self, e: Floats) -> Floats:
-        return np.asarray(log_expit(-self(e)[0]))
+        return _log_expit(-self.value(e))
 
     def logpdf(self, e: Floats) -> Floats:
         odds, rate = self(e)
-        return np.asarray(log_expit(odds) + log_expit(-odds) + np.log(rate))
+        size = np.abs(odds)
+        return np.asarray(np.log(rate / np.square(1 + np.exp(-size))) - size)
 
     def ppf(self, q: Floats) -> Floats:
         return self.inverse(logit(q))

@@ -176,11 +176,13 @@ class AveragedLoss:
         """``K(exit) - K(entry)``. An event in an interval leaves halfway through its chance; but a
         long interval shows little, and adds no more than the curvature `at_upper` of its end."""
         errors, at_risk = self._curvature_at_risk
-        first, last, entry = (np.interp(e, errors, at_risk) for e in (y.lower, y.upper, y.start))
-        within = np.where(y.upper == np.inf, 0, np.minimum((first - last) / 2, at_upper))
-        return np.asarray(entry - first + within)
+        first, entry = (np.interp(e, errors, at_risk) for e in (y.lower, y.start))
+        if len(wide := np.flatnonzero((y.lower < y.upper) & (y.upper < np.inf))):
+            last = np.interp(y.upper[wide], errors, at_risk)
+            entry[wide] += np.minimum((first[wide] - last) / 2, at_upper[wide])
+        return np.asarray(entry - first)
 
-    @cached_property
+    @property
     def _curvature_at_risk(self) -> tuple[Floats, Floats]:
         """A table of errors, and the curvature still to come for a row at risk from each on.
 
@@ -188,12 +190,15 @@ class AveragedLoss:
         the hazard's rate, makes it an exact one's. So ``dK = dc + (c_exact - c) d(hazard)``. It is
         kept from falling, as it would where the hazard does.
         """
-        odds = np.sinh(np.linspace(-3.6, 7 if self.log_rank_share else 3.6, 1500))
-        errors = self.g.inverse(odds)
-        censored = self._censored(errors)[1]
-        jump = self._bounded(np.array([errors, errors]))[1].sum(axis=0) - censored
-        steps = np.diff(censored) + (jump[1:] + jump[:-1]) / 2 * np.diff(np.logaddexp(0, odds))
-        return errors, np.append(np.cumsum(np.maximum(steps, 0)[::-1])[::-1], 0)
+        if (key := (self.tube, self.log_rank_share)) not in self.errors.tables:
+            odds = np.sinh(np.linspace(-3.6, 7 if self.log_rank_share else 3.6, 1500))
+            errors = self.g.inverse(odds)
+            censored = self._censored(errors)[1]
+            jump = self._bounded(np.array([errors, errors]))[1].sum(axis=0) - censored
+            steps = np.diff(censored) + (jump[1:] + jump[:-1]) / 2 * np.diff(np.logaddexp(0, odds))
+            to_come = np.append(np.cumsum(np.maximum(steps, 0)[::-1])[::-1], 0)
+            self.errors.tables[key] = errors, to_come
+        return self.errors.tables[key]
 
     def problem(self, cost: Floats, f: Floats, psi: Floats, curvature: Floats) -> Problem:
         """Newton's QP: a rounded kink a row, with the loss's two `derivatives` at `f`."""

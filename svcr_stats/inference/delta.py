@@ -94,7 +94,7 @@ class Estimate:
 
     @property
     def se(self) -> Floats:
-        return np.asarray(np.sqrt(np.sum(self.loadings**2, axis=-1) + self.own))
+        return np.asarray(np.sqrt(np.vecdot(self.loadings, self.loadings) + self.own))
 
     def through(self, value: Floats, slopes: Floats) -> "Estimate":
         """A new `value` of a vector, with a row of `slopes` in these values for each."""
@@ -135,7 +135,7 @@ def by_differences(
         shifted = replace(here[k], location=here[k].location + STEP * here[k].scale)
         others = [*cause.moved, *(d for grouping in cause.levels for d in grouping.moved)]
         moved = (function([*here[:k], d, *here[k + 1 :]]) for d in (shifted, *others))
-        slopes = np.stack([(after - values) / STEP for after in moved], axis=-1)
+        slopes = np.moveaxis((np.array(list(moved)) - values) / STEP, 0, -1)
         derivatives.append(Derivatives(slopes[..., 0] / here[k].scale[:, None], slopes[..., 1:]))
     return values, derivatives
 
@@ -160,6 +160,10 @@ def delta_method(
         )
 
     def chained(by_location: Floats, columns: Floats) -> Floats:
+        if sums is None:
+            return by_location[..., None] * columns[:, None]
+        if isinstance(sums, np.ndarray):
+            return np.asarray((sums[:, None] * by_location.T) @ columns)
         return np.stack([summed(d[:, None] * columns) for d in by_location.T], axis=1)
 
     value = summed(values)
@@ -174,7 +178,8 @@ def delta_method(
         by_errors, *by_levels, _ = np.split(by_others, counts, axis=-1)
         of_cause, root = np.split(root, [cause.design.shape[1] + len(cause.moved)])
         of_design, of_errors = np.split(of_cause, [cause.design.shape[1]])
-        shared += chained(by_location, cause.design @ of_design) + summed(by_errors) @ of_errors
+        shared += chained(by_location, cause.design @ of_design)
+        shared += np.tensordot(summed(by_errors), of_errors, 1)
         for (errors, levels, _), by_own in zip(cause.levels, by_levels, strict=True):
             by_level = np.concatenate([by_location[..., None], by_own[..., :-1]], axis=-1)
             if sums is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,17 +24,22 @@ class Profile:
     values: Floats
     z: Floats
 
-    def limits(self, critical: float) -> Floats:
-        """Where z is minus and plus `critical`. Past the last value tried, z goes on straight."""
+    @cached_property
+    def _interpolant(self) -> Callable[[Floats], Floats]:
         from scipy.interpolate import PchipInterpolator
 
+        known = np.isfinite(self.values)
+        return PchipInterpolator(self.z[known], self.values[known])
+
+    def limits(self, critical: float) -> Floats:
+        """Where z is minus and plus `critical`. Past the last value tried, z goes on straight."""
         known = np.isfinite(self.values)
         values, z, wanted = self.values[known], self.z[known], np.array([-critical, critical])
         if len(z) < 2:
             return self.values[[0, -1]]
         inside = np.clip(wanted, z[0], z[-1])
         rates = (np.diff(values) / np.diff(z))[[0, -1]]
-        limits = PchipInterpolator(z, values)(inside) + (wanted - inside) * rates
+        limits = self._interpolant(inside) + (wanted - inside) * rates
         return np.where((inside != wanted) & ~known[[0, -1]], self.values[[0, -1]], limits)
 
 

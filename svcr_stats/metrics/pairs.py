@@ -20,7 +20,9 @@ class Pairs:
         late = np.flatnonzero(y.start > -np.inf)
         at_tie = [np.where(y.exact[tops], 2, 0), np.where(y.exact[bottoms], 1, 3), 3 + 0 * late]
         values = [y.upper[tops], y.lower[bottoms], y.start[late]]
-        order = np.lexsort([np.concatenate(at_tie), np.concatenate(values)])
+        order = np.argsort(every := np.concatenate(values))
+        ranks = np.cumsum(np.diff(every[order], prepend=-np.inf) > 0)
+        order = order[np.argsort(4 * ranks + np.concatenate(at_tie)[order], kind="stable")]
         # i and j are a pair if i's place as the earlier row comes before j's as the later one. A
         # place at j's entry takes back the pairs before it.
         self.row = np.concatenate([tops, bottoms, late])[order]
@@ -41,22 +43,26 @@ class Pairs:
 
 def smaller_before(values: Floats, weights: Floats) -> Floats:
     """For each entry, the weight of those before it with a smaller value, and half of any ties."""
-
-    def before_in_group(group: Ints, amounts: Floats) -> Floats:
-        running = np.cumsum(amounts) - amounts
-        first = np.concatenate([[True], group[1:] != group[:-1]])
-        return running - np.maximum.accumulate(running * first)
-
-    # A radix sort on the rank: each pair is counted at the first bit in which its ranks differ.
-    rank = np.unique(values, return_inverse=True)[1]
-    entry, found = np.arange(len(rank)), np.zeros(len(rank))
-    for bit in reversed(range(int(rank.max()).bit_length())):
-        high = (rank >> bit) & 1 == 1
-        found += high * before_in_group(rank >> (bit + 1), weights * ~high)
-        order = np.concatenate([np.flatnonzero(~high), np.flatnonzero(high)])
-        rank, weights, entry, found = rank[order], weights[order], entry[order], found[order]
+    # A radix sort on the rank. Each pair is counted at the first bit in which its ranks differ. The
+    # entries that agree in the bits so far are a run, in their own order.
+    rank = np.unique(values, return_inverse=True)[1].astype(np.int32)
+    entry, found = np.arange(len(rank), dtype=np.int32), np.zeros(len(rank))
+    running, bits = np.zeros(len(rank) + 1), int(rank.max()).bit_length()
+    is_edge = np.ones(len(rank) + 1, bool)
+    for bit in range(bits - 1, -2, -1):
+        run = rank >> (bit + 1)
+        np.not_equal(run[1:], run[:-1], out=is_edge[1:-1])
+        (edges,), is_low = is_edge.nonzero(), rank & (1 << bit if bit >= 0 else 0) == 0
+        np.cumsum(weights * is_low, out=running[1:])
+        before = running[:-1] - running[edges[:-1]].repeat(edges[1:] - edges[:-1])
+        if bit < 0:  # each run is now of ties
+            break
+        found += before * ~is_low
+        order = np.concatenate(is_low.nonzero() + (~is_low).nonzero())
+        rank, weights = rank.take(order), weights.take(order)
+        entry, found = entry.take(order), found.take(order)
     result = np.empty(len(rank))
-    result[entry] = found + before_in_group(rank, weights) / 2
+    result[entry] = found + before / 2
     return result
 
 

@@ -119,10 +119,9 @@ class Coefficients(ABC):
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values for a coefficient of zero. An SVCR slope's is from the score test."""
-        z = self.tvalues.abs()
-        if tests := self._score_tests:
-            z[:] = [tests.z.get(name, wald) for name, wald in z.items()]
-        return 2 * special.stdtr(self._df, -z)
+        wald, scores = self.tvalues, self._score_tests.z if self._score_tests else {}
+        z = np.abs([scores.get(name, own) for name, own in wald.items()])
+        return pd.Series(2 * special.stdtr(self._df, -z), wald.index, copy=False)
 
     @property
     def _score_tests(self) -> ScoreTests | SavedTests | None:
@@ -297,18 +296,23 @@ class Coefficients(ABC):
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The summary's coefficients as numbers, with time ratios on the log scale."""
         limits, letter = self.conf_int(alpha).to_numpy(), "t" if self.data.clusters else "z"
-        table = self.params.to_frame("coef")
-        table["std err"], table[letter] = self.bse.to_numpy(), self.tvalues.to_numpy()
-        table[f"P>|{letter}|"] = self.pvalues.to_numpy()
-        table[[f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]] = limits
+        params, se = self.params, self.bse.to_numpy()
+        with np.errstate(all="ignore"):
+            columns = [params, se, params.to_numpy() / se, self.pvalues, limits]
+            ratios = np.exp(np.column_stack([params, limits]))
+        names = [
+            "coef",
+            "std err",
+            letter,
+            f"P>|{letter}|",
+            f"[{alpha / 2:g}",
+            f"{1 - alpha / 2:g}]",
+        ]
         if self.data.log:
-            with np.errstate(over="ignore"):
-                ratios = np.exp(np.column_stack([self.params, limits]))
             ratios[0] = np.nan
-            table[["time ratio" if self.data.provenance.is_time else "ratio", "[low", "high]"]] = (
-                ratios
-            )
-        return table
+            columns.append(ratios)
+            names += ["time ratio" if self.data.provenance.is_time else "ratio", "[low", "high]"]
+        return pd.DataFrame(np.column_stack(columns), params.index, names)
 
 
 def _limits(values: Floats, se: Floats, stretch: Floats, df: float, alpha: float = 0.05) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, check_size
 from svcr_stats.data.info import DataInfo, data_info
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.time_scale import on_scale
@@ -225,8 +225,12 @@ class CompetingResults(Analyses):
         """
         rows = self._rows(new)
         if cause is None:
-            parts = {each: self.predict_cif(rows, times, each, given) for each in self.causes}
-            return pd.concat(parts, axis=1, names=["cause"])
+            every = replace(self._incidence(rows, times, None, given), causes=len(self.causes))
+            columns = pd.MultiIndex.from_product(
+                [list(self.causes), every.at[0]], names=["cause", "time"]
+            )
+            check_size(len(rows), len(columns))
+            return pd.DataFrame(self._values(every, rows), rows.index, columns, copy=False)
         return self._by_time(self._incidence(rows, times, cause, given), rows)
 
     @lazily
@@ -277,8 +281,12 @@ class CompetingResults(Analyses):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically, for `load`."""
+        archive.write(self._fit, path)
+
+    @property
+    def _fit(self) -> StoredRisks:
         fits = tuple(fit._fit for fit in self.causes.values())
-        archive.write(StoredRisks(tuple(self.causes), fits, self.data, self._joint), path)
+        return StoredRisks(tuple(self.causes), fits, self.data, self._joint)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(type(self._first), name):

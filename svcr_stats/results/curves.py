@@ -163,7 +163,7 @@ class Curves(ABC):
     def _values(self, quantity: Quantity, rows: Rows, model: Any = None) -> Floats:
         """By this fit's distributions, or by those of another `model`."""
         values = np.empty((len(rows), quantity.width))
-        width = values.shape[1] + _NODES * (quantity.name in ("rmst", "incidence"))
+        width = values.shape[1] + _NODES * (quantity.name == "incidence") * len(self._fits)
         cuts: list[Any] = row_blocks(len(values), min(_BLOCK // width + 1, 50_000))
         if quantity.name == "incidence" and quantity.given is not None and len(quantity.given) > 1:
             order = np.argsort(quantity.given[:, 0])  # rows of like age need the same few cells
@@ -181,9 +181,8 @@ class Curves(ABC):
     def _with_limits(self, quantity: Quantity, rows: Rows) -> Estimates:
         value, se = np.empty((2, len(rows), quantity.at.shape[1]))
         outside = np.empty(len(rows), bool)
-        for cut in row_blocks(
-            len(value), 4 * _BLOCK // ((400 + rows.X.shape[1]) * value.shape[1]) + 1
-        ):
+        width = rows.X.shape[1] + (400 if quantity.name in ("incidence", "mean") else 60)
+        for cut in row_blocks(len(value), 4 * _BLOCK // (width * value.shape[1]) + 1):
             estimate = self._estimate(quantity.take(cut), rows.part(cut))
             value[cut], se[cut] = estimate.value, estimate.se
             outside[cut] = self.data.has_outside(rows.X[cut])

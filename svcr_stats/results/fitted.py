@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats, Ints, column_ranges
-from svcr_stats.data.sample import Rows, Sample, coefficient_names, ordinary_columns
+from svcr_stats.data.sample import Rows, Sample, ordinary_columns
 from svcr_stats.data.time_scale import on_scale
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import on_bent_scale
@@ -118,7 +118,7 @@ class SVCRResults(Predictor, Coefficients):
         lines = expansion.kernel.lines if isinstance(expansion.kernel, Learned) else 1.0
         slopes = (expansion.coef[: len(ordinary)] * lines / expansion.scaling.scale + 0.0)[ordinary]
         intercept = expansion.intercept - slopes @ expansion.scaling.centre[ordinary]
-        return pd.Series(np.append(intercept, slopes), coefficient_names(self.design))
+        return pd.Series(np.append(intercept, slopes), self._names, copy=False)
 
     @property
     def quantile(self) -> float:
@@ -361,17 +361,20 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def notes(self) -> list[str]:
         """The summary's footnotes on what is not identified, what is withheld, and why."""
+        return self._notes(self.scale_table())
+
+    def _notes(self, scales: pd.DataFrame) -> list[str]:
         from svcr_stats.results.summary import fit_notes
 
-        return [*self._fit.covariance.notes, *fit_notes(self._fit, self.scale_table().index)]
+        return [*self._fit.covariance.notes, *fit_notes(self._fit, scales.index)]
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.results.summary import summarise
 
-        fit = self._fit
+        fit, scales = self._fit, self.scale_table(alpha)
         table = self.coef_table(alpha) if self.kernel == "linear" else None
-        return summarise(fit, table, self.scale_table(alpha), self._test_of_slopes(), self.notes)
+        return summarise(fit, table, scales, self._test_of_slopes(), self._notes(scales))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically, for `load`."""

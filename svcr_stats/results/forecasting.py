@@ -320,8 +320,8 @@ class Forecast:
         ]
         if (share := self.total["extrapolated"].max()) > _TO_MENTION:
             notes.append(
-                f"Up to {share:.0%} of the expected events fall to units whose age or covariates lie "
-                "outside the data. The limits take the fitted curve to go on there."
+                f"Up to {share:.0%} of the expected events fall to units whose age or covariates "
+                "lie outside the data. The limits take the fitted curve to go on there."
             )
         if self.table["ci_lower"].isna().any():
             notes.append(

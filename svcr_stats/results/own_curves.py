@@ -14,10 +14,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import block_diag
 
-from svcr_stats.arrays import Bools, Floats, dense, positive_definite
+from svcr_stats.arrays import Bools, Floats, Ints, positive_definite
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.table import Chunk, Table
@@ -28,7 +27,14 @@ from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import Bend, Spline
 from svcr_stats.error_model.strata import warped_terms
 from svcr_stats.error_model.terms import LikelihoodTerms
-from svcr_stats.inference.delta import Estimate, covariance_root, representatives
+from svcr_stats.inference.delta import (
+    Derivatives,
+    Estimate,
+    by_differences,
+    covariance_root,
+    delta_method,
+    representatives,
+)
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.newton import Evaluation, maximise
 
@@ -45,7 +51,7 @@ _SMOOTHNESS = SMOOTHNESS / 4
 _END_SD = 0.7
 _GRADIENT_ROWS = 100  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
-_SETTLED = 1e-6  # twice the log-likelihood that is left to gain
+_SETTLED = 1e-4  # twice the log-likelihood that is left to gain: a hundredth of a standard error
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +89,8 @@ class OwnCurve:
     clock: Clock
     params: Floats
     response: Floats  # their loadings on the fit's own errors
-    influence: Any  # sparse, with a row for each subject or cluster
+    units: Ints  # the subjects or clusters that it rests on
+    influence: Floats  # of each
     prior_variance: Floats
     span: tuple[float, float]  # from the first event to the end of follow-up
 
@@ -101,7 +108,7 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve:
             np.linalg.inv(clock.precision(SMOOTHNESS)),
             np.zeros((2 + len(clock.spline.slopes), 1)),
         )
-        return OwnCurve(clock, none[:, 0], none, sparse.csr_array(none.T), prior, (np.inf, -np.inf))
+        return OwnCurve(clock, none[:, 0], none, at, none.T[:0], prior, (np.inf, -np.inf))
     scaled = replace(rows, y=y.minus(clock.origin).over(clock.unit), log=False, offset=0 * y.middle)
     chunks = Table.of(scaled, columns=np.arange(0)).chunks.total(lambda chunk: [chunk])
     params = np.zeros(len(precision := clock.precision(_SMOOTHNESS)))
@@ -129,8 +136,11 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve:
     clock, repeat = clock.with_open_ends()
     bias, inverse = repeat @ bias @ repeat.T, repeat @ inverse
     bias[[2, -1], [2, -1]] += _END_SD**2
-    influence = sparse.csr_array(unit_totals(scores @ inverse.T, rows))
-    return OwnCurve(clock, repeat @ params, inverse @ response, influence, bias, _span(rows.y))
+    units = np.unique(rows.positions if rows.clusters is None else rows.clusters)
+    influence = unit_totals(scores @ inverse.T, rows)[units]
+    return OwnCurve(
+        clock, repeat @ params, inverse @ response, units, influence, bias, _span(rows.y)
+    )
 
 
 def _span(y: Bounds) -> tuple[float, float]:
@@ -200,21 +210,29 @@ def _location(causes: Sequence[Distribution]) -> Floats:
 
 def _loadings(fit: Any, slopes: dict[int, Floats], rows: Rows, weights: Floats) -> Estimate:
     """Of weighted totals over the rows, which have these `slopes` in each cause's f."""
-
-    def linear(causes: Sequence[Distribution]) -> Floats:
-        return np.sum([each * causes[k].location[:, None] for k, each in slopes.items()], axis=0)
-
-    found = fit._estimate(linear, rows, weights[None])
+    causes, derivatives = fit._linearised(rows), []
+    values = np.zeros(next(iter(slopes.values())).shape)
+    for k, cause in enumerate(causes):
+        by_location, (of_f,) = slopes.get(k, values), by_differences(_location, [cause])[1]
+        shape = *values.shape, of_f.by_others.shape[-1]
+        by_others = (
+            by_location[..., None] * of_f.by_others if of_f.by_others.any() else np.zeros(shape)
+        )
+        derivatives.append(Derivatives(by_location, by_others))
+    found = delta_method(values, derivatives, causes, fit._root, weights[None])
     return Estimate(found.value[0], found.loadings[0], found.own[0])
 
 
 def joint_roots(curves: Sequence[OwnCurve]) -> list[Floats]:
     """Each curve's loadings on errors that they all share, as they may share subjects."""
-    units = max(curve.influence.shape[0] for curve in curves)
-    padded = (sparse.eye_array(units, c.influence.shape[0]) @ c.influence for c in curves)
-    influence = sparse.hstack(list(padded), "csr")
-    priors = block_diag(*(curve.prior_variance for curve in curves))
-    root = covariance_root(np.nan_to_num(dense(influence.T @ influence)) + priors)
+
+    def covariance(one: OwnCurve, other: OwnCurve) -> Floats:
+        if one is other:
+            return np.nan_to_num(one.influence.T @ one.influence) + one.prior_variance
+        _, first, second = np.intersect1d(one.units, other.units, True, return_indices=True)
+        return np.nan_to_num(one.influence[first].T @ other.influence[second])
+
+    root = covariance_root(np.block([[covariance(a, b) for b in curves] for a in curves]))
     assert root is not None
     return np.split(root, np.cumsum([len(curve.params) for curve in curves])[:-1])
 

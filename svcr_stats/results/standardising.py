@@ -52,9 +52,15 @@ def standardise(
         estimates[subgroup, level] = _joined([average.of(name, each) for name, each in asked])
     causes, labels = list(getattr(fit, "causes", ())), []
     for name, each in asked:
-        of_cause = {"cause": None if each.cause is None else causes[each.cause]} if causes else {}
-        labels.append(pd.DataFrame({"quantity": name, "time": each.at[0], **of_cause}))
-    ranges = (np.broadcast_arrays(*q.limits_of_range(fit.data.log), q.at)[:2] for _, q in asked)
+        for k in range(each.causes):
+            of_cause = (
+                {"cause": None if each.cause is None else causes[each.cause + k]} if causes else {}
+            )
+            labels.append(pd.DataFrame({"quantity": name, "time": each.at[0], **of_cause}))
+    ranges = (
+        [np.broadcast_to(end, (1, q.width)) for end in q.limits_of_range(fit.data.log)]
+        for _, q in asked
+    )
     spans = [
         (-np.inf, np.inf),
         *(c.span for m in models.values() if m is not fit for c in m.curves),
@@ -91,6 +97,8 @@ def _quantities(
         at, of_cause = fit._times(times)[None], name if name in HAZARDS else "incidence"
         shown = "incidence" if name == "survival" else name
         asked += [(shown, fit._quantity(of_cause, people, at, given, k)) for k in causes]
+        if asked and of_cause == "incidence":  # which come together for the price of one
+            asked = [(shown, replace(asked[0][1], causes=len(asked)))]
         if cause is None:
             of_all = name if name in HAZARDS else "survival"
             asked.append((name, fit._quantity(of_all, people, at, given)))

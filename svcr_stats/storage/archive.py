@@ -29,18 +29,23 @@ _NAMES |= {Inference: "model", ScoreTests: "score_tests"}  # which have the same
 FindFunction = Callable[[str], Callable[..., Any] | None]
 
 
-def write(fit: Inference | Stored | StoredAFT | StoredRisks, path: str | os.PathLike[str]) -> None:
+def packed(fit: Inference | Stored | StoredAFT | StoredRisks) -> bytes:
     arrays: list[np.ndarray] = []
     model = to_json(_record(_NAMES[type(fit)], fit), arrays)
     text = json.dumps({"format": _FORMAT, "version": VERSION, "model": model}, allow_nan=False)
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("model.json", text)
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array, allow_pickle=False)
+    return content.getvalue()
+
+
+def write(fit: Inference | Stored | StoredAFT | StoredRisks, path: str | os.PathLike[str]) -> None:
+    content = packed(fit)
     try:
-        _replace(Path(path).resolve(), content.getvalue())
+        _replace(Path(path).resolve(), content)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
 

@@ -1,7 +1,8 @@
 """A saved model as a tree of plain values, which knows none of the package's classes.
 
-In JSON every object has one key, which says what it holds: "array", "table", "tuple", "dict",
-"float" for a number that is not finite, or the name of a record.
+In JSON every object has one key, which says what it holds: "array", "small" for an array that is
+written out, "table", "tuple", "dict", "float" for a number that is not finite, or the name of a
+record.
 """
 
 import math
@@ -11,6 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
+_SMALL = 200  # values, which are quicker to read as text than as an entry of their own
+_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhilqfd"}
 
 
 @dataclass
@@ -26,6 +30,12 @@ def to_json(value: Any, arrays: list[np.ndarray]) -> Any:
         return {key: to_json(item, arrays) for key, item in items.items()}
 
     match value:
+        case None | str() | int():
+            return value
+        case np.ndarray() if value.size <= _SMALL and value.dtype.kind in "bif":
+            values = value.ravel().tolist()
+            values = values if np.isfinite(value).all() else to_json(values, arrays)
+            return {"small": [value.dtype.name, value.shape, values]}
         case np.ndarray():
             arrays.append(value)
             return {"array": len(arrays) - 1}
@@ -55,6 +65,9 @@ def from_json(value: Any, array: Callable[[int], np.ndarray]) -> Any:
     match kind:
         case "array":
             return array(content)
+        case "small":
+            dtype, shape, values = content
+            return np.array(from_json(values, array), _DTYPES[dtype]).reshape(shape)
         case "tuple":
             return tuple(from_json(content, array))
         case "float":

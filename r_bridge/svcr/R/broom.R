@@ -11,7 +11,7 @@ tidy.svcr <- function(x, conf.int = !missing(conf.level), conf.level = 0.95, exp
       x$importance[intersect("edf", names(x$importance))], row.names = NULL
     ))
   }
-  table <- data.frame(names(coef(x)), summary(x)$coefficients, confint(x, level = conf.level), row.names = NULL)
+  table <- data.frame(names(coef(x)), summary_tables(x)$coefficients, confint(x, level = conf.level), row.names = NULL)
   names(table) <- c("term", "estimate", "std.error", "statistic", "p.value", "conf.low", "conf.high")
   if (exponentiate) table[c(2, 6, 7)] <- exp(table[c(2, 6, 7)])
   if (conf.int) table else table[1:5]

@@ -25,17 +25,18 @@ print.svcr <- function(x, digits = getOption("digits"), useS4 = FALSE, ...) {
 
 summary.svcr <- function(object, ...) {
   refuse_dots(...)
+  structure(c(summary_tables(object), text = summary_text(object)), class = "summary.svcr")
+}
+
+summary_tables <- function(object) {
   tested <- function(value, se) cbind(Value = value, `Std. Error` = se, z = value / se, p = 2 * pt(-abs(value / se), object$df))
   coefficients <- if (!is.null(object$coefficients)) tested(coef(object), standard_errors(object))
   # A fit from before version 0.4 has only Wald's.
   if (!is.null(object[["p_values"]])) coefficients[, "p"] <- object$p_values
   scales <- log_scales(object)
-  structure(
-    list(
-      coefficients = coefficients, table = rbind(coefficients, tested(scales$value, scales$se)),
-      importance = object$importance, scale = object[["scale"]], smooths = object[["smooths"]], text = object$text
-    ),
-    class = "summary.svcr"
+  list(
+    coefficients = coefficients, table = rbind(coefficients, tested(scales$value, scales$se)),
+    importance = object$importance, scale = object[["scale"]], smooths = object[["smooths"]]
   )
 }
 
@@ -47,6 +48,8 @@ log_scales <- function(object) {
     se = (logs[, 3] - logs[, 1]) / qt(0.975, object$df)
   )
 }
+
+summary_text <- function(object) if (is.null(object[["text"]])) ask_python("summary", saved = object$saved) else object$text
 
 print.summary.svcr <- function(x, useS4 = FALSE, ...) {
   refuse_dots(...)

@@ -65,7 +65,9 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
     offset = model.offset(frame), weights = model.weights(frame), spread = wider, model = frame, y = model.response(frame),
     variables = if (is.data.frame(scope$.data)) {
       given <- as.data.frame(scope$.data)
-      given[match(rownames(frame), rownames(given)), intersect(all.vars(everything[[3]]), names(given)), drop = FALSE]
+      given <- given[intersect(all.vars(everything[[3]]), names(given))]
+      both <- lapply(list(frame, given), attr, "row.names") # numbers as a rule, which are quicker than text
+      if (identical(both[[1]], both[[2]])) given else given[match(both[[1]], both[[2]]), , drop = FALSE]
     } else if (is.null(framing$subset)) { # as within with(), where mice fits its copies
       found <- mget(all.vars(everything[[3]]), environment(whole), ifnotfound = list(NULL), inherits = TRUE)
       found <- Filter(function(x) is.atomic(x) && length(x) == nrow(frame) + length(attr(frame, "na.action")), found)
@@ -74,19 +76,23 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   ))
 
   # Rows that R left out go back in as missing, so that the summary counts them.
-  used <- setdiff(seq_len(nrow(frame) + length(kept$na.action)), kept$na.action)
-  at <- match(seq_len(nrow(frame) + length(kept$na.action)), used)
+  is_used <- replace(rep(TRUE, nrow(frame) + length(kept$na.action)), kept$na.action, FALSE)
+  used <- which(is_used)
+  at <- replace(cumsum(is_used), !is_used, NA)
+  padded <- function(x) if (all(is_used)) x else x[at, , drop = FALSE]
+  row_names <- attr(frame, "row.names")
+  left_out <- if (is.integer(row_names)) as.integer(names(kept$na.action)) else as.character(names(kept$na.action))
   sent <- function(part) {
     terms <- split(seq_along(part$assign), factor(part$assign, unique(part$assign)))
     names(terms) <- c(labels(part$terms), names(part[["groups"]]))[unique(part$assign)]
-    list(x = part$x[at, , drop = FALSE], columns = as.character(colnames(part$x)), terms = terms)
+    list(x = padded(part$x), columns = as.character(colnames(part$x)), terms = terms)
   }
   y <- response(model.response(frame))
   left <- whole[[2]]
   data <- c(sent(own), list(
-    y = y$values[at, , drop = FALSE], kind = y$censoring, states = y$states, entry = if (!is.null(call$entry)) as.double(frame[["(entry)"]])[at],
+    y = padded(y$values), kind = y$censoring, states = y$states, entry = if (!is.null(call$entry)) as.double(frame[["(entry)"]])[at],
     response = deparse1(if (called(left) %in% c("Surv", "Interval")) left[[2 + grepl("counting", y$censoring)]] else left),
-    rows = replace(kept$rows[at], is.na(at), as.character(names(kept$na.action))),
+    rows = replace(row_names[at], !is_used, left_out),
     weights = model.weights(frame)[at], offset = kept$offset[at],
     cluster = if (length(cluster)) match(frame[[cluster]], na.omit(unique(frame[[cluster]])))[at],
     cluster_name = deparse1(if (length(special$cluster)) variables(whole)[[special$cluster]][[2]]),

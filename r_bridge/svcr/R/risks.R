@@ -12,7 +12,7 @@ print.svcr_risks <- function(x, ...) {
 
 summary.svcr_risks <- function(object, ...) {
   refuse_dots(...)
-  structure(list(causes = lapply(object$causes, summary), text = object$text), class = "summary.svcr")
+  structure(list(causes = lapply(object$causes, summary), text = summary_text(object)), class = "summary.svcr")
 }
 
 coef.svcr_risks <- function(object, ...) do.call(cbind, lapply(object$causes, coef, ...))

@@ -3,36 +3,32 @@
 state <- new.env()
 
 encode <- function(value) {
-  stream <- rawConnection(raw(), "wb")
-  on.exit(close(stream))
-  ints <- function(...) writeBin(as.integer(c(...)), stream, size = 4, endian = "little")
-  put <- function(x) {
+  ints <- function(...) writeBin(as.integer(c(...)), raw(), size = 4, endian = "little")
+  pieces <- function(x) {
     if (is.null(x)) {
       ints(0, 0)
     } else if (is.raw(x)) {
-      ints(4, length(x))
-      writeBin(x, stream)
+      list(ints(4, length(x)), x)
     } else if (is.list(x)) {
-      ints(5, length(x))
-      put(as.character(if (is.null(names(x))) seq_along(x) else names(x)))
-      for (item in x) put(item)
+      list(ints(5, length(x)), pieces(as.character(if (is.null(names(x))) seq_along(x) else names(x))), lapply(x, pieces))
     } else if (is.character(x)) {
-      body <- unlist(lapply(enc2utf8(replace(x, is.na(x), "")), function(s) c(charToRaw(s), raw(1))))
-      ints(3, length(x), is.na(x), length(body))
-      writeBin(as.raw(body), stream)
+      body <- writeBin(enc2utf8(as.vector(replace(x, is.na(x), ""))), raw(), useBytes = TRUE)
+      list(ints(3, length(x), is.na(x), length(body)), body)
     } else if (is.logical(x) && !anyNA(x)) {
       ints(2, length(x), x)
     } else if (is.numeric(x) || is.logical(x)) {
       shape <- if (is.null(dim(x))) length(x) else dim(x)
-      ints(1, length(shape), shape)
-      writeBin(as.double(x), stream, endian = "little")
+      attributes(x) <- NULL # as.double() would first spell out and copy any row names
+      list(ints(1, length(shape), shape), writeBin(as.double(x), raw(), endian = "little"))
     } else if (inherits(x, "difftime")) {
       stop("Give a duration as a number in the response's own unit, as in as.numeric(x, units = \"days\").", call. = FALSE)
     } else {
       stop("Python cannot take an R object of class ", class(x)[1], ".", call. = FALSE)
     }
   }
-  put(value)
+  stream <- rawConnection(raw(), "wb")
+  on.exit(close(stream))
+  rapply(list(pieces(value)), writeBin, con = stream)
   rawConnectionValue(stream)
 }
 
