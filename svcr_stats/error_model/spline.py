@@ -64,7 +64,11 @@ class Spline:
         return self._evaluated(e, 1)[0]
 
     def _evaluated(self, e: Floats, parts: int) -> list[Floats]:
-        finite, line, corners = np.clip(e, -1e12, 1e12).ravel(), self.weights[0], self.weights[1:]
+        finite, line, corners = (
+            np.minimum(np.maximum(e, -1e12), 1e12).ravel(),
+            self.weights[0],
+            self.weights[1:],
+        )
         found = np.empty((parts, len(finite)))
         for cut in row_blocks(len(finite)):
             past = finite[cut] - self.knots[:, None]

@@ -46,7 +46,7 @@ class _Gram:
 
     def block(self, rows: Ints) -> Floats:
         if not self.cached:
-            return self.kernel(self.rows[rows], self.points[rows])
+            return self.kernel.block(self.rows[rows], self.points[rows])
         if np.array_equal(rows, np.arange(len(self.rows))):
             return self.whole
         return self.whole[rows].take(rows, axis=1)

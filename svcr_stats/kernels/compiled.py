@@ -19,6 +19,12 @@ def _exp(x: float) -> float:
 
 
 @vectorised
+def exp_in_place(values: Floats) -> None:
+    for k in range(len(values)):
+        values[k] = _exp(values[k])
+
+
+@vectorised
 def exp_products(left: Floats, right: Floats, coef: Floats, out: Floats) -> None:
     """``out = exp(left @ right) @ coef``, without the matrix. `left` has 4k columns."""
     buffer = np.empty(512)

@@ -39,6 +39,10 @@ class Kernel(ABC):
                 result[cut] = self(rows[cut], points) @ coef
         return result
 
+    def block(self, rows: Floats, points: Floats) -> Floats:
+        """The same matrix as a call gives, for SMO, which has paid for loading numba already."""
+        return self(rows, points)
+
     def feature_count(self, columns: int) -> float:
         """The size of the explicit feature map; infinite if there is none."""
         return np.inf
@@ -96,6 +100,12 @@ class Rbf(Kernel):
     def __call__(self, rows: Floats, points: Floats) -> Floats:
         exponent = np.matmul(*self._factors(rows, points))
         return np.asarray(np.exp(exponent, out=exponent))
+
+    def block(self, rows: Floats, points: Floats) -> Floats:
+        from svcr_stats.kernels.compiled import exp_in_place
+
+        exp_in_place((matrix := np.matmul(*self._factors(rows, points))).reshape(-1))
+        return np.asarray(matrix)
 
     def own_values(self, rows: Floats, points: Floats) -> Floats:
         return np.ones(len(rows))

@@ -15,6 +15,9 @@ _OPTIONS = {
     "fastmath": {"contract", "reassoc", "arcp", "nsz"},
 }
 _INDEX_BITS = 4095  # a block has at most 4,096 kinks
+# Any factor under 2 on a pair's best move still gains, and one over 1 zigzags less.
+_OVERSHOOT = 1.5
+_STEPS_A_CHECK = 16  # for whether the goal is reached, which costs a third of a step
 
 
 def vectorised(function: Callable[..., Any]) -> Any:
@@ -65,17 +68,22 @@ def smo(
             return step
         i = best & _INDEX_BITS
         first, top, own, best, worst = gram[i], wanted[i], diagonal[i], 0, 0
+        if step % _STEPS_A_CHECK == 0:
+            for k in range(m):
+                worst = max(worst, _ranked(can_fall[k] * (top - wanted[k]), k))
+            base = wanted[worst & _INDEX_BITS] - goal
+            if worst <= _INDEX_BITS or top - base <= 2 * goal:
+                return step
         for k in range(m):
             gain = can_fall[k] * (top - wanted[k])
             curvature = abs(own + diagonal[k] - 2 * first[k]) + tiny
             best = max(best, _ranked(gain * abs(gain) / curvature, k))
-            worst = max(worst, _ranked(gain, k))
-        base = wanted[worst & _INDEX_BITS] - goal
-        if worst <= _INDEX_BITS or top - base <= 2 * goal:
+        if best <= _INDEX_BITS:
             return step
         j = best & _INDEX_BITS
         up, down = high[i] - beta[i], beta[j] - low[j]
-        move = min((top - wanted[j]) / (abs(own + diagonal[j] - 2 * first[j]) + tiny), up, down)
+        move = (top - wanted[j]) / (abs(own + diagonal[j] - 2 * first[j]) + tiny)
+        move = min(_OVERSHOOT * move, up, down)
         beta[i] = high[i] if move == up else beta[i] + move
         beta[j] = low[j] if move == down else beta[j] - move
         wanted[i] -= move * soft[i]

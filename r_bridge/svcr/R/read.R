@@ -31,6 +31,10 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
     if (!is.null(framing$na.action)) stop("Give na.action or missing, not both.", call. = FALSE)
     framing$na.action <- quote(stats::na.pass)
   }
+  # na.omit() copies the whole frame even if it has nothing to omit.
+  if (is.null(framing$na.action) && identical(getOption("na.action"), "na.omit")) {
+    framing$na.action <- function(frame) if (anyNA(frame)) stats::na.omit(frame) else frame
+  }
   if (is.null(framing$subset)) refuse_lost_blanks(whole[[2]], scope$.data)
   for (name in intersect(c(all.vars(everything), all.vars(call$weights)), names(scope$.data))) {
     if (inherits(scope$.data[[name]], "integer64")) {
