@@ -124,7 +124,8 @@ def read_arrays(
     check_finite([shift], mask.keep)
     _check_finite(matrix, columns, index, mask.keep)
 
-    kept = np.asfortranarray(matrix[mask.keep])  # a formula's layout, so that sums round alike
+    # A copy in a formula's layout, so that sums round alike.
+    kept = np.array(matrix if mask.keep.all() else matrix[mask.keep], order="F")
     design = _design(kept, columns, terms, named=names is not None, has_offset=offset is not None)
     apart = kept[:, :0]
     if auxiliary:
