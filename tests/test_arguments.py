@@ -18,7 +18,7 @@ from svcr_stats import SVCR, Surv, aft, baselines, compare, datasets, metrics, p
 from svcr_stats.fitting.options import Options
 from svcr_stats.prediction import Estimates, Prediction
 from svcr_stats.results.analyses import Analyses
-from svcr_stats.results.curves import Curves
+from svcr_stats.results.lives import Lives
 
 FORMULA = "Surv(time, status) ~ age + sex + wt.loss"
 LUNG = datasets.load_lung()[:90]
@@ -134,7 +134,7 @@ def calls():
         found[partial(owner.predict_risk, within=200)] = ()
         found[partial(owner.simulate, seed=0)] = ()
     del found[Analyses.marginal], found[Analyses.validate], found[Analyses.forecast]
-    del found[Curves.predict_risk], found[Curves.simulate]
+    del found[Lives.predict_risk], found[Lives.simulate]
     return found
 
 

@@ -10,17 +10,18 @@ from numpy.typing import ArrayLike
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import Sample, as_new_groups
 from svcr_stats.formula.outcomes import read_others
-from svcr_stats.results.curves import Curves, per_subject
+from svcr_stats.results.curves import per_subject
 from svcr_stats.results.forecasting import Forecast, forecast, read_units
 from svcr_stats.results.held_out import HeldOut
 from svcr_stats.results.lazy import in_rows
+from svcr_stats.results.lives import Lives
 from svcr_stats.results.marginal import MarginalEffects
 from svcr_stats.results.populations import FittedCodes, level_codes, read_subgroups, set_to_levels
 from svcr_stats.results.standardising import standardise
 from svcr_stats.results.validation import Validation, validate
 
 
-class Analyses(Curves):
+class Analyses(Lives):
     @abstractmethod
     def _learnt_again(self, sample: Sample) -> Any:
         """A fit to other rows, with every choice made afresh."""

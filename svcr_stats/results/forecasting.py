@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from svcr_stats.arrays import Floats, Ints, indicators, row_blocks
+from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.arguments import read_numbers, read_vector
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.info import DataInfo
@@ -17,6 +17,7 @@ from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import Quantity
 from svcr_stats.formula.design import columns_of
 from svcr_stats.formula.evaluate import Evaluator
+from svcr_stats.inference.counts import count_interval, shared_variance
 from svcr_stats.inference.delta import limits, representatives
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.lazy import in_rows
@@ -156,7 +157,7 @@ class _Fleet:
         se = np.where(is_few, of_events * expected, of_survivors * survivors)
         variance = sums @ (risks * (1 - risks)) + (se * z / critical_value(alpha)) ** 2
         for at, sharing, by_sd in self.new_groups:
-            variance += _shared_variance(
+            variance += shared_variance(
                 groups[at], len(size), sharing, counts[at], risks[at], by_sd
             )
         columns = {"within": lengths, "expected": expected}
@@ -223,41 +224,6 @@ class _Fleet:
         found = self.fit._estimate(chances, self.units.rows.part(at), sums)
         value = np.maximum(found.value, 1e-150)
         return found.each_through(np.log(value), 1 / value).se
-
-
-def _shared_variance(
-    groups: Ints, count: int, sharing: Ints, counts: Floats, risks: Floats, by_sd: Floats
-) -> Floats:
-    """What a frailty adds to each group's count: the covariances of the units that share one.
-
-    Their total T is taken to be log-normal in it, with the variance ``T^2 (exp((T' / T)^2) - 1)``.
-    """
-    cells, which = np.unique(sharing.astype(np.int64) * count + groups, return_inverse=True)
-    sums = sparse.csr_array((counts, (which, np.arange(len(which)))), (len(cells), len(which)))
-    total, size = sums @ risks, sums.sum(axis=1)[:, None]
-    relative = np.minimum(np.abs(sums @ by_sd) / np.maximum(total, 1e-300), 20)
-    pairs = np.maximum(total**2 - sums @ risks**2, 0)
-    most = total * (size - total) - sums @ (risks * (1 - risks))  # if all or none were to fail
-    variance = np.minimum(pairs * np.expm1(relative**2), np.maximum(most, 0))
-    return np.asarray(indicators(cells % count, count).T @ variance)
-
-
-def count_interval(mean: Floats, variance: Floats, size: Floats, alpha: float) -> list[Floats]:
-    """Equal tails of a count with these moments: negative binomial if it varies more than
-    Poisson's, and binomial if less. Where most units fail, it is the survivors that are counted."""
-    from scipy import stats
-
-    is_most = mean > size / 2
-    mean = np.maximum(np.where(is_most, size - mean, mean), 1e-12)
-    excess = np.maximum(variance, 1e-12) / mean - 1
-    over, under = np.maximum(excess, 1e-9), np.maximum(-excess, 1e-9)
-    trials, ends = np.maximum(np.round(mean / under), np.ceil(mean)), []
-    for tail in (alpha / 2, 1 - alpha / 2):
-        share = np.where(is_most, 1 - tail, tail)
-        wide = stats.nbinom.ppf(share, mean / over, 1 / (1 + over))
-        count = np.where(excess < 0, stats.binom.ppf(share, trials, mean / trials), wide)
-        ends.append(np.clip(np.where(is_most, size - count, count), 0, size))
-    return ends
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,6 +13,7 @@ from scipy import integrate, special, stats
 import r_bridge
 from benchmarks import fleets, histories
 from svcr_stats import ExtrapolationWarning, aft, datasets, load, plots, svcr
+from svcr_stats.inference.counts import count_interval
 from svcr_stats.results import forecasting
 
 LUNG = "Surv(time, status) ~ age + sex"
@@ -107,7 +108,7 @@ def test_ages_before_the_first_entry_are_extrapolated(lung):
 @given(st.integers(1, 3000), st.floats(0.001, 0.999))
 def test_a_count_with_a_known_risk_is_binomial(size, risk):
     moments = np.array([size * risk]), np.array([size * risk * (1 - risk)]), np.array([size])
-    found = forecasting.count_interval(*moments, 0.05)
+    found = count_interval(*moments, 0.05)
     assert_allclose(np.ravel(found), stats.binom.interval(0.95, size, risk))
 
 

@@ -57,6 +57,7 @@ plot.svcr_explanation <- function(x, row = 1, ...) {
   ), list(...)))
   place <- seq_along(ends)
   graphics::rect(as.double(is_log), place - 0.3, ends, place + 0.3, col = c("grey30", ifelse(parts[-1] < 0, "#D55E00", "#0072B2")), border = NA)
+  graphics::mtext(format(ends, digits = 2), 4, 0.2, at = place, las = 1, cex = 0.8)
   graphics::axis(2, place, names(parts), las = 1, tick = FALSE)
   graphics::abline(v = as.double(is_log), col = "grey60")
   invisible(x)

@@ -203,15 +203,18 @@ refuse_options <- function(...) {
   if (length(strays)) stop(strays[1], " is not supported by this plot. Use predict().", call. = FALSE)
 }
 
-plot.svcr <- function(x, newdata = NULL, ...) {
+plot.svcr <- function(x, newdata = NULL, quantity = c("survival", "hazard", "cumulative_hazard"), ...) {
   refuse_options(...)
+  quantity <- match.arg(quantity)
+  if (is.null(newdata) && quantity != "survival") stop("quantity needs newdata, with a row for each curve.", call. = FALSE)
   draw <- function(plotter, defaults) do.call(plotter, utils::modifyList(defaults, list(...)))
   if (!is.null(newdata)) {
-    times <- time_grid(x)
-    curves <- predict(x, newdata, "survival", times = times)
+    times <- if (quantity == "hazard") time_grid(x)[-1] else time_grid(x)
+    curves <- predict(x, newdata, quantity, times = times)
+    words <- c(survival = "Survival probability", hazard = "Hazard", cumulative_hazard = "Cumulative hazard")
     style <- list(col = seq_len(nrow(curves)), lty = 1)
     draw(graphics::matplot, c(style, list(
-      x = times, y = t(curves), type = "l", ylim = c(0, 1), xlab = "Time", ylab = "Survival probability"
+      x = times, y = t(curves), type = "l", ylim = range(0, curves, quantity == "survival", finite = TRUE), xlab = "Time", ylab = words[[quantity]]
     )))
     style <- utils::modifyList(style, list(...))
     graphics::legend("topright", rownames(curves), col = style$col, lty = style$lty, bty = "n")

@@ -5,7 +5,7 @@
 \title{Predictions and plots from a support vector censored regression}
 \description{
   \code{predict} gives one result for each row, with \code{NA} where a covariate is missing.
-  \code{plot} draws a survival curve for each row of \code{newdata} or, without it, the observed
+  \code{plot} draws a curve for each row of \code{newdata} or, without it, the observed
   values against the predicted medians; a triangle points the way that a censored value lies.
 }
 \usage{
@@ -17,7 +17,8 @@
         within = NULL, ...)
 \method{survfit}{svcr}(formula, newdata, conf.int = 0.95, times = NULL,
         start.time = NULL, se.fit = TRUE, conf.type = "logit", ...)
-\method{plot}{svcr}(x, newdata = NULL, ...)
+\method{plot}{svcr}(x, newdata = NULL,
+        quantity = c("survival", "hazard", "cumulative_hazard"), ...)
 }
 \arguments{
   \item{object, x, formula}{A fit from \code{\link{svcr}}.}
@@ -31,6 +32,7 @@
   \item{within}{For \code{"risk"}: how far to look ahead from \code{given}.}
   \item{se.fit}{Whether to return a list of \code{fit} and its standard errors \code{se.fit}; for
     \code{survfit}, whether the curves have any.}
+  \item{quantity}{The curve that \code{plot} draws for each row of \code{newdata}.}
   \item{conf.type}{\code{"logit"}, or \code{"none"}.}
   \item{terms}{For \code{"terms"}: which to give.}
   \item{conf.int, start.time}{The curves' level of confidence, or \code{FALSE} for no limits; and a time already survived.}

@@ -27,6 +27,9 @@ limits <- predict(fit, new, "hazard", times = 1000, level = 0.95)
 near(limits$hazard, (cumulative[, 2] - cumulative[, 1]) / 2, 1e-9)
 near(predict(fit, new, "hazard", times = 1000, se.fit = TRUE)$se.fit, limits$se, 1e-12)
 
+plot(fit, new, "hazard")
+stopifnot(par("usr")[4] > max(limits$hazard), par("usr")[4] < 0.01)
+
 tests <- svcr_constancy(svcr(Surv(rfstime, status) ~ hormon + age + nodes + pgr + grade, data = gbsg))
 stopifnot(tests["nodes", "p"] < 0.01, tests["hormon", "p"] > 0.05, identical(names(tests), c("statistic", "df", "p")))
 
