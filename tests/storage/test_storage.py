@@ -109,10 +109,10 @@ def test_damaged_and_newer_files(lung, tmp_path):
 
 def test_a_failed_save_leaves_the_old_file(lung, tmp_path, monkeypatch):
     def full(*args, **options):
-        raise OSError("no space left")
+        raise OSError(28, "no space left")
 
     (tmp_path / "model").write_text("old")
-    monkeypatch.setattr(np, "save", full)
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="no space"):
         svcr(LUNG, lung).save(tmp_path / "model")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
