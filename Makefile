@@ -1,4 +1,8 @@
 PYTHON ?= python3
+# Packages are installed uncompiled, which is quick. Without a cache, each of the many processes
+# that the tests start would compile them again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
 WITH_R := PATH="$(BIN):$$PATH" bash .ci/with-r

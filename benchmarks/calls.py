@@ -41,8 +41,8 @@ smaller, copies = svcr(F + " - x4", d), [fit, svcr(F, d.assign(x4=d.x4.round(1))
 R_SETUP = """
 F <- as.formula(F); LATE <- as.formula(LATE); CAUSES <- as.formula(CAUSES)
 fit <- svcr(F, d); risks <- svcr(CAUSES, d); smaller <- update(fit, . ~ . - x4)
-peer <- survreg(F, d, model = TRUE); lesser <- update(peer, . ~ . - x4); cox <- coxph(F, d, model =
-TRUE)
+peer <- survreg(F, d, model = TRUE); lesser <- update(peer, . ~ . - x4)
+cox <- coxph(F, d, model = TRUE)
 """
 FIT = "survreg(F, d)"
 # In Python, in R, and R's nearest. Where R has nothing like it, the peer is one fit by survreg.

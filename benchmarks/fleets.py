@@ -159,7 +159,9 @@ def _held_out(seed: int, design: str) -> Row:
     n, noise, kernel = OVERFITS[design]
     data = datasets.simulate(n + 5000, censoring="random", censored=0.4, nonlinear=True, seed=seed)
     columns = np.random.default_rng(seed + 10**6).standard_normal((noise, len(data)))
-    data = data.filter(regex="^(x|time|status)").assign(**{f"z{k}": z for k, z in enumerate(columns)})
+    data = data.filter(regex="^(x|time|status)").assign(
+        **{f"z{k}": z for k, z in enumerate(columns)}
+    )
     fit, new = svcr("Surv(time, status) ~ .", data[:n], kernel=kernel), data[n:]
     true = metrics.concordance(Surv(new["time"], new["status"]), fit.decision_function(new))
     own, held = (fit.validate(cv=cv).table.loc["concordance"] for cv in (None, 10))

@@ -166,11 +166,10 @@ class Distribution:
 
     def log_likelihood(self, y: Bounds) -> Floats:
         """Each subject's log density, in the response's units, or log probability if censored."""
-        error = self.residuals(y)
         with np.errstate(all="ignore"):
             slope = np.ravel(self._error(y.lower[:, None])[1]) / (y.lower if self.log else 1)
             jacobian = np.where(y.exact, np.log(slope / self.scale), 0)
-        return error_log_likelihood(self.errors, error) + jacobian
+        return error_log_likelihood(self.errors, self.residuals(y)) + jacobian
 
 
 def error_log_likelihood(errors: ErrorDistribution, e: Bounds) -> Floats:
@@ -178,16 +177,24 @@ def error_log_likelihood(errors: ErrorDistribution, e: Bounds) -> Floats:
 
     Either is given survival to the row's entry.
     """
-    logs, kind = np.empty(len(e)), e.kind
-    with np.errstate(all="ignore"):
-        logs[kind == 0] = errors.logpdf(e.lower[kind == 0])
-        logs[kind == 1] = errors.logsf(e.lower[kind == 1])
-        logs[kind == 2] = errors.logcdf(e.upper[kind == 2])
-        lower, upper = e.lower[kind == 3], e.upper[kind == 3]
+
+    def between(lower: Floats, upper: Floats) -> Floats:
         # Subtract in the nearer tail, where the probabilities keep their digits.
         high = np.where(lower > 0, errors.logsf(lower), errors.logcdf(upper))
         low = np.where(lower > 0, errors.logsf(upper), errors.logcdf(lower))
-        logs[kind == 3] = np.where(high == -np.inf, high, high + np.log(-np.expm1(low - high)))
+        return np.where(high == -np.inf, high, high + np.log(-np.expm1(low - high)))
+
+    by_kind = (
+        lambda lower, _: errors.logpdf(lower),
+        lambda lower, _: errors.logsf(lower),
+        lambda _, upper: errors.logcdf(upper),
+        between,
+    )
+    logs = np.empty(len(e))
+    with np.errstate(all="ignore"):
+        for kind in np.bincount(e.kind).nonzero()[0]:
+            rows = e.kind == kind
+            logs[rows] = by_kind[kind](e.lower[rows], e.upper[rows])
         if e.entry is not None:
             logs[e.entry > -np.inf] -= errors.logsf(e.entry[e.entry > -np.inf])
     return logs

@@ -113,6 +113,7 @@ class LikelihoodTerms:
             bounds[1], densities[1] = bounds[0] * late, densities[0] * late[exact] - rate
         if at.tests_constancy and at.bent:
             z, rate, bending = _odds_of_hazard(z)
+            jacobian[2] = 0  # the shift's row, which is filled in last
             densities += bending[exact] * bounds[:, exact]
             bounds *= rate
             log_density += np.log(rate[exact])

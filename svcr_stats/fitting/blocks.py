@@ -156,7 +156,8 @@ class Basis:
 
     def coef_of_lines(self, coef: Floats) -> Floats:
         """The same f as an intercept gives, with any slopes on the table's columns."""
-        whole = np.pad(coef, (0, 1 + len(self.owner) - len(coef)))
+        whole = np.zeros(1 + len(self.owner))
+        whole[: len(coef)] = coef
         for last, factor in enumerate(self.factors, self.lines - len(self.factors)):
             slopes = whole[1:][list(factor.columns)]
             whole[1:][[*factor.columns, last]] = np.linalg.lstsq(factor.matrix, slopes)[0]

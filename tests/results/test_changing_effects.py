@@ -245,3 +245,18 @@ def test_a_subgroup_of_one_leaves_the_others_their_curves(lung):
     ]
     assert_allclose(tables[0][["estimate", "se"]][:3], tables[1][["estimate", "se"]], atol=0.01)
     assert tables[0]["p"][3] > 0.3
+
+
+def test_no_step_reads_memory_before_writing_it(lung, monkeypatch):
+    def figures():
+        fit = svcr("Surv(time, status) ~ age + sex", lung)
+        effect = fit.marginal("sex", times=365).contrasts().select_dtypes("number")
+        return np.append(fit.test_constancy(), effect)
+
+    def used(*args, **options):
+        array = np.zeros(*args, **options)
+        return np.full_like(array, 1e308) if array.dtype == float else array
+
+    expected = figures()
+    monkeypatch.setattr(np, "empty", used)
+    assert_allclose(figures(), expected)
