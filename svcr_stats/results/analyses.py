@@ -96,7 +96,8 @@ class Analyses(Lives):
         given : float, optional
             Among those who would be alive at this time: a row counts by its chance of that.
         cause : optional
-            With competing risks, the one to give.
+            With competing risks, the one to give at `times`. A restricted mean is always the time
+            free of every cause.
         data, weights, weight_type : optional
             The population, and its weights as for `svcr`. By default it is the fitted rows, with
             their weights and clusters. A subject in pieces counts once, by its first.

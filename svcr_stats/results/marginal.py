@@ -221,6 +221,7 @@ def quantity_words(row: Any) -> str:
     """Such as "risk of relapse at 365", for a row of one of the tables."""
     quantity, cause = row["quantity"], row.get("cause")
     name = quantity.replace("_", " ") + ("" if pd.isna(cause) else f" of {cause}")
+    name = "event-free " * (quantity == "rmst" and "cause" in row) + name
     return (
         f"{name} {'to' if quantity in ('rmst', 'cumulative_hazard') else 'at'} {row['time']:,.6g}"
     )

@@ -49,6 +49,9 @@ _SMOOTHNESS = SMOOTHNESS / 4
 # Before a level's first event and after its last, the clock keeps its pace. This is the doubt in
 # the log of that pace.
 _END_SD = 0.7
+# With fewer at risk, one early death can halve a curve. It must not steepen what comes after a
+# time that the user has chosen to start from.
+_ENOUGH_AT_RISK = 10
 _GRADIENT_ROWS = 100  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
 _SETTLED = 1e-4  # twice the log-likelihood that is left to gain: a hundredth of a standard error
@@ -95,11 +98,15 @@ class OwnCurve:
     span: tuple[float, float]  # from the first event to the end of follow-up
 
 
-def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve:
+def fit_own_curve(fit: Any, cause: int, is_member: Bools, given: float = -np.inf) -> OwnCurve:
     """`is_member` is for each row that the fit was given. With none, the curve is its prior."""
     part = fit._fits[cause]
-    at = np.flatnonzero(is_member[part._as_fitted.positions])
-    rows = part._as_fitted.take(at) if len(at) else part._as_fitted
+    rows = part._as_fitted.take(np.flatnonzero(is_member[part._as_fitted.positions]))
+    start = _start(rows.y, rows.counts, given)
+    at = np.flatnonzero((rows.y.lower >= start) & (rows.y.middle > start))
+    if start > -np.inf:
+        rows = replace(rows, y=rows.y.entering(np.maximum(rows.y.start, start))).take(at)
+    rows = rows if len(at) else part._as_fitted
     fitted = part._distribution(rows)
     y = rows.y.map(lambda ends: fitted.transformed(ends[:, None])[0][:, 0])
     clock = _clock(y, fitted, rows)
@@ -141,6 +148,18 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools) -> OwnCurve:
     return OwnCurve(
         clock, repeat @ params, inverse @ response, units, influence, bias, _span(rows.y)
     )
+
+
+def _start(y: Bounds, counts: Floats, given: float) -> float:
+    """When enough are first at risk, but no later than `given` and inside no event's interval."""
+    if y.entry is None or given == -np.inf:
+        return -np.inf
+    order = np.argsort(times := np.append(y.lower, y.entry), kind="stable")
+    at_risk = np.cumsum(np.append(-counts, counts)[order])
+    start = times[order][at_risk >= _ENOUGH_AT_RISK].min(initial=given)
+    while (spans := (y.lower < start) & (start < y.upper) & (y.upper < np.inf)).any():
+        start = y.lower[spans].min()
+    return float(start)
 
 
 def _span(y: Bounds) -> tuple[float, float]:

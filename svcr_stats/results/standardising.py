@@ -45,7 +45,8 @@ def standardise(
     """
     asked = _quantities(fit, people, times, horizon, quantity, given, cause)
     settings = {level: as_new_groups(rows, fit.design) for level, rows in settings.items()}
-    models, estimates = _models(fit, list(settings), subgroups), {}
+    since = -np.inf if (start := asked[0][1].given) is None else start.min()
+    models, estimates = _models(fit, list(settings), subgroups, since), {}
     for (subgroup, level), model in models.items():
         at = subgroups.members[subgroup]
         average = _Average(fit, model, settings[level], people, at)
@@ -109,14 +110,18 @@ def _quantities(
     return asked
 
 
-def _models(fit: Any, levels: Sequence[Any], subgroups: Subgroups) -> dict[tuple[Any, Any], Any]:
+def _models(
+    fit: Any, levels: Sequence[Any], subgroups: Subgroups, given: float
+) -> dict[tuple[Any, Any], Any]:
     """For each subgroup and level. Only the fit itself can speak of a level that no row has."""
     cells, codes = list(product(subgroups.members, levels)), subgroups.fitted
     if codes is None or not np.isin(np.arange(len(levels)), codes.levels).all():
         return dict.fromkeys(cells, fit)
     cell, count = codes.subgroups * len(levels) + codes.levels, len(fit._fits)
     cell[(codes.subgroups < 0) | (codes.levels < 0)] = -1
-    curves = [fit_own_curve(fit, k, cell == c) for c in range(len(cells)) for k in range(count)]
+    curves = [
+        fit_own_curve(fit, k, cell == c, given) for c in range(len(cells)) for k in range(count)
+    ]
     roots, cuts = joint_roots(curves), (slice(k, k + count) for k in range(0, len(curves), count))
     return {
         c: WithOwnCurves(fit, curves[cut], roots[cut]) for c, cut in zip(cells, cuts, strict=True)

@@ -41,6 +41,7 @@ _GROUPINGS = {
     "events are few.",
 }
 _BY_SCORE = "p and limits of slopes are the score test's; std err and z are Wald's"
+_BY_BOTH = "the score test's for slopes that rest on few events, and otherwise Wald's"
 _BY_WALD = "Wald's, since with this many events the score test agrees"
 _CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"}
 
@@ -168,8 +169,9 @@ def summarise(
     ]
     closing = closing[1:] if np.isnan(diagnostics.rank_score) else closing
     scores = fit.score_tests
-    if scores and coefficients is not None and coefficients.iloc[1:, 3].notna().any():
-        closing.insert(0, ["Tests:", _BY_SCORE if scores.z else _BY_WALD])
+    if scores and coefficients is not None and (tested := coefficients.iloc[1:, 3].count()):
+        by_score = _BY_SCORE if len(scores.z) >= tested else _BY_BOTH
+        closing.insert(0, ["Tests:", by_score if scores.z else _BY_WALD])
     if test and not np.isnan(test[0]):
         statistic, p, df = test
         label = "All terms:" if df == len(fit.design.columns) else "Coefficients:"

@@ -260,3 +260,19 @@ def test_no_step_reads_memory_before_writing_it(lung, monkeypatch):
     expected = figures()
     monkeypatch.setattr(np, "empty", used)
     assert_allclose(figures(), expected)
+
+
+@pytest.mark.parametrize(("given", "counts"), [(816, False), (760, True)])
+def test_deaths_among_the_first_to_enter_count_only_after_given(r, given, counts):
+    """In Channing House, the only two men at risk die by 781 months of age."""
+    data = r_bridge.load_dataset("channing", "KMsurv").query("age > ageentry")
+    fit = svcr("Surv(ageentry, age, death) ~ factor(gender)", data)
+    found = fit.marginal("gender", times=900, given=given).estimates["estimate"]
+    later = data[data["age"] > 816]
+    expected = r(
+        """curves <- survfit(Surv(pmax(ageentry, 816), age, death) ~ gender, later)
+        summary(curves, times = 900)$surv""",
+        later=later,
+    )
+    assert (found[0] < expected[0] - 0.1) == counts
+    assert counts or np.allclose(found, expected, atol=0.04)

@@ -41,7 +41,7 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{x, contrasts, ...}{A result of \code{svcr_marginal}; whether to draw its contrasts, which with
     subgroups is a forest plot; and graphical parameters.}
   \item{given}{Among those who would be alive at this time.}
-  \item{cause}{With competing risks, the one to give or to score.}
+  \item{cause}{With competing risks, the one to give or to score. A restricted mean is always the time free of every cause.}
   \item{data, newdata}{The population, or the rows to score. By default, the fitted rows.}
   \item{weights, weight_type, entry}{Those of \code{data} or \code{newdata}.}
   \item{groups}{How many groups of predicted risk the calibration has.}
