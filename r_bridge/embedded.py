@@ -84,7 +84,7 @@ def _server(rinterface: Any) -> Any:
     """`server.respond` as an R function. R's reference alone would not keep it alive."""
     atexit.register(_server.cache_clear)  # while rpy2 can still release it
     return rinterface.rternalize(
-        lambda request: _raw(server.respond(np.asarray(request).tobytes()))
+        lambda request, *matrices: _raw(server.respond(np.asarray(request).tobytes(), *matrices))
     )
 
 

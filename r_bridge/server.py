@@ -25,11 +25,11 @@ from svcr_stats.storage import archive
 from svcr_stats.storage.schema import VERSION
 
 
-def respond(request: bytes) -> bytearray:
+def respond(request: bytes, *matrices: Any) -> bytearray:
     """The reply holds a value or an error's message, and any warnings, for R to raise."""
     with collect_warnings() as caught:
         try:
-            arguments = wire.decode(bytes(request))
+            arguments = wire.decode(bytes(request), matrices)
             reply = {"value": _REQUESTS[arguments.pop("request")[0]](**arguments)}
         except (Exception, KeyboardInterrupt) as error:
             reply = {"error": str(error) or type(error).__name__}

@@ -1,18 +1,19 @@
 """The bytes that cross between Python and R; ``svcr/R/wire.R`` is the other end.
 
 rpy2 and reticulate each corrupt some types, and both carry raw bytes faithfully. A value is a
-little-endian int32 tag, an int32 count, and then its contents.
+little-endian int32 tag, an int32 count, and then its contents. Both carry doubles faithfully too,
+so a large matrix from R travels beside the message, which has only its number.
 """
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from svcr_stats.arrays import quiet
 
-NULL, DOUBLE, LOGICAL, TEXT, RAW, LIST = range(6)
+NULL, DOUBLE, LOGICAL, TEXT, RAW, LIST, BESIDE = range(7)
 
 
 def encode(value: Any) -> bytes:
@@ -36,15 +37,15 @@ def encode(value: Any) -> bytes:
     return _ints(DOUBLE, array.ndim, *array.shape) + array.astype("<f8").tobytes("F")
 
 
-def decode(message: bytes) -> Any:
-    return _read(io.BytesIO(message))
+def decode(message: bytes, matrices: Sequence[Any] = ()) -> Any:
+    return _read(io.BytesIO(message), matrices)
 
 
 def _ints(*values: Any) -> bytes:
     return np.array(values, dtype="<i4").tobytes()
 
 
-def _read(stream: io.BytesIO) -> Any:
+def _read(stream: io.BytesIO, matrices: Sequence[Any]) -> Any:
     def ints(count: int) -> list[int]:
         return list(np.frombuffer(stream.read(4 * count), "<i4").tolist())
 
@@ -53,6 +54,8 @@ def _read(stream: io.BytesIO) -> Any:
         shape = ints(count)
         stream.readinto((values := np.empty(shape, "<f8", order="F")).T.data)
         return quiet(values)
+    if tag == BESIDE:  # copied, as the memory is R's
+        return quiet(np.array(matrices[count], float, order="F"))
     if tag == LOGICAL:
         return np.array(ints(count), dtype=bool)
     if tag == TEXT:
@@ -60,5 +63,5 @@ def _read(stream: io.BytesIO) -> Any:
         texts = stream.read(size).decode().split("\0")
         return [None if absent else text for absent, text in zip(missing, texts, strict=False)]
     if tag == LIST:
-        return {name: _read(stream) for name in _read(stream)}
+        return {name: _read(stream, matrices) for name in _read(stream, matrices)}
     return stream.read(count) if tag == RAW else None

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import r_bridge
 from r_bridge.embedded import R_PACKAGE
-from svcr_stats import Interval, Surv, aft, svcr
+from svcr_stats import Interval, Surv, aft, datasets, svcr
 from svcr_stats.qp import interior
 from tests.shell import run
 from tests.truths import LUNG
@@ -115,6 +115,7 @@ def test_names_are_values_not_code(r):
     assert not r("exists('ran')").item()
 
 
+@pytest.mark.usefixtures("r")  # which starts R on the main thread
 def test_calls_from_other_threads():
     code = """
 from concurrent.futures import ThreadPoolExecutor
@@ -222,3 +223,13 @@ def test_a_python_aft_fit_in_r(r, lung):
     assert_allclose(r("coef(made)", made=fit), r(f"coef(survreg({LUNG}, lung, dist = 'logn'))"))
     assert_allclose(r("coef(update(made, dist = 'weibull'))"), r(f"coef(survreg({LUNG}, lung))"))
     assert_allclose(r("residuals(made, 'dfbeta')")[:, :3], fit.residuals("dfbeta"))
+
+
+@pytest.mark.parametrize("n", [3333, 3334])
+def test_a_matrix_in_the_message_or_beside_it(r, n):
+    """It goes beside from 10,000 cells on, with its missing values."""
+    data = datasets.simulate(n)
+    data.loc[:40, "x2"] = np.nan
+    formula = "Surv(time, status) ~ x1 + x2 + x3"
+    found = r(f"coef(svcr({formula}, d, missing = 'mean'))", d=data)
+    assert_allclose(found, svcr(formula, data, missing="mean").params, rtol=1e-9)

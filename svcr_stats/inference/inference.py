@@ -27,6 +27,7 @@ from svcr_stats.inference.sandwich import row_influence
 from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
+from svcr_stats.threads import blas_threads_for
 
 
 class Inference:
@@ -94,7 +95,10 @@ class Inference:
 
     @cached_property
     def _slopes(self) -> Slopes | None:
-        return infer_slopes(self.fit, self.fit.equations) if self.fit.equations else None
+        if not (equations := self.fit.equations):
+            return None
+        with blas_threads_for(len(equations.coef)):
+            return infer_slopes(self.fit, equations)
 
     @property
     def influence(self) -> Floats | None:

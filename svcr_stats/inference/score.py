@@ -21,6 +21,7 @@ from svcr_stats.fitting.rounds import step_length
 from svcr_stats.fitting.smoothing import LEAST_LEFT
 from svcr_stats.inference.nearby import Moved, Remainder
 from svcr_stats.inference.wald import wald_statistic
+from svcr_stats.threads import blas_threads_for
 
 # A step's squared length in standard errors, under which the other coefficients are fitted. The
 # statistic is adjusted for them, so what is left enters it only at second order.
@@ -59,7 +60,8 @@ class ScoreTest:
         """Of ``R (beta - estimate) = change``, from a step that is near the restricted fit's."""
         R = self.hypothesis
         start = np.zeros(R.shape[1]) if start is None else start
-        here, widening = self._fitted(start + self._tangent @ (change - R @ start), is_rough)
+        with blas_threads_for(R.shape[1]):
+            here, widening = self._fitted(start + self._tangent @ (change - R @ start), is_rough)
         along = here.factorisation.solve(R.T)
         estimate, inverse = here.gradient @ along, R @ along
         dispersion, carried = self._dispersion(here.totals, len(R)), along.T @ here.sensitivity

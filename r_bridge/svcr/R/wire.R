@@ -2,7 +2,9 @@
 
 state <- new.env()
 
-encode <- function(value) {
+# With `beside`, an environment, large matrices of doubles are left there and not copied. Their
+# copies would set off R's garbage collector, which takes half as long as the fit.
+encode <- function(value, beside = NULL) {
   ints <- function(...) writeBin(as.integer(c(...)), raw(), size = 4, endian = "little")
   pieces <- function(x) {
     if (is.null(x)) {
@@ -16,6 +18,9 @@ encode <- function(value) {
       list(ints(3, length(x), is.na(x), length(body)), body)
     } else if (is.logical(x) && !anyNA(x)) {
       ints(2, length(x), x)
+    } else if (!is.null(beside) && is.matrix(x) && is.double(x) && !is.object(x) && length(x) > 1e4) {
+      beside$matrices <- c(beside$matrices, list(x))
+      ints(6, length(beside$matrices) - 1)
     } else if (is.numeric(x) || is.logical(x)) {
       shape <- if (is.null(dim(x))) length(x) else dim(x)
       attributes(x) <- NULL # as.double() would first spell out and copy any row names
@@ -68,7 +73,8 @@ decode <- function(bytes) {
 # Python's errors and warnings become R's, in the same words.
 ask_python <- function(request, ...) {
   if (is.null(state$python)) state$python <- start_reticulate()
-  reply <- decode(state$python(encode(list(request = request, ...))))
+  bytes <- encode(list(request = request, ...), beside <- new.env())
+  reply <- decode(do.call(state$python, c(list(bytes), beside$matrices)))
   for (text in reply$warnings) warning(text, call. = FALSE, domain = NA)
   if (!is.null(reply$error)) stop(reply$error, call. = FALSE, domain = NA)
   reply$value
@@ -89,5 +95,5 @@ start_reticulate <- function() {
       )
     }
   )
-  function(request) reticulate::py_to_r(server$respond(request))
+  function(...) reticulate::py_to_r(server$respond(...))
 }
