@@ -6,14 +6,13 @@ for late entry: that is a second row, censored at the entry, with the opposite w
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 from scipy.stats import gumbel_l, logistic, norm
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.error_model.predictive import error_log_likelihood
 from svcr_stats.newton import Evaluation, maximise
@@ -40,12 +39,13 @@ def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: b
     ends, design, counts, late = with_entries(y.minus(centre), X, counts)
     # The start, with a scale of one unit, then leaves no row far out in a tail.
     unit = 1.0 if fixed_scale else max(spread, np.abs(ends[np.isfinite(ends)]).max() / 3)
-    terms = partial(row_terms, ends / unit, design, counts, errors)
+    blocks = [(ends[:, at] / unit, design[at], counts[at]) for at in row_blocks(len(counts))]
     size, free = design.shape[1], design.shape[1] + (not fixed_scale)
 
     def evaluate(params: Floats) -> Evaluation:
-        value, scores, information, _ = terms(np.append(params, 1)[: size + 1])
-        return value, counts @ scores[:, :free], information[:free, :free]
+        sums = (_sums(*block, errors, np.append(params, 1)[: size + 1]) for block in blocks)
+        value, gradient, information = (np.sum(each, axis=0) for each in zip(*sums, strict=True))
+        return value, gradient[:free], information[:free, :free]
 
     start = np.append(np.zeros(size), 1)[:free]
     start[0] = max(ends[np.isfinite(ends)].max() - 3, 0) * fixed_scale
@@ -56,9 +56,15 @@ def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: b
     jacobian[:size, size] = -params[:size] / tau
     carried = jacobian[:, :free] @ inverse
     params[0] += centre
-    influence = terms(whole)[1][:, :free] @ carried.T
+    scores = (row_terms(*block, errors, whole)[1] for block in blocks)
+    influence = np.concatenate([each[:, :free] @ carried.T for each in scores])
     influence[late] -= influence[len(y) :]
     return Estimate(params, carried @ jacobian[:, :free].T, influence[: len(y)], converged)
+
+
+def _sums(ends: Floats, design: Floats, counts: Floats, errors: str, params: Floats) -> Evaluation:
+    value, scores, information, _ = row_terms(ends, design, counts, errors, params)
+    return value, counts @ scores, information
 
 
 def with_entries(y: Bounds, X: Floats, counts: Floats) -> tuple[Floats, Floats, Floats, Ints]:
