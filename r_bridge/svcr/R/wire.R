@@ -73,7 +73,8 @@ decode <- function(bytes) {
 # Python's errors and warnings become R's, in the same words.
 ask_python <- function(request, ...) {
   if (is.null(state$python)) state$python <- start_reticulate()
-  bytes <- encode(list(request = request, ...), beside <- new.env())
+  beside <- new.env()
+  bytes <- encode(list(request = request, ...), beside)
   reply <- decode(do.call(state$python, c(list(bytes), beside$matrices)))
   for (text in reply$warnings) warning(text, call. = FALSE, domain = NA)
   if (!is.null(reply$error)) stop(reply$error, call. = FALSE, domain = NA)
