@@ -33,7 +33,7 @@ def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
     """The least time of a few runs; one run if it is long."""
     times = []
     while len(times) < repeats and sum(times) < 15:
-        start = time.perf_counter()
+        result, start = None, time.perf_counter()  # so that the peak memory is one run's
         result = work()
         times.append(time.perf_counter() - start)
     return min(times), result

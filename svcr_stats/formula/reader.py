@@ -188,11 +188,11 @@ class _Terms:
             for node, value in zip(side.variables, values, strict=True)
             for column in columns_of(value, node.label, frame)
         ]
+        groupings = {node.label for node in side.variables if node.is_call(*GROUPINGS)}
         for column in covariates:
             if column.kind == "text" and not mask.guests:
                 column.check_text_is_categorical(has_all_rows=not mask.is_part)
-            is_level = any(n.label == column.name and n.is_call(*GROUPINGS) for n in side.variables)
-            mask.require(column.name, column.missing, fillable=not is_level)
+            mask.require(column.name, column.missing, fillable=column.name not in groupings)
         for column in offsets:
             mask.require(column.name, column.missing)
         return cls(side, evaluator, values, covariates, offsets)
