@@ -102,6 +102,10 @@ class BlockFit(Fit):
         return self.lines
 
     @property
+    def unit(self) -> float:
+        return self.table.centre_and_spread[1] if self.options.standardize else 1.0
+
+    @property
     def equations(self) -> Equations | None:
         rounds = self.blocks.rounds
         return (

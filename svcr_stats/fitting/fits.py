@@ -103,7 +103,7 @@ class Fit(ABC):
     @property
     def unit(self) -> float:
         """Of the response, in the problem that C belongs to."""
-        return self.table.centre_and_spread[1] if self.options.standardize else 1.0
+        return self.solved.cost / self.tuning.C
 
     @property
     def biased(self) -> bool:
