@@ -83,8 +83,13 @@ class PooledResults:
 
     Attributes
     ----------
-    params, bse, pvalues, df : Series
-        The mean of the estimates; the root of ``within + (1 + 1 / m) between``; and the test.
+    params : Series
+        The mean of the estimates.
+    bse : Series
+        The root of ``within + (1 + 1 / m) between``, for m imputations.
+    pvalues : Series
+    df : Series
+        Barnard and Rubin's degrees of freedom.
     fmi : Series
         The fraction of each coefficient's information that is missing.
     imputations : int
