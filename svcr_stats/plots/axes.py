@@ -70,7 +70,7 @@ def log_axis(ax: "Axes", which: str) -> None:
     low, high = sorted(axis.get_view_interval())
     steps = (1.0, 2.0, 5.0) if high / low < 300 else (1.0,)
     axis.set_major_locator(
-        ticker.LogLocator(subs=steps) if high / low > 8 else ticker.MaxNLocator(6)
+        ticker.LogLocator(subs=steps) if high / low > 8 else ticker.MaxNLocator(5, steps=[1, 2, 5])
     )
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_locator(ticker.NullLocator())
