@@ -36,6 +36,9 @@ EVENTS_FOR_A_SHAPE = 100
 # Likewise with fewer than this for each column. Many slopes can gather the residuals into a peak
 # that the errors do not have, and g would follow it.
 _EVENTS_A_COLUMN_FOR_A_SHAPE = 20
+# What the likelihood gains from such peaks grows with the number of slopes, and beyond this many it
+# outweighs a fixed prior. So the prior then grows with them.
+_COLUMNS_FOR_A_FIXED_PRIOR = 200
 _BEYOND_REACH = 0.1  # follow-up reaches an error if this share of the rows is seen beyond it
 _PINNED_SD = 0.01  # a prior that holds a slope at 1, as no data can outweigh
 _MOST_LEAN = 2.0  # slopes that differ by more than this factor are not the same slopes
@@ -142,9 +145,10 @@ class Estimator:
                 lambda c: placing.telling_moments(residuals(c)[1], c.counts)
             )
             knots, width = placing.evenly_spaced(moments)
+        many = max(1, len(self.pilot.prior_units) / _COLUMNS_FOR_A_FIXED_PRIOR)
         shortfalls = (
             EVENTS_FOR_A_SHAPE / self.events,
-            _EVENTS_A_COLUMN_FOR_A_SHAPE * self.columns_an_event,
+            _EVENTS_A_COLUMN_FOR_A_SHAPE * self.columns_an_event * np.sqrt(many),
         )
         stiffer = max(1, *shortfalls) ** 2 if self.free and not bent else 1
         model = replace(

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 
 import r_bridge
+from benchmarks.speed import half_censored
 from svcr_stats import SVCR, Interval, aft, compare, datasets, load, svcr
 from svcr_stats.data.table import Table
 from svcr_stats.error_model.estimation import Estimator
@@ -216,3 +217,11 @@ def test_clusters_that_differ_in_spread_count_once(slope, fewest, most):
         fit = svcr("y ~ x + cluster(centre)", {"y": y, "x": x, "centre": centre})
         chosen += len(fit.scale_table()) > 1
     assert fewest <= chosen <= most
+
+
+def test_hundreds_of_slopes_leave_the_errors_one_peak():
+    """The errors are normal, but so many slopes can gather the residuals into several peaks."""
+    fit = svcr("Surv(time, status) ~ .", half_censored(12_000, 600))
+    assert fit.converged
+    density = fit._fit.errors.distribution.logpdf(np.linspace(-4, 4, 200))
+    assert np.count_nonzero(np.diff(np.sign(np.diff(density)))) == 1
