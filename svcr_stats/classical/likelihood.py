@@ -14,6 +14,7 @@ from scipy.stats import gumbel_l, logistic, norm
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.parts import InMemory
 from svcr_stats.error_model.predictive import error_log_likelihood
 from svcr_stats.newton import Evaluation, maximise
 
@@ -43,8 +44,8 @@ def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: b
     size, free = design.shape[1], design.shape[1] + (not fixed_scale)
 
     def evaluate(params: Floats) -> Evaluation:
-        sums = (_sums(*block, errors, np.append(params, 1)[: size + 1]) for block in blocks)
-        value, gradient, information = (np.sum(each, axis=0) for each in zip(*sums, strict=True))
+        at = np.append(params, 1)[: size + 1]
+        value, gradient, information = InMemory(blocks).total(lambda b: _sums(*b, errors, at))
         return value, gradient[:free], information[:free, :free]
 
     start = np.append(np.zeros(size), 1)[:free]

@@ -18,6 +18,7 @@ from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Bools, Floats, Ints, positive_definite
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.data.parts import InMemory
 from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model import knots as placing
@@ -36,6 +37,7 @@ from svcr_stats.inference.delta import (
     representatives,
 )
 from svcr_stats.inference.sandwich import unit_totals
+from svcr_stats.metrics.nonparametric import at_risk
 from svcr_stats.newton import Evaluation, maximise
 
 # Standard deviations of the priors: of the shift, in scales; of the slope on f, which is seldom
@@ -98,11 +100,11 @@ class OwnCurve:
     span: tuple[float, float]  # from the first event to the end of follow-up
 
 
-def fit_own_curve(fit: Any, cause: int, is_member: Bools, given: float = -np.inf) -> OwnCurve:
+def fit_own_curve(fit: Any, cause: int, is_member: Bools, given: float) -> OwnCurve:
     """`is_member` is for each row that the fit was given. With none, the curve is its prior."""
     part = fit._fits[cause]
     rows = part._as_fitted.take(np.flatnonzero(is_member[part._as_fitted.positions]))
-    start = _start(rows.y, rows.counts, given)
+    start = _start(rows, given)
     at = np.flatnonzero((rows.y.lower >= start) & (rows.y.middle > start))
     if start > -np.inf:
         rows = replace(rows, y=rows.y.entering(np.maximum(rows.y.start, start))).take(at)
@@ -125,7 +127,7 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools, given: float = -np.inf
             block.leave_rows_out(params)
 
     def evaluate(params: Floats) -> Evaluation:
-        value, score, information = map(sum, zip(*(b.sums(params) for b in blocks), strict=True))
+        value, score, information = InMemory(blocks).total(lambda block: block.sums(params))
         pull = precision @ params
         return value - params @ pull / 2, score - pull, positive_definite(information + precision)
 
@@ -150,13 +152,12 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools, given: float = -np.inf
     )
 
 
-def _start(y: Bounds, counts: Floats, given: float) -> float:
+def _start(rows: Sample, given: float) -> float:
     """When enough are first at risk, but no later than `given` and inside no event's interval."""
-    if y.entry is None or given == -np.inf:
+    if (y := rows.y).entry is None or given == -np.inf or not len(rows):
         return -np.inf
-    order = np.argsort(times := np.append(y.lower, y.entry), kind="stable")
-    at_risk = np.cumsum(np.append(-counts, counts)[order])
-    start = times[order][at_risk >= _ENOUGH_AT_RISK].min(initial=given)
+    is_enough = at_risk(y, rows.counts, y.start, just_after=True) >= _ENOUGH_AT_RISK
+    start = y.start[is_enough].min(initial=given)
     while (spans := (y.lower < start) & (start < y.upper) & (y.upper < np.inf)).any():
         start = y.lower[spans].min()
     return float(start)

@@ -276,3 +276,9 @@ def test_deaths_among_the_first_to_enter_count_only_after_given(r, given, counts
     )
     assert (found[0] < expected[0] - 0.1) == counts
     assert counts or np.allclose(found, expected, atol=0.04)
+
+
+def test_a_level_with_no_rows_in_a_subgroup_under_sampling_weights(lung):
+    fit = svcr(LUNG, lung, weights=np.linspace(0.5, 1.5, len(lung)))
+    by = np.where((lung["sex"] == 1) & (lung["age"] > 70), "old men", "others")
+    assert fit.marginal("sex", times=365, by=by).estimates["se"].notna().all()
