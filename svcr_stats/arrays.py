@@ -1,11 +1,11 @@
 """Names for the array types used throughout, and a few steps that every layer takes."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.linalg.lapack import dpotrf
 
 Floats = NDArray[Any]  # float64, though numpy's stubs take a weighted bincount for integers
 Ints = NDArray[np.intp]
@@ -89,7 +89,10 @@ def positive_definite(information: Floats) -> Floats:
 
     Late entry subtracts information, and away from the maximum it may subtract too much.
     """
-    if not dpotrf(information)[1] or not np.isfinite(information).all():
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(information)
+        return information
+    if not np.isfinite(information).all():
         return information
     size = np.sqrt(np.abs(information.diagonal())) + 1e-150
     values, vectors = np.linalg.eigh(information / np.outer(size, size))

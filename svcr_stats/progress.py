@@ -1,10 +1,11 @@
 """Long work: run through joblib, with a progress bar at a terminal or in a notebook."""
 
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
+
+from svcr_stats.threads import lock_across_forks
 
 T = TypeVar("T")
 
@@ -14,7 +15,7 @@ def _bar_class() -> Any:
     from tqdm import tqdm
 
     # tqdm's own lock spans processes, and cannot be made inside one of joblib's workers.
-    return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
+    return type("Bar", (tqdm,), {"_lock": lock_across_forks(), "monitor_interval": 0})
 
 
 def progress_bar(label: str, total: int | None = None, **options: Any) -> Any:

@@ -1,46 +1,34 @@
-"""Fewer BLAS threads, where more would slow a fit down."""
+"""Locks and caches that leave a child process able to fit, though it was forked in mid-fit."""
 
+import os
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-import scipy.linalg
-from threadpoolctl import ThreadpoolController
+__all__ = ["cached_property", "lock_across_forks"]
 
-# With up to this many features, a product over a chunk is done before a second thread could help.
-_NARROW = 50
+if TYPE_CHECKING:
+    from functools import cached_property
+else:
 
-_lock, _limits, _users = threading.Lock(), ExitStack(), 0
+    class cached_property:
+        """As in Python 3.12. That of 3.11 holds a lock for the whole class while it computes."""
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            self.compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+            return value
 
 
-@cache
-def _pools() -> tuple[ThreadpoolController, ThreadpoolController]:
-    """Every BLAS that is loaded, and scipy's own."""
-    every = ThreadpoolController().select(user_api="blas")
-    folder = str(Path(scipy.__file__).resolve().parent)
-    own = [pool["filepath"] for pool in every.info() if pool["filepath"].startswith(folder)]
-    return every, every.select(filepath=own)
-
-
-@contextmanager
-def blas_threads_for(features: float) -> Iterator[None]:
-    """One thread for scipy's BLAS, and with few features for numpy's too.
-
-    Their wheels each bring a pool of threads, which spin while they wait. A fit turns from one to
-    the other at every step, so the two pools would take the cores from each other. The limit is the
-    whole process's: of fits that overlap, the first sets it and the last restores it.
-    """
-    global _users
-    with _lock:
-        if not _users:
-            _limits.enter_context(_pools()[features > _NARROW].limit(limits=1))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limits.close()
+def lock_across_forks() -> "threading.RLock":
+    """A fork waits for it, as the thread that held it would not be there to release it."""
+    lock = threading.RLock()
+    if os.name == "posix":
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock

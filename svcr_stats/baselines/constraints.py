@@ -15,8 +15,9 @@ from svcr_stats.baselines.ranker import (
 )
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.metrics.pairs import Pairs, smaller_before
+from svcr_stats.qp.cholesky import cholesky_solver
 from svcr_stats.qp.features import FeatureSolver
-from svcr_stats.qp.interior import MAX_ITERATIONS, Step, cholesky_solver, interior_point
+from svcr_stats.qp.interior import MAX_ITERATIONS, Step, interior_point
 from svcr_stats.qp.problem import Problem
 
 _MAX_PLANES = 2000

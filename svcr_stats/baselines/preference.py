@@ -11,7 +11,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.baselines.ranker import RankerResults, fit_ranker, pair_curvature, pair_force
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.metrics.pairs import Pairs
-from svcr_stats.qp.interior import cholesky_solver
+from svcr_stats.qp.cholesky import cholesky_solver
 
 MAX_ROWS = 5000
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from svcr_stats.arrays import Floats
 from svcr_stats.classical.lifelines_fits import family_estimates
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.info import data_info
+from svcr_stats.data.parts import InMemory
+from svcr_stats.data.rounding import find_rounding
 from svcr_stats.data.sample import Rows, Sample, check_classical, coefficient_names
 from svcr_stats.data.table import Table
 from svcr_stats.data.time_scale import on_scale
@@ -48,6 +50,7 @@ from svcr_stats.results.curves import NoData
 from svcr_stats.results.predictor import Predictor
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import StoredAFT
+from svcr_stats.threads import cached_property
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -67,7 +70,7 @@ FAMILIES = {
 
 
 def aft(
-    formula: Any, data: Any = None, dist: str = "weibull", **reading: Any
+    formula: Any, data: Any = None, dist: str = "weibull", *, rounding: str = "auto", **reading: Any
 ) -> "AFTResults | Any":
     """Fit an accelerated failure time model by maximum likelihood, as R's ``survreg`` does.
 
@@ -77,6 +80,9 @@ def aft(
         As for `svcr`, with any kind of censoring.
     dist : {"weibull", "lognormal", "loglogistic", "exponential", "normal", "logistic"}
         The first four model the log of the response, and the last two the response itself.
+    rounding : {"auto", "none"}
+        By default, heavily tied times are read as the intervals that they were rounded from, as
+        `svcr` reads them. ``"none"`` takes them as exact, as ``survreg`` does.
     **reading
         `weights`, `weight_type`, `subset`, `entry`, `missing` and `functions`, as for `svcr`.
 
@@ -87,26 +93,28 @@ def aft(
     """
     name = str(dist).lower().replace("-", "").replace("_", "").replace("gaussian", "normal")
     check_choice("dist", name, list(FAMILIES))
+    check_choice("rounding", rounding, ["auto", "none"])
     sample = read_formula(formula, data, **reading)
-    if sample.has_competing_causes:
-        return fit_causes(sample, lambda part: _fit(part, name))
-    return _fit(sample, name)
+    fit = partial(_fit, dist=name, reads_ties=rounding == "auto")
+    return fit_causes(sample, fit) if sample.has_competing_causes else fit(sample)
 
 
 def aft_by_lifelines(formula: Any, data: Any = None, *, dist: str, **reading: Any) -> "AFTResults":
     """With lifelines' estimates. Ours are its start, and give the standard errors."""
-    return _fit(read_formula(formula, data, **reading), dist, by_lifelines=True)
+    return _fit(read_formula(formula, data, **reading), dist, reads_ties=False, by_lifelines=True)
 
 
-def _fit(sample: Sample, dist: str, by_lifelines: bool = False) -> "AFTResults":
+def _fit(sample: Sample, dist: str, reads_ties: bool, by_lifelines: bool = False) -> "AFTResults":
     from svcr_stats.classical.likelihood import ERRORS, fit_family
     from svcr_stats.results.summary import data_notes
 
     (errors, transform), fixed = FAMILIES[dist], dist == "exponential"
-    sample = on_scale(sample, transform)
+    sample = observed = on_scale(sample, transform)
     check_classical(sample, "The AFT model")
     check_not_wide(sample)
-    data, table = data_info(sample), Table.of(sample)
+    rounding = find_rounding(InMemory([sample]), sample) if reads_ties else None
+    sample = rounding.read(sample) if rounding and rounding.words else sample
+    data, table = data_info(observed), Table.of(sample)
     identification = identify(table, sample.design.columns, free_scale=not fixed)
     if data.clusters:
         effective = effective_clusters(table, data.clusters)
@@ -124,12 +132,12 @@ def _fit(sample: Sample, dist: str, by_lifelines: bool = False) -> "AFTResults":
     estimates, joint = place @ found.params, place @ covariance @ place.T
     location = estimates[0] + scaled @ estimates[1:-1] + sample.offset
     scale = np.full(len(sample), np.exp(estimates[-1]))
-    fitted = Distribution(location, scale, ERRORS[errors][0], sample.log)
+    fitted = Distribution(location, scale, ERRORS[errors], sample.log)
     llf = float(sample.weights @ fitted.log_likelihood(sample.y))
     unbounded = NO_MAXIMUM in identification.notes
     if not (found.converged or unbounded):
         warn(f"The {dist} model did not converge. Use fewer terms, or another distribution.")
-    notes = [*identification.notes, *data_notes(data)]
+    notes = [*identification.notes, *data_notes(data, is_rounded=sample is not observed)]
     if why := too_few_events(table.events):
         notes.insert(0, f"No standard errors or p-values: {why}.")
     if why or unbounded:
@@ -147,8 +155,9 @@ def _fit(sample: Sample, dist: str, by_lifelines: bool = False) -> "AFTResults":
         notes=tuple(notes),
         tuning=None,
         region=None,
+        rounding=rounding.words if rounding else "",
     )
-    return AFTResults(stored, sample, found.influence @ place.T)
+    return AFTResults(stored, (observed, sample), found.influence @ place.T)
 
 
 class AFTResults(Predictor, Coefficients):
@@ -173,9 +182,13 @@ class AFTResults(Predictor, Coefficients):
     _chooser: Callable[[Sample], Any] | None = None  # of the family, if the data chose it
 
     def __init__(
-        self, fit: StoredAFT, sample: Sample | None = None, influence: Floats | None = None
+        self,
+        fit: StoredAFT,
+        samples: tuple[Sample, Sample] | None = None,
+        influence: Floats | None = None,
     ) -> None:
-        self._stored, self._sample, self._row_influence = fit, sample, influence
+        """`samples` are the rows as they were observed, and with any rounding read."""
+        self._stored, self._samples, self._row_influence = fit, samples, influence
         self.design, self.data, self.dist = fit.design, fit.data, fit.dist
         self._identification, self._estimates = fit.identification, fit.estimates
         self.scale, self.llf, self.aic = float(np.exp(fit.estimates[-1])), fit.llf, fit.aic
@@ -190,9 +203,9 @@ class AFTResults(Predictor, Coefficients):
         """None with many events, and where the likelihood cannot be taken at its word."""
         from svcr_stats.classical.region import likelihood_region
 
-        sample, events = self._sample, self.data.events
-        if sample is None:
+        if self._samples is None:
             return self._stored.region
+        sample, events = self._as_fitted, self.data.events
         is_plain = sample.clusters is None and sample.weights_are_counts and self.converged
         if not (
             is_plain
@@ -226,9 +239,17 @@ class AFTResults(Predictor, Coefficients):
 
     @property
     def sample(self) -> Sample:
-        if self._sample is None:
+        if self._samples is None:
             raise NoData
-        return self._sample
+        return self._samples[0]
+
+    @property
+    def _as_fitted(self) -> Sample:
+        return self._samples[1] if self._samples else self.sample
+
+    @property
+    def _reads_rounding(self) -> bool:
+        return bool(self._stored.rounding)
 
     @property
     def _parameters(self) -> float:
@@ -242,7 +263,7 @@ class AFTResults(Predictor, Coefficients):
         return AFTResults(self._fit)
 
     def _refitted(self, sample: Sample) -> Any:
-        return _fit(sample, self.dist)
+        return _fit(sample, self.dist, self._reads_rounding)
 
     def _learnt_again(self, sample: Sample) -> Any:
         return (self._chooser or self._refitted)(sample)
@@ -252,7 +273,7 @@ class AFTResults(Predictor, Coefficients):
         f = KernelExpansion(
             self._identification.scaling, Linear(), None, np.array(slopes), intercept
         )
-        return term_parts(f, self.design.terms, X)
+        return term_parts(f, self.design, X)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically, for `load`."""
@@ -291,7 +312,7 @@ class AFTResults(Predictor, Coefficients):
     def _distribution(self, rows: Rows) -> Distribution:
         from svcr_stats.classical.likelihood import ERRORS
 
-        errors = ERRORS[FAMILIES[self.dist][0]][0]
+        errors = ERRORS[FAMILIES[self.dist][0]]
         return Distribution(
             self._location(rows), np.full(len(rows), self.scale), errors, self.data.log
         )
@@ -323,6 +344,7 @@ class AFTResults(Predictor, Coefficients):
         chosen = "" if self.tuning is None else " (lowest cross-validated AAE)"
         lines = [
             *data_lines(self.data),
+            *([["Ties:", self._stored.rounding]] if self._reads_rounding else []),
             ["Distribution:", self.dist + chosen],
             ["Log-likelihood:", f"{self.llf:.3f}"],
             ["AIC:", f"{self.aic:.3f}"],

@@ -1,6 +1,5 @@
 """Calls to lifelines' fitters, which make the estimates of `compare`'s classical models."""
 
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.threads import lock_across_forks
 
 # For each distribution of the errors: its fitter, the names of its location and its other
 # parameter, and the sign that makes the latter a log scale.
@@ -25,7 +25,7 @@ _REACH = 10.0
 _NEAR_ZERO = 1e-20  # for an interval's open lower end, as the log-normal fitter fails at 0
 TIGHT = {"ftol": 1e-11}  # the log-logistic fitter's own 1e-6 can stop whole standard errors short
 
-_LOCK = threading.RLock()
+_LOCK = lock_across_forks()
 
 
 @contextmanager

@@ -6,23 +6,41 @@ for late entry: that is a second row, censored at the entry, with the opposite w
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtri_exp
 from scipy.stats import gumbel_l, logistic, norm
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import InMemory
 from svcr_stats.error_model.predictive import error_log_likelihood
+from svcr_stats.error_model.spline import odds_of_log_survival
 from svcr_stats.newton import Evaluation, maximise
 
-# Each distribution, and the first two derivatives of its log density.
-ERRORS: dict[str, tuple[Any, Callable[[Floats], tuple[Floats, Floats]]]] = {
-    "extreme": (gumbel_l, lambda z: (-np.expm1(z), -np.exp(z))),
-    "normal": (norm, lambda z: (-z, np.full(z.shape, -1.0))),
-    "logistic": (logistic, lambda z: (-np.tanh(z / 2), -2 * expit(z) * expit(-z))),
+
+class Errors(NamedTuple):
+    """An `ErrorDistribution`, with the first two `derivatives` of its log density."""
+
+    logcdf: Callable[[Floats], Floats]
+    logsf: Callable[[Floats], Floats]
+    logpdf: Callable[[Floats], Floats]
+    ppf: Callable[[Floats], Floats]
+    ilogsf: Callable[[Floats], Floats]
+    derivatives: Callable[[Floats], tuple[Floats, Floats]]
+
+    @classmethod
+    def of(cls, scipys: Any, ilogsf: Any, derivatives: Any) -> "Errors":
+        return cls(scipys.logcdf, scipys.logsf, scipys.logpdf, scipys.ppf, ilogsf, derivatives)
+
+
+ERRORS = {
+    "extreme": Errors.of(gumbel_l, lambda s: np.log(-s), lambda z: (-np.expm1(z), -np.exp(z))),
+    "normal": Errors.of(norm, lambda s: -ndtri_exp(s), lambda z: (-z, np.full(z.shape, -1.0))),
+    "logistic": Errors.of(
+        logistic, odds_of_log_survival, lambda z: (-np.tanh(z / 2), -2 * expit(z) * expit(-z))
+    ),
 }
 
 
@@ -84,14 +102,14 @@ def row_terms(
     A censored row with probability P has the derivative ``a = +-density / P`` in z at each bound,
     and the second derivative ``a g - a^2``, where g is that of the log density.
     """
-    distribution, derivatives = ERRORS[errors]
+    distribution = ERRORS[errors]
     finite, exact, tau = np.isfinite(ends), ends[0] == ends[1], params[-1]
     with np.errstate(all="ignore"):
         z = tau * ends - design @ params[:-1]
         logs = error_log_likelihood(distribution, Bounds(*z))
         a = np.exp(distribution.logpdf(z) - logs) * [[-1], [1]]
         a = np.where(finite & ~exact, a, 0)
-        g, dg = derivatives(z)
+        g, dg = distribution.derivatives(z)
         curvature = np.where(a == 0, 0, -a * g)
     first = np.where(exact, g / 2, a)
     curvature = np.where(exact, -dg / 2, curvature)

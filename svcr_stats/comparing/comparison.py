@@ -1,7 +1,7 @@
 """Several models, scored on the same held-out folds."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, reduce
+from functools import reduce
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from svcr_stats.fitting.options import Options
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.prediction import critical_value
 from svcr_stats.progress import run_tasks
+from svcr_stats.threads import cached_property
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary

@@ -26,7 +26,7 @@ NAMED: dict[str, Callable[..., Any]] = {
         name: partial(svcr, kernel=name) for name in ("poly", "rbf", "additive", "clinical", "auto")
     },
     **{name: partial(aft_by_lifelines, dist=name) for name in _LIFELINES_FAMILIES},
-    "exponential": partial(aft, dist="exponential"),
+    "exponential": partial(aft, dist="exponential", rounding="none"),
     "cox": cox,
     "baseline": svcr,
     **{name: getattr(baselines, name) for name in ("svr", "ccsvm", "gppl", "best_aft")},

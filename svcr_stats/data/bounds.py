@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.threads import cached_property
 
 KINDS = ("exact", "right-censored", "left-censored", "interval-censored")
 # The relative difference that arithmetic may leave between equal times. R's survival has 1.5e-8.

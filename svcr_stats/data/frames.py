@@ -69,6 +69,13 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
+def is_series(values: Any) -> bool:
+    """Whether it is a table's column: pandas', Polars' or Arrow's."""
+    from narwhals.dependencies import is_into_series
+
+    return bool(is_into_series(values))
+
+
 def as_dataframe(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from svcr_stats.data.pairing import labels_of
 from svcr_stats.data.responses import paired_response
 from svcr_stats.data.row_filter import RowMask, check_finite
 from svcr_stats.data.sample import Design, Rows, Sample, Term, Variable
+from svcr_stats.threads import cached_property
 
 _INTERCEPTS = ("Intercept", "(Intercept)", "const")
 

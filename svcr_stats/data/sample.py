@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import compress
 from typing import Any, Protocol, Self, TypeVar
 
@@ -12,6 +11,7 @@ from pandas.api.extensions import ExtensionArray
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense, missing_cells
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.threads import cached_property
 
 GROUPINGS = ("strata", "frailty")
 SPECIAL_TERMS = ("s", *GROUPINGS)

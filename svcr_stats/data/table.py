@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import InMemory, Most, Parts
 from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Moments, Scaling
+from svcr_stats.threads import cached_property
 
 NO_COLUMNS: Ints = np.arange(0)
 _RANK_OF_KIND = np.array([0, 3, 1, 2])  # a chunk's rows: exact, left-, interval-, right-censored

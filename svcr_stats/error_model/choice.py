@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dgesv
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Term
 from svcr_stats.error_model.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
-from svcr_stats.qp.interior import cholesky_solver
+from svcr_stats.qp.cholesky import cholesky_solver
 
 # The gain in log-likelihood that bends the scale. Errors of one shape seldom reach it, and a
 # higher bar gives worse contrasts on real data.

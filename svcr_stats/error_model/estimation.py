@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.error_model.spline import Bend, Spline, SplineDistribution, on_bent_scale
 from svcr_stats.error_model.stretch import MeanSlope
 from svcr_stats.error_model.terms import LikelihoodTerms
-from svcr_stats.qp.interior import cholesky_solver
+from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.threads import cached_property
 
 # A step's squared length in standard errors, under which it is the last and is taken unseen. It
 # leaves about a tenth of its length to go, or in a large table a hundredth.

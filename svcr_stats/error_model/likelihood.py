@@ -10,7 +10,7 @@ on a given f has no shift and no b. The priors keep small or degenerate samples 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from svcr_stats.data.parts import Parts
 from svcr_stats.data.table import NO_COLUMNS
 from svcr_stats.error_model.spline import SplineDistribution
 from svcr_stats.error_model.terms import LikelihoodTerms, Shape
-from svcr_stats.qp.interior import cholesky_solver
+from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.threads import cached_property
 
 # Precisions of the normal priors, on standardised columns and errors. The first three are too weak
 # to move an estimate that the data identify.

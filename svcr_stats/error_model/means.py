@@ -13,9 +13,6 @@ _STEP = 1 / 8
 _X = np.arange(-3.25, 16, _STEP)
 _HAZARDS = np.exp(_X - np.exp(-_X))
 _LOG_WEIGHTS = np.log(_STEP * _HAZARDS * (1 + np.exp(-_X))) - _HAZARDS
-# Survival underflows soon after these cumulative hazards, so the quantiles go on in a straight
-# line.
-_LAST_HAZARDS = np.array([600.0, 650.0])
 _DIVERGES = 1e-9  # the last node's share of a mean that has no finite value
 
 
@@ -35,7 +32,7 @@ def mean_and_tails(
         plain = [replace(cause, log=False) for cause in causes]
         before = [np.zeros((1, 1)) if given is None else -d.log_survival(since) for d in plain]
         for k, cause in enumerate(plain):
-            values, logs = np.maximum(_quantiles(cause, before[k]), since), _LOG_WEIGHTS[None]
+            values, logs = cause.time_of(_HAZARDS[None], since), _LOG_WEIGHTS[None]
             for j in set(range(len(plain))) - {k}:
                 logs = logs + np.minimum(plain[j].log_survival(values) + before[j], 0)
             chances = np.exp(logs)
@@ -45,18 +42,3 @@ def mean_and_tails(
             kept = np.clip(np.exp(values) if is_log else values, *seen) * chances
             outside = outside + np.where(is_endless, np.inf, np.abs(parts - kept).sum(axis=1))
     return mean[:, None], outside[:, None]
-
-
-def _quantiles(distribution: Distribution, before: Floats) -> Floats:
-    """At each node, for subjects who have outlived the cumulative hazard `before`."""
-
-    def at(hazards: Floats) -> Floats:
-        return distribution.response(distribution.errors.isf(np.exp(-hazards)))
-
-    hazards, near = np.minimum(before, 1e6) + _HAZARDS, _LAST_HAZARDS[1] > _HAZARDS
-    early, last = np.hsplit(at(_LAST_HAZARDS[None]), 2)
-    values = last + (last - early) * np.maximum(hazards - _LAST_HAZARDS[1], 0) / np.ptp(
-        _LAST_HAZARDS
-    )
-    values[:, near] += at(np.minimum(hazards[:, near], _LAST_HAZARDS[1])) - last
-    return np.asarray(values)

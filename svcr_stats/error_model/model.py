@@ -1,7 +1,6 @@
 """The error model: ``log odds of (Y <= y) = g((h(y) - f(x) - shift(x)) / scale(x))``."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import Bend, SplineDistribution, on_bent_scale
 from svcr_stats.error_model.warps import Blur, Strata
+from svcr_stats.threads import cached_property
 
 # No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.
 _MAX_LOG_SPREAD = 4.0

@@ -17,16 +17,17 @@ _GRID = np.linspace(-3, 3, 97)
 _NODES = (1 + np.tanh(np.pi / 2 * np.sinh(_GRID))) / 2
 _NODE_WEIGHTS = np.cosh(_GRID) / np.cosh(np.pi / 2 * np.sinh(_GRID)) ** 2
 _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
+_NEAR_ZERO = 1e-150  # a time at which a curve has the form of its lower tail
 
 
 class ErrorDistribution(Protocol):
-    """The part of a `scipy.stats` distribution that predictions need."""
+    """With the names of `scipy.stats`. `ilogsf` is the inverse of `logsf`."""
 
     def logcdf(self, x: Any, /) -> Any: ...
     def logsf(self, x: Any, /) -> Any: ...
     def logpdf(self, x: Any, /) -> Any: ...
     def ppf(self, q: Any, /) -> Any: ...
-    def isf(self, q: Any, /) -> Any: ...
+    def ilogsf(self, logs: Any, /) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,10 +113,16 @@ class Distribution:
         return odds, rate * slope / self.scale[:, None]
 
     def hazard(self, times: Floats) -> Floats:
-        """Per unit of the response."""
+        """Per unit of the response. At 0 on a log scale, it is the limit from above."""
+        is_origin = self.log & (times == 0)
         with np.errstate(all="ignore"):
-            odds, rate = self.odds_and_slope(times)
-            return np.where(odds == -np.inf, 0, expit(odds) * rate / (times if self.log else 1))
+            odds, rate = self.odds_and_slope(times := np.where(is_origin, _NEAR_ZERO, times))
+            hazard = np.where(odds == -np.inf, 0, expit(odds) * rate / (times if self.log else 1))
+        if not np.any(is_origin):
+            return hazard
+        # There the odds go as a power of time, and the hazard as one power less.
+        limit = np.select([rate < 1 - 1e-9, rate > 1 + 1e-9], [np.inf, 0], hazard)
+        return np.where(is_origin, limit, hazard)
 
     def response(self, error: Floats) -> Floats:
         for warp in reversed(self.warps):
@@ -133,8 +140,14 @@ class Distribution:
         """Among those who outlive `given`, a column, if there is one."""
         if given is None:
             return self.response(self.errors.ppf(q))
-        surviving = np.maximum(np.exp(self.log_survival(given)) * (1 - q), 1e-300)
-        return np.asarray(np.maximum(self.response(self.errors.isf(surviving)), given))
+        return self.time_of(-np.log1p(-q), given)
+
+    def time_of(self, hazard: Floats, given: Floats) -> Floats:
+        """When the cumulative hazard since `given` reaches this. It is worked in logs, as the
+        survival to `given` may underflow."""
+        logs = np.clip(self.log_survival(given) - hazard, -1e300, -1e-300)
+        time = np.maximum(self.response(self.errors.ilogsf(logs)), given)
+        return np.asarray(np.where(logs == -1e300, given, time))
 
     def log_survival(self, times: Floats) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -1,13 +1,14 @@
 """The increasing spline that shapes the error distribution, or bends the time scale."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from scipy.special import logit
 
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.data.bounds import Bounds
+from svcr_stats.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +135,13 @@ class SplineDistribution(Spline):
     def ppf(self, q: Floats) -> Floats:
         return self.inverse(logit(q))
 
-    def isf(self, q: Floats) -> Floats:
-        return self.inverse(-logit(q))
+    def ilogsf(self, logs: Floats) -> Floats:
+        return self.inverse(odds_of_log_survival(logs))
+
+
+def odds_of_log_survival(logs: Floats) -> Floats:
+    """``log((1 - S) / S)``."""
+    return np.asarray(np.log(-np.expm1(logs)) - logs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ Each is an increasing spline that takes the row's error to one with the common d
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import logsumexp
@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.sample import HasCovariates
 from svcr_stats.error_model.spline import Spline, SplineDistribution
+from svcr_stats.threads import cached_property
 
 # Standard deviations of a frailty, in scales, at which its convolution is worked out.
 _BLURS = np.append(0, 0.25 * 1.3 ** np.arange(19))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,7 @@ from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.qp.elimination import Schur
 from svcr_stats.qp.factorisation import Cholesky
+from svcr_stats.threads import cached_property
 
 # At this C the penalty has about a thousandth of one subject's weight: it only keeps slopes finite.
 LIGHT_C = 1000.0

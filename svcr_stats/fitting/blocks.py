@@ -6,7 +6,6 @@ A new kind of term is a function that returns its `Block`, and a `Prior` if its 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +16,7 @@ from svcr_stats.fitting.groupings import Grouping
 from svcr_stats.kernels.functions import Kernel, Linear
 from svcr_stats.kernels.learned import Indicators, Learned, Surface
 from svcr_stats.qp.elimination import WithLevels
+from svcr_stats.threads import cached_property
 
 
 @dataclass(frozen=True)

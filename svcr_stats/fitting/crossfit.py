@@ -4,7 +4,6 @@ A flexible fit's own residuals are too small, so its errors must come from rows 
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel
 from svcr_stats.progress import run_tasks
 from svcr_stats.qp.certificate import TOLERANCE
+from svcr_stats.threads import cached_property
 
 _ENOUGH_EVENTS = 1000  # held out; more would move the error model by under 3%
 _MAX_ROUNDS = 12

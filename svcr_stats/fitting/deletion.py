@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.posterior import Posterior
 from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.threads import cached_property
 
 
 def deleted_psi(leverage: Floats, psi: Floats, curvature: Floats) -> Floats:

@@ -32,15 +32,13 @@ from svcr_stats.fitting.trainer import Trainer
 from svcr_stats.fitting.tuning import KernelSpec, kernel_specs, needs_tuning, tune
 from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.formula.design import check_dense_size
-from svcr_stats.threads import blas_threads_for
 
 
 def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
     """`named` are the options that the caller has just given, each of which must have a use."""
     if not isinstance(options.cv, int):
         options = replace(options, cv=resolve_splits(options.cv, observed))
-    with blas_threads_for(observed.X.shape[1] if options.kernel == "linear" else np.inf):
-        return _fit_study(_read_study(observed, options), options, named)
+    return _fit_study(_read_study(observed, options), options, named)
 
 
 def _fit_study(study: Study, options: Options, named: Iterable[str]) -> Fit:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ from svcr_stats.fitting.trainer import Solved, Trained
 from svcr_stats.fitting.tuning import KernelSpec
 from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels.functions import Linear, Precomputed
+from svcr_stats.threads import cached_property
 
 LIGHT = "a light penalty"
 # Rows, and f as a function of their columns from a fit that did not see them.

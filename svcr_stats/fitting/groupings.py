@@ -1,7 +1,6 @@
 """The terms that give each of many levels an effect: strata, frailties, and very wide factors."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.sparse.linalg import splu
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.sample import Design, Sample, Term
+from svcr_stats.threads import cached_property
 
 # Beyond this many levels a factor's columns cost more than all the rest of a fit.
 MOST_PLAIN_LEVELS = 200

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from svcr_stats.data.sample import Sample
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.model import Spread
+from svcr_stats.threads import cached_property
 
 _CUTS = 200  # constraints that each round of a linear programme takes in
 NO_MAXIMUM = (

@@ -5,7 +5,6 @@ default is its mean when the error is added to f. Minus a loss's derivative in f
 minus psi's derivative is its *curvature*.
 """
 
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,6 +19,7 @@ from svcr_stats.data.sample import HasCovariates, Sample
 from svcr_stats.error_model.model import STEP, ErrorModel
 from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.qp.problem import Problem
+from svcr_stats.threads import cached_property
 
 # psi lies between -1 and 1, and a first step from a linear guess may ask for several times that.
 # A step inside the box is one ridge regression, and one that meets it costs some twenty.

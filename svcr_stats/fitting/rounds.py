@@ -47,7 +47,8 @@ class FixedRidge:
 
     def after(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, bool]:
         tolerance = _SETTLED_IF_LARGE if self.is_large else _SETTLED
-        return self, solution.decrement < tolerance * residuals.dispersion
+        is_short = solution.decrement < tolerance * residuals.dispersion
+        return self, is_short and solution.certificate.holds()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """The blocks' prior variances, from the marginal likelihood by MacKay's update."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.fitting.blocks import LINE, Basis, Block
 from svcr_stats.fitting.rounds import Residuals
 from svcr_stats.qp.summed import SummedSolution
+from svcr_stats.threads import cached_property
 
 # In squared scales: an effect of a thousandth of the scale is none, and one of 300 is any.
 _VARIANCES = (1e-6, 1e5)

@@ -1,6 +1,6 @@
 """A sample's rows under a fixed kernel: the dual solvers, and the function that they find."""
 
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from svcr_stats.qp.conjugate import ConjugateSolver
 from svcr_stats.qp.dense import DenseSolver
 from svcr_stats.qp.features import FeatureSolver
 from svcr_stats.qp.problem import Problem, Solution, Start
+from svcr_stats.threads import cached_property
 
 # An exact fit's time grows with the square of the rows. At these sizes, for the default loss and
 # the paper's, it has reached a low-rank fit's. That takes over if it nearly matches the kernel.

@@ -1,7 +1,6 @@
 """The rows of a fit, in memory or in the partitions of a Dask frame."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from svcr_stats.fitting.groupings import (
     factor_grouping,
     named_groupings,
 )
+from svcr_stats.threads import cached_property
 
 # Unpenalised slopes predict well from about five events a column, a common rule of thumb. A
 # model of up to ten columns is one that its user wants to read, so it is fitted from two.

@@ -1,6 +1,6 @@
 """A fixed kernel's fit at a given C: a QP for the paper's loss, or Newton's rounds of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -123,9 +123,12 @@ class Trainer:
             problem = loss.problem(cost, f, *derivatives)
             solution, certificate = self.space.solve(problem, Start(f, beta))
             beta, derivatives = solution.beta, loss.derivatives(solution.f)
-            error = np.abs(problem.psi(solution.f) - cost * derivatives[0]).sum()
+            misfit = problem.psi(solution.f) - cost * derivatives[0]
             is_solved = certificate.holds(self.space.tolerance) or self.space.method != "cg"
-            error = (error - 1e-10 * cost.sum()) / (np.abs(beta).sum() + 1e-100)
+            error = (np.abs(misfit).sum() - 1e-10 * cost.sum()) / (np.abs(beta).sum() + 1e-100)
+            # The loss's own gap has the slack of each row whose psi is not its kink's.
+            slack = problem.soft @ misfit**2 / 2 / max(certificate.objective, 1e-300)
+            certificate = replace(certificate, gap=certificate.gap + slack)
             if is_solved and error <= self.precision:
                 return solution, certificate, True
             # The guess need not be a function of this kernel, so the first step is taken whole.

@@ -1,7 +1,6 @@
 """The error model that shapes the loss, and its update from predictions of rows not fitted."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.strata import StrataFit, fit_strata
 from svcr_stats.fitting.levels import Census
 from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.threads import cached_property
 
 _CHOOSING_UPDATES = 2  # after which the error model keeps its form, so that the fits cannot cycle
 # After which the strata keep their shapes. A slope on a plateau, which few events decide, would go

@@ -1,8 +1,8 @@
 """The recipe that builds a formula's design matrix, for the training data and for new data."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import product
 from math import prod
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from svcr_stats.arrays import Bools, Floats, dense, times_rows
-from svcr_stats.data.columns import Column, recode
+from svcr_stats.data.columns import Column, plain_text, recode
 from svcr_stats.data.frames import Frame
 from svcr_stats.data.row_filter import check_finite
 from svcr_stats.data.sample import SPECIAL_TERMS, Rows, Term, Variable
@@ -20,6 +20,7 @@ from svcr_stats.formula.factors import contrast_matrix, known_codes
 from svcr_stats.formula.syntax import Node, parse_expression
 from svcr_stats.formula.terms import MAX_COLUMNS, Coding
 from svcr_stats.formula.values import Basis, Coded, Contrast
+from svcr_stats.threads import cached_property
 
 MAX_BYTES = 8e9
 MAX_LEVELS = 5_000
@@ -103,6 +104,8 @@ class FormulaDesign:
     fills_missing: bool
     functions: Functions
     auxiliary: "FormulaDesign | None" = None
+    # In each list of levels in `state`, the places of those that only rows left out have.
+    dropped_levels: Mapping[str, set[int]] = field(default_factory=dict)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -155,20 +158,33 @@ class FormulaDesign:
             return None
         return encoding.levels, contrast_matrix(encoding.contrast, list(encoding.levels))[0]
 
-    def without_free_text(self) -> "FormulaDesign":
-        """For saving: text that is no factor's level may be one person's, such as a remark."""
+    def without_private_values(self) -> "FormulaDesign":
+        """For saving: without any value that the model does not use, as it may be one person's.
+
+        That is text which is no factor's level, a column of which only the gaps count, and a level
+        that no fitted row has.
+        """
         designs = (self, self.auxiliary) if self.auxiliary else (self,)
-        public = {level for design in designs for e in design.encodings for level in e.levels}
+        encodings = [encoding for design in designs for encoding in design.encodings]
+        public = {level for encoding in encodings for level in encoding.levels}
+        nodes = [*(e.node for e in encodings), *map(parse_expression, self.offsets)]
+        used = {plain_text(name) for node in nodes for name in _values_used(node)}
 
-        def stripped(variable: Variable) -> Variable:
+        def stripped(name: str, variable: Variable) -> Variable:
             texts = {v for v in (variable.typical, *variable.levels) if isinstance(v, str)}
-            return variable if texts <= public else Variable(np.nan)
+            return variable if name in used and texts <= public else Variable(np.nan)
 
-        variables = {name: stripped(variable) for name, variable in self.variables.items()}
+        def numbered(key: str, places: set[int]) -> list[Any]:
+            return [
+                f"(level {k + 1})" if k in places and repr(level) not in key else level
+                for k, level in enumerate(self.state[key])
+            ]
+
         return replace(
             self,
-            variables=variables,
-            auxiliary=self.auxiliary and self.auxiliary.without_free_text(),
+            variables={name: stripped(name, each) for name, each in self.variables.items()},
+            state=self.state | {key: numbered(key, at) for key, at in self.dropped_levels.items()},
+            auxiliary=self.auxiliary and self.auxiliary.without_private_values(),
         )
 
     def _size(self, block: Coding) -> int:
@@ -244,6 +260,14 @@ class FormulaDesign:
         offset = sum((o.numbers() for o in offsets), np.zeros(len(frame)))
         apart = dense(self.auxiliary.rows(frame.table).X) if self.auxiliary else np.empty((0, 0))
         return Rows(X, offset, frame.index, auxiliary=apart)
+
+
+def _values_used(node: Node) -> list[str]:
+    """The names in it, but for those that it only asks whether they are missing."""
+    if node.is_call("is.na", "np.isnan", "numpy.isnan"):
+        return []
+    own = [node.value] if node.kind == "name" else []
+    return own + [name for child in node.children for name in _values_used(child)]
 
 
 def check_dense_size(n: int, width: int, why: str) -> None:

@@ -53,7 +53,7 @@ def factor(
             replace(column, blank=None),
         )
     if labels is not None:
-        known = context.remember(lambda: list(values.categories))
+        known = context.levels_of(lambda: replace(column, data=values))
         if len(as_list(labels)) != len(known):
             raise ValueError(f"{context.label} needs one label for each of {len(known)} levels.")
         values = relabel(

@@ -85,9 +85,9 @@ def _as_day(context: Context, x: Any) -> Column:
 def _as_numeric(context: Context, x: Any) -> Any:
     """As in R, a category becomes its level's position, from 1."""
     column = context.column(x)
-    levels = context.remember(lambda: column.kind == "category" and list(column.data.categories))
-    if levels is False:
+    if not context.remember(lambda: column.kind == "category"):
         return context.make("number", column.numbers())
+    levels = context.levels_of(lambda: column)
     return context.make(
         "number", np.where(column.missing, np.nan, factors.known_codes(column, levels) + 1)
     )

@@ -214,6 +214,10 @@ class _Terms:
             },
             fills_missing=mask.missing == "mean",
             functions={name: evaluator.functions[name] for name in evaluator.functions_used},
+            dropped_levels={
+                key: set(column.data.codes[~rows]) - set(column.data.codes[rows])
+                for key, column in evaluator.context.listed.items()
+            },
         )
 
 

@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NoReturn
+
+from svcr_stats.threads import cached_property
 
 MAX_LENGTH = 100_000  # characters
 MAX_DEPTH = 50

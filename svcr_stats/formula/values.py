@@ -57,6 +57,7 @@ class Context:
     label: str = ""
     undefined: list[Bools] = field(default_factory=list)
     undecided: list[Bools] = field(default_factory=list)  # rows in which a condition was missing
+    listed: dict[str, Column] = field(default_factory=dict)  # whose levels `state` holds, by key
     whole: Whole | None = None  # if these rows are one partition
     calls: int = 0  # of `observed`
 
@@ -73,6 +74,13 @@ class Context:
         if self.training:
             self.state[self.key + part] = learn()
         return self.state[self.key + part]
+
+    def levels_of(self, learn: Callable[[], Column], part: str = "") -> list[Any]:
+        """Those of a category in the training data, where rows that are left out count too."""
+        if self.training:
+            column = self.listed[self.key + part] = learn()
+            self.state[self.key + part] = list(column.data.categories)
+        return list(self.state[self.key + part])
 
     def make(self, kind: Kind, data: Any) -> Any:
         if np.ndim(data) == 0:
@@ -195,7 +203,7 @@ def _compare(context: Context, symbol: str, left: Any, right: Any) -> Any:
         first, second = a.categories(), b.categories()
         levels = list({level_key(v): v for v in (*first.categories, *second.categories)}.values())
         if symbol not in ("==", "!="):
-            levels = context.remember(lambda: _order_of(context, a, b), "order")
+            levels = context.levels_of(lambda: _ordered(context, a, b), "order")
         elif context.training and isinstance(right, str):
             _check_spelling(a, right)
         x, y = (recode(side, side.categories, levels).codes for side in (first, second))
@@ -209,10 +217,10 @@ def _compare(context: Context, symbol: str, left: Any, right: Any) -> Any:
     return context.compute(lambda x, y: compare(precision(x), precision(y)), a, b, kind="logical")
 
 
-def _order_of(context: Context, *sides: Column) -> list[Any]:
+def _ordered(context: Context, *sides: Column) -> Column:
     for side in sides:
         if side.is_coded and side.data.ordered:
-            return list(side.data.categories)
+            return side
     raise ValueError(
         f"{context.label} needs an order, which text and unordered categories lack. Use %in%, or "
         "convert the column to numbers or to an ordered category."

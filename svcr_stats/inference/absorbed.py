@@ -8,7 +8,6 @@ need no such assumption, and where groups are small they are nearly as many. So 
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtrit
@@ -18,6 +17,7 @@ from svcr_stats.data.table import Chunk
 from svcr_stats.fitting.penalised import Penalised
 from svcr_stats.inference.sandwich import Equation, LevelTerms, Sandwich
 from svcr_stats.qp.elimination import Schur
+from svcr_stats.threads import cached_property
 
 _MOST_LEVERAGE = 0.9  # a row that holds its level almost alone has no residual left to magnify
 _SMALL_GROUP = (

@@ -24,7 +24,6 @@ from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.fitting.error_forms import MAX_SPREAD_COLUMNS
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.coefficients import why_no_limits
-from svcr_stats.threads import blas_threads_for
 
 _CLEARLY = 0.001  # so that a summary with ten constant effects names one in 1% of studies
 
@@ -67,8 +66,7 @@ def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
     places = np.split(np.arange(len(columns)), np.cumsum([len(t.columns) for t in terms])[:-1])
     constant, changing = [], []
     for of_hazards in (False, True):
-        with blas_threads_for(len(fit.study.columns)):
-            null = estimator.fit(bent=of_hazards, tests_constancy=True, scored=scored)
+        null = estimator.fit(bent=of_hazards, tests_constancy=True, scored=scored)
         scores = np.array(spread_scores(null, places))
         if estimator.table.has_clusters:
             excess = null.overdispersion(scored)

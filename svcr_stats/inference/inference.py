@@ -1,7 +1,5 @@
 """The records that follow from a fit. Each is computed when it is first asked for."""
 
-from functools import cached_property
-
 import numpy as np
 import pandas as pd
 
@@ -27,7 +25,7 @@ from svcr_stats.inference.sandwich import row_influence
 from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.inference.smooths import smooth_tests
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
-from svcr_stats.threads import blas_threads_for
+from svcr_stats.threads import cached_property
 
 
 class Inference:
@@ -97,8 +95,7 @@ class Inference:
     def _slopes(self) -> Slopes | None:
         if not (equations := self.fit.equations):
             return None
-        with blas_threads_for(len(equations.coef)):
-            return infer_slopes(self.fit, equations)
+        return infer_slopes(self.fit, equations)
 
     @property
     def influence(self) -> Floats | None:

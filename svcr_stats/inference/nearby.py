@@ -7,7 +7,7 @@ all of them.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.inference.sandwich import Equation, averaged_equation
 from svcr_stats.qp.elimination import curvature_of, stacked_features
 from svcr_stats.qp.factorisation import Factorisation
+from svcr_stats.threads import cached_property
 
 # Rows are picked this many evenly, and as many again by each of their psi, their curvature and
 # their part in the hypothesis. A z then differs from that on all the rows by about 1%.

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from svcr_stats.arrays import Floats
+from svcr_stats.threads import cached_property
 
 # On each side, values are tried until there is a z within the second number of each first. The
 # usual limits then lie within 0.01 of their z, and the second serves any stricter ones. The third

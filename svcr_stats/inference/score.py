@@ -11,7 +11,6 @@ more than the loss's own rise over the dispersion, which plays the part of the l
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from svcr_stats.fitting.rounds import step_length
 from svcr_stats.fitting.smoothing import LEAST_LEFT
 from svcr_stats.inference.nearby import Moved, Remainder
 from svcr_stats.inference.wald import wald_statistic
-from svcr_stats.threads import blas_threads_for
+from svcr_stats.threads import cached_property
 
 # A step's squared length in standard errors, under which the other coefficients are fitted. The
 # statistic is adjusted for them, so what is left enters it only at second order.
@@ -60,8 +59,7 @@ class ScoreTest:
         """Of ``R (beta - estimate) = change``, from a step that is near the restricted fit's."""
         R = self.hypothesis
         start = np.zeros(R.shape[1]) if start is None else start
-        with blas_threads_for(R.shape[1]):
-            here, widening = self._fitted(start + self._tangent @ (change - R @ start), is_rough)
+        here, widening = self._fitted(start + self._tangent @ (change - R @ start), is_rough)
         along = here.factorisation.solve(R.T)
         estimate, inverse = here.gradient @ along, R @ along
         dispersion, carried = self._dispersion(here.totals, len(R)), along.T @ here.sensitivity

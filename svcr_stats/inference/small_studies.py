@@ -5,7 +5,7 @@ falls from 1 to 0 as they double from a least number, and a large study pays not
 """
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from svcr_stats.inference.profile import Profile, trace
 from svcr_stats.inference.sandwich import FEW_OWN_EVENTS, Sandwich
 from svcr_stats.inference.score import Restricted, ScoreTest
 from svcr_stats.inference.wald import wald_statistic
+from svcr_stats.threads import cached_property
 
 _FEW_EVENTS_A_COLUMN = 2.5  # at twice which, simulated Wald's tests hold
 _REACH = 40.0  # scales of the error across a column's range, which no effect is

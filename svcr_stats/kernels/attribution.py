@@ -1,14 +1,17 @@
 """Each term's part in the fitted function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise
+from itertools import combinations, pairwise, product
+from math import prod
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from svcr_stats.arrays import Floats, Ints, dense, indicators, row_blocks, times_rows
-from svcr_stats.data.sample import Term
+from svcr_stats.arrays import Floats, Ints, dense, row_blocks
+from svcr_stats.data.sample import Design
 from svcr_stats.data.scaling import Scaling
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Linear, Precomputed
@@ -19,13 +22,13 @@ from svcr_stats.kernels.learned import Learned, Surface, with_indicators
 _ORDERS = 3
 
 
-def term_parts(f: KernelExpansion, terms: Sequence[Term], X: Floats) -> tuple[Floats, float]:
+def term_parts(f: KernelExpansion, design: Design, X: Floats) -> tuple[Floats, float]:
     """A column a term, and the constant that their sum lacks.
 
     A line or a curve averages 0 over the fitted rows. What several terms do together is measured
     from the row that has every column at its mean.
     """
-    kernel, owners = f.kernel, np.zeros(X.shape[1], np.intp)
+    kernel, terms, owners = f.kernel, design.terms, np.zeros(X.shape[1], np.intp)
     if isinstance(kernel, Precomputed):
         raise ValueError("A precomputed kernel has no terms to explain it by.")
     names = np.array([term.name for term in terms])
@@ -38,7 +41,9 @@ def term_parts(f: KernelExpansion, terms: Sequence[Term], X: Floats) -> tuple[Fl
     if isinstance(kernel, Learned):
         sizes = np.cumsum([len(kernel.lines), *(len(s.mean) for s in kernel.surfaces)])
         of_lines, *of_surfaces, _ = np.split(f.coef, sizes)
-        parts += _of_lines(f.scaling, _slopes(kernel, of_lines), indicators(owners, len(terms)), X)
+        slopes = _slopes(kernel, of_lines) / f.scaling.scale
+        weights = _weights(design.columns, slopes, f.scaling.mean, owners, len(terms))
+        parts += _of_lines(f.scaling.mean, weights, X)
         factors = kernel.factors
         owners = np.append(owners, owners[[factor.columns[0] for factor in factors]])
         for surface, coef in zip(kernel.surfaces, of_surfaces, strict=True):
@@ -70,11 +75,42 @@ def _slopes(kernel: Learned, coef: Floats) -> Floats:
     return slopes
 
 
-def _of_lines(scaling: Scaling, slopes: Floats, by_term: Floats, X: Floats) -> Floats:
-    weights = times_rows(by_term, slopes / scaling.scale)
+def _weights(names: Sequence[str], slopes: Floats, means: Floats, owners: Ints, terms: int) -> Any:
+    """Of each centred column in each term's part.
+
+    A product is taken about its factors' means, so that no part depends on where a zero lies:
+    ``a x = (a - A) (x - X) + X a + A x`` plus a constant. The first is the interaction's part, and
+    the others go to its margins.
+    """
+    places, cells = {name: k for k, name in enumerate(names)}, []
+    for column, name in enumerate(names):
+        factors = _factors(name, places)
+        subsets = [s for n in range(len(factors)) for s in combinations(factors, n + 1)]
+        at = {subset: places.get(":".join(subset), -1) for subset in subsets}
+        if -1 in at.values():  # a margin is not in the model
+            cells.append((slopes[column], column, owners[column]))
+            continue
+        for term, inner in product(subsets, subsets):
+            if set(inner) <= set(term):
+                others = prod(means[places[each]] for each in factors if each not in inner)
+                weight = slopes[column] * others * (-1) ** (len(term) - len(inner))
+                cells.append((weight, at[inner], owners[at[term]]))
+    weights, *where = np.reshape(cells, (-1, 3)).T
+    return sparse.csr_array((weights, tuple(np.array(where, np.intp))), (len(names), terms))
+
+
+def _factors(name: str, columns: Container[str]) -> tuple[str, ...]:
+    """The columns whose product has this name, as in "a:x"; or else itself."""
+    for at in (k for k, letter in enumerate(name) if letter == ":"):
+        if name[:at] in columns and name[at + 1 :] in columns:
+            return name[:at], *_factors(name[at + 1 :], columns)
+    return (name,)
+
+
+def _of_lines(means: Floats, weights: Any, X: Floats) -> Floats:
     if isinstance(X, np.ndarray):
-        return np.asarray(np.nan_to_num(X - scaling.mean) @ weights)
-    return np.asarray(dense(X @ weights) - scaling.mean @ weights)
+        return np.asarray(np.nan_to_num(X - means) @ weights)
+    return np.asarray(dense(X @ weights) - means @ weights)
 
 
 def _of_surface(surface: Surface, coef: Floats, rows: Floats) -> Floats:

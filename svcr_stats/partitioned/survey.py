@@ -215,8 +215,11 @@ def _levels(found: Survey, partition: pd.DataFrame) -> ByName:
     """Guests from the rows in use: one at least, and one for each level of each factor."""
     reading = Reading(found.asked, found.frame(partition))
     used, table = np.flatnonzero(reading.mask.keep), reading.frame.table
-    factors = (c for terms in reading.sides for c in terms.covariates if c.is_coded)
-    levels = ByName({c.name: Guests.of(c, used, table, MAX_LEVELS) for c in factors})
+    factors = {}
+    for terms in reading.sides:
+        factors |= {c.name: c for c in terms.covariates if c.is_coded}
+        factors |= terms.evaluator.context.listed
+    levels = ByName({name: Guests.of(c, used, table, MAX_LEVELS) for name, c in factors.items()})
     return ByName(levels | {"": Guests([""] * len(used[:1]), table.iloc[used[:1]], 1)})
 
 

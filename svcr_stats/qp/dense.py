@@ -1,10 +1,10 @@
 """The box QP on a whole kernel matrix, for few rows or more columns than rows."""
 
 import numpy as np
-from scipy.linalg.blas import dsymv
 
 from svcr_stats.arrays import Floats
-from svcr_stats.qp.interior import Step, cholesky_solver, interior_point
+from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.qp.interior import Step, interior_point
 from svcr_stats.qp.problem import Problem, Solution
 
 
@@ -48,8 +48,7 @@ class DenseSolver:
         return step
 
     def f(self, coef: Floats) -> Floats:
-        # scipy's BLAS, like the factor: numpy's own threads would compete with it.
-        return np.asarray(dsymv(1.0, self.gram.T, coef[:-1]) + coef[-1])
+        return np.asarray(self.gram @ coef[:-1] + coef[-1])
 
     def penalty(self, coef: Floats, f: Floats) -> float:
         return float(abs(coef[:-1] @ (f - coef[-1])) / 2)

@@ -6,7 +6,6 @@ its levels cost no more than their number.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy import sparse
 
 from svcr_stats.arrays import Floats, Ints, weighted_gram
 from svcr_stats.qp.factorisation import Gram, squared_lengths
+from svcr_stats.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,14 +5,13 @@ of the coefficients, so one factorisation gives steps, degrees of freedom and va
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
-from scipy.linalg.lapack import dpotrs, dtrtri
 
 from svcr_stats.arrays import Floats, weighted_gram
-from svcr_stats.qp.interior import cholesky_factor
+from svcr_stats.qp.cholesky import cholesky_factor, lower_inverse, solve_with
+from svcr_stats.threads import cached_property
 
 
 class Factorisation(Protocol):
@@ -62,12 +61,12 @@ class Cholesky:
     ridge: Floats
 
     def solve(self, right: Floats) -> Floats:
-        return np.asarray(dpotrs(self.lower, right, lower=True)[0])
+        return solve_with(self.lower, right)
 
     @cached_property
     def root(self) -> Floats:
         """Lower triangular, with ``H^-1 = root' root``."""
-        return np.tril(dtrtri(self.lower, lower=True)[0])
+        return lower_inverse(self.lower)
 
     @cached_property
     def edf(self) -> Floats:

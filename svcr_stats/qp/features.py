@@ -7,7 +7,8 @@ a corner are fixed, the rest are solved, and any that were fixed wrongly are let
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints, row_blocks, weighted_gram
-from svcr_stats.qp.interior import Step, cholesky_solver, interior_point
+from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.qp.interior import Step, interior_point
 from svcr_stats.qp.problem import Problem, Solution, Start
 
 _SCREEN_ABOVE = 12_000  # kinks

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
 
-from svcr_stats.arrays import Floats, diagonal_of
+from svcr_stats.arrays import Floats
 from svcr_stats.qp.problem import Problem
 
 MAX_ITERATIONS = 100
@@ -100,22 +99,3 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
         infeasibility *= 1 - length
     coef[-1] += problem.centre
     return beta, coef, iteration
-
-
-def cholesky_solver(matrix: Floats) -> Callable[[Floats], Floats]:
-    factor = cholesky_factor(matrix)
-    return lambda right: np.asarray(dpotrs(factor, right, lower=True)[0])
-
-
-def cholesky_factor(matrix: Floats) -> Floats:
-    """The lower one. The matrix may be positive definite only in exact arithmetic."""
-    given = (diagonal := diagonal_of(matrix)).copy()
-    for jitter in (1e-15, 1e-13, 1e-11, 1e-9):
-        np.multiply(given, 1 + jitter, out=diagonal)
-        factor, failed = dpotrf(matrix.T, lower=True, clean=False)
-        if not failed:
-            return np.asarray(factor)
-    raise np.linalg.LinAlgError(
-        "The kernel matrix is not positive semi-definite, so the problem has no minimum. "
-        "Use a valid kernel, computed in double precision."
-    )

@@ -10,11 +10,11 @@ from one to the other as ``(target - f) / soft``.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
+from svcr_stats.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)

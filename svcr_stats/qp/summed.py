@@ -43,9 +43,14 @@ class SummedSolution:
 
     @property
     def certificate(self) -> Certificate:
-        """Each beta is its kink's own psi at the solution, so there is no slack."""
+        """For the loss that the QP stands in for, at the round's start.
+
+        The solution's betas are feasible in the dual, and the slack that they leave at the start is
+        the fall in the objective. So the gap is small only once the rounds have stopped moving.
+        """
         problem, ridge = self.problem, self.ridge
         excess = problem.score - problem.curvature.times(self.step) - ridge * self.coef
         objective = problem.loss + (ridge @ problem.coef**2 - self.decrement) / 2
         mismatch, imbalance = np.sum(excess[1:] ** 2 / ridge[1:]), abs(excess[0]) * problem.spread
-        return Certificate.of(objective, 0, mismatch, imbalance, problem.size * problem.spread)
+        flat_loss = problem.size * problem.spread
+        return Certificate.of(objective, self.decrement / 2, mismatch, imbalance, flat_loss)

@@ -4,9 +4,9 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
 from numpy.typing import ArrayLike
 
+from svcr_stats.data.frames import is_series
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import Sample, as_new_groups
 from svcr_stats.formula.outcomes import read_others
@@ -54,7 +54,7 @@ class Analyses(Lives):
             How many units each row stands for.
         """
         units = read_units(self, new, by, weights)
-        if isinstance(within, str | pd.Series):
+        if isinstance(within, str) or is_series(within):
             self._check_units(within=within)
             within = per_subject(in_rows(self, new, within), units.rows, "within")
         return forecast(self, units, within, in_rows(self, new, given), cause, alpha)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.inference.wald import wald_pvalue, wald_statistic
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.contrasts import read_hypotheses
+from svcr_stats.threads import cached_property
 
 if TYPE_CHECKING:
     from statsmodels.stats.contrast import ContrastResults

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from svcr_stats.results.curves import NoData
 from svcr_stats.results.lazy import lazily
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import StoredRisks
+from svcr_stats.threads import cached_property
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -289,6 +289,8 @@ class CompetingResults(Analyses):
         return StoredRisks(tuple(self.causes), fits, self.data, self._joint)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "sample":  # whose own error was one of these
+            raise NoData
         if not name.startswith("_") and hasattr(type(self._first), name):
             raise AttributeError(f"{name} belongs to one cause's fit: use causes[...].{name}.")
         raise AttributeError(f"'CompetingResults' object has no attribute {name!r}")

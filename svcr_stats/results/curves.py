@@ -3,7 +3,6 @@ several."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ from svcr_stats.inference.delta import (
 )
 from svcr_stats.prediction import Estimates
 from svcr_stats.results.lazy import lazily
+from svcr_stats.threads import cached_property
 
 BLOCK = 500_000  # values held at once on the way to a prediction
 NODES = 100  # about as many as an integral takes

@@ -291,7 +291,7 @@ class SVCRResults(Predictor, Coefficients):
         return self._fit.expansion(X)
 
     def _term_parts(self, X: Floats) -> tuple[Floats, float]:
-        return term_parts(self._fit.expansion, self.design.terms, X)
+        return term_parts(self._fit.expansion, self.design, X)
 
     def _group_effects(self, rows: Rows) -> dict[str, Floats]:
         named = ((g, g.column) for g in self._fit.groups if g.column is not None)

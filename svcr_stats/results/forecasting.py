@@ -30,6 +30,7 @@ MAX_GROUPS, MAX_LENGTHS = 10_000, 200
 # this many in all, and at least so many a group, and a column of the design or level of a frailty.
 _GRADIENT_ROWS, _ROWS_A_GROUP, _ROWS_A_COLUMN = 20_000, 3000, 20
 _BATCH = 5000  # rows of small groups that are worked together
+_CELLS = 100_000  # of rows by lengths of time, whose derivatives are held at once
 _SHIFT = 1e-4  # in scales, for a risk's slope in its group's effect
 _TO_MENTION = 0.05  # the share of extrapolated events that gets a note
 
@@ -94,7 +95,7 @@ def forecast(
             f"{rows.index[unknown][:4].tolist()}, and a total without them would be too low. Fill "
             'those in or drop them. For covariates, you can also fit with missing="mean".'
         )
-    fleet = _Fleet(fit, units, quantity, np.nan_to_num(risks), np.nan_to_num(alive))
+    fleet = _Fleet(fit, units, quantity, *(np.nan_to_num(each, False) for each in (risks, alive)))
     total = table = fleet.table(np.zeros(len(rows), np.intp), lengths, alpha)
     if by := list(units.labels):
         if taken := set(by) & set(total):
@@ -220,10 +221,13 @@ class _Fleet:
         at, shares = map(np.concatenate, zip(*chosen, strict=True))
         owners = np.repeat(np.arange(len(chosen)), [len(each) for each, _ in chosen])
         sums = sparse.csr_array((shares, (owners, np.arange(len(at)))))
-        chances = _Chances(**vars(self.quantity.take(at)))
-        found = self.fit._estimate(chances, self.units.rows.part(at), sums)
-        value = np.maximum(found.value, 1e-150)
-        return found.each_through(np.log(value), 1 / value).se
+        chances, rows = _Chances(**vars(self.quantity.take(at))), self.units.rows.part(at)
+        se = np.empty((len(chosen), 2, lengths := self.risks.shape[1]))
+        for cut in row_blocks(lengths, _CELLS // len(at) + 1):
+            found = self.fit._estimate(replace(chances, at=chances.at[:, cut]), rows, sums)
+            value = np.maximum(found.value, 1e-150)
+            se[..., cut] = found.each_through(np.log(value), 1 / value).se.reshape(len(se), 2, -1)
+        return se.reshape(len(se), -1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

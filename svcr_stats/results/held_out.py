@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from svcr_stats.data.pieces import join_pieces, whole_follow_up, with_subjects
 from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.folds import make_folds
 from svcr_stats.progress import run_tasks
+from svcr_stats.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,11 @@ class Lives(Curves):
         name = "risk" if cause is None else "incidence"
         quantity = self._quantity(name, rows, within, given, self._cause(cause))
         start = self.data.origin if quantity.given is None else quantity.given
-        return replace(quantity, at=start + within)
+        quantity = replace(quantity, at=start + within)
+        if self.data.log or self.data.is_measurement:
+            return quantity
+        # The model lets a time be negative, but a unit is alive when it is new.
+        return replace(quantity, given=np.maximum(np.atleast_2d(start), 0))
 
     def _risk_of_rows(self, rows: Rows, within: Any, given: Any, cause: Any) -> Quantity:
         self._check_units(within=within)
@@ -135,7 +139,9 @@ class Lives(Curves):
         """
         check_whole("size", size, 1)
         rows, rng = self._rows(new), np.random.default_rng(seed)
-        asked = self._quantity("quantile", rows, np.empty((1, size)), in_rows(self, new, given))
+        asked = self._quantity(
+            "quantile", rows, np.broadcast_to(0.5, (1, size)), in_rows(self, new, given)
+        )
         times, first = np.empty((len(rows), size)), np.empty((len(rows), size), np.int16)
         for cut in row_blocks(len(rows), BLOCK // size + 1):
             causes, since = self._distributions(rows.part(cut)), asked.take(cut).given

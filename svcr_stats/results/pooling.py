@@ -70,7 +70,7 @@ def pool(fits: Any) -> "PooledResults | PooledEffects":
     return PooledResults(each)
 
 
-def barnard_rubin(missing: Floats, count: int, complete: Floats | float) -> Floats:
+def barnard_rubin(missing: Floats | float, count: int, complete: Floats | float) -> Floats:
     """The degrees of freedom, where the imputations cause the share `missing` of the variance and
     complete data would have had `complete` (Barnard and Rubin 1999)."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -126,26 +126,27 @@ class PooledResults:
         return pd.DataFrame(np.column_stack(columns), self.params.index, names)
 
     def wald_test_terms(self) -> pd.DataFrame:
-        """For each term, the F test D1 that all its coefficients are zero (Li, Raghunathan and
-        Rubin 1991): its ``statistic``, ``df_constraint``, ``df_denom`` and ``pvalue``."""
-        first, m, rows = self._fits[0], self.imputations, {}
+        """For each term, an F test that it has no effect: its ``statistic``, ``df_constraint``,
+        ``df_denom`` and ``pvalue``.
+
+        It is D1 of Li, Raghunathan and Rubin (1991), with Barnard and Rubin's allowance for a small
+        study. An ``s()`` term has no coefficients to pool, so its tests are combined by their D2.
+        """
+        first, rows = self._fits[0], {}
         if hasattr(first, "causes"):
             raise ValueError("The tests are of one cause. Pool each fit's causes[...].")
         estimates = np.array([fit.params for fit in self._fits])
         within = np.mean([fit.cov_params() for fit in self._fits], axis=0)
         owners = np.array(["", *(term.name for term in coefficient_terms(first.design))])
-        for name in dict.fromkeys(owners[1:].tolist()):
-            at = np.flatnonzero(owners == name)
-            k, mean, own = len(at), estimates[:, at].mean(axis=0), within[np.ix_(at, at)]
-            spread = sum(wald_statistic(each - mean, own)[0] for each in estimates[:, at])
-            rise, t = max((1 + 1 / m) * spread / (k * (m - 1)), 1e-6), k * (m - 1)
-            df = (
-                4 + (t - 4) * (1 + (1 - 2 / t) / rise) ** 2
-                if t > 4
-                else t * (1 + 1 / k) * (1 + 1 / rise) ** 2 / 2
-            )
-            statistic, df = wald_statistic(mean, own)[0] / (k * (1 + rise)), min(df, first._df)
-            rows[name] = statistic, k, df, special.fdtrc(k, df, statistic)
+        for term in first.design.terms:
+            if term.is_smooth:
+                tests = pd.DataFrame([fit._smooths.loc[term.name] for fit in self._fits])
+                statistic, k, df = _of_tests(tests["pvalue"], tests["df_constraint"].mean())
+            else:
+                at = np.flatnonzero(owners == term.name)
+                given = estimates[:, at], within[np.ix_(at, at)], _complete_df(first)[0]
+                statistic, k, df = _of_estimates(*given)
+            rows[term.name] = statistic, k, df, special.fdtrc(k, df, statistic)
         return pd.DataFrame.from_dict(
             rows, "index", columns=["statistic", "df_constraint", "df_denom", "pvalue"]
         )
@@ -182,6 +183,29 @@ class PooledResults:
 
     def _repr_html_(self) -> str:
         return str(self.summary().as_html())
+
+
+def _of_estimates(estimates: Floats, within: Floats, complete: float) -> tuple[float, int, float]:
+    """D1 and its two degrees of freedom. For one coefficient it is the square of Rubin's t."""
+    (m, k), mean = estimates.shape, estimates.mean(axis=0)
+    t, spread = k * (m - 1), sum(wald_statistic(each - mean, within)[0] for each in estimates)
+    rise = max((1 + 1 / m) * spread / t, 1e-12)  # in the variance, through the missing values
+    if k == 1:
+        df = barnard_rubin(rise / (1 + rise), m, complete).item()
+    elif t > 4:
+        df = 4 + (t - 4) * (1 + (1 - 2 / t) / rise) ** 2
+    else:
+        df = t * (1 + 1 / k) * (1 + 1 / rise) ** 2 / 2
+    df = min(df, complete / (1 + rise))  # what the observed share of the study is worth
+    return wald_statistic(mean, within)[0] / (k * (1 + rise)), k, df
+
+
+def _of_tests(pvalues: Floats, k: float) -> tuple[float, float, float]:
+    """D2 and its two degrees of freedom, from tests on about k."""
+    m, statistics = len(pvalues), special.chdtri(k, np.maximum(np.asarray(pvalues), 1e-300))
+    rise = max((1 + 1 / m) * np.sqrt(statistics).var(ddof=1), 1e-6)
+    statistic = (statistics.mean() / k - (m + 1) / (m - 1) * rise) / (1 + rise)
+    return max(statistic, 0), k, k ** (-3 / m) * (m - 1) * (1 + 1 / rise) ** 2
 
 
 def _complete_df(fit: Any) -> Floats:

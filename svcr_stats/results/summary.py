@@ -76,11 +76,16 @@ def data_lines(data: DataInfo) -> list[list[str]]:
     ]
 
 
-def data_notes(data: DataInfo, has_groups: bool = False) -> list[str]:
+def data_notes(data: DataInfo, has_groups: bool = False, is_rounded: bool = False) -> list[str]:
     notes = [_ONE_CAUSE] if data.provenance.cause else []
     if data.provenance.cause and not np.any(data.column_ranges) and data.column_ranges.size:
         notes.append(_ONE_CURVE)
-    if count := data.provenance.events_at_zero:
+    if is_rounded:
+        notes.append(
+            "The direction of rounding is a guess. For another, give two different bounds: "
+            'Surv(lower, upper, type="interval2").'
+        )
+    elif count := data.provenance.events_at_zero:
         notes.append(f"Events at time 0: {count:,}, left-censored at the smallest positive time.")
     if data.filled_cells:
         notes.append(f"Missing cells filled with their column's mean: {data.filled_cells:,}.")
@@ -237,15 +242,9 @@ def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
     info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
     coefficients = len(_shown(fit)) * (info.kernel == "linear")
     notes, units = (
-        data_notes(info.data, bool(fit.groups)),
+        data_notes(info.data, bool(fit.groups), bool(errors.rounding)),
         "rows" if info.data.provenance.in_pieces else "subjects",
     )
-    if errors.rounding:
-        notes = [note for note in notes if not note.startswith("Events at time 0")]
-        notes.append(
-            "The direction of rounding is a guess. For another, give two different bounds: "
-            'Surv(lower, upper, type="interval2").'
-        )
     notes += [
         _GROUPINGS[each.kind].format(each.term) for each in fit.groups if each.kind in _GROUPINGS
     ]

@@ -115,7 +115,7 @@ def _record(name: str, value: Any) -> Record:
     if name == "model" and isinstance(value.expansion.kernel, Custom):
         raise TypeError("A kernel function cannot be saved as data. Pickle this fit instead.")
     if isinstance(value, FormulaDesign):
-        value = value.without_free_text()
+        value = value.without_private_values()
     fields = {field: getattr(value, held) for field, held in RECORDS[name].attributes.items()}
     if "functions" in fields:  # code is never saved, only its names
         fields["functions"] = dict.fromkeys(fields["functions"])

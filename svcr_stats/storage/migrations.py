@@ -35,9 +35,17 @@ _NAMES_OF_1: dict[str, tuple[str, dict[str, str]]] = {
 
 
 def migrate(model: Any, version: int) -> Any:
-    for step in (_from_1, _from_2, _from_3)[version - 1 :]:
+    for step in (_from_1, _from_2, _from_3, _from_4)[version - 1 :]:
         model = step(model)
     return model
+
+
+def _from_4(value: Any) -> Any:
+    """An AFT model of version 4 takes tied times as exact."""
+    if not isinstance(value, Record):
+        return value
+    added = {"rounding": ""} if value.name == "aft_model" else {}
+    return Record(value.name, map_leaves(value.fields, _from_4) | added)
 
 
 def _from_3(value: Any) -> Any:

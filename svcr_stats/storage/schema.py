@@ -31,7 +31,7 @@ from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Indicators, Learned, Surface, Warp
 
-VERSION = 4
+VERSION = 5
 
 Copy = TypeVar("Copy", "Stored", SavedTests)
 
@@ -86,6 +86,7 @@ class StoredAFT:
     notes: tuple[str, ...]
     tuning: pd.DataFrame | None
     region: LikelihoodRegion | None  # with few events
+    rounding: str  # as for `ErrorInfo`
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,7 @@ RECORDS = {
     "aft_model": RecordType(
         StoredAFT,
         "design data dist identification estimates covariance llf aic converged notes tuning "
-        "region",
+        "region rounding",
     ),
     "competing_risks": RecordType(StoredRisks, "causes fits data covariance"),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
