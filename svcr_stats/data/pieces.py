@@ -59,6 +59,26 @@ def with_subjects(sample: Sample) -> Sample:
     return replace(sample, clusters=_unnamed_subjects(sample.y))
 
 
+def changing_columns(start: Floats, stop: Floats, X: Floats, subjects: Ints | None) -> Bools:
+    """Those that differ between two pieces of one subject.
+
+    Rows with no subject are pieces, in whatever order, if most late ones begin where another ends.
+    """
+    if subjects is not None:
+        order = np.argsort(subjects, kind="stable")
+        is_later = np.diff(subjects[order]) == 0
+        return np.asarray(np.any(X[order[1:][is_later]] != X[order[:-1][is_later]], axis=0))
+    times, entering = np.unique(start[start > -np.inf], return_counts=True)
+    leaving = np.diff(
+        [np.searchsorted(np.sort(stop), times, side) for side in ("left", "right")], 1, 0
+    )
+    if np.minimum(entering, leaving).sum() < max(_LINKED_ROWS, _LINKED_SHARE * entering.sum()):
+        return np.zeros(X.shape[1], bool)
+    linked, ending = np.isin(start, stop), np.isin(stop, times)
+    pairs = ((start[linked] + 1j * x[linked], stop[ending] + 1j * x[ending]) for x in X.T)
+    return np.array([not np.isin(*pair).all() for pair in pairs], bool)
+
+
 def check_first_events(y: Bounds, subjects: Ints | None, name: str, labels: pd.Index) -> None:
     """For competing risks, where `y` has every cause's events and nothing may follow one."""
     if subjects is None and (subjects := _unnamed_subjects(y)) is None:

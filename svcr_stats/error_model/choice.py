@@ -115,7 +115,7 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
         np.arange(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)
     ]
     names = (term.name for term in forms.candidates)
-    plain = replace(plain, scores=dict(zip(names, spread_scores(fit, places), strict=True)))
+    plain = replace(plain, scores=dict(zip(names, _spread_scores(fit, places), strict=True)))
     bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)
     prices = bar + SPREAD_RAMP[0] + np.array(sizes) * np.log(estimator.events) / 2
     # The slopes can fit some rows closely at the others' cost, which passes for a spread.
@@ -146,11 +146,22 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
     return _Rival(wider, tuple(forms.candidates[k] for k in terms), gain, merit, plain.scores)
 
 
-def spread_scores(fit: ErrorFit, places: list[Ints]) -> list[float]:
+def _spread_scores(fit: ErrorFit, places: list[Ints]) -> list[float]:
     """The score statistic of each set of the columns that were scored, with none of the others."""
     known = len(fit.point.params)
     score, information = _given(fit.point.gradient, fit.point.information, np.arange(known))
     return [_statistic(score, information, known + at) for at in places]
+
+
+def scores_given_the_others(
+    fit: ErrorFit, places: list[Ints], overdispersion: Floats | float
+) -> tuple[float, Floats]:
+    """The score statistic of all the columns that were scored; and what each set adds to the rest."""
+    known = len(fit.point.params)
+    score, information = _given(fit.point.gradient, fit.point.information, np.arange(known))
+    covariance = np.linalg.pinv(information[known:, known:], hermitian=True)
+    step = covariance @ (score := score[known:] / np.sqrt(overdispersion))
+    return float(score @ step), np.array([_statistic(step, covariance, at) for at in places])
 
 
 def _given(score: Floats, information: Floats, fitted: Ints) -> tuple[Floats, Floats]:

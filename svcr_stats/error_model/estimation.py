@@ -121,6 +121,10 @@ class Estimator:
         """For a spline of the standardised error that has so many events, with their width."""
         return placing.at_quantiles(self._places.by_error, events)
 
+    def event_errors(self, shares: Floats) -> Floats:
+        """These quantiles of the events' standardised errors."""
+        return np.array([self._places.by_error.quantile(share) for share in shares])
+
     def fit(
         self,
         *,

@@ -78,14 +78,14 @@ def fit_strata(
 
 
 def corrected(
-    common: ErrorFit, errors: ErrorModel, f: Callable[[Chunk], Floats], groups: float
+    common: ErrorFit, table: Table, errors: ErrorModel, f: Callable[[Chunk], Floats], groups: float
 ) -> ErrorModel:
-    """With the curve of a new group fitted to all the rows, or to each stratum's.
+    """With the curve of a new group fitted to all the table's rows, or to each stratum's.
 
     `f` leaves out the frailties, and there are so many `groups` of them. The less that a frailty
     adds to the errors, the less there is to correct.
     """
-    blur, table = errors.blur, common.estimator.table
+    blur = errors.blur
     assert blur
     share = blur.of_new_group / (blur.of_new_group + errors.unit**2)
     terms = table.chunks.map(partial(_terms_of_new_group, errors, f))

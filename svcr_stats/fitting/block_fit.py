@@ -21,6 +21,7 @@ from svcr_stats.error_model.warps import Blur
 from svcr_stats.fitting.adequacy import inadequacy
 from svcr_stats.fitting.deletion import Deletion
 from svcr_stats.fitting.fits import LIGHT, Equations, Fit, HeldOut, Tuning, in_order
+from svcr_stats.fitting.levels import Census
 from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.penalised import Penalised, fit_penalised
 from svcr_stats.fitting.posterior import Posterior, posterior
@@ -158,7 +159,10 @@ class BlockFit(Fit):
         if not frailties or blur.of_new_group <= 0:
             return errors
         groups = min(block.size for block in frailties)
-        return corrected(self.chosen.fit, errors, lambda chunk: chunk.features @ coef, groups)
+        table = self.chosen.fit.estimator.table
+        if subjects := blocks.subjects("frailty"):  # a new one's curve is that of its first event
+            table = table.map(partial(_until_first_event, subjects))
+        return corrected(self.chosen.fit, table, errors, lambda c: c.features @ coef, groups)
 
     @property
     def parameters(self) -> float:
@@ -222,6 +226,11 @@ class BlockFit(Fit):
             found = posterior(sample, expansion, 1.0, self.derivatives[1])
         design_effect = self.chosen.fit.estimator.design_effect
         return Deletion.of(sample, expansion, found, self.derivatives, design_effect)
+
+
+def _until_first_event(subjects: Census, chunk: Chunk) -> Chunk:
+    is_counted = subjects.until_first_event(chunk.source, chunk.rows)
+    return replace(chunk, counts=chunk.counts * is_counted)
 
 
 def _with_levels(expansion: KernelExpansion, effects: dict[int, Floats], sample: Sample) -> Floats:

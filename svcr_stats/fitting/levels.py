@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, dense, indicators
+from svcr_stats.arrays import Bools, Floats, Ints, dense, indicators
+from svcr_stats.data.bounds import ROUND_OFF
 from svcr_stats.data.parts import Most
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import Sample
@@ -33,7 +34,12 @@ class Census:
     means: Floats  # of the table's columns, over the subjects' first rows
     confounded: Bools  # the columns that vary only between its levels, if it adjusts for those
     is_within_clusters: bool  # whether each level lies in one cluster
-    has_repeats: bool  # whether its levels are subjects, who stay at risk after an event
+    has_repeats: bool  # whether follow-up goes on after its events
+    first_events: Floats | None  # their times, if it does and its levels are subjects
+
+    @property
+    def are_subjects(self) -> bool:
+        return self.first_events is not None
 
     @classmethod
     def of(cls, grouping: Grouping, table: Table) -> "Census":
@@ -46,7 +52,17 @@ class Census:
         is_nested = table.has_clusters and bool(np.all(ends.value.sum(axis=0) <= 0))
         repeats = table.samples.total(partial(_repeats, grouping)) if table.has_entry else 0
         has_repeats = bool(repeats > _REPEATS * events.sum())
-        return cls(grouping, counts, events, _means(sums), confounded, is_nested, has_repeats)
+        firsts = _first_events(grouping, table) if has_repeats else None
+        return cls(
+            grouping, counts, events, _means(sums), confounded, is_nested, has_repeats, firsts
+        )
+
+    def until_first_event(self, sample: Sample, rows: Ints | slice = slice(None)) -> Bools:
+        """Whether each row begins before any event of the subject that its level is."""
+        start = sample.y.start[rows]
+        if self.first_events is None:
+            return np.ones(len(start), bool)
+        return np.asarray(start < self.first_events[self.grouping.codes(sample, rows)])
 
     def blocks(self) -> list[Block]:
         grouping, name = self.grouping, self.grouping.term.name
@@ -69,6 +85,21 @@ def _repeats(grouping: Grouping, sample: Sample) -> float:
         return 0.0
     levels, y = 1j * grouping.codes(sample), sample.y
     return float(sample.counts @ np.isin(y.upper + levels, y.start + levels))
+
+
+def _first_events(grouping: Grouping, table: Table) -> Floats | None:
+    """None unless each level is one subject, whose rows fit end to end in its follow-up."""
+
+    def sums(sample: Sample) -> tuple[Floats, Most]:
+        y, codes, size = sample.y, grouping.codes(sample), len(grouping.levels)
+        start, ends = np.maximum(y.start, 0), np.full((3, size), -np.inf)
+        for end, values in zip(ends, (-start, y.lower, -y.upper), strict=True):
+            np.maximum.at(end, codes, values)
+        return np.bincount(codes, np.maximum(y.lower - start, 0), size), Most(ends)
+
+    lengths, ends = table.samples.total(sums)
+    spans = np.maximum(ends.value[0] + ends.value[1], 0)
+    return -ends.value[2] if np.all(lengths <= spans * (1 + ROUND_OFF)) else None
 
 
 def _means(sums: Floats) -> Floats:

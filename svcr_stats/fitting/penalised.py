@@ -15,6 +15,7 @@ from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.fitting import surfaces
 from svcr_stats.fitting.blocks import LINE, Basis, Block
+from svcr_stats.fitting.changing import WithinSets, within_risk_sets
 from svcr_stats.fitting.deletion import deleted_psi
 from svcr_stats.fitting.groupings import Grouping
 from svcr_stats.fitting.levels import Census
@@ -45,10 +46,21 @@ class Penalised:
     working: WorkingModel
     smoothing: Smoothing | None  # None if no variance was learnt
     censuses: tuple[Census, ...]  # of the study's groupings
+    within: WithinSets | None = None  # of the slopes of columns that change during follow-up
 
     def blocks_of(self, grouping: Grouping) -> list[Block]:
         """Its indicators, and then any group means."""
         return [block for block in self.basis.blocks if block.grouping is grouping]
+
+    def subjects(self, kind: str) -> Census | None:
+        """The grouping of this kind whose levels are subjects with repeated events, if any is."""
+        return next((c for c in self.censuses if c.grouping.kind == kind and c.are_subjects), None)
+
+    @property
+    def finest_strata(self) -> Census | None:
+        """Of the groupings that adjust for their levels, as a frailty does not."""
+        adjusting = (census for census in self.censuses if census.grouping.kind != "frailty")
+        return max(adjusting, key=lambda census: len(census.counts), default=None)
 
     def by_level(self, grouping: Grouping, values: Floats) -> Floats:
         """Each level's effect, where `values` are the coefficients or have a row for each."""
@@ -114,7 +126,25 @@ def _fit(
         basis, ridge = (smoothing := learner.smoothing).basis, smoothing.ridge
     penalty = FixedRidge(ridge, bool(table.thinned or basis.levels))
     rounds = newton(table, working.errors, options.epsilon, coef, penalty)
-    return Penalised(basis, table, rounds, working, smoothing, censuses)
+    fit = Penalised(basis, table, rounds, working, smoothing, censuses)
+    may_change = study.data.provenance.in_pieces and table.has_entry
+    is_tested = options.C is None and not basis.penalises_lines
+    return _with_changes(fit, study, options.epsilon) if may_change and is_tested else fit
+
+
+def _with_changes(fit: Penalised, study: Study, epsilon: float) -> Penalised:
+    """A frailty alone has no sets to compare within, and its effects hold the rows' outcomes."""
+    lines = np.array([c + 1 for t in study.lines if not t.is_smooth for c in t.columns], np.intp)
+    if not len(lines) or (fit.censuses and not fit.finest_strata):
+        return fit
+    rounds, errors = fit.rounds, fit.working.errors
+    given = fit.featured, lines, fit.basis.smooth_size, rounds.coef, errors, fit.finest_strata
+    if not (within := within_risk_sets(*given)):
+        return fit
+    along = rounds.last.along(within.places)
+    start = rounds.coef + along @ np.linalg.solve(along[within.places], within.change)
+    rounds = newton(fit.featured, errors, epsilon, start, rounds.penalty, held=within.places)
+    return replace(fit, rounds=rounds, within=within)
 
 
 def _for_groups(table: Table, censuses: Sequence[Census]) -> Table:

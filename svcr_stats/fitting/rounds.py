@@ -8,8 +8,8 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from scipy.optimize import brentq
 
-from svcr_stats.arrays import Floats
-from svcr_stats.data.table import Table
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.data.table import NO_COLUMNS, Table
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.qp.elimination import WithLevels, curvature_of
@@ -66,8 +66,12 @@ def newton(
     coef: Floats,
     penalty: AnyPenalty,
     most: int = MAX_ROUNDS,
+    held: Ints = NO_COLUMNS,
 ) -> Rounds[AnyPenalty]:
-    """From `coef`. Each round solves the QP that has the loss's psi and curvature at its start."""
+    """From `coef`. Each round solves the QP that has the loss's psi and curvature at its start.
+
+    The coefficients `held` stay as they are.
+    """
     losses = table.chunks.map(lambda chunk: (chunk, AveragedLoss(chunk, errors, epsilon)))
     is_wide = len(coef) - 1 > table.rows_by_kind.sum()
 
@@ -88,6 +92,7 @@ def newton(
     here, residuals = visit(coef)
     for _ in range(most):
         last = SummedSolution.of(here, penalty.ridge)
+        last = last.holding(held) if len(held) else last
         penalty, settled = penalty.after(last, residuals)
         if settled:
             return Rounds(last.coef, last, penalty, True)

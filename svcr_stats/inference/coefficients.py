@@ -11,6 +11,8 @@ from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.parts import gathered
 from svcr_stats.data.sample import ordinary_columns
 from svcr_stats.data.table import Chunk
+from svcr_stats.error_model.model import STEP
+from svcr_stats.fitting.changing import WithinSets
 from svcr_stats.fitting.fits import Equations, Fit
 from svcr_stats.fitting.identification import Identification, identify, listing
 from svcr_stats.fitting.loss import paper_derivatives
@@ -102,6 +104,8 @@ def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
     if sandwich.df == 0:
         raise ValueError("There is only one cluster. Leave out the cluster term.")
     shrunk = _shrunk(sandwich, identification, equations.coef[1 : p + 1])
+    if fit.blocks and (within := fit.blocks.within):
+        sandwich = _within_sets(sandwich, within, fit, equations.coef)
     sandwich = absorbed.for_few_groups(sandwich, blocks) if absorbed and blocks else sandwich
     known, too_few = identification, np.zeros(p + 1, bool)
     if fit.table.has_clusters:
@@ -114,6 +118,21 @@ def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
         else Joint(sandwich.covariance, sandwich.carry, known, {})
     )
     return Slopes(known, sandwich, shrunk, joint, too_few)
+
+
+def _within_sets(sandwich: Sandwich, within: WithinSets, fit: Fit, coef: Floats) -> Sandwich:
+    """Such a slope is a log hazard ratio over the rise of the errors' log hazard. So the error
+    model adds only the doubt in that rise, and no more than it adds in all to the loss's slope."""
+    estimator, errors, size = fit.chosen.fit.estimator, fit.loss_errors, len(sandwich.ridge)
+    ends = estimator.event_errors(np.array([0.1, 0.9]))
+    rise, *moved = (
+        np.diff(each.distribution.logpdf(ends) - each.distribution.logsf(ends)).item()
+        for each in (errors, *errors.neighbours)
+    )
+    gradient, slopes = (np.array(moved) - rise) / STEP / max(rise, 1e-9), coef[within.places]
+    of_rise = slopes**2 * (gradient @ sandwich.covariance[size:, size:] @ gradient)
+    sd = np.sign(slopes) * np.sqrt(np.minimum(of_rise, sandwich.from_errors[within.places]))
+    return sandwich.with_covariance(within.places, within.covariance + np.outer(sd, sd))
 
 
 def sandwich_of(

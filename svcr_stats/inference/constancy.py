@@ -2,29 +2,35 @@
 
 A constant effect is one time ratio or one hazard ratio. Each is a model with a free baseline, which
 holds for any censoring. With l its log-likelihood, and S the score statistic for an effect that
-grows with the share of events so far, the statistic is a likelihood ratio over the two:
+grows with the share of events so far, a term's statistic is a likelihood ratio over the two:
 
-    max(2 l + S) - max(2 l)
+    max(2 l + S for every term) - max(2 l + S for the other terms)
+
+With strata, each one's own shape is first taken out of its times, and columns count within them.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats, Ints, indicators
+from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Term
-from svcr_stats.data.scaling import Moments, Scaling
+from svcr_stats.data.scaling import Moments
 from svcr_stats.data.table import Chunk, Table
-from svcr_stats.error_model.choice import spread_scores
+from svcr_stats.error_model.choice import scores_given_the_others
 from svcr_stats.error_model.estimation import Estimator
+from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.fitting.error_forms import MAX_SPREAD_COLUMNS
 from svcr_stats.fitting.fits import Fit
+from svcr_stats.fitting.groupings import Grouping
 from svcr_stats.inference.coefficients import why_no_limits
 
+_STEP = 1e-4  # of a difference quotient in log time
 _CLEARLY = 0.001  # so that a summary with ten constant effects names one in 1% of studies
 
 
@@ -59,30 +65,80 @@ def clearly_inconstant(fit: Fit) -> tuple[str, ...]:
 
 def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
     estimator, columns = fit.chosen.fit.estimator, np.concatenate([t.columns for t in terms])
-    if not np.isin(columns, estimator.table.layout.spread_columns).all():
-        estimator = Estimator(_with_spread(estimator.table, columns))
+    strata = fit.blocks and fit.blocks.finest_strata
+    if strata or not np.isin(columns, estimator.table.layout.spread_columns).all():
+        table = _with_spread(estimator.table, columns, strata.grouping if strata else None)
+        estimator = Estimator(table)
     layout = estimator.table.layout
     scored = pd.Index(layout.spread_columns).get_indexer(columns)
     places = np.split(np.arange(len(columns)), np.cumsum([len(t.columns) for t in terms])[:-1])
-    constant, changing = [], []
+    with_all, without_each = [], []
     for of_hazards in (False, True):
-        null = estimator.fit(bent=of_hazards, tests_constancy=True, scored=scored)
-        scores = np.array(spread_scores(null, places))
-        if estimator.table.has_clusters:
-            excess = null.overdispersion(scored)
-            scores /= [excess[at].mean() for at in places]
-        constant.append(2 * null.value if null.converged else np.nan)
-        changing.append(constant[-1] + scores)
-    statistics = np.fmax.reduce(changing) - np.fmax.reduce(constant)
+        own, log_slopes = _with_one_shape(fit, estimator, of_hazards)
+        null = own.fit(bent=of_hazards, tests_constancy=True, scored=scored)
+        excess = null.overdispersion(scored) if own.table.has_clusters else 1.0
+        whole, parts = scores_given_the_others(null, places, excess)
+        level = 2 * (null.value + log_slopes / own.design_effect) if null.converged else np.nan
+        with_all.append(level + whole)
+        without_each.append(level + whole - parts)
+    statistics = np.fmax.reduce(with_all) - np.fmax.reduce(without_each)
     has_one_value = np.isinf(layout.spread_moments.scaling().scale[scored])
     return np.where([has_one_value[at].any() for at in places], np.nan, statistics)
 
 
-def _with_spread(table: Table, columns: Ints) -> Table:
-    moments = table.chunks.total(lambda chunk: Moments.of(chunk.covariates(columns), chunk.counts))
-    layout = replace(table.layout, spread_columns=columns, spread_moments=moments)
-    return replace(table.map(partial(_spread_by, columns, moments.scaling())), layout=layout)
+def _with_one_shape(fit: Fit, estimator: Estimator, of_hazards: bool) -> tuple[Estimator, float]:
+    """For times that have been through their strata's splines; and the log of that Jacobian.
+
+    A spline acts on the errors, or for proportional hazards on the times about the stratum's own.
+    """
+    if not (fit.blocks and (errors := fit.loss_errors).strata):
+        return estimator, 0.0
+    terms = fit.blocks.rounds.coef.copy() * of_hazards
+    terms[0] = terms[fit.blocks.basis.smooth_size :] = 0
+
+    def through(chunk: Chunk, y: Bounds) -> Bounds:
+        assert errors.strata
+        centre = fit.evidence(chunk) - chunk.features @ terms + errors.shift(chunk)
+        scale, warp = errors.scale(chunk), errors.strata.warp(chunk)
+        y = on_bent_scale(y, errors.bend).map(
+            lambda h: centre + scale * warp((h - centre) / scale)[0]
+        )
+        return y.map(errors.bend.inverse) if errors.bend else y
+
+    def log_slopes(chunk: Chunk) -> float:
+        below, above = (through(chunk, chunk.target.minus(d)).middle for d in (_STEP, -_STEP))
+        return float(chunk.counts * chunk.target.exact @ np.log((above - below) / (2 * _STEP)))
+
+    table = estimator.table.map(lambda chunk: replace(chunk, target=through(chunk, chunk.target)))
+    same = Estimator(table)
+    same.design_effect, same.pilot = (
+        estimator.design_effect,
+        replace(same.pilot, share=estimator.pilot.share),
+    )
+    return same, estimator.table.chunks.total(log_slopes)
 
 
-def _spread_by(columns: Ints, scaling: Scaling, chunk: Chunk) -> Chunk:
-    return replace(chunk, spread=scaling(chunk.covariates(columns)))
+def _with_spread(table: Table, columns: Ints, strata: Grouping | None) -> Table:
+    """With these as the columns to score, less their means in any strata."""
+
+    def by_level(chunk: Chunk) -> Any:
+        assert strata
+        return indicators(strata.codes(chunk.source, chunk.rows), len(strata.levels))
+
+    def sums(chunk: Chunk) -> Floats:
+        values = np.column_stack([np.ones(len(chunk)), np.nan_to_num(chunk.covariates(columns))])
+        return np.asarray(by_level(chunk).T @ (values * chunk.counts[:, None]))
+
+    totals = table.chunks.total(sums) if strata else np.empty((0, 1))
+    means = totals[:, 1:] / np.maximum(totals[:, :1], 1e-300)
+
+    def centred(chunk: Chunk) -> Floats:
+        values = chunk.covariates(columns)
+        return np.round(values - by_level(chunk) @ means, 12) if strata else values
+
+    moments = table.chunks.total(lambda chunk: Moments.of(centred(chunk), chunk.counts))
+    layout, scaling = (
+        replace(table.layout, spread_columns=columns, spread_moments=moments),
+        moments.scaling(),
+    )
+    return replace(table.map(lambda c: replace(c, spread=scaling(centred(c)))), layout=layout)

@@ -92,7 +92,7 @@ class Nearby:
     def __init__(self, fit: Fit, equations: Equations) -> None:
         self.errors, self.epsilon = fit.loss_errors, fit.options.epsilon
         self.ridge, table = equations.ridge, fit.chosen.fit.estimator.table
-        self.rows = table.rows_by_kind.sum()
+        self.rows, self.count = table.rows_by_kind.sum(), table.count
         self._terms = table.chunks.map(partial(_terms, fit.f, self.errors, self.epsilon))
         self.sums = Sums(*self._terms.total(partial(_sums, table.has_entry)))
         self.factorisation = self.sums.curvature.factor(self.ridge)

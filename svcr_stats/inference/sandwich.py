@@ -70,6 +70,12 @@ class Sandwich:
         covariance = self.covariance * np.outer(every, every)
         return replace(self, covariance=covariance, widening=self.widening * every)
 
+    def with_covariance(self, places: Ints, covariance: Floats) -> "Sandwich":
+        """With this for some coefficients, and the same as before for the others given those."""
+        old = self.covariance[np.ix_(places, places)]
+        follows = self.covariance[:, places] @ np.linalg.pinv(old, hermitian=True)
+        return replace(self, covariance=self.covariance + follows @ (covariance - old) @ follows.T)
+
 
 class LevelTerms(NamedTuple):
     """What absorbed levels add to a sandwich; see `absorbed`."""

@@ -8,12 +8,14 @@ With V the covariance of the error model's parameters, the statistic is ``d' W^-
 
 A rare level with one early event has a large score and proves little. So the statistic is never
 more than the loss's own rise over the dispersion, which plays the part of the likelihood ratio.
+Nor does it show more than those rows could if they were the most extreme of all.
 """
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaln, chdtri
 
 from svcr_stats.arrays import Floats
 from svcr_stats.fitting.rounds import step_length
@@ -69,7 +71,21 @@ class ScoreTest:
         # Far out, a likelihood ratio whose scale is free grows only as the log of that.
         cap = self.events * np.arcsinh(cap / self.events)
         statistic = np.clip(cap / plain, 0, 1) * wald_statistic(estimate, variance)[0]
-        return Restricted(here.step, statistic)
+        return Restricted(here.step, min(statistic, self._most))
+
+    @cached_property
+    def _most(self) -> float:
+        """The statistic whose p is the chance that m rows, drawn from n, are the m first or last.
+
+        The errors' tails are no better known than that. m is the effective number of the rows
+        that the hypothesis moves, ``(sum s^2)^2 / sum s^4``.
+        """
+        rows, n = self.equation.rows, self.equation.whole.count
+        shifts = rows.features @ self._along
+        shifts = np.sum(shifts @ np.linalg.inv(self.hypothesis @ self._along) * shifts, axis=1)
+        m = (rows.counts @ shifts) ** 2 / (rows.counts @ shifts**2)
+        log_p = np.log(2 * len(self.hypothesis)) + np.log(n + m + 1) + betaln(n + 1, m + 1)
+        return float(chdtri(len(self.hypothesis), min(np.exp(log_p), 1)))
 
     def _fitted(self, step: Floats, is_rough: bool) -> tuple[Moved, float]:
         """By Newton's rounds that leave ``R step`` as it is; with the errors' widening."""
@@ -104,8 +120,11 @@ class ScoreTest:
     @cached_property
     def _tangent(self) -> Floats:
         """The restricted fit's step for each unit of change, at the estimate."""
-        along = self.equation.whole.factorisation.solve(self.hypothesis.T)
-        return np.asarray(along @ np.linalg.inv(self.hypothesis @ along))
+        return np.asarray(self._along @ np.linalg.inv(self.hypothesis @ self._along))
+
+    @cached_property
+    def _along(self) -> Floats:
+        return self.equation.whole.factorisation.solve(self.hypothesis.T)
 
     def _deviance(self, end: Moved, has_own_errors: bool, change: Floats) -> float:
         """Twice the rise in the loss, as the integral of its slope along the step.

@@ -3,17 +3,19 @@
 The parts sum to 0, and their squares, by subject or by cluster, to the infinitesimal jackknife.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
 
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.bounds import Bounds
-from svcr_stats.metrics.nonparametric import at_risk
+from svcr_stats.metrics.censoring import CensoringModel, Followed
+from svcr_stats.metrics.nonparametric import inverse_chance
 from svcr_stats.metrics.pairs import Pairs, smaller_before
 from svcr_stats.metrics.scores import known_outcome_weights
 
+_PERIODS = 4  # with equal numbers of events, for the weights in Uno's concordance
 _SURE = 1e-10  # a risk is kept this far from 0 and 1, so that it has log odds
 
 
@@ -34,48 +36,68 @@ def mean(values: Floats, weights: Floats) -> Score:
     return Score(value, weights * (values - value) / weights.sum())
 
 
-def concordance(y: Bounds, predicted: Floats, earlier: Floats, later: Floats) -> Score:
-    """As `pairs.concordant_share`. A row's part is that of the pairs which it is in."""
+def concordance(y: Bounds, predicted: Floats, *weightings: tuple[Floats, Floats]) -> Score:
+    """As `pairs.concordant_share`, where a pair weighs the sum of ``earlier_i * later_j`` over the
+    `weightings`. A row's part is that of the pairs which it is in."""
     pairs = Pairs(y)
-    if (total := pairs.total(earlier, later)) <= 0:
+    if (total := sum(pairs.total(*each) for each in weightings)) <= 0:
         return Score(np.nan, np.full(len(y), np.nan))
-    values = predicted[pairs.row]
-    gives, takes = earlier[pairs.row] * pairs.is_earlier, later[pairs.row] * pairs.as_later
-    below = smaller_before(values, gives)
-    share = below @ takes / total
-    above = sum(
-        sign * smaller_before(-values[::-1], np.maximum(sign * takes, 0)[::-1])[::-1]
-        for sign in ((1, -1) if y.entry is not None else (1,))
+    values, (concordant, comparable) = predicted[pairs.row], np.zeros((2, len(pairs.row)))
+    for earlier, later in weightings:
+        gives, takes = earlier[pairs.row] * pairs.is_earlier, later[pairs.row] * pairs.as_later
+        above = sum(
+            sign * smaller_before(-values[::-1], np.maximum(sign * takes, 0)[::-1])[::-1]
+            for sign in ((1, -1) if y.entry is not None else (1,))
+        )
+        concordant += takes * smaller_before(values, gives) + gives * above
+        comparable += takes * np.cumsum(gives) + gives * np.cumsum(takes[::-1])[::-1]
+    share = concordant.sum() / 2 / total
+    return Score(
+        float(share), np.bincount(pairs.row, concordant - share * comparable, len(y)) / total
     )
-    parts = takes * (below - share * np.cumsum(gives))
-    parts += gives * (above - share * np.cumsum(takes[::-1])[::-1])
-    return Score(float(share), np.bincount(pairs.row, parts, len(y)) / total)
 
 
 class Outcomes:
     """Who has had the event by `time`. Rows whose outcome is known stand in for the censored.
 
-    `y` is right-censored, has no entry, and has every cause's events; `counted` marks one's.
+    The times are right-censored, have no entry, and have every cause's events;
+    `counted` marks one's.
     """
 
-    def __init__(self, y: Bounds, counted: Bools, weights: Floats, time: float) -> None:
-        self.y, self.weights, self.time = y, weights, time
+    def __init__(
+        self, followed: Followed, counted: Bools, time: float, model: CensoringModel | None = None
+    ) -> None:
+        """With the `model` of the censoring, the limits allow for its slopes too."""
+        y, weights = followed.y, followed.weights
+        self.followed, self.time, self.model = followed, time, model
         self.happened = counted & (y.lower <= time)
         self.known = weights * next(known_outcome_weights(y, weights, np.array([time])))
+        last = np.minimum(y.lower, np.nextafter(time, np.inf))
+        self.known *= followed.over_usual(last, just_before=True)
 
     def _with_censoring(self, parts: Floats) -> Floats:
-        """Add the error of Kaplan-Meier's curve of the censoring, ``integral of q / Y dM``.
+        of_slopes = self.model.error(parts, self.time) if self.model else 0
+        return self.followed.with_error(parts, self.time) + of_slopes
 
-        At a time s, q sums the parts of the rows that are followed beyond s, and Y weighs them.
+    def uno(self, predicted: Floats, counted: Bools) -> Score:
+        """For the events that are `counted`; the others are as if censored.
+
+        A pair weighs the inverse of both rows' chances of being followed to the earlier's event.
+        If those differ by row, the later's is taken at the middle of a period with that event.
         """
-        y, lost = self.y, ~self.y.exact & (self.y.lower <= self.time)
-        times, at = np.unique(y.lower, return_inverse=True)
-        leaving = np.bincount(at, self.weights * lost)
-        beyond = np.maximum(at_risk(y, self.weights, times, just_after=True), 1e-300)
-        ratio = np.where(leaving > 0, (parts.sum() - np.cumsum(np.bincount(at, parts))) / beyond, 0)
-        steps = ratio * leaving / (beyond + leaving)
-        exposed = np.cumsum(steps)[at] - steps[at] * y.exact
-        return np.asarray(parts + self.weights * (lost * ratio[at] - exposed))
+        y, weights = self.followed.y, self.followed.weights
+        y = replace(y, upper=np.where(counted, y.upper, np.inf))
+        unseen = np.where(self.happened, inverse_chance(y, weights, y.lower), 0)
+        earlier = weights * unseen**2
+        if not (self.model and self.happened.any()):
+            return concordance(y, predicted, (earlier, weights))
+        earlier *= self.followed.over_usual(y.lower, just_before=True)
+        times = np.quantile(y.lower[self.happened], np.arange(1, 2 * _PERIODS) / (2 * _PERIODS))
+        period = np.searchsorted(times[1::2], y.lower)
+        later = (weights * self.followed.over_usual(t, just_before=True) for t in times[::2])
+        return concordance(
+            y, predicted, *((earlier * (period == k), w) for k, w in enumerate(later))
+        )
 
     def mean(self, values: Floats) -> Score:
         score = mean(values, self.known)
@@ -85,7 +107,7 @@ class Outcomes:
         """The chance that a case has a higher risk than a control; a tie counts half."""
         cases, controls = self.known * self.happened, self.known * ~self.happened
         order = np.where(self.happened, 0.0, 1.0)
-        score = concordance(Bounds(order, order), -risk, cases, controls)
+        score = concordance(Bounds(order, order), -risk, (cases, controls))
         return Score(score.value, self._with_censoring(score.parts))
 
     def slope(self, risk: Floats) -> Score:

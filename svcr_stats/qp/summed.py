@@ -4,11 +4,11 @@ It is then a ridge regression. Each row has the weight ``W = 1 / soft``, and at 
 ``beta = W (target - f)``. The penalty is ``sum(ridge * coef^2) / 2``, with none on the intercept.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.qp.certificate import Certificate
 from svcr_stats.qp.factorisation import Curvature, Factorisation
 
@@ -36,6 +36,20 @@ class SummedSolution:
         factorisation = problem.curvature.factor(ridge)
         step = factorisation.solve(gradient := problem.score - ridge * problem.coef)
         return cls(problem, ridge, factorisation, step, float(gradient @ step))
+
+    def holding(self, places: Ints) -> "SummedSolution":
+        """With these coefficients kept where they are, by multipliers that join the score."""
+        along = self.along(places)
+        pull = np.zeros(len(self.step))
+        pull[places] = np.linalg.solve(along[places], self.step[places])
+        problem = replace(self.problem, score=self.problem.score - pull)
+        step = self.step - along @ pull[places]
+        decrement = float((problem.score - self.ridge * problem.coef) @ step)
+        return SummedSolution(problem, self.ridge, self.factorisation, step, decrement)
+
+    def along(self, places: Ints) -> Floats:
+        """These columns of the inverse curvature."""
+        return self.factorisation.solve(1.0 * (np.arange(len(self.step))[:, None] == places))
 
     @property
     def coef(self) -> Floats:

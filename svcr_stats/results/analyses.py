@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -140,6 +141,7 @@ class Analyses(Lives):
         weights: Any = None,
         weight_type: str = "auto",
         entry: Any = None,
+        censoring: str = "auto",
         alpha: float = 0.05,
     ) -> Validation:
         """Score the predictions on other data or by cross-validation, with confidence limits.
@@ -163,7 +165,11 @@ class Analyses(Lives):
             The outcomes, if they are not in `data` under the formula's names.
         weights, weight_type, entry : optional
             As for `svcr`. The fit's own are not carried over.
+        censoring : {"auto", "independent"}
+            By default it is modelled on the covariates, as far as the data show that it depends on
+            them. ``"independent"`` weighs every row by one Kaplan-Meier curve.
         """
+        score = partial(validate, times=times, cause=cause, alpha=alpha, censoring=censoring)
         if cv is None and (seed or n_jobs is not None):
             raise ValueError("seed and n_jobs go with cv.")
         if cv is not None and data is not None:
@@ -172,10 +178,8 @@ class Analyses(Lives):
             if any(given is not None for given in (y, weights, entry)):
                 raise ValueError("y, weights and entry go with data.")
             if cv is not None:
-                return validate(HeldOut.by_folds(self, cv, seed, n_jobs), times, cause, alpha)
-            return validate(
-                HeldOut.of(self, as_new_groups(self.sample.as_read)), times, cause, alpha
-            )
+                return score(HeldOut.by_folds(self, cv, seed, n_jobs))
+            return score(HeldOut.of(self, as_new_groups(self.sample.as_read)))
         if self.data.late and not self.data.provenance.in_pieces and entry is None and y is None:
             raise ValueError('The model had late entry. Give entry too, or entry="0" for none.')
         reading = {"y": y, "weights": weights, "weight_type": weight_type, "entry": entry}
@@ -188,4 +192,4 @@ class Analyses(Lives):
             )
         if rows.provenance.unit != self.data.provenance.unit and not self.data.provenance.unit:
             raise ValueError("The response is a duration, but the model's was plain numbers.")
-        return validate(HeldOut.of(self, rows), times, cause, alpha)
+        return score(HeldOut.of(self, rows))

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats, Ints, column_ranges
-from svcr_stats.data.sample import Rows, Sample, ordinary_columns
+from svcr_stats.data.sample import Rows, Sample, as_new_groups, ordinary_columns
 from svcr_stats.data.time_scale import on_scale
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.spline import on_bent_scale
@@ -105,6 +105,15 @@ class SVCRResults(Predictor, Coefficients):
     @property
     def _as_fitted(self) -> Sample:
         return self._live.fit.study.sample
+
+    def _for_own_curves(self) -> tuple[Sample, Ints] | None:
+        rows, blocks = self._as_fitted, self._live.fit.blocks
+        if blocks and blocks.subjects("strata"):  # each of which has one level at a time
+            return None
+        if blocks and (subjects := blocks.subjects("frailty")):
+            rows = as_new_groups(rows.take(np.flatnonzero(subjects.until_first_event(rows))))
+        strata = blocks and blocks.finest_strata
+        return rows, strata.grouping.codes(rows) if strata else np.zeros(len(rows), np.intp)
 
     @property
     def params(self) -> pd.Series:

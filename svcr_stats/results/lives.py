@@ -30,11 +30,14 @@ class Lives(Curves):
         name = "risk" if cause is None else "incidence"
         quantity = self._quantity(name, rows, within, given, self._cause(cause))
         start = self.data.origin if quantity.given is None else quantity.given
-        quantity = replace(quantity, at=start + within)
+        return self._alive_at_first(replace(quantity, at=start + within))
+
+    def _alive_at_first(self, risk: Quantity) -> Quantity:
+        """A model may let a time be negative, but a unit is alive when it is new."""
         if self.data.log or self.data.is_measurement:
-            return quantity
-        # The model lets a time be negative, but a unit is alive when it is new.
-        return replace(quantity, given=np.maximum(np.atleast_2d(start), 0))
+            return risk
+        ages = np.zeros((1, 1)) if risk.given is None else risk.given
+        return replace(risk, given=np.maximum(ages, 0))
 
     def _risk_of_rows(self, rows: Rows, within: Any, given: Any, cause: Any) -> Quantity:
         self._check_units(within=within)

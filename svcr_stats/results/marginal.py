@@ -1,13 +1,15 @@
 """The result of `marginal`: standardised estimates, their contrasts, and tests of interaction."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import level_key, show
 from svcr_stats.data.info import DataInfo
@@ -18,6 +20,9 @@ from svcr_stats.prediction import critical_value
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
+
+_LITTLE_OVERLAP = 0.2  # under which the summary has a note
+_MOST_Z, _GRID = 40.0, 100  # beyond the first, p underflows
 
 Cell = tuple[Any, Any]  # a subgroup, or None; and a level
 
@@ -33,11 +38,17 @@ class MarginalEffects:
         The name of the subgroups; empty if there are none.
     has_own_curves : bool
         Whether each level has a curve of its own. If not, the fit's were used as they stand.
+    overlap : float
+        How far the levels share their covariates and strata: the rows' mean overlap weight. It is 1
+        in a randomised trial, and 0 if those fix each row's level. NaN without own curves.
+    given : float or None
+        The time from which the figures count, if it is not the origin.
     """
 
     variable: str
     by: str
     has_own_curves: bool
+    overlap: float
     data: DataInfo
     alpha: float
     given: Any
@@ -46,8 +57,7 @@ class MarginalEffects:
     _range: Floats
     _people: Sample
     _df: float
-    _span: tuple[float, float]  # in which every own curve has had an event, and has rows left
-    _is_outside: bool  # whether some level takes every row beyond the fitted covariates
+    _is_extrapolated: dict[Cell, Bools]
 
     def _df_of(self, estimate: Estimate) -> Floats:
         return np.full(len(estimate.value), self._df)
@@ -69,12 +79,16 @@ class MarginalEffects:
         """A row per ``level``, ``quantity`` and ``time``, and any ``subgroup`` and ``cause``.
 
         The quantity is the one asked for, ``"rmst"`` or ``"incidence"``. Each has its ``estimate``,
-        ``se``, ``ci_lower`` and ``ci_upper``.
+        ``se``, ``ci_lower`` and ``ci_upper``. It is ``extrapolated`` before the level's first
+        event, after its follow-up, and for a level outside the data. A level that a subgroup lacks
+        has NaN.
         """
-        tables = (
-            self._table(cell, mean, *limits(mean.value, mean.se, self._z(mean), *self._range))
-            for cell, mean in self._means.items()
-        )
+        tables = []
+        for cell, mean in self._means.items():
+            table = self._table(
+                cell, mean, *limits(mean.value, mean.se, self._z(mean), *self._range)
+            )
+            tables.append(table.assign(extrapolated=self._is_extrapolated[cell]))
         return pd.concat(tables, ignore_index=True)
 
     def _reference(self, reference: Any) -> Any:
@@ -99,17 +113,34 @@ class MarginalEffects:
     def contrasts(self, reference: Any = None, scale: str = "difference") -> pd.DataFrame:
         """Each other level against `reference`, by default the first: `estimates` with ``p``.
 
-        `scale` is ``"difference"`` or ``"ratio"``. A ratio's limits and test are made on its log.
-        The limits and p-values are not adjusted for their number.
+        `scale` is ``"difference"`` or ``"ratio"``. The limits join those of the two levels, so they
+        are not symmetric where one has few events, and p is for the limits that just reach no
+        effect. Neither is adjusted for their number.
         """
-        tables = []
+        tables, base = [], self._reference(reference)
         for cell, change in self._changes(reference, scale).items():
-            p = 2 * special.stdtr(self._df_of(change), -np.abs(change.value) / change.se)
-            ends = change.value + np.outer([-1, 1], self._z(change) * change.se)
+            margins = partial(self._margins, change, (cell, (cell[0], base)), scale)
+            p = 2 * special.stdtr(self._df_of(change), -_reaching_zero(change, margins))
+            ends = change.value + margins(self._z(change)) * [[-1], [1]]
             if scale == "ratio":
                 change, ends = change.each_through(*[np.exp(change.value)] * 2), np.exp(ends)
-            tables.append(self._table(cell, change, *ends).assign(p=p))
+            marks = self._is_extrapolated[cell] | self._is_extrapolated[cell[0], base]
+            tables.append(self._table(cell, change, *ends).assign(p=p, extrapolated=marks))
         return pd.concat(tables, ignore_index=True)
+
+    def _margins(self, change: Estimate, cells: tuple[Cell, Cell], scale: str, z: Floats) -> Floats:
+        """Below the change and above it. For independent levels each is the root of the sum of
+        the squares of theirs (Newcombe, 1998). What the levels share counts as symmetric."""
+        squares, variances = [], []
+        for mean in map(self._means.__getitem__, cells):
+            ends, se = np.array(limits(mean.value, mean.se, z, *self._range)), mean.se
+            is_log = scale == "ratio"
+            squares.append((np.log(ends / mean.value) if is_log else ends - mean.value) ** 2)
+            variances.append((se / mean.value if is_log else se) ** 2)
+        total = variances[0] + variances[1]
+        apart = np.minimum(change.se**2 / np.maximum(total, 1e-300), 1)
+        skew = squares[0] + squares[1][::-1] - z**2 * total
+        return np.sqrt(np.maximum((z * change.se) ** 2 + apart * skew, 0))
 
     def interaction(self, scale: str = "difference") -> pd.DataFrame:
         """Wald's test that the `contrasts` on this scale are the same in every subgroup.
@@ -123,8 +154,15 @@ class MarginalEffects:
         if not self.by:
             raise ValueError("There are no subgroups. Give marginal a variable as by.")
         changes = self._changes(None, scale)
-        first = next(iter(changes))[0]
-        gaps = [each.minus(changes[first, c[1]]) for c, each in changes.items() if c[0] != first]
+        firsts: dict[Any, Estimate] = {}  # of each level, in the first subgroup that has it
+        known = {cell: each for cell, each in changes.items() if not np.isnan(each.value).all()}
+        gaps = [
+            each.minus(firsts[level])
+            for (_, level), each in known.items()
+            if firsts.setdefault(level, each) is not each
+        ]
+        if not gaps:
+            return self._labels.reset_index(drop=True).assign(statistic=np.nan, df=0, p=np.nan)
         rows, dfs = [], np.min([self._df_of(gap) for gap in gaps], axis=0)
         for k in range(len(self._labels)):
             values, loadings, own = (
@@ -154,10 +192,13 @@ class MarginalEffects:
             ["Averaged over:", over + f", by {self.by}" * bool(self.by)],
             ["Curves:", curves],
         ]
+        if self.has_own_curves and len({level for _, level in self._means}) > 1:
+            lines.append(["Overlap:", f"{self.overlap:.0%} of that in a randomised trial"])
         if left_out := self._people.provenance.left_out:
             lines.append(["Rows left out:", f"{sum(left_out.values()):,}"])
         if self.given is not None:
-            lines.append(["Among:", f"those who would be alive at {self.given}"])
+            start = f"{self.given:,.6g}" if isinstance(self.given, float) else self.given
+            lines.append(["Among:", f"those who would be alive at {start}"])
         grids = [Grid(lines), grid(self.estimates, self.variable)]
         if len({level for _, level in self._means}) > 1:
             heading = f"{'over' if scale == 'ratio' else 'less'} {self._reference(reference)}"
@@ -190,23 +231,24 @@ class MarginalEffects:
             )
         if self.given is None and self.data.first_entry > -np.inf:
             notes.append("No one was seen from the origin, so give a time in given to start from.")
-        if self._is_outside:
+        if self.overlap < _LITTLE_OVERLAP:
             notes.append(
-                "Some levels lie outside the fitted data, so their figures are extrapolated."
+                "The covariates or strata nearly fix each row's level, so these figures rest on "
+                "the model's form more than on a comparison of like with like."
             )
-        if any(np.isnan(mean.own).any() for mean in self._means.values()):
+        if self.data.provenance.cause:
+            notes.append("These curves ignore the other causes. For risks, ask the whole fit.")
+        estimates = self.estimates
+        if (is_lacking := estimates["estimate"].isna()).any() and self.by:
+            notes.append("A level that a subgroup lacks has no estimate there.")
+        if estimates["se"][~is_lacking].isna().any():
             notes.append(
                 "Some figures have no limits, since the fit has none there. See its notes."
             )
-        times = self._labels["time"].to_numpy()
-        if np.any((times < self._span[0]) | (times > self._span[1])):
+        if estimates["extrapolated"][~is_lacking].any():
             notes.append(
-                "At some times a level has had no event yet, or has no one left under observation. "
-                "Those figures are extrapolated, and their ratios mean little."
-            )
-        elif self.data.is_outside(times).any():
-            notes.append(
-                "Some times lie outside the fitted data, so those figures are extrapolated."
+                "Some figures are extrapolated, and their ratios mean little: a level has had no "
+                "event by then, has no one left under observation, or lies outside the fitted data."
             )
         return notes
 
@@ -215,6 +257,18 @@ class MarginalEffects:
 
     def _repr_html_(self) -> str:
         return str(self.summary().as_html())
+
+
+def _reaching_zero(change: Estimate, margins: Callable[[Floats], Floats]) -> Floats:
+    """The z at which a limit on the change is 0, from ever finer grids."""
+    size, side = np.abs(change.value), 1 * (change.value < 0)
+    low, step, columns = np.zeros(len(size)), _MOST_Z, np.arange(len(size))
+    for _ in range(4):
+        step /= _GRID
+        each = margins(low + step * np.arange(1, _GRID + 1)[:, None])[side, :, columns]
+        is_reached = np.column_stack([each[:, :-1] >= size[:, None], np.ones(len(size), bool)])
+        low = low + step * is_reached.argmax(axis=1)
+    return np.where(change.se > 0, low + step / 2, size / change.se)
 
 
 def quantity_words(row: Any) -> str:

@@ -7,6 +7,7 @@ With u a time on the model's scale, and G a row's log odds by the fit at each u,
 The increasing spline w is the level's own clock, so an effect may start late, fade or cross. The
 shift undoes any shrinkage of the level's effect. The slope mends the strength of the covariates,
 which a wrongly constant effect weakens. Weak priors leave a level with few events near the fit.
+The rows count by their `overlap` weights.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from svcr_stats.arrays import Bools, Floats, Ints, positive_definite
+from svcr_stats.arrays import Floats, Ints, indicators, positive_definite, row_blocks
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.parts import InMemory
 from svcr_stats.data.sample import Rows, Sample
@@ -39,6 +40,7 @@ from svcr_stats.inference.delta import (
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.metrics.nonparametric import at_risk
 from svcr_stats.newton import Evaluation, maximise
+from svcr_stats.results.overlap import Weighted
 
 # Standard deviations of the priors: of the shift, in scales; of the slope on f, which is seldom
 # wrong by half; and of the clock's mean log slope.
@@ -54,6 +56,9 @@ _END_SD = 0.7
 # With fewer at risk, one early death can halve a curve. It must not steepen what comes after a
 # time that the user has chosen to start from.
 _ENOUGH_AT_RISK = 10
+# A few events may by chance leave small residuals, which are then no estimate of a variance. What
+# the sandwich lacks of its expected value is half made up for with this many.
+_EVENTS_FOR_A_SANDWICH = 10.0
 _GRADIENT_ROWS = 100  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
 _SETTLED = 1e-4  # twice the log-likelihood that is left to gain: a hundredth of a standard error
@@ -100,31 +105,19 @@ class OwnCurve:
     span: tuple[float, float]  # from the first event to the end of follow-up
 
 
-def fit_own_curve(fit: Any, cause: int, is_member: Bools, given: float) -> OwnCurve:
-    """`is_member` is for each row that the fit was given. With none, the curve is its prior."""
-    part = fit._fits[cause]
-    rows = part._as_fitted.take(np.flatnonzero(is_member[part._as_fitted.positions]))
-    start = _start(rows, given)
-    at = np.flatnonzero((rows.y.lower >= start) & (rows.y.middle > start))
-    if start > -np.inf:
-        rows = replace(rows, y=rows.y.entering(np.maximum(rows.y.start, start))).take(at)
-    rows = rows if len(at) else part._as_fitted
-    fitted = part._distribution(rows)
-    y = rows.y.map(lambda ends: fitted.transformed(ends[:, None])[0][:, 0])
-    clock = _clock(y, fitted, rows)
-    if not len(at):
-        prior, none = (
-            np.linalg.inv(clock.precision(SMOOTHNESS)),
-            np.zeros((2 + len(clock.spline.slopes), 1)),
-        )
-        return OwnCurve(clock, none[:, 0], none, at, none.T[:0], prior, (np.inf, -np.inf))
-    scaled = replace(rows, y=y.minus(clock.origin).over(clock.unit), log=False, offset=0 * y.middle)
-    chunks = Table.of(scaled, columns=np.arange(0)).chunks.total(lambda chunk: [chunk])
+def fit_own_curve(fit: Any, cause: int, rows: Sample, pieces: Weighted, given: float) -> OwnCurve:
+    """For a level's `rows`, whose follow-up is in these `pieces`."""
+    part, start = fit._fits[cause], _start(rows, given)
+    at = np.flatnonzero((pieces.y.lower >= start) & (pieces.y.middle > start))
+    y = pieces.y.take(at).entering(np.maximum(pieces.y.start[at], start)) if len(at) else pieces.y
+    owner, weights = (pieces.rows[at], pieces.weights[at]) if len(at) else (pieces.rows, 0.0)
+    cut, fitted = replace(rows.take(owner), y=y), part._distribution(rows)
+    weights = rows.counts[owner] / rows.weights[owner] * weights  # for each unit of a row's own
+    clock = _clock(fitted.take(owner), y, weights * cut.weights)
     params = np.zeros(len(precision := clock.precision(_SMOOTHNESS)))
-    blocks = [_Block(chunk, part, rows, clock) for chunk in chunks]
     if part._errors_are_held_out or part._groups:
-        for block in blocks:
-            block.leave_rows_out(params)
+        fitted = _left_out(part, rows, fitted, clock)
+    blocks = _blocks(cut, fitted.take(owner), clock, weights)
 
     def evaluate(params: Floats) -> Evaluation:
         value, score, information = InMemory(blocks).total(lambda block: block.sums(params))
@@ -132,32 +125,45 @@ def fit_own_curve(fit: Any, cause: int, is_member: Bools, given: float) -> OwnCu
         return value - params @ pull / 2, score - pull, positive_definite(information + precision)
 
     params, inverse, _ = maximise(evaluate, params, _SETTLED)
-    scores, response = np.empty((len(rows), len(params))), np.zeros(1)
-    for block in blocks:
-        at = block.chunk.rows
-        scores[at], by_location = block.by_row(params)
-        response = (
-            response
-            + _loadings(fit, {cause: by_location}, rows.part(at), block.chunk.counts).loadings
-        )
+    scores, by_location, expected = _by_row(blocks, params)
+    by_row = indicators(owner, len(rows)).T * (weights * rows.weights[owner] / rows.counts[owner])
+    scores, by_location, response = by_row @ scores, by_row @ by_location, np.zeros(1)
+    for block in row_blocks(len(rows), 8192):
+        found = _loadings(fit, {cause: by_location[block]}, rows.part(block), rows.counts[block])
+        response = response + found.loadings
+    units = np.unique(rows.positions if rows.clusters is None else rows.clusters)
+    totals = unit_totals(scores, rows)[units]
+    events = rows.counts @ np.isfinite(rows.y.upper)
+    lack = _lack(totals.T @ totals, expected, inverse) / (1 + events / _EVENTS_FOR_A_SANDWICH)
     pull = inverse @ precision  # of the priors, for each unit that the truth lies from their centre
-    bias = pull @ np.linalg.solve(clock.precision(SMOOTHNESS), pull.T)
+    bias = pull @ np.linalg.solve(clock.precision(SMOOTHNESS), pull.T) + lack
     clock, repeat = clock.with_open_ends()
     bias, inverse = repeat @ bias @ repeat.T, repeat @ inverse
     bias[[2, -1], [2, -1]] += _END_SD**2
-    units = np.unique(rows.positions if rows.clusters is None else rows.clusters)
-    influence = unit_totals(scores @ inverse.T, rows)[units]
     return OwnCurve(
-        clock, repeat @ params, inverse @ response, units, influence, bias, _span(rows.y)
+        clock, repeat @ params, inverse @ response, units, totals @ inverse.T, bias, _span(y)
     )
+
+
+def _lack(observed: Floats, expected: Floats, inverse: Floats) -> Floats:
+    """The parameters' variance from the directions in which the scores' falls short."""
+    root = covariance_root(inverse)
+    assert root is not None
+    values, vectors = np.linalg.eigh(np.nan_to_num(root.T @ (expected - observed) @ root))
+    return np.asarray(root @ vectors * np.maximum(values, 0) @ (root @ vectors).T)
+
+
+def first_with_enough(rows: Sample) -> float:
+    """The first entry after which enough are at risk; in a rare level, half the most that are."""
+    counts = at_risk(rows.y, rows.counts, rows.y.start, just_after=True)
+    return float(rows.y.start[counts >= min(_ENOUGH_AT_RISK, counts.max() / 2)].min())
 
 
 def _start(rows: Sample, given: float) -> float:
     """When enough are first at risk, but no later than `given` and inside no event's interval."""
-    if (y := rows.y).entry is None or given == -np.inf or not len(rows):
+    if (y := rows.y).entry is None:
         return -np.inf
-    is_enough = at_risk(y, rows.counts, y.start, just_after=True) >= _ENOUGH_AT_RISK
-    start = y.start[is_enough].min(initial=given)
+    start = min(first_with_enough(rows), given)
     while (spans := (y.lower < start) & (start < y.upper) & (y.upper < np.inf)).any():
         start = y.lower[spans].min()
     return float(start)
@@ -168,14 +174,14 @@ def _span(y: Bounds) -> tuple[float, float]:
     return y.lower[y.upper < np.inf].min(initial=np.inf), ends[np.isfinite(ends)].max()
 
 
-def _clock(y: Bounds, fitted: Distribution, rows: Sample) -> Clock:
-    counts, unit = rows.counts, float(np.median(fitted.scale))
-    ends = np.concatenate([y.lower, y.upper])
+def _clock(fitted: Distribution, observed: Bounds, counts: Floats) -> Clock:
+    y, unit = _on_scale(fitted, observed), float(np.median(fitted.scale))
+    ends, counts = np.concatenate([y.lower, y.upper]), counts + 1e-6 * counts.mean() + 1e-12
     weights = placing.event_weights(
-        fitted.residuals(rows.y), counts, np.bincount(y.kind, counts, 4)
+        fitted.residuals(observed), counts, np.bincount(y.kind, counts, 4)
     )
     events = ends[weights > 0] if weights.any() else ends[np.isfinite(ends)]
-    weights = weights + 1e-9 * np.isfinite(ends)  # for a level with no events
+    weights = weights + 1e-9 * counts.mean() * np.isfinite(ends)  # for a level with no events
     origin = float(np.average(ends[weights > 0], weights=weights[weights > 0]))
     places = placing.Histogram.of((ends - origin) / unit, weights)
     count = int(np.clip(_KNOTS * y.events(counts) ** (1 / 3), *_FEWEST_AND_MOST_KNOTS))
@@ -185,14 +191,50 @@ def _clock(y: Bounds, fitted: Distribution, rows: Sample) -> Clock:
     return Clock(origin, unit, Spline(knots, width, np.ones(len(knots) + 1)), centre, span)
 
 
+def _on_scale(fitted: Distribution, y: Bounds) -> Bounds:
+    return y.map(lambda ends: fitted.transformed(ends[:, None])[0][:, 0])
+
+
+def _blocks(rows: Sample, fitted: Distribution, clock: Clock, factors: Floats) -> list["_Block"]:
+    """Each row counts by its weight times its factor."""
+    y = _on_scale(fitted, rows.y).minus(clock.origin).over(clock.unit)
+    scaled = replace(rows, y=y, log=False, offset=0 * y.middle)
+    chunks = Table.of(scaled, columns=np.arange(0)).chunks.total(lambda chunk: [chunk])
+    return [_Block(chunk, fitted, clock, rows.weights, factors) for chunk in chunks]
+
+
+def _by_row(blocks: Sequence["_Block"], params: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each subject's score, and its derivative in the subject's f; and the expected variance of
+    the scores' weighted sum."""
+    scores, by_location, expected = zip(*(block.by_row(params) for block in blocks), strict=True)
+    order = np.argsort(np.concatenate([block.rows for block in blocks]))
+    return np.vstack(scores)[order], np.vstack(by_location)[order], np.sum(expected, axis=0)
+
+
+def _left_out(fit: Any, rows: Sample, fitted: Distribution, clock: Clock) -> Distribution:
+    """With each f as it would be without its row, which a kernel or a group's effect follows."""
+    blocks = _blocks(rows, fitted, clock, np.ones(len(rows)))
+    scores, by_location, _ = _by_row(blocks, np.zeros(len(clock.spline.slopes) + 2))
+    se = [fit._estimate(_location, rows.part(cut)).se[:, 0] for cut in row_blocks(len(rows), 8192)]
+    variance = np.nan_to_num(np.concatenate(se) ** 2) / clock.unit
+    pull = variance * scores[:, 0] / (1 - np.clip(-variance * by_location[:, 0], 0, _MOST_LEVERAGE))
+    return replace(fitted, location=fitted.location - pull)
+
+
 class _Block:
     """Some of a level's rows, with the fit's distribution at each of their bounds."""
 
-    def __init__(self, chunk: Chunk, fit: Any, rows: Sample, clock: Clock) -> None:
-        self.chunk, self.fit, self.clock, self.rows = chunk, fit, clock, rows.part(chunk.rows)
-        self.terms = terms = LikelihoodTerms(0.0, chunk)
-        self.owner = terms.at_terms(np.arange(len(chunk)))[: len(terms.bound)]
-        self.fitted = replace(fit._distribution(self.rows.part(self.owner)), log=False, bend=None)
+    def __init__(
+        self, chunk: Chunk, fitted: Distribution, clock: Clock, weights: Floats, factors: Floats
+    ) -> None:
+        self.rows, self.clock = chunk.rows, clock
+        counted = replace(chunk, counts=weights[chunk.rows] * factors[chunk.rows])
+        self.terms = terms = LikelihoodTerms(0.0, counted)
+        owner = terms.at_terms(chunk.rows)
+        self.squares = terms.counts * factors[owner]
+        if not chunk.source.weights_are_counts:
+            self.squares = terms.counts**2
+        self.fitted = replace(fitted.take(owner[: len(terms.bound)]), log=False, bend=None)
 
     def _log_odds(self, value: Floats) -> tuple[Floats, Floats]:
         odds, rate = self.fitted.odds_and_slope(
@@ -210,18 +252,11 @@ class _Block:
         counts = self.terms.counts
         return value, jacobian @ (counts * first), jacobian * (counts * second) @ jacobian.T
 
-    def by_row(self, params: Floats) -> tuple[Floats, Floats]:
-        """Each subject's score, and its derivative in the subject's f."""
+    def by_row(self, params: Floats) -> tuple[Floats, Floats, Floats]:
         _, jacobian, first, second = self._terms(params)
+        expected = jacobian * (self.squares * second) @ jacobian.T
         by_location = -jacobian * second * jacobian[0] * (1 + params[1]) / self.clock.unit
-        return self.terms.by_row(jacobian * first).T, self.terms.by_row(by_location).T
-
-    def leave_rows_out(self, params: Floats) -> None:
-        """Set each f as it would be without its row, which a kernel or a frailty follows."""
-        scores, by_location = (each[:, 0] / self.clock.unit for each in self.by_row(params))
-        variance = np.nan_to_num(self.fit._estimate(_location, self.rows).se[:, 0] ** 2)
-        pull = variance * scores / (1 - np.clip(-variance * by_location, 0, _MOST_LEVERAGE))
-        self.fitted = replace(self.fitted, location=self.fitted.location - pull[self.owner])
+        return self.terms.by_row(jacobian * first).T, self.terms.by_row(by_location).T, expected
 
 
 def _location(causes: Sequence[Distribution]) -> Floats:

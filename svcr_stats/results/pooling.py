@@ -229,6 +229,10 @@ class PooledEffects(MarginalEffects):
             between / np.maximum(estimate.se**2, 1e-300), len(self._each), self._df
         )
 
+    def _margins(self, change: Estimate, cells: tuple[Cell, Cell], scale: str, z: Floats) -> Floats:
+        """Rubin's, which are symmetric."""
+        return np.array([z * change.se] * 2)
+
     def _notes(self) -> list[str]:
         return [f"Pooled over {len(self._each)} imputations by Rubin's rules.", *super()._notes()]
 
@@ -240,13 +244,15 @@ def _pooled_effects(each: Sequence[MarginalEffects]) -> PooledEffects:
         if asked[0] != asked[1] or not other._labels.equals(first._labels):
             raise ValueError(
                 "These effects differ in their variable, levels, subgroups, quantities or times. "
-                "Make the same call of marginal on each fit."
+                "Make the same call of marginal on each fit and, after late entry, state given."
             )
     parts = {field.name: getattr(first, field.name) for field in fields(MarginalEffects)}
-    spans = np.array([effect._span for effect in each])
     parts |= {
         "_means": _pooled([e._means for e in each]),
-        "_span": (spans[:, 0].max(), spans[:, 1].min()),
+        "overlap": float(np.mean([effect.overlap for effect in each])),
+        "_is_extrapolated": {
+            cell: np.any([e._is_extrapolated[cell] for e in each], axis=0) for cell in first._means
+        },
     }
     return PooledEffects(**parts, _each=each)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from svcr_stats.arrays import Floats, check_size
+from svcr_stats.arrays import Floats, Ints, check_size
 from svcr_stats.data.arguments import read_probabilities
 from svcr_stats.data.sample import Rows, Sample, where_known
 from svcr_stats.error_model.predictive import Distribution
@@ -34,6 +34,10 @@ class Predictor(Analyses):
     def _as_fitted(self) -> Sample:
         """`sample`, with any pieces that the model joined and any values it read as intervals."""
         return self.sample
+
+    def _for_own_curves(self) -> tuple[Sample, Ints] | None:
+        """The rows that show a level's curve, and the stratum of each; None if none can."""
+        return self._as_fitted, np.zeros(len(self._as_fitted), np.intp)
 
     @property
     @abstractmethod

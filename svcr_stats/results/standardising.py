@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.data.arguments import check_choice, read_vector
 from svcr_stats.data.sample import Rows, Sample, as_new_groups
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.error_model.quantities import HAZARDS, Quantity
 from svcr_stats.inference.delta import Estimate, representatives
 from svcr_stats.inference.sandwich import unit_totals
+from svcr_stats.results.levels import FittedLevels
 from svcr_stats.results.marginal import MarginalEffects
-from svcr_stats.results.own_curves import WithOwnCurves, fit_own_curve, joint_roots
 from svcr_stats.results.populations import Subgroups
 
 _GRADIENT_ROWS = 3000  # spread evenly over the predictions, they give a mean's gradient to 1%
@@ -43,44 +43,64 @@ def standardise(
 
     Any frailty is averaged over, as for a new group.
     """
-    asked = _quantities(fit, people, times, horizon, quantity, given, cause)
     settings = {level: as_new_groups(rows, fit.design) for level, rows in settings.items()}
+    levels = FittedLevels.of(fit, settings, subgroups)
+    given = levels.start if levels and given is None else given
+    asked = _quantities(fit, people, times, horizon, quantity, given, cause)
     since = -np.inf if (start := asked[0][1].given) is None else start.min()
-    models, estimates = _models(fit, list(settings), subgroups, since), {}
-    for (subgroup, level), model in models.items():
-        at = subgroups.members[subgroup]
-        average = _Average(fit, model, settings[level], people, at)
-        estimates[subgroup, level] = _joined([average.of(name, each) for name, each in asked])
-    causes, labels = list(getattr(fit, "causes", ())), []
-    for name, each in asked:
-        for k in range(each.causes):
-            of_cause = (
-                {"cause": None if each.cause is None else causes[each.cause + k]} if causes else {}
-            )
-            labels.append(pd.DataFrame({"quantity": name, "time": each.at[0], **of_cause}))
+    cells = list(product(subgroups.members, settings))
+    models, overlap = levels.with_own_curves(since) if levels else ([fit] * len(cells), np.nan)
+    means, is_extrapolated = {}, {}
+    for (subgroup, level), model in zip(cells, models, strict=True):
+        if model:
+            average = _Average(fit, model, settings[level], people, subgroups.members[subgroup])
+            means[subgroup, level] = _joined([average.of(name, each) for name, each in asked])
+            marks = [_is_extrapolated(fit, model, each) for _, each in asked]
+            is_outside = fit.data.has_outside(settings[level].X[:1000]).all()
+            is_extrapolated[subgroup, level] = np.concatenate(marks) | is_outside
     ranges = (
         [np.broadcast_to(end, (1, q.width)) for end in q.limits_of_range(fit.data.log)]
         for _, q in asked
     )
-    spans = [
-        (-np.inf, np.inf),
-        *(c.span for m in models.values() if m is not fit for c in m.curves),
-    ]
+    known = next(iter(means.values()))
+    unknown = known.each_through(known.value * np.nan, np.nan)  # for a level that a subgroup lacks
     return MarginalEffects(
         variable=variable,
         by=subgroups.name,
-        has_own_curves=any(model is not fit for model in models.values()),
+        has_own_curves=levels is not None,
+        overlap=overlap,
         data=fit.data,
         alpha=alpha,
         given=given,
-        _labels=pd.concat(labels),
-        _means=estimates,
+        _labels=_labels(asked, list(getattr(fit, "causes", ()))),
+        _means={cell: means.get(cell, unknown) for cell in cells},
         _range=np.hstack([np.vstack(pair) for pair in ranges]),
         _people=people,
         _df=min(fit._limits_df, people.df),
-        _span=(max(first for first, _ in spans), min(last for _, last in spans)),
-        _is_outside=any(fit.data.has_outside(rows.X[:1000]).all() for rows in settings.values()),
+        _is_extrapolated={c: is_extrapolated.get(c, np.isnan(unknown.value)) for c in cells},
     )
+
+
+def _labels(asked: list[tuple[str, Quantity]], causes: list[Any]) -> pd.DataFrame:
+    labels = []
+    for name, each in asked:
+        for k in range(each.causes):
+            cause = None if each.cause is None else causes[each.cause + k]
+            table = pd.DataFrame({"quantity": name, "time": each.at[0]})
+            labels.append(table.assign(cause=cause) if causes else table)
+    return pd.concat(labels)
+
+
+def _is_extrapolated(fit: Any, model: Any, quantity: Quantity) -> Bools:
+    """Before the level's first event of the cause, or of any; and after its follow-up."""
+    times, marks = quantity.at[0], []
+    for k in range(quantity.causes):
+        marks.append(fit.data.is_outside(times))
+        if model is not fit:
+            curves = model.curves if quantity.cause is None else [model.curves[quantity.cause + k]]
+            first, last = np.transpose([curve.span for curve in curves])
+            marks[-1] |= (times < first.min()) | (times > last.max())
+    return np.concatenate(marks)
 
 
 def _quantities(
@@ -90,6 +110,11 @@ def _quantities(
     check_choice("quantity", name, ["survival", "risk", *HAZARDS])
     if times is None and (horizon is None or name != "survival"):
         raise ValueError(f"Give times for the {name}, horizon for the restricted mean, or both.")
+    if name == "risk" and (own := fit.data.provenance.cause):
+        raise ValueError(
+            "A risk needs every cause. Ask the whole fit: "
+            f'risks.marginal(..., quantity="risk", cause={own!r}).'
+        )
     if np.size(given) != 1:
         raise ValueError("given must be one time, the same for all.")
     asked, chosen = [], fit._cause(cause)
@@ -110,24 +135,6 @@ def _quantities(
     return asked
 
 
-def _models(
-    fit: Any, levels: Sequence[Any], subgroups: Subgroups, given: float
-) -> dict[tuple[Any, Any], Any]:
-    """For each subgroup and level. Only the fit itself can speak of a level that no row has."""
-    cells, codes = list(product(subgroups.members, levels)), subgroups.fitted
-    if codes is None or not np.isin(np.arange(len(levels)), codes.levels).all():
-        return dict.fromkeys(cells, fit)
-    cell, count = codes.subgroups * len(levels) + codes.levels, len(fit._fits)
-    cell[(codes.subgroups < 0) | (codes.levels < 0)] = -1
-    curves = [
-        fit_own_curve(fit, k, cell == c, given) for c in range(len(cells)) for k in range(count)
-    ]
-    roots, cuts = joint_roots(curves), (slice(k, k + count) for k in range(0, len(curves), count))
-    return {
-        c: WithOwnCurves(fit, curves[cut], roots[cut]) for c, cut in zip(cells, cuts, strict=True)
-    }
-
-
 class _Average:
     """Over the rows `at` of the people, as they are in `setting`, by the curves of `model`."""
 
@@ -136,6 +143,7 @@ class _Average:
         self.rows, self.shares = setting.part(at), people.weights[at] / people.weights[at].sum()
         self.order = fit._distributions(self.rows)[0].location
 
+    @np.errstate(invalid="ignore")  # a hazard may be infinite at 0
     def of(self, name: str, quantity: Quantity) -> Estimate:
         if name == "cumulative_hazard":
             return self._cumulative_hazard(quantity)
@@ -162,12 +170,12 @@ class _Average:
         With `given`, each row counts by its chance of living that long, from any entry. In a hazard
         it counts by its chance of still being at risk.
         """
-        people, chances = self.people, []
+        people, chances, alive_at = self.people, [], replace(quantity, name="survival", causes=1)
         if quantity.given is not None:
             since = None if people.y.entry is None else people.y.entry[self.at, None]
-            chances.append(replace(quantity, name="survival", at=quantity.given, given=since))
+            chances.append(replace(alive_at, at=quantity.given, given=since))
         if quantity.name == "hazard":
-            chances.append(replace(quantity, name="survival"))
+            chances.append(alive_at)
         values, *each = (self.fit._values(q, self.rows, self.model) for q in (quantity, *chances))
         alive = math.prod(each, start=np.ones((len(values), 1)))
         total = np.maximum(self.shares @ alive, 1e-300)

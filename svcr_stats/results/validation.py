@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
+from scipy.special import ndtri
 
 from svcr_stats.arrays import Bools, Floats, Ints
-from svcr_stats.data.arguments import check_whole, read_probabilities
+from svcr_stats.data.arguments import check_choice, check_whole, read_probabilities
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.pieces import since_entry
@@ -20,10 +21,12 @@ from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.inference.delta import limits
 from svcr_stats.inference.sandwich import meat
 from svcr_stats.metrics import influence
+from svcr_stats.metrics.censoring import CensoringModel, Followed
 from svcr_stats.metrics.influence import Outcomes, Score
 from svcr_stats.metrics.nonparametric import at_risk, inverse_chance
 from svcr_stats.prediction import critical_value
 from svcr_stats.results.held_out import HeldOut
+from svcr_stats.results.overlap import confounders
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -41,7 +44,8 @@ _MEASURES = {
 }
 
 
-def validate(held: HeldOut, times: Any, cause: Any, alpha: float) -> "Validation":
+def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str) -> "Validation":
+    check_choice("censoring", censoring, ["auto", "independent"])
     fit, rows = held.fit, held.rows
     at, counted = _of_cause(fit, rows, cause)
     y, weights = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf)), rows.weights
@@ -52,49 +56,64 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float) -> "Validation
         distribution = model._fits[at or 0]._distribution(rows)
         return np.asarray(distribution.score / distribution.scale.mean())
 
-    order = held.ranks(score)
-    scores = {("concordance", np.nan): influence.concordance(y, order, weights, weights)}
     result = partial(Validation, data=held.read, alpha=alpha, cause=cause, folds=held.folds)
-    followed, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
+    order = held.ranks(score)
     if np.any(y.kind > 1):
         if times is not None:
             raise ValueError(
                 "Left or interval censoring hides who has had the event by a time. Leave out times."
             )
-        scores |= _over_all_times(held, at or 0)
-        return result(_table(scores, rows, alpha), _predictions=None)
+        scores = {("concordance", np.nan): influence.concordance(y, order, (weights, weights))}
+        return result(
+            _table(scores | _over_all_times(held, at or 0), rows, alpha), _predictions=None
+        )
+    seen, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
     if times is None:
-        times = np.quantile(followed.lower[counted & y.exact], 0.5, method="lower")
+        times = np.quantile(seen.lower[counted & y.exact], 0.5, method="lower")
     grid = np.unique(fit._times(times))
-    followed = followed.tied(grid)
-    ends = grid[None] if start is None else start + grid
-    quantity = fit._quantity("risk" if at is None else "incidence", rows, ends, None, at)
-    quantity = replace(quantity, given=start)
-    by_model = {model: model._values(quantity, rows) for model in held.models}
+    seen, counted = seen.tied(grid), counted & seen.exact
+    quantity = fit._quantity("risk" if at is None else "incidence", rows, grid[None], None, at)
+    quantity = replace(quantity, at=quantity.at + (0 if start is None else start), given=start)
+    by_model = {
+        model: model._values(model._alive_at_first(quantity), rows) for model in held.models
+    }
     risks = held.each(lambda model, own: by_model[model][own])
-    of_cause = replace(followed, upper=np.where(counted, followed.upper, np.inf))
-    unseen = np.where(of_cause.exact, inverse_chance(of_cause, weights, of_cause.lower), 0)
-    for k, (time, risk) in enumerate(zip(grid, risks.T, strict=True)):
-        rank = held.ranks(partial(_column, by_model, k))
-        outcomes = Outcomes(followed, of_cause.exact, weights, time)
-        observed = outcomes.mean(outcomes.happened)
-        brier = outcomes.mean((outcomes.happened - risk) ** 2)
-        null = outcomes.mean((outcomes.happened - observed.value) ** 2)
-        share, earlier = brier.over(null), weights * (of_cause.lower <= time) * unseen**2
-        found = {
-            "uno": influence.concordance(
-                of_cause, order if start is None else -rank, earlier, weights
-            ),
-            "auc": outcomes.auc(rank),
-            "brier": brier,
-            "null_brier": null,
-            "scaled_brier": Score(1 - share.value, -share.parts),
-            "calibration_slope": outcomes.slope(risk),
-            "observed_over_expected": observed.over(influence.mean(risk, weights)),
-        }
-        scores |= {(name, time): score for name, score in found.items()}
-    predictions = _Predictions(rows, followed, of_cause.exact, pd.DataFrame(risks, columns=grid))
+    ranks = [held.ranks(partial(_column, by_model, k)) for k in range(len(grid))]
+    # After late entry, a row's place in the order depends on its age at entry too.
+    orders = [order] * len(grid) if start is None else [-each for each in ranks]
+    model = _censoring_model(rows, seen, risks[:, -1], grid[-1]) if censoring == "auto" else None
+    followed = Followed(seen, weights, model and model.cox.relative)
+    of_cause = replace(seen, upper=np.where(counted, seen.upper, np.inf))
+    scores = {
+        ("concordance", np.nan): influence.concordance(of_cause, orders[-1], (weights, weights))
+    }
+    for time, risk, rank, order in zip(grid, risks.T, ranks, orders, strict=True):
+        outcomes = Outcomes(followed, counted, time, model)
+        found = {"uno": outcomes.uno(order, counted), "auc": outcomes.auc(rank)}
+        scores |= {(name, time): each for name, each in (found | _of_risks(outcomes, risk)).items()}
+    predictions = _Predictions(rows, followed, model, counted, pd.DataFrame(risks, columns=grid))
     return result(_table(scores, rows, alpha), _predictions=predictions)
+
+
+def _censoring_model(rows: Sample, y: Bounds, risk: Floats, until: float) -> CensoringModel | None:
+    """On the covariates and the predicted risk, which holds any stratum and age at entry."""
+    ranks = ndtri((pd.Series(risk.round(12)).rank().to_numpy() - 0.5) / len(risk))
+    X = np.column_stack([ranks, confounders(rows, np.arange(rows.X.shape[1]), ranks)])
+    return CensoringModel.fit(y, rows.counts, X, until)
+
+
+def _of_risks(outcomes: Outcomes, risk: Floats) -> dict[str, Score]:
+    observed = outcomes.mean(outcomes.happened)
+    brier = outcomes.mean((outcomes.happened - risk) ** 2)
+    null = outcomes.mean((outcomes.happened - observed.value) ** 2)
+    share = brier.over(null)
+    return {
+        "brier": brier,
+        "null_brier": null,
+        "scaled_brier": Score(1 - share.value, -share.parts),
+        "calibration_slope": outcomes.slope(risk),
+        "observed_over_expected": observed.over(influence.mean(risk, outcomes.followed.weights)),
+    }
 
 
 def _column(tables: dict[Any, Floats], k: int, model: Any) -> Floats:
@@ -185,7 +204,8 @@ def _table(scores: dict[Any, Score], rows: Sample, alpha: float) -> pd.DataFrame
 @dataclass(frozen=True, eq=False)
 class _Predictions:
     rows: Sample
-    followed: Bounds
+    followed: Followed
+    censoring: CensoringModel | None
     counted: Bools
     risks: pd.DataFrame  # a column a time
 
@@ -221,7 +241,7 @@ class Validation:
     def calibration(self, groups: int = 5) -> pd.DataFrame:
         """At each time, the ``predicted`` and ``observed`` risk in groups of like predictions.
 
-        The observed risk is Kaplan-Meier's or Aalen-Johansen's, with limits.
+        The observed risk is Kaplan-Meier's or Aalen-Johansen's, with the weights of `table`.
         """
         check_whole("groups", groups, 1)
         if (made := self._predictions) is None:
@@ -233,10 +253,11 @@ class Validation:
             few = len(np.unique(risk)) <= groups
             group = np.unique(risk if few else np.searchsorted(edges, risk), return_inverse=True)[1]
             for k in range(group.max() + 1):
-                rows, y = made.rows.take(at := np.flatnonzero(group == k)), made.followed.take(at)
+                rows, y = made.rows.take(at := np.flatnonzero(group == k)), made.followed.y.take(at)
                 observed = [np.nan] * 4
                 if np.isfinite(inverse_chance(y, rows.weights, np.array([time]), just_after=True)):
-                    outcomes = Outcomes(y, made.counted[at], rows.weights, time)
+                    followed = Followed(y, rows.weights, made.followed.relative[at])
+                    outcomes = Outcomes(followed, made.counted[at], time)
                     observed = _with_limits(
                         outcomes.mean(outcomes.happened), rows, self.alpha, 0, 1
                     )
@@ -269,7 +290,7 @@ class Validation:
             thresholds = np.linspace(0, min(np.quantile(made.risks, 0.99), 0.99), 51)[1:]
         table, weights = [], made.rows.weights
         for time, risk in made.risks.items():
-            outcomes = Outcomes(made.followed, made.counted, weights, time)
+            outcomes = Outcomes(made.followed, made.counted, time, made.censoring)
             for p in read_probabilities(thresholds, "thresholds"):
                 gains, is_treated = (outcomes.happened - p) / (1 - p), risk.to_numpy() >= p
                 benefit = outcomes.mean(gains * is_treated)
@@ -305,9 +326,11 @@ class Validation:
             )
         else:
             last = made.risks.columns.to_numpy()[-1:]
-            left = at_risk(made.followed, made.rows.subjects, last, just_after=True).item()
+            left = at_risk(made.followed.y, made.rows.subjects, last, just_after=True).item()
             since = " Times count from each row's entry." * (made.rows.y.entry is not None)
             notes.append(f"{left:,.0f} are still at risk after {last.item():,.6g}.{since}")
+            if made.censoring:
+                notes.append("Censoring depends on the covariates, and the weights allow for that.")
         grids = [Grid(lines), estimate_grid(self.table.set_axis(names), "", self.alpha)]
         return TextSummary("Validation", grids, notes)
 

@@ -109,7 +109,8 @@ svcr_constancy <- function(object) {
 }
 
 svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, weights = NULL, entry = NULL,
-                          weight_type = "auto", groups = 5, level = 0.95, cv = NULL, seed = 0, thresholds = NULL) {
+                          weight_type = "auto", groups = 5, level = 0.95, cv = NULL, seed = 0, thresholds = NULL,
+                          censoring = "auto") {
   weights <- eval(substitute(weights), newdata, parent.frame())
   entry <- eval(if (missing(entry) && !is.null(newdata)) object$call$entry else substitute(entry), newdata, parent.frame())
   if (is.null(newdata) && !is.null(c(weights, entry))) stop("weights and entry go with newdata.", call. = FALSE)
@@ -120,7 +121,7 @@ svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, we
   } else {
     list(frame = pack(as.data.frame(newdata)), weights = weights, weight_type = weight_type, entry = entry)
   }
-  options <- list(times = times, cause = cause, alpha = 1 - level, groups = groups, thresholds = thresholds)
+  options <- list(times = times, cause = cause, alpha = 1 - level, groups = groups, thresholds = thresholds, censoring = censoring)
   if (is.null(cv) && !missing(seed)) stop("seed goes with cv.", call. = FALSE)
   if (!is.null(cv)) {
     if (!is.null(newdata)) stop("cv holds out the fitted rows in turn. Give newdata or cv, not both.", call. = FALSE)
