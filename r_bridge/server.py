@@ -164,6 +164,7 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
     "predict": _predict,
     "standard_errors": analysis.standard_errors,
     "summary": analysis.summary,
+    "weight_type": lambda saved: open_fit(saved).data.provenance.weight_type,
     "limits": analysis.limits,
     "basis": analysis.basis,
     "unbend": analysis.unbend,

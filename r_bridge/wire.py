@@ -2,7 +2,7 @@
 
 rpy2 and reticulate each corrupt some types, and both carry raw bytes faithfully. A value is a
 little-endian int32 tag, an int32 count, and then its contents. Both carry doubles faithfully too,
-so a large matrix from R travels beside the message, which has only its number.
+so a large matrix from R may travel beside the message, which then has only its number.
 """
 
 import io

@@ -189,6 +189,23 @@ def test_rscript_gives_pythons_numbers_and_reads_rds(tmp_path):
     assert_allclose(np.array(found.split(), float), expected[-5:], atol=1e-8, rtol=0)
 
 
+def test_a_large_fit_through_rscript(tmp_path):
+    """Matrices of over 10,000 cells go beside the message, unless reticulate cannot pass them."""
+    run(sys.executable, "-m", "r_bridge", "-l", tmp_path, cwd=tmp_path)
+    (tmp_path / "large.R").write_text("""library(svcr); set.seed(1)
+    d <- data.frame(x = I(matrix(rnorm(18000), 6000)), status = rbinom(6000, 1, 0.7))
+    d$time <- rexp(6000) * exp(d$x[, 1] - d$x[, 2])
+    formula <- Surv(time, status) ~ x
+    ours <- aft(formula, d); theirs <- survreg(formula, d); fit <- svcr(formula, d)
+    stopifnot(
+      max(abs(predict(ours, d, "lp") - predict(theirs, d, "lp"))) < 1e-5,
+      max(abs(coef(fit)[-1] - c(1, -1, 0))) < 0.1,
+      max(abs(predict(fit, d, "lp") - cbind(1, d$x) %*% coef(fit))) < 1e-9,
+      packageVersion("reticulate") < "1.38" || !svcr:::state$bytes_only
+    )""")
+    run("Rscript", "large.R", cwd=tmp_path, R_LIBS=str(tmp_path))
+
+
 def test_r_cmd_check(tmp_path):
     run("R", "CMD", "build", R_PACKAGE, cwd=tmp_path)
     (tmp_path / "profile").write_text("options(repos = character())\n")  # so that it asks no server

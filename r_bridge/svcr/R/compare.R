@@ -61,10 +61,7 @@ concordance.svcr <- function(object, ..., newdata, cluster, ymin = NULL, ymax = 
   if (missing(newdata)) newdata <- NULL
   rows <- lapply(fits, scored_rows, newdata)
   if (length(unique(lapply(rows, `[[`, "y"))) > 1) stop("The fits must have the same rows and response.", call. = FALSE)
-  # survival refuses most other weights for such rows, and some versions crash on the rest.
-  if (attr(rows[[1]]$y, "type") == "counting" && !timewt %in% c("n", "I")) {
-    stop("With late entry or pieces of follow-up, timewt must be \"n\" or \"I\".", call. = FALSE)
-  }
+  check_timewt(timewt, rows[[1]])
   is_joint <- length(fits) > 1
   if (is_joint && (ranks || influence > 1)) stop("ranks and influence > 1 are for one fit at a time.", call. = FALSE)
   if (missing(cluster)) cluster <- rows[[1]]$cluster
@@ -86,6 +83,24 @@ concordance.svcr <- function(object, ..., newdata, cluster, ymin = NULL, ymax = 
   class(result) <- "concordance"
   result$call <- call
   result
+}
+
+# Before 3.6-5, survival crashes R when it counts those at risk among (start, stop] rows, as every
+# weight but "n" needs: its C code is handed the two sort orders swapped. For "I" it makes such rows
+# of more than ten strata too.
+check_timewt <- function(timewt, rows) {
+  in_pieces <- attr(rows$y, "type") == "counting"
+  is_mended <- utils::packageVersion("survival") >= "3.6-5"
+  if (timewt == "I" && !is_mended && (in_pieces || length(unique(rows$strata)) > 10)) {
+    stop(
+      "With late entry, pieces of follow-up or more than ten strata, timewt = \"I\" crashes this version of ",
+      "survival. Use \"n\", or update survival to 3.6-5 or later.",
+      call. = FALSE
+    )
+  }
+  if (in_pieces && !timewt %in% c("n", "I")) {
+    stop("With late entry or pieces of follow-up, timewt must be \"n\"", if (is_mended) " or \"I\"", ".", call. = FALSE)
+  }
 }
 
 # The response as a Surv, with the linear predictor, weights and clusters of the same rows.

@@ -4,15 +4,17 @@
 recover_data.svcr <- function(object, data = NULL, ...) {
   if (is.null(object$terms)) return("emmeans needs a fit that was made in R.")
   if (is.null(data)) data <- object[["variables"]]
-  # Without the left side, whose call emmeans would take for a transformation.
-  call <- replace(object$call, "formula", list(object$formula[-2]))
+  # emmeans takes a call on the left for a transformation. With no left side, some versions read the right.
+  call <- object$call
+  call$formula <- object$formula
+  call$formula[[2]] <- quote(.response)
   emmeans::recover_data(call, delete.response(object$terms), object$na.action, data = data, pwts = object[["weights"]], ...)
 }
 
-emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, ...) {
+emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, misc, options, ...) {
   x <- new_columns(object, grid)$x
   is_linear <- length(object$coefficients) == ncol(x) + 1
-  V <- if (is_linear) emmeans::.my.vcov(object, if (is.null(vcov.)) vcov(object) else vcov.)
+  V <- if (is_linear) chosen_vcov(object, vcov., ...)
   if (is_linear && (!anyNA(V) || all(is.na(V)))) {
     basis <- list(X = cbind(`(Intercept)` = 1, x), bhat = unname(coef(object)), V = V, nbasis = matrix(NA))
     covariates <- rbind(0, diag(ncol(x)))
@@ -28,6 +30,17 @@ emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, ...) {
   misc <- if (object$log) list(tran = "log", inv.lbl = "response") else list()
   if (isTRUE(object[["bent"]])) misc <- c(misc, unbending(object, covariates, level))
   c(basis, list(dffun = function(k, dfargs) dfargs$df, dfargs = list(df = object$df), misc = misc))
+}
+
+# The arguments for a vcov. function come mixed with emmeans's own, which the methods that it calls must let by.
+chosen_vcov <- function(object, vcov., ...) {
+  if (is.null(vcov.)) return(vcov(object))
+  state$takes_any_dots <- TRUE
+  on.exit(state$takes_any_dots <- FALSE)
+  given <- list(...)
+  takes <- if (is.function(vcov.)) names(formals(vcov.))
+  if (!"..." %in% takes) given <- given[names(given) %in% takes]
+  do.call(emmeans::.my.vcov, c(list(object, vcov.), given), quote = TRUE)
 }
 
 # Each distinct row's linear predictor as a coefficient of its own, so that any kernel will do.

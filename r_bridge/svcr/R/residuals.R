@@ -22,18 +22,23 @@ residuals.svcr <- function(object, type = "response", rsigma = TRUE, collapse = 
     working = with(list(m = asked("matrix")), -m[, 2] / m[, 3]),
     dfbeta = changes()$values,
     dfbetas = with(changes(), sweep(values, 2, se, "/")),
-    ldcase = with(changes(), leverage(values[, !is.na(se), drop = FALSE], object[["weights"]])),
+    ldcase = with(changes(), leverage(values[, !is.na(se), drop = FALSE], subjects_of(object))),
     asked(type)
   )
-  if (weighted && !is.null(object[["weights"]])) value <- value * object$weights
+  if (weighted && !is.null(object[["weights"]])) value <- value * if (startsWith(type, "dfbeta")) subjects_of(object) else object$weights
   value <- naresid(object$na.action, value)
   if (missing(collapse)) return(value)
   if (length(collapse) != NROW(value)) stop("collapse needs a value for each row.", call. = FALSE)
   drop(rowsum(value, collapse))
 }
 
+# How many subjects each row stands for. A dfbeta is one subject's, and holds any sampling weight already.
+subjects_of <- function(object) {
+  if (is.null(object[["weights"]]) || ask_python("weight_type", saved = object$saved) == "sampling") 1 else object$weights
+}
+
 # Each row's squared change in the estimates, in the metric of their sandwich.
-leverage <- function(changes, weights) {
+leverage <- function(changes, subjects) {
   known <- replace(changes, is.na(changes), 0)
-  rowSums(changes %*% solve(crossprod(known * sqrt(if (is.null(weights)) 1 else weights))) * changes)
+  rowSums(changes %*% solve(crossprod(known * sqrt(subjects))) * changes)
 }

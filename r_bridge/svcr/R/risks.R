@@ -19,6 +19,12 @@ coef.svcr_risks <- function(object, ...) do.call(cbind, lapply(object$causes, co
 
 nobs.svcr_risks <- function(object, ...) nobs(object$causes[[1]], ...)
 
+# mice takes one number for all causes.
+df.residual.svcr_risks <- function(object, ...) {
+  refuse_dots(...)
+  min(sapply(object$causes, df.residual))
+}
+
 logLik.svcr_risks <- function(object, ...) {
   each <- lapply(object$causes, logLik, ...)
   structure(Reduce(`+`, each), df = sum(sapply(each, attr, "df")))
@@ -45,7 +51,8 @@ by_cause <- function(x, table) {
   do.call(rbind, unname(Map(function(fit, cause) data.frame(cause, table(fit), check.names = FALSE), x$causes, names(x$causes))))
 }
 
-tidy.svcr_risks <- function(x, ...) by_cause(x, function(fit) tidy.svcr(fit, ...))
+# mice keeps outcomes apart by the column y.level, and would pool over cause.
+tidy.svcr_risks <- function(x, ...) by_cause(x, function(fit) data.frame(y.level = fit$cause, tidy.svcr(fit, ...)))
 
 glance.svcr_risks <- function(x, ...) by_cause(x, function(fit) glance.svcr(fit, ...))
 

@@ -13,7 +13,7 @@ estfun.svcr <- function(x, ...) {
   x$na.action <- NULL
   changes <- residuals(x, "dfbeta", rsigma = FALSE) %*% unwhiten
   changes[is.na(changes)] <- 0
-  subjects <- if (isTRUE(all.equal(sum(x[["weights"]]), nobs(x)))) x$weights else 1
+  subjects <- subjects_of(x)
   if (is.null(x[["dist"]])) changes <- changes %*% allowances(changes, subjects, scored_rows(x, NULL)$cluster)
   `dimnames<-`(subjects * changes %*% t(unwhiten), list(x$rows, names(coef(x))))
 }

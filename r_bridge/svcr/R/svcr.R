@@ -100,7 +100,7 @@ refuse_dots <- function(...) {
   }
   given <- as.list(substitute(list(...)))[-1]
   for (k in rev(which(names(given) %in% names(inert)))) if (is_inert(names(given)[k], ...elt(k))) given[k] <- NULL
-  if (!length(given)) return(invisible())
+  if (!length(given) || isTRUE(state$takes_any_dots)) return(invisible())
   name <- if (is.null(names(given)) || !nzchar(names(given)[1])) deparse1(given[[1]]) else names(given)[1]
   known <- setdiff(names(formals(sys.function(-1))), "...")
   stop("The argument ", name, " is not supported here. This method takes ", toString(known), ".", call. = FALSE)

@@ -73,7 +73,7 @@ decode <- function(bytes) {
 # Python's errors and warnings become R's, in the same words.
 ask_python <- function(request, ...) {
   if (is.null(state$python)) state$python <- start_reticulate()
-  beside <- new.env()
+  beside <- if (!isTRUE(state$bytes_only)) new.env()
   bytes <- encode(list(request = request, ...), beside)
   reply <- decode(do.call(state$python, c(list(bytes), beside$matrices)))
   for (text in reply$warnings) warning(text, call. = FALSE, domain = NA)
@@ -96,5 +96,7 @@ start_reticulate <- function() {
       )
     }
   )
+  # reticulate before 1.38 cannot load NumPy 2, and so cannot pass a matrix.
+  state$bytes_only <- !reticulate::py_numpy_available()
   function(...) reticulate::py_to_r(server$respond(...))
 }

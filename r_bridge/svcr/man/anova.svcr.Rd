@@ -25,9 +25,11 @@
     model's scale. \code{"deviance"} has the same sign, positive for a long life, as in \code{survreg} and unlike Python's;
     \code{"martingale"} has the opposite, as in \code{coxph}. The others are \code{"cox-snell"},
     \code{"dfbeta"}, \code{"dfbetas"}, \code{"ldcase"}, \code{"working"} and \code{"matrix"}.}
-  \item{rsigma, collapse, weighted}{As for \code{\link[survival]{residuals.survreg}}.}
+  \item{rsigma, collapse, weighted}{As for \code{\link[survival]{residuals.survreg}}, but that
+    \code{"dfbeta"} and \code{"dfbetas"} always allow for sampling weights.}
   \item{newdata, cluster, ymin, ymax, timewt, influence, ranks}{As for
-    \code{\link[survival]{concordance}}.}
+    \code{\link[survival]{concordance}}. With late entry or pieces of follow-up, \code{timewt} is \code{"n"}
+    or \code{"I"}. There, and with more than ten strata, \code{"I"} needs survival 3.6-5 or later.}
 }
 \details{
   \code{logLik} is the log-likelihood of the fit's predicted distributions for the response in its own

@@ -9,6 +9,8 @@
   for each row of \code{newdata} or, without it, for the fitted rows over Aalen-Johansen's steps.
   There are also \code{print}, \code{summary}, \code{coef}, \code{nobs}, \code{update}, \code{tidy}
   and \code{glance}. \code{vcov}, \code{confint} and \code{residuals} give a list by cause.
+  \code{tidy} has the cause in the columns \code{cause} and, for \code{mice::pool}, \code{y.level}.
+  \code{df.residual} is the least of the causes'.
 }
 \usage{
 \method{predict}{svcr_risks}(object, newdata = NULL,

@@ -32,7 +32,31 @@ stopifnot(is.null(fit$scale), is.null(summary(fit)$scale), !length(exp(-b / fit$
 layered <- svcr(Surv(time, status) ~ age + ph.ecog + strata(sex), patients)
 lp <- round(predict(layered, type = "lp"), 10)
 same(coef(concordance(layered)), coef(concordance(Surv(time, status) ~ lp + strata(sex), patients)))
-fails(concordance(svcr(Surv(start, stop, event) ~ age + cluster(id), heart), timewt = "S"), "timewt")
+
+# Each weight of time gives the count over all pairs, or an error that names only weights that do.
+by_pairs <- function(start, stop, event, score, timewt, stratum = 0 * stop) {
+  counts <- sapply(which(event), function(i) {
+    at_risk <- stratum == stratum[i] & start < stop[i] & stop >= stop[i]
+    others <- score[at_risk & !(event & stop == stop[i])]
+    c(sum(others > score[i]) + sum(others == score[i]) / 2, length(others)) / if (timewt == "I") sum(at_risk) else 1
+  })
+  sum(counts[1, ]) / sum(counts[2, ])
+}
+for (case in list(
+  list(fit = svcr(Surv(start, stop, event) ~ age + cluster(id), heart), rows = with(heart, list(start, stop, event == 1)), refused = "S"),
+  list(fit = svcr(Surv(time, status) ~ age, patients, entry = time / 3), rows = with(patients, list(time / 3, time, status == 2)), refused = "n/G2"),
+  list(fit = svcr(Surv(time, status) ~ age + strata(inst), patients), rows = with(patients, list(0, time, status == 2, stratum = inst)))
+)) {
+  score <- round(predict(case$fit, type = "lp"), 10)
+  works <- function(timewt) same(coef(concordance(case$fit, timewt = timewt)), do.call(by_pairs, c(case$rows, list(score, timewt))))
+  works("n")
+  if (packageVersion("survival") >= "3.6-5") works("I") else fails(concordance(case$fit, timewt = "I"), 'Use "n"')
+  for (timewt in case$refused) {
+    advice <- tryCatch(concordance(case$fit, timewt = timewt), error = conditionMessage)
+    stopifnot(grepl('timewt must be "n"', advice))
+    if (grepl('"I"', advice)) works("I")
+  }
+}
 
 # aft is survreg.
 for (dist in c("weibull", "lognormal", "loglogistic", "exponential", "gaussian", "logistic")) {
@@ -62,6 +86,11 @@ if (has("emmeans")) {
   standardised <- sapply(levels(patients$sex), function(level) mean(predict(by_factors, transform(patients, sex = level))))
   same(shown(emmeans::emmeans(by_factors, "sex", counterfactuals = "sex"))[, 1], standardised)
 
+  # A function of a covariate is no transformation of the response.
+  logged <- Surv(time, status) ~ log(age) + sex
+  medians <- emmeans::emmeans(aft(logged, patients), "sex", at = list(age = 60), type = "response")
+  same(shown(medians)[, 1], predict(survreg(logged, patients), data.frame(age = 60, sex = c("1", "2"))), 1e-4)
+
   curved <- svcr(Surv(time, status) ~ s(age) + sex + ecog, patients)
   same(shown(pairs(emmeans::emmeans(curved, "sex"))), c(-coef(curved)["sex2"], sqrt(vcov(curved)["sex2", "sex2"])))
   fails(emmeans::emmeans(curved, "sex", nuisance = "ecog"), "linear fit")
@@ -89,6 +118,25 @@ if (has("mice", "emmeans")) {
   fits <- with(imputed, svcr(Surv(time, status) ~ sex + s(meal.cal)))
   pooled <- rubin(fits)
   same(shown(pairs(emmeans::emmeans(fits, "sex", at = list(meal.cal = 500)))), by_hand(rbind(c(0, -1)), pooled$b, pooled$V))
+
+  # Competing risks are pooled a cause at a time, on Barnard and Rubin's degrees of freedom.
+  imputed <- mice::mice(pbc[c("time", "status", "age", "copper")], m = 3, printFlag = FALSE, seed = 1)
+  fits <- with(imputed, aft(Surv(time, factor(status)) ~ age + copper))
+  causes <- mice::pool(fits)$pooled$y.level
+  stopifnot(length(causes) == 6, identical(generics::tidy(fits$analyses[[1]])$cause, as.character(causes)))
+  for (cause in 1:2) {
+    theirs <- with(imputed, survreg(Surv(time, status == cause) ~ age + copper))
+    each <- sapply(theirs$analyses, coef)
+    between <- (1 + 1 / 3) * apply(each, 1, var)
+    total <- rowMeans(sapply(theirs$analyses, function(fit) diag(vcov(fit))[1:3])) + between
+    share <- pmax(between / total, 1e-4)
+    df <- 1 / (share^2 / 2 + (414 + 3) / ((414 + 1) * 414 * (1 - share)))
+    own <- summary(mice::pool(fits))[causes == cause, ]
+    same(own[c("estimate", "std.error")] / cbind(rowMeans(each), sqrt(total)), rep(1, 6), 1e-3)
+    same(own$df, df, 1e-3)
+  }
+  found <- mice::pool(with(imputed, svcr(Surv(time, factor(status)) ~ age + copper + cluster(seq_along(age) %% 20))))$pooled
+  same(found$dfcom, rep(19, 6))
 }
 
 if (has("sandwich")) {
@@ -100,6 +148,35 @@ if (has("sandwich")) {
   same(sandwich::estfun(fit) %*% V, residuals(fit, "dfbeta", rsigma = FALSE), 0.05)
   weighted <- update(fit, weights = age / 61)
   same(sandwich::sandwich(weighted), vcov(weighted))
+
+  # Sampling weights have no scale, even if their mean is 1 or they are whole.
+  patients$w <- rep(c(1, 9), 113)
+  for (fitter in c(svcr, aft)) {
+    answers <- lapply(c(1, 1 / 5, 1 / 7), function(unit) {
+      model <- fitter(Surv(time, status) ~ age + sex, patients, weights = w * unit, weight_type = "sampling")
+      same(sandwich::sandwich(model), vcov(model))
+      list(sandwich::vcovCL(model, cluster = patients$inst), residuals(model, "ldcase"), residuals(model, "dfbeta", weighted = TRUE))
+    })
+    for (other in answers[-1]) Map(same, other, answers[[1]], 1e-4)
+  }
+  theirs <- survreg(Surv(time, status) ~ age + sex, patients, weights = w)
+  same(answers[[2]][[3]], residuals(theirs, "dfbeta", weighted = TRUE), 0.02)
+  # Frequency weights are repeated rows.
+  counted <- aft(Surv(time, status) ~ age + sex, patients, weights = w)
+  same(residuals(counted, "dfbeta", weighted = TRUE), residuals(theirs, "dfbeta", weighted = TRUE), 1e-4)
+}
+
+if (has("emmeans", "sandwich")) {
+  ours <- aft(Surv(time, status) ~ age + sex + ecog, patients)
+  theirs <- survreg(Surv(time, status) ~ age + sex + ecog, patients)
+  expected <- by_hand(means, coef(theirs), sandwich::vcovCL(theirs, cluster = patients$inst, cadjust = FALSE)[1:5, 1:5])
+  same(shown(emmeans::emmeans(ours, "sex", vcov. = sandwich::vcovCL, cluster = patients$inst, cadjust = FALSE))[, 2], expected[, 2], 1e-4)
+  # emmeans's own arguments come along, and do no harm.
+  expected <- by_hand(means, b, sandwich::vcovCL(fit, cluster = patients$inst))
+  same(shown(emmeans::emmeans(fit, "sex", vcov. = sandwich::vcovCL, cluster = ~inst, level = 0.9, adjust = "sidak")), expected)
+  same(shown(emmeans::emmeans(fit, "sex", vcov. = function(x, by_what) sandwich::vcovCL(x, by_what), by_what = ~inst, level = 0.9)), expected)
+  same(shown(emmeans::emmeans(fit, "sex", vcov. = vcov, level = 0.9)), by_hand(means, b, V))
+  fails(vcov(fit, level = 0.9), "level")
 }
 
 if (has("parameters")) {
