@@ -101,21 +101,27 @@ class Design:
     def has_rival(self) -> bool:
         return self.outcome == "competing"
 
-    def people(self, rng: np.random.Generator, n: int) -> pd.DataFrame:
-        """With the time at which each one's treatment `begins`: 0, later or never."""
+    def people(self, rng: np.random.Generator, n: int, u: Any = None) -> pd.DataFrame:
+        """With the time at which each one's treatment `begins`: 0, later or never.
+
+        Their strata are new, unless `u` has each one's effect.
+        """
         g = np.arange(n) // (self.stratum or n)
-        x, u = rng.standard_normal(n), 0.8 * rng.standard_normal(n)[g] * bool(self.stratum)
+        x = rng.standard_normal(n)
+        u = 0.8 * rng.standard_normal(n)[g] * bool(self.stratum) if u is None else u
         keenness = self.confounding * x + self.stratum_confounding * u
         begins = np.where(rng.random(n) < special.expit(keenness), 0, np.inf)
         if self.is_late:
             begins = 2.5 * rng.exponential(size=n) / np.exp(keenness)
         return pd.DataFrame({"id": np.arange(n), "g": g, "x": x, "u": u, "begins": begins})
 
-    def population(self) -> tuple[pd.DataFrame, Any]:
-        """Every kind of subject, on a grid of x and u, and the share of each."""
-        nodes, weights = np.polynomial.hermite_e.hermegauss(24)
-        x, u = (each.ravel() for each in np.meshgrid(nodes, 0.8 * nodes * bool(self.stratum)))
-        return pd.DataFrame({"x": x, "u": u}), np.outer(weights, weights).ravel() / (2 * np.pi)
+    def population(self, people: pd.DataFrame) -> tuple[pd.DataFrame, Any]:
+        """Every kind of subject in these people's strata, and the share of each."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(20)
+        bands = np.array_split(np.sort(people["u"]), 60 if self.stratum else 1)
+        x, u = (each.ravel() for each in np.meshgrid(nodes, [band.mean() for band in bands]))
+        shares = np.outer([len(band) for band in bands], weights).ravel()
+        return pd.DataFrame({"x": x, "u": u}), shares / shares.sum()
 
     def hazards(self, people: pd.DataFrame) -> tuple[Any, Any]:
         """Of the event if untreated, and of any rival cause: a row a subject, a column a cell."""
