@@ -156,7 +156,7 @@ def _spread_scores(fit: ErrorFit, places: list[Ints]) -> list[float]:
 def scores_given_the_others(
     fit: ErrorFit, places: list[Ints], overdispersion: Floats | float
 ) -> tuple[float, Floats]:
-    """The score statistic of all the columns that were scored; and what each set adds to the rest."""
+    """The score statistic of all the scored columns; and what each set adds to the rest."""
     known = len(fit.point.params)
     score, information = _given(fit.point.gradient, fit.point.information, np.arange(known))
     covariance = np.linalg.pinv(information[known:, known:], hermitian=True)

@@ -20,6 +20,7 @@ from svcr_stats.inference.constancy import clearly_inconstant
 from svcr_stats.inference.diagnostics import diagnose
 from svcr_stats.inference.group_effects import GroupEffects, group_effects
 from svcr_stats.inference.importance import permutation_importance
+from svcr_stats.inference.misfit import Misfit, misfit_of
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, rounding_words
 from svcr_stats.inference.sandwich import row_influence
 from svcr_stats.inference.small_studies import ScoreTests
@@ -130,6 +131,10 @@ class Inference:
     @cached_property
     def diagnostics(self) -> Diagnostics:
         return diagnose(self.fit, self.errors)
+
+    @cached_property
+    def misfit(self) -> Misfit:
+        return misfit_of(self.fit, self.errors)
 
     @cached_property
     def importance(self) -> pd.DataFrame | None:

@@ -57,7 +57,7 @@ class CensoringModel:
         return cls(cox, counts[:, None] * cox.residuals(are_apart=False) @ inverse)
 
     def error(self, parts: Floats, time: float) -> Floats:
-        """What the slopes' error adds to the rows' `parts` in a score that is weighted to `time`."""
+        """What the slopes' error adds to the rows' `parts` in a score weighted to `time`."""
         return np.asarray(
             self.influence @ (parts @ self.cox.exposures(self.cox.sets.times <= time))
         )

@@ -29,6 +29,7 @@ from svcr_stats.inference.few_events import (
 )
 from svcr_stats.inference.group_effects import GroupEffects, components_table, effects_table
 from svcr_stats.inference.inference import Inference
+from svcr_stats.inference.misfit import Misfit
 from svcr_stats.inference.records import SavedTests
 from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.kernels.attribution import term_parts
@@ -148,6 +149,10 @@ class SVCRResults(Predictor, Coefficients):
             A row per term: the chi-squared ``statistic``, its ``df`` and ``p``.
         """
         return constancy_tests(self._live.fit)
+
+    @property
+    def _misfit(self) -> Misfit | None:
+        return self._fit.misfit
 
     @property
     def _smooths(self) -> pd.DataFrame | None:

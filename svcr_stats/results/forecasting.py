@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.arguments import read_numbers, read_vector
@@ -227,7 +227,23 @@ class _Fleet:
             found = self.fit._estimate(replace(chances, at=chances.at[:, cut]), rows, sums)
             value = np.maximum(found.value, 1e-150)
             se[..., cut] = found.each_through(np.log(value), 1 / value).se.reshape(len(se), 2, -1)
+            bias = self._bias(at, chances.at[:, cut], self.alive[at, cut], sums)
+            se[..., cut] = np.hypot(se[..., cut], bias[:, None] / value.reshape(len(se), 2, -1))
         return se.reshape(len(se), -1)
+
+    def _bias(self, at: Ints, times: Floats, alive: Floats, sums: Any) -> Floats:
+        """The size of what the fit's `misfit` does to these means of the risks. A risk moves by
+        ``-S log S`` with the log of its cumulative hazard."""
+        rows, quantity = self.units.rows.part(at), self.quantity.take(at)
+        start = np.full((1, 1), -np.inf) if quantity.given is None else quantity.given
+        causes = (part for k, part in enumerate(self.fit._fits) if quantity.cause in (None, k))
+        parts, total = [part for part in causes if part._misfit], np.zeros((sums.shape[0], 1))
+        slopes = [part._misfit.slopes(part._distribution(rows), start, times) for part in parts]
+        rates = special.entr(alive) / (sum(each[..., 0, :].sum(-1) for each in slopes) + 1e-300)
+        for part, each in zip(parts, slopes, strict=True):
+            means = sums @ (each * rates[..., None, None]).reshape(len(at), -1)
+            total = total + part._misfit.squared_bias(means.reshape(-1, *each.shape[1:]))
+        return np.asarray(np.sqrt(total))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,6 +15,7 @@ from svcr_stats.data.sample import Rows, Sample, where_known
 from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.inference.delta import delta_method
 from svcr_stats.inference.few_events import ErrorLimits
+from svcr_stats.inference.misfit import Misfit
 from svcr_stats.prediction import Estimates, Prediction
 from svcr_stats.results import residuals
 from svcr_stats.results.analyses import Analyses
@@ -29,6 +30,11 @@ class Predictor(Analyses):
     @property
     def _reads_rounding(self) -> bool:
         return False
+
+    @property
+    def _misfit(self) -> Misfit | None:
+        """None for a model that is to be taken at its word."""
+        return None
 
     @property
     def _as_fitted(self) -> Sample:

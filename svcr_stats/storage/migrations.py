@@ -41,10 +41,10 @@ def migrate(model: Any, version: int) -> Any:
 
 
 def _from_4(value: Any) -> Any:
-    """An AFT model of version 4 takes tied times as exact."""
+    """An AFT model of version 4 takes tied times as exact, and no model's misfit is known."""
     if not isinstance(value, Record):
         return value
-    added = {"rounding": ""} if value.name == "aft_model" else {}
+    added = {"aft_model": {"rounding": ""}, "model": {"misfit": None}}.get(value.name, {})
     return Record(value.name, map_leaves(value.fields, _from_4) | added)
 
 

@@ -24,6 +24,7 @@ from svcr_stats.formula.values import Contrast
 from svcr_stats.inference.delta import LevelErrors
 from svcr_stats.inference.few_events import LikelihoodRegion
 from svcr_stats.inference.group_effects import GroupEffects, VarianceComponent
+from svcr_stats.inference.misfit import Misfit
 from svcr_stats.inference.profile import Profile
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, SavedTests
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
@@ -54,6 +55,7 @@ class Stored:
     groups: tuple[GroupEffects, ...]
     inconstant: tuple[str, ...]  # the terms whose effects clearly change with time
     score_tests: SavedTests | None  # None if every test is Wald's, as before version 4
+    misfit: Misfit | None  # None if it was not measured
 
     @classmethod
     def of(cls, fit: Any) -> "Stored":
@@ -109,7 +111,7 @@ RECORDS = {
     "model": RecordType(
         Stored,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
-        "importance smooths groups score_tests inconstant",
+        "importance smooths groups score_tests inconstant misfit",
     ),
     "aft_model": RecordType(
         StoredAFT,
@@ -151,6 +153,7 @@ RECORDS = {
         Diagnostics,
         "loglik parameters expected_events aae rank_score extrapolated extrapolated_below held_out",
     ),
+    "misfit": RecordType(Misfit, "ends centres estimates variances"),
     "covariance": RecordType(Covariance, "matrix notes stretch_sd"),
     "score_tests": RecordType(SavedTests, "z profiles of_terms of_all_terms"),
     "profile": RecordType(Profile, "values z"),
