@@ -1,7 +1,7 @@
 """A lifelines fitter of the user's own, as one of `compare`'s models."""
 
-from copy import deepcopy
-from dataclasses import dataclass
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.classical.cox import CoxResults
 from svcr_stats.classical.lifelines_fits import fit_to, quietly
-from svcr_stats.classical.starts import defaults
+from svcr_stats.classical.starts import defaults, place_knots
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Rows, Sample, check_classical, rows_of, where_known
 from svcr_stats.data.scaling import Scaling
@@ -28,6 +28,14 @@ _BEYOND = 10.0  # the factor by which that grid passes the data at each end
 _MIDDLE_TIME = np.e
 _STEP = 1e-4  # in log time, of the difference that gives a hazard
 _BLOCK = 256  # rows: lifelines gives every row's curve at every row's time
+# lifelines' own columns, which it would confuse with covariates. All but the first are for strata.
+_TAKEN = ("Intercept", "index", "P", "T", "E", "W")
+# Aalen's regression is singular once a level has left, and lifelines then gives no one any hazard.
+# This ridge is nothing beside one subject's weight, and well above round-off.
+_AALEN_RIDGE = 1e-6
+# On intervals lifelines clips survival here, so a row beyond it does not pull on the fit. Outliers
+# may lie there; more than this share of the rows means that the search has stalled.
+_LEAST_SURVIVAL, _OUTLIERS = 1e-12, 0.01
 
 
 def is_from_lifelines(model: Any) -> bool:
@@ -37,15 +45,19 @@ def is_from_lifelines(model: Any) -> bool:
 
 
 def check_fitter(model: Any) -> Any:
-    """The fitter, made with its defaults if it is a class."""
+    """A copy that is ready to fit, made with its defaults if it is a class."""
     from lifelines.fitters import RegressionFitter
+    from lifelines.utils import CovariateParameterMappings
 
-    fitter = model() if isinstance(model, type) else model
+    fitter = model() if isinstance(model, type) else copy(model)
     if not isinstance(fitter, RegressionFitter):
         raise TypeError(
             f"{type(fitter).__name__} takes no covariates. Give one of lifelines' regression "
             'fitters, such as WeibullAFTFitter; or "baseline" for one curve for all.'
         )
+    vars(fitter).pop("_model", None)  # an earlier fit's, as are these, which stop the next
+    if isinstance(vars(fitter).get("regressors"), CovariateParameterMappings):
+        del fitter.regressors
     return fitter
 
 
@@ -53,7 +65,8 @@ def fit_fitter(fitter: Any, formula: Any, data: Any = None, **options: Any) -> A
     """Fit a copy of it. `options` go to its ``fit``."""
     import lifelines
 
-    sample, fitter = read_formula(formula, data), deepcopy(fitter)
+    sample = read_formula(formula, data)
+    fitter, options = deepcopy((fitter, options))  # Cox's fit writes into its initial point
     if isinstance(fitter, lifelines.CoxTimeVaryingFitter):  # which is CoxPHFitter without curves
         settings = {name: getattr(fitter, name) for name in ("penalizer", "l1_ratio", "strata")}
         fitter = lifelines.CoxPHFitter(**settings)
@@ -64,7 +77,39 @@ def fit_fitter(fitter: Any, formula: Any, data: Any = None, **options: Any) -> A
         return CoxResults(sample, fitter, **options)
     if is_cox or isinstance(fitter, lifelines.fitters.ParametricRegressionFitter):
         return ParametricResults(fitter, on_scale(sample, "log"), options)
+    if isinstance(fitter, lifelines.AalenAdditiveFitter):
+        fitter.coef_penalizer = fitter.coef_penalizer or _AALEN_RIDGE
+        sample = _censored_at_events(sample)
     return FitterResults(fitter, sample, options)
+
+
+def _censored_at_events(sample: Sample) -> Sample:
+    """With each censoring moved back to the last event, and without the rows that precede all.
+
+    The risk sets are the same, but Aalen's fitter lets a row leave them only at an event's time.
+    """
+    y = sample.y.tied()
+    if y.entry is not None or np.any(y.kind > 1) or not y.exact.any():
+        return sample  # to be refused
+    events = np.unique(y.lower[y.exact])
+    last = Steps(events, events, -np.inf)(y.lower)
+    return replace(sample, y=Bounds(last, y.upper)).take(np.flatnonzero(last > -np.inf))
+
+
+def _has_intercept(fitter: Any, options: dict[str, Any]) -> bool:
+    """True unless the user says otherwise: lifelines' base class has none, but a formula has."""
+    said = {**vars(type(fitter)), **vars(fitter), **options}.get("fit_intercept")
+    return said is None or bool(said)
+
+
+def _is_linear(fitter: Any, options: dict[str, Any], columns: tuple[str, ...]) -> bool:
+    """Whether each parameter is an intercept plus slopes, and so the same model in any units."""
+    regressors = options.get("regressors") or getattr(fitter, "regressors", None) or {}
+    ancillary = options.get("ancillary")
+    return _has_intercept(fitter, options) and all(
+        isinstance(each, str) and {term.strip() for term in each.split("+")} <= {"1", *columns}
+        for each in [*regressors.values(), "1" if isinstance(ancillary, bool | None) else ancillary]
+    )
 
 
 class FitterResults:
@@ -73,7 +118,8 @@ class FitterResults:
     Attributes
     ----------
     fitter
-        The fitted copy. Its columns are the formula's, standardised.
+        The fitted copy. Its columns are the formula's, standardised unless that would change the
+        model or the meaning of an ``initial_point``.
     """
 
     def __init__(self, fitter: Any, sample: Sample, options: dict[str, Any]) -> None:
@@ -81,10 +127,15 @@ class FitterResults:
         check_classical(sample, name)
         if sample.offset.any():
             raise ValueError(f"{name} cannot take an offset.")
-        self.sample, self._scaling = sample, Scaling.of(sample.X, sample.weights)
-        self._used = independent_columns(self._scaling(sample.X))
-        self._names = [sample.design.columns[k] for k in self._used]
-        if strata := options.get("strata", fitter.strata if hasattr(fitter, "strata") else None):
+        self.sample, columns = sample, sample.design.columns
+        self._as_given = "initial_point" in options or not _is_linear(fitter, options, columns)
+        self._scaling = Scaling.of(sample.X, sample.weights, "none" if self._as_given else "sd")
+        X = self._scaling(sample.X)
+        self._used = independent_columns(X / np.where(X.any(axis=0), np.linalg.norm(X, axis=0), 1))
+        strata = options.get("strata", getattr(fitter, "strata", None))
+        taken = _TAKEN if strata else _TAKEN[:1]
+        self._names = {k: f'Q("{c}")' if (c := columns[k]) in taken else c for k in self._used}
+        if strata:
             options = options | {"strata": self._columns_of(strata)}
         with quietly():
             self.fitter = self._fit(fitter, options)
@@ -95,7 +146,7 @@ class FitterResults:
             terms = [t for t in design.terms if t.name in (name, f"factor({name})", f"C({name})")]
             if not terms:
                 raise ValueError(f"The stratum {name!r} must be a term of the formula.")
-            columns += [design.columns[k] for k in terms[0].columns if k in self._used]
+            columns += [self._names[k] for k in terms[0].columns if k in self._names]
         return columns
 
     def _fit(self, fitter: Any, options: dict[str, Any]) -> Any:
@@ -108,7 +159,7 @@ class FitterResults:
         return fit_to(fitter, self._frame(self.sample.X), y, self.sample.counts, **options)
 
     def _frame(self, X: Floats) -> pd.DataFrame:
-        return pd.DataFrame(self._scaling(X)[:, self._used], columns=self._names)
+        return pd.DataFrame(self._scaling(X)[:, self._used], columns=list(self._names.values()))
 
     @quietly()
     def _hazards(self, X: Floats, times: Floats) -> Floats:
@@ -157,20 +208,23 @@ class ParametricResults(FitterResults):
 
     def _fit(self, fitter: Any, options: dict[str, Any]) -> Any:
         frame, y, counts = self._frame(self.sample.X), self.sample.y, self.sample.counts
-        is_spline = getattr(fitter, "baseline_estimation_method", "") == "spline"
         # Strata share one intercept, so for them the unit is part of the model.
         keeps_times = "strata" in options or not type(fitter).__module__.startswith("lifelines.")
-        keeps_times |= not is_spline and any(
-            getattr(fitter, name, None) is not None for name in ("knots", "breakpoints")
-        )
         middle = np.median(y.upper[np.isfinite(y.upper)])
-        self.unit = 1.0 if keeps_times else float(middle / _MIDDLE_TIME)
-        if is_spline and fitter.knots is not None:
-            fitter.knots = np.divide(fitter.knots, self.unit)
-        if not options.keys() & {"regressors", "ancillary"}:
+        self.unit = 1.0 if keeps_times or self._as_given else float(middle / _MIDDLE_TIME)
+        place_knots(fitter, y, self.unit)
+        chosen = options.keys() & {"regressors", "ancillary"} or getattr(fitter, "regressors", None)
+        if _has_intercept(fitter, options) and not chosen:
             in_units = self.sample.target.minus(np.log(self.unit))
             options = defaults(fitter, frame, in_units, counts, options.get("strata")) | options
-        fit_to(fitter, frame, y.over(self.unit), counts, **options)
+        self.fitter = fit_to(fitter, frame, y.over(self.unit), counts, **options)
+        if np.any(y.kind > 1):
+            survival = np.exp(-self._at_own_times(self.sample.X, y.lower))
+            if np.mean(survival < _LEAST_SURVIVAL) > _OUTLIERS:
+                raise ValueError(
+                    f"{type(fitter).__name__} stalled where its likelihood is flat, far from these "
+                    "times. Give it a nearer initial_point, or times in a larger unit."
+                )
         weights = self.sample.weights
         llf = fitter.log_likelihood_ * weights.sum() / counts.sum()
         self.aic = float(2 * (len(fitter.params_) - llf + weights @ y.exact * np.log(self.unit)))
