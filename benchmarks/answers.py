@@ -103,7 +103,7 @@ def forecasts(study: Study) -> Row:
     last = study.rows.drop_duplicates("id", keep="last")
     new = study.rows.drop_duplicates("id").assign(stop=0.0)
     for name, units in (("mean risk", new), ("forecast", last.query("event == 0 and stop < 4"))):
-        own, rival = design.hazards(units)
+        own, rival = design.hazards(units := units.sample(min(len(units), 1500), random_state=0))
         ages, ratios = units["stop"].to_numpy(), design.ratio ** units[["a"]].to_numpy()
         truth = at(survival_and_incidence(own * ratios, rival, ages)[1], ages + 2).sum()
         total = study.fit.forecast(units, 2, "stop", **study.cause).total.iloc[0]

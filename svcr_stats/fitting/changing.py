@@ -45,6 +45,18 @@ class WithinSets:
     places: Ints  # among the coefficients
     change: Floats  # from the loss's own estimates
     covariance: Floats  # for the error model as it stands
+    reader: "_Reader"
+
+    def trends(self, table: Table, of_hazards: bool) -> tuple[Floats, Floats]:
+        """How far each one's log hazard ratio rises from the first event to the last, beyond what
+        one time ratio or one hazard ratio gives; and the covariance of that."""
+        coef, spread, q = self.reader.coef.copy(), self.reader.errors.spread, len(self.places)
+        coef[self.places] *= not of_hazards
+        spread = replace(spread, coef=spread.coef * ~np.isin(spread.columns, self.places - 1))
+        errors = replace(self.reader.errors, spread=spread)
+        reader = replace(self.reader, coef=coef, errors=errors, trends=q, of_hazards=of_hazards)
+        unknowns, covariance, _ = _solved(table, reader)
+        return unknowns[-q:], covariance[-q:, -q:]
 
 
 def within_risk_sets(
@@ -56,28 +68,35 @@ def within_risk_sets(
     """
     reader = _Reader.of(table, size, coef, errors, strata)
     places = lines[reader.changing(table, lines)]
-    return _solved(table, reader, places) if len(places) else None
+    while q := len(places):
+        unknowns, covariance, varies = _solved(table, reader := replace(reader, places=places))
+        if strata or varies.all():
+            change, covariance = -errors.unit * unknowns[:q], errors.unit**2 * covariance[:q, :q]
+            return WithinSets(places, change, covariance, reader)
+        places = places[varies]  # a function of time alone is the loss's to judge
+    return None
 
 
-def _solved(table: Table, reader: "_Reader", places: Ints) -> WithinSets | None:
-    """By Newton's method. The unknowns are the slopes' changes, and then the corrections."""
-    q, unit, reader = len(places), reader.errors.unit, replace(reader, places=places)
-    sizes = reader.size + reader.periods * reader.sets_are_subjects, 2 * _PERIODS
-    precision = np.repeat([_SLOPE_SD, _BY_PERIOD_SD], sizes) ** -2
-    unknowns = np.zeros(len(precision))  # a change counts here as minus so many scales
+def _solved(table: Table, reader: "_Reader") -> tuple[Floats, Floats, Bools]:
+    """By Newton's method: the unknowns, their covariance, and whether each column varies in a set.
+
+    They are the slopes' changes, in minus so many scales; the corrections; and any trends.
+    """
+    q, unit = len(reader.places), reader.errors.unit * (not reader.of_hazards)
+    sizes = reader.size + reader.periods * reader.sets_are_subjects, 2 * _PERIODS, reader.trends
+    precision = np.repeat([_SLOPE_SD, _BY_PERIOD_SD, _SLOPE_SD], sizes) ** -2
+    unknowns = np.zeros(len(precision))
     for _ in range(_MOST_STEPS):
         rows = partial(reader.rows, -unit * unknowns[:q])
         sums = partial(_sums, reader, table.weights_are_counts and not table.has_clusters, unknowns)
         score, slopes, meat, varies = table.chunks.by_key(rows, sums, reader.width)
-        if not (reader.strata or varies.all()):  # a function of time alone is the loss's to judge
-            return _solved(table, reader, places[varies]) if varies.any() else None
         inverse = np.linalg.inv(slopes + np.diag(precision))
         step = inverse @ (score - precision * unknowns)
         covariance = inverse @ (meat + np.diag(precision)) @ inverse.T
         unknowns += step / max(np.abs(step).max(), 1)
         if np.max(step**2 / covariance.diagonal()) < _SETTLED:
             break
-    return WithinSets(places, -unit * unknowns[:q], unit**2 * covariance[:q, :q])
+    return unknowns, covariance, varies
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +111,8 @@ class _Reader:
     windows: Floats  # the two ends of a typical event's time in each
     splits: int  # of each set
     places: Ints
+    trends: int = 0  # one for each of the places, in a test that their effects are constant
+    of_hazards: bool = False  # whether those effects multiply the hazard, and are not in f
 
     @classmethod
     def of(
@@ -189,7 +210,10 @@ def _sums(
     if reader.sets_are_subjects:
         groups, start, stop, subjects = levels, 0 * counts, 1 + 0 * counts, levels
     logs, slopes = rows[at, period - 2 * periods], rows[at, period - periods]
-    X = _columns(reader, unknowns[:q], rows[at, 5 : -2 * periods], period, logs, slopes)
+    features = rows[at, 5 : -2 * periods]
+    if reader.of_hazards:
+        logs, slopes = logs + features[:, reader.places - 1] @ unknowns[:q], np.ones(len(at))
+    X = _columns(reader, unknowns[:q], features, period, logs, slopes)
     logs = logs + X[:, q:-q] @ unknowns[q:]
     logs -= pd.Series(logs).groupby(groups).transform("max").to_numpy()
     relative = np.exp(np.maximum(logs, -_MOST_LOG_RATIO))
@@ -222,4 +246,6 @@ def _columns(
         hazards = np.maximum(logs + slopes * (own @ (coef[at] - unknowns)), -50)
     part = _MOST_PART * np.tanh(others @ np.delete(coef, at) / _MOST_PART)[:, None]
     lines = np.eye(_PERIODS)[period * _PERIODS // reader.periods] * part
-    return np.column_stack([own, others, hazards, lines, lines * part, own * slopes[:, None]])
+    trends = own[:, : reader.trends] * ((period[:, None] + 0.5) / reader.periods - 0.5)
+    corrections = others, hazards, lines, lines * part, trends
+    return np.column_stack([own, *corrections, own * slopes[:, None]])

@@ -7,6 +7,8 @@ grows with the share of events so far, a term's statistic is a likelihood ratio 
     max(2 l + S for every term) - max(2 l + S for the other terms)
 
 With strata, each one's own shape is first taken out of its times, and columns count within them.
+A column that changes during follow-up is tested within the risk sets, where its slope comes from.
+Its statistic is the lesser of Wald's for a trend under the two models.
 """
 
 from collections.abc import Sequence
@@ -82,6 +84,11 @@ def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
         with_all.append(level + whole)
         without_each.append(level + whole - parts)
     statistics = np.fmax.reduce(with_all) - np.fmax.reduce(without_each)
+    if fit.blocks and (within := fit.blocks.within):
+        trends = [within.trends(fit.blocks.featured, of_hazards) for of_hazards in (False, True)]
+        for k, term in enumerate(terms):
+            if (at := np.flatnonzero(np.isin(within.places - 1, term.columns))).size:
+                statistics[k] = min(b[at] @ np.linalg.solve(V[at][:, at], b[at]) for b, V in trends)
     has_one_value = np.isinf(layout.spread_moments.scaling().scale[scored])
     return np.where([has_one_value[at].any() for at in places], np.nan, statistics)
 
