@@ -58,10 +58,19 @@ class StrataFit:
 
 
 def fit_strata(
-    common: ErrorFit, table: Table, column: int, events: Floats, start: Strata | None
+    common: ErrorFit,
+    table: Table,
+    column: int,
+    events: Floats,
+    subjects: Floats,
+    start: Strata | None,
 ) -> StrataFit | None:
-    """`events` are each level's. None if none has enough for a baseline of its own."""
-    excess = np.maximum(events / common.estimator.design_effect - _LEAST_EVENTS, 0)
+    """`events` and `subjects` are each level's. None if none has enough for a baseline of its own.
+
+    A few subjects' repeated events lie far in the tail, where a shape would pass for a location.
+    """
+    evidence = np.minimum(events / common.estimator.design_effect, subjects)
+    excess = np.maximum(evidence - _LEAST_EVENTS, 0)
     if not excess.any():
         return None
     spline, errors = _spline(common, excess @ excess / excess.sum()), common.errors

@@ -31,6 +31,7 @@ class Census:
     grouping: Grouping
     counts: Floats  # a level each
     events: Floats
+    subjects: Floats  # at most: its rows, less those that begin at an event
     means: Floats  # of the table's columns, over the subjects' first rows
     confounded: Bools  # the columns that vary only between its levels, if it adjusts for those
     is_within_clusters: bool  # whether each level lies in one cluster
@@ -50,12 +51,11 @@ class Census:
             sums = firsts.total(partial(_sums, grouping))[0]
         confounded = (within < 1e-9 * squares[1:]) & (grouping.kind != "frailty")
         is_nested = table.has_clusters and bool(np.all(ends.value.sum(axis=0) <= 0))
-        repeats = table.samples.total(partial(_repeats, grouping)) if table.has_entry else 0
-        has_repeats = bool(repeats > _REPEATS * events.sum())
+        repeats = table.samples.total(partial(_repeats, grouping))
+        has_repeats = bool(repeats.sum() > _REPEATS * events.sum())
         firsts = _first_events(grouping, table) if has_repeats else None
-        return cls(
-            grouping, counts, events, _means(sums), confounded, is_nested, has_repeats, firsts
-        )
+        sizes = counts, events, np.maximum(counts - repeats, 0)
+        return cls(grouping, *sizes, _means(sums), confounded, is_nested, has_repeats, firsts)
 
     def until_first_event(self, sample: Sample, rows: Ints | slice = slice(None)) -> Bools:
         """Whether each row begins before any event of the subject that its level is."""
@@ -79,12 +79,14 @@ class Census:
         return [levels, Block(name, VAGUE, {name: 1}, grouping=grouping, by_level=directions)]
 
 
-def _repeats(grouping: Grouping, sample: Sample) -> float:
-    """The events at which another row of the same level begins."""
-    if not sample.provenance.in_pieces:
-        return 0.0
-    levels, y = 1j * grouping.codes(sample), sample.y
-    return float(sample.counts @ np.isin(y.upper + levels, y.start + levels))
+def _repeats(grouping: Grouping, sample: Sample) -> Floats:
+    """Each level's events at which another of its rows begins."""
+    y, size = sample.y, len(grouping.levels)
+    if not sample.provenance.in_pieces or y.entry is None:
+        return np.zeros(size)
+    codes = grouping.codes(sample)
+    goes_on = np.isin(y.upper + 1j * codes, y.start + 1j * codes)
+    return np.asarray(indicators(codes, size).T @ (sample.counts * goes_on))
 
 
 def _first_events(grouping: Grouping, table: Table) -> Floats | None:

@@ -76,7 +76,8 @@ class WorkingModel:
         own, updates = self.strata, self.updates + 1 if self.strata else 1
         if updates <= _STRATA_UPDATES:
             column = strata.grouping.term.columns[0]
-            own = fit_strata(self.chosen.fit, table, column, strata.events, self.errors.strata)
+            sizes = strata.events, strata.subjects
+            own = fit_strata(self.chosen.fit, table, column, *sizes, self.errors.strata)
         return self._after(replace(self, strata=own, updates=updates), table, epsilon)
 
     def _after(self, new: "WorkingModel", table: Table, epsilon: float) -> "WorkingModel":
