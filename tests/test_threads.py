@@ -1,29 +1,46 @@
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from svcr_stats import svcr, threads
-from svcr_stats.threads import blas_threads_for
+from svcr_stats import svcr
 from tests.truths import LUNG
 
 
 def counts():
-    pools = (pool for pool in threadpool_info() if pool["user_api"] == "blas")
-    by_folder = {pool["filepath"]: pool["num_threads"] for pool in pools}
-    return [n for name in ("numpy", "scipy") for path, n in by_folder.items() if f"/{name}" in path]
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
-def test_numpy_keeps_its_threads_only_for_many_features():
-    with threadpool_limits(2):
-        with blas_threads_for(threads._NARROW):
-            assert counts() == [1, 1]
-        with blas_threads_for(threads._NARROW + 1):
-            assert counts() == [2, 1]
+def test_fits_on_many_threads_never_touch_those_of_blas(lung):
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before = counts()
+        fits = [pool.submit(lambda: svcr(LUNG, lung).summary()) for _ in range(60)]
+        meanwhile = [counts() for fit in fits if fit.result()]
+        assert meanwhile == [before] * 60
+        assert counts() == before == [2] * len(before)
 
 
-def test_fits_that_overlap_leave_the_threads_as_they_were(lung):
-    first, second = blas_threads_for(1), blas_threads_for(1)
-    with threadpool_limits(2):
-        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_fits_though_another_thread_was_fitting_at_the_fork(lung):
+    def fit():
         svcr(LUNG, lung).summary()
-        assert counts() == [1, 1]
-        second.__exit__(None, None, None)
-        assert counts() == [2, 2]
+
+    def keep_fitting():
+        while not done.is_set():
+            fit()
+
+    fit()
+    done, busy = threading.Event(), threading.Thread(target=keep_fitting)
+    busy.start()
+    try:
+        for _ in range(30):
+            (child := multiprocessing.get_context("fork").Process(target=fit)).start()
+            child.join(20)
+            code = child.exitcode
+            child.kill()
+            assert code == 0
+    finally:
+        done.set()
+        busy.join()

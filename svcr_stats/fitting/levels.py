@@ -5,7 +5,7 @@ regression on each group's means of the other columns (Mundlak, 1978). Strata an
 that regression. A frailty does not, so it can stand beside a covariate of the group itself.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from svcr_stats.data.bounds import ROUND_OFF
 from svcr_stats.data.parts import Most
 from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.sample import Sample
+from svcr_stats.data.scaling import Moments
 from svcr_stats.data.table import Chunk, Table
 from svcr_stats.fitting.blocks import FACTOR, FRAILTY, STRATA, VAGUE, Block
 from svcr_stats.fitting.groupings import Grouping
@@ -121,3 +122,29 @@ def _sums(grouping: Grouping, chunk: Chunk) -> tuple[Any, ...]:
             np.maximum.at(end, codes, sign * chunk.clusters)
     events = by_level @ (counts * np.isfinite(chunk.target.upper))
     return by_level @ (design * counts[:, None]), counts @ design**2, events, Most(ends[:, :size])
+
+
+def with_spread(table: Table, columns: Ints, strata: Grouping | None) -> Table:
+    """With these as the columns to score, less their means in any strata."""
+
+    def by_level(chunk: Chunk) -> Any:
+        assert strata
+        return indicators(strata.codes(chunk.source, chunk.rows), len(strata.levels))
+
+    def sums(chunk: Chunk) -> Floats:
+        values = np.column_stack([np.ones(len(chunk)), np.nan_to_num(chunk.covariates(columns))])
+        return np.asarray(by_level(chunk).T @ (values * chunk.counts[:, None]))
+
+    totals = table.chunks.total(sums) if strata else np.empty((0, 1))
+    means = totals[:, 1:] / np.maximum(totals[:, :1], 1e-300)
+
+    def centred(chunk: Chunk) -> Floats:
+        values = chunk.covariates(columns)
+        return np.round(values - by_level(chunk) @ means, 12) if strata else values
+
+    moments = table.chunks.total(lambda chunk: Moments.of(centred(chunk), chunk.counts))
+    layout, scaling = (
+        replace(table.layout, spread_columns=columns, spread_moments=moments),
+        moments.scaling(),
+    )
+    return replace(table.map(lambda c: replace(c, spread=scaling(centred(c)))), layout=layout)

@@ -116,10 +116,13 @@ def _fit(
             if joint := surfaces.joint_block(lines, learner.effects(lines), support):
                 learner.use(basis.plus(joint))
         learner.settle()
+        strata = next((c for c in censuses if c.grouping.kind == "strata"), None)
+        if forms.candidates and strata and not support:
+            forms = learner.working.shown_within(strata, forms)
         if forms.candidates and not support:
             learner.working = replace(learner.working, forms=forms, updates=0)
             learner.settle()
-        if strata := next((c for c in censuses if c.grouping.kind == "strata"), None):
+        if strata:
             learner.settle(strata=strata)
         learner.finish()
         table, coef, working = learner.featured, learner.coef, learner.working

@@ -13,23 +13,21 @@ Its statistic is the lesser of Wald's for a trend under the two models.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from svcr_stats.arrays import Floats, Ints, indicators
+from svcr_stats.arrays import Floats
 from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.sample import Term
-from svcr_stats.data.scaling import Moments
-from svcr_stats.data.table import Chunk, Table
+from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.choice import scores_given_the_others
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.fitting.error_forms import MAX_SPREAD_COLUMNS
 from svcr_stats.fitting.fits import Fit
-from svcr_stats.fitting.groupings import Grouping
+from svcr_stats.fitting.levels import with_spread
 from svcr_stats.inference.coefficients import why_no_limits
 
 _STEP = 1e-4  # of a difference quotient in log time
@@ -69,7 +67,7 @@ def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
     estimator, columns = fit.chosen.fit.estimator, np.concatenate([t.columns for t in terms])
     strata = fit.blocks and fit.blocks.finest_strata
     if strata or not np.isin(columns, estimator.table.layout.spread_columns).all():
-        table = _with_spread(estimator.table, columns, strata.grouping if strata else None)
+        table = with_spread(estimator.table, columns, strata.grouping if strata else None)
         estimator = Estimator(table)
     layout = estimator.table.layout
     scored = pd.Index(layout.spread_columns).get_indexer(columns)
@@ -123,29 +121,3 @@ def _with_one_shape(fit: Fit, estimator: Estimator, of_hazards: bool) -> tuple[E
         replace(same.pilot, share=estimator.pilot.share),
     )
     return same, estimator.table.chunks.total(log_slopes)
-
-
-def _with_spread(table: Table, columns: Ints, strata: Grouping | None) -> Table:
-    """With these as the columns to score, less their means in any strata."""
-
-    def by_level(chunk: Chunk) -> Any:
-        assert strata
-        return indicators(strata.codes(chunk.source, chunk.rows), len(strata.levels))
-
-    def sums(chunk: Chunk) -> Floats:
-        values = np.column_stack([np.ones(len(chunk)), np.nan_to_num(chunk.covariates(columns))])
-        return np.asarray(by_level(chunk).T @ (values * chunk.counts[:, None]))
-
-    totals = table.chunks.total(sums) if strata else np.empty((0, 1))
-    means = totals[:, 1:] / np.maximum(totals[:, :1], 1e-300)
-
-    def centred(chunk: Chunk) -> Floats:
-        values = chunk.covariates(columns)
-        return np.round(values - by_level(chunk) @ means, 12) if strata else values
-
-    moments = table.chunks.total(lambda chunk: Moments.of(centred(chunk), chunk.counts))
-    layout, scaling = (
-        replace(table.layout, spread_columns=columns, spread_moments=moments),
-        moments.scaling(),
-    )
-    return replace(table.map(lambda c: replace(c, spread=scaling(centred(c)))), layout=layout)

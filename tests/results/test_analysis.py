@@ -33,16 +33,7 @@ def test_colon_against_kaplan_meier(r, deaths):
     theirs, se = r(code, d=deaths)
     effect = svcr("Surv(time, status) ~ rx", deaths).marginal("rx", times=1826, horizon=1826)
     found = effect.contrasts(reference="Obs").query("level == 'Lev+5FU'")
-    assert list(found) == [
-        "level",
-        "quantity",
-        "time",
-        "estimate",
-        "se",
-        "ci_lower",
-        "ci_upper",
-        "p",
-    ]
+    assert " ".join(found) == "level quantity time estimate se ci_lower ci_upper p extrapolated"
     assert np.all(np.abs(found["estimate"] - theirs) < np.minimum(found["se"], se) / 2)
 
 

@@ -56,20 +56,26 @@ def test_two_arms_follow_kaplan_meier_and_its_errors(r):
     assert "each level has its own" in words(effect)
 
 
-@pytest.mark.parametrize("cluster", ["", " + cluster(pair)"])
-def test_errors_against_the_jackknife(cluster):
-    """With clusters, each subject is in both arms, and its two times are alike."""
+def contrasts(data, cluster=""):
+    fit = svcr(ADJUSTED + cluster, data, transform="log", spread="constant")
+    return fit.marginal("arm", times=[4, 15]).contrasts()
+
+
+def test_errors_against_the_spread_over_trials():
+    found = [contrasts(trial(seed, "crossing", confounder=0.6, n=300)) for seed in range(120)]
+    estimates, errors = (np.array([each[name] for each in found]) for name in ("estimate", "se"))
+    assert_allclose(errors.mean(axis=0), estimates.std(axis=0), rtol=0.15)
+
+
+def test_errors_against_the_jackknife():
+    """Each subject is in both arms, and its two times are alike."""
     rows = trial(1, "crossing", confounder=0.6, n=300).assign(pair=np.arange(300))
-    if cluster:
-        rows = pd.concat([rows, rows.assign(arm=1 - rows["arm"], time=rows["time"] ** 1.1)])
-        rows["time"] *= np.random.default_rng(0).lognormal(0, 0.5, 600)
-
-    def contrasts(data):
-        fit = svcr(ADJUSTED + cluster, data, transform="log", spread="constant")
-        return fit.marginal("arm", times=[4, 15]).contrasts()
-
-    folds = [contrasts(rows[rows["pair"] % 60 != k])["estimate"] for k in range(60)]
-    assert_allclose(contrasts(rows)["se"], np.std(folds, axis=0) * np.sqrt(59), rtol=0.2)
+    rows = pd.concat([rows, rows.assign(arm=1 - rows["arm"], time=rows["time"] ** 1.1)])
+    rows["time"] *= np.random.default_rng(0).lognormal(0, 0.5, 600)
+    parts = [rows[rows["pair"] % 60 != k] for k in range(61)]
+    *folds, whole = (contrasts(part, " + cluster(pair)") for part in parts)
+    spread = np.std([fold["estimate"] for fold in folds], axis=0)
+    assert_allclose(whole["se"], spread * np.sqrt(59), rtol=0.2)
 
 
 def test_the_fit_as_it_stands(lung, tmp_path):
@@ -180,7 +186,8 @@ def test_subgroups():
 def test_constancy_against_cox_zph(r, tmp_path):
     rows = trial(5, "crossing", "weibull", confounder=0.6, n=600)
     fit = svcr(ADJUSTED, rows)
-    table, zph = fit.test_constancy(), r(f"cox.zph(coxph({ADJUSTED}, d))$table[1, 1]", d=rows)
+    given_x = f"diff(unname(cox.zph(coxph({ADJUSTED}, d))$table[c('x', 'GLOBAL'), 1]))"
+    table, zph = fit.test_constancy(), r(given_x, d=rows)
     assert table.loc["arm", "statistic"] == pytest.approx(zph.item(), 0.25)
     assert list(table) == ["statistic", "df", "p"]
     fit.save(tmp_path / "fit")
@@ -244,7 +251,7 @@ def test_a_subgroup_of_one_leaves_the_others_their_curves(lung):
         for rows in (lung, lung[lung["ph.ecog"] < 3])
     ]
     assert_allclose(tables[0][["estimate", "se"]][:3], tables[1][["estimate", "se"]], atol=0.01)
-    assert tables[0]["p"][3] > 0.3
+    assert np.isnan(tables[0]["estimate"][3])
 
 
 def test_no_step_reads_memory_before_writing_it(lung, monkeypatch):
@@ -281,4 +288,5 @@ def test_deaths_among_the_first_to_enter_count_only_after_given(r, given, counts
 def test_a_level_with_no_rows_in_a_subgroup_under_sampling_weights(lung):
     fit = svcr(LUNG, lung, weights=np.linspace(0.5, 1.5, len(lung)))
     by = np.where((lung["sex"] == 1) & (lung["age"] > 70), "old men", "others")
-    assert fit.marginal("sex", times=365, by=by).estimates["se"].notna().all()
+    errors = fit.marginal("sex", times=365, by=by).estimates["se"]
+    assert errors.notna().tolist() == [True, False, True, True]
