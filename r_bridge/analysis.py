@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from r_bridge import wire
-from r_bridge.refit import refit_inputs
+from r_bridge.refit import aft_options, refit_inputs
 from r_bridge.requests import fitted_rows, new_rows, open_fit, plain, read_sample
 from r_bridge.tables import Packed, pack, unpack
 from svcr_stats import AFTResults, aft, pool, svcr
@@ -64,6 +64,10 @@ def unbend(saved: bytes, f: Floats) -> Floats:
     return np.asarray(open_fit(saved)._fit.bend.inverse(f))
 
 
+class _FitsDifferently(ValueError):
+    """The rows of a fit that an earlier version made no longer give that fit."""
+
+
 def _live(saved: bytes, fitted: Packed) -> Any:
     """The fit made again from its rows, which gives what a file cannot hold."""
     return _live_from(saved, wire.encode(fitted))
@@ -73,9 +77,10 @@ def _live(saved: bytes, fitted: Packed) -> Any:
 def _live_from(saved: bytes, message: bytes) -> Any:
     fitted = wire.decode(message)
     stored = open_fit(saved)
-    if "data" in fitted:
-        model = aft if isinstance(stored._fits[0], AFTResults) else svcr
-        fit = model(read_sample(fitted["data"]), **plain(fitted["options"]))
+    if "data" in fitted and isinstance(stored._fits[0], AFTResults):
+        fit = aft(read_sample(fitted["data"]), **aft_options(stored))
+    elif "data" in fitted:
+        fit = svcr(read_sample(fitted["data"]), **plain(fitted["options"]))
     else:
         fit = refit_inputs(stored, fitted["refit"], fitted["rows"], {})
     if stored.data.provenance.cause and hasattr(fit, "causes"):
@@ -85,7 +90,7 @@ def _live_from(saved: bytes, message: bytes) -> Any:
         np.allclose(a.decision_function(), b.decision_function(a.sample), atol=1e-4)
         for a, b in pairs
     ):
-        raise ValueError(
+        raise _FitsDifferently(
             "This version fits these rows differently. Call update() on the fit first."
         )
     return fit
@@ -146,7 +151,10 @@ def _standardised(
 
     `own` holds the fitted rows, with their levels and subgroups, if those are to get own curves.
     """
-    fit = _live(saved, own["fitted"]) if own else open_fit(saved)
+    try:
+        fit = _live(saved, own["fitted"]) if own else open_fit(saved)
+    except _FitsDifferently:  # so the saved fit is used as it stands
+        fit, own = open_fit(saved), None
     rows = {level: fit._rows(new_rows(new)) for level, new in settings.items()}
     if "weights" in people:
         first = next(iter(rows.values()))

@@ -29,12 +29,18 @@ def _dist(fit: Any) -> str | None:
     return getattr(next(iter(getattr(fit, "causes", {None: fit}).values())), "dist", None)
 
 
+def aft_options(fit: Any) -> dict[str, Any]:
+    """Those that give the same fit from the same rows."""
+    is_rounded = any(part._reads_rounding for part in fit._fits)
+    return {"dist": _dist(fit), "rounding": "auto" if is_rounded else "none"}
+
+
 def refit_inputs(
     stored: Any, inputs: Packed | bytes, rows: list[str], changes: dict[str, Any]
 ) -> Any:
     given = read_inputs(inputs, rows)
-    if dist := _dist(stored):
-        return aft(rows_of_inputs(stored, given), **{"dist": dist} | changes)
+    if _dist(stored):
+        return aft(rows_of_inputs(stored, given), **aft_options(stored) | changes)
     options = Options(**json.loads(given["options"][0])).updated(**changes)
     return fit_results(rows_of_inputs(stored, given), options, changes)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks import (
+    answers,
     changing,
     continuity,
     effects,
@@ -73,6 +74,26 @@ def test_curves_follow_kaplan_meier(name):
 def test_studies_drawn_at_random(first):
     found = sweep.sweep(first, 50, jobs=1)
     assert found.query("fault != ''").to_dict("records") == []
+
+
+@pytest.mark.parametrize("seed", [301827, 300639], ids=["one blurred heap", "entry in the tail"])
+def test_studies_that_show_no_slope_give_no_test(seed):
+    found = sweep.judge(seed)
+    assert (found["fault"], found["untested"]) == ("", 3)
+
+
+def test_answers_of_studies_drawn_at_random():
+    found = answers.sweep(0, 12, jobs=1).drop(columns="off")
+    assert found.query("fault != ''").to_dict("records") == []
+
+
+def test_the_sweep_finds_answers_that_are_wrong(monkeypatch):
+    def unadjusted(formula, data):
+        return svcr(formula.replace(" + x", ""), data)
+
+    monkeypatch.setattr(answers, "svcr", unadjusted)
+    monkeypatch.setattr(answers, "ANSWERS", (answers.effects,))
+    assert set(answers.sweep(0, 8, jobs=1)["fault"]) - {"", "crash"}
 
 
 def test_the_sweep_finds_a_fit_that_is_wrong(monkeypatch):

@@ -43,7 +43,8 @@ def best_aft(
 ) -> AFTResults:
     """Of the six AFT families, the one with the lowest cross-validated AAE, refitted to all rows.
 
-    Its ``tuning`` lists each family's AAE, or why it could not be fitted.
+    Its ``tuning`` lists each family's AAE, or why it could not be fitted. As in the paper, tied
+    times are exact.
     """
     sample = read_formula(formula, data, **reading)
     splits = [fold.split(sample) for fold in make_folds(sample, cv, seed, for_tuning=False)]
@@ -51,7 +52,7 @@ def best_aft(
     table = pd.DataFrame(rows, list(FAMILIES), ["aae", "error"])
     if table["aae"].isna().all():
         raise ValueError(f"No AFT family could be fitted. {table['error'].iloc[-1]}")
-    best = aft(sample, dist=table["aae"].idxmin())
+    best = aft(sample, dist=table["aae"].idxmin(), rounding="none")
     best.tuning = table
     best._chooser = partial(
         best_aft, cv=cv if isinstance(cv, int) else max(len(splits), 2), seed=seed
@@ -60,9 +61,10 @@ def best_aft(
 
 
 def _mean_aae(dist: str, splits: list[tuple[Sample, Sample]]) -> tuple[float, str]:
+    fit = partial(aft, dist=dist, rounding="none")
     try:
         errors = [
-            metrics.aae(test.y, aft(train, dist=dist).predict(test), weights=test.weights)
+            metrics.aae(test.y, fit(train).predict(test), weights=test.weights)
             for train, test in splits
         ]
     except ValueError as error:

@@ -41,6 +41,7 @@ _MOST_HEAPS = 200  # more make light ties
 _EXPLAINED = 0.9
 # One value is a spike if it has this share of the events, and this many times any other's.
 _SPIKE_SHARE, _SPIKE_HEIGHT = 0.05, 5
+_SPIKE_BLUR = 0.005  # of its time: two days in a year
 
 Direction = Literal["up", "down", "partly down", "to the nearest"]
 
@@ -143,8 +144,9 @@ def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
     return Grid(values, blur, below, above, step, openness, completed)
 
 
-def find_spike(events: Sketch, grid: Grid | None) -> tuple[float, float] | None:
+def find_spike(events: Sketch, grid: Grid | None, is_time: bool) -> tuple[float, float] | None:
     """A value with far more events than a smooth curve can give it, and their number."""
+    events = _sharpened(events) if is_time else events
     values, counts = _merged(events, ROUND_OFF * np.abs(events.values))
     top = counts.argmax()
     is_tall = counts[top] >= max(_REPEATS[1], _SPIKE_SHARE * counts.sum())
@@ -153,6 +155,15 @@ def find_spike(events: Sketch, grid: Grid | None) -> tuple[float, float] | None:
     # A grid's first heap may be of any height, and on a grid of few steps so may any.
     is_heap = grid and (values[top] <= grid.values[0] or len(grid.values) <= _FEW_VALUES / 2)
     return None if is_heap or not values[top] else (float(values[top]), float(counts[top]))
+
+
+def _sharpened(events: Sketch) -> Sketch:
+    """With the times about the median as one, if they are a blurred heap and not all there is."""
+    tally = _Tally(events.values, np.append(0, np.cumsum(events.counts)))
+    middle = events.quantiles(np.array([0.5]))
+    is_all = tally.count(middle, _ISOLATION * (blur := _SPIKE_BLUR * middle)) == tally.before[-1]
+    is_in = (np.abs(events.values - middle) <= blur) & tally.is_heaped(middle, blur, 1) & ~is_all
+    return Sketch.of(np.where(is_in, middle, events.values), events.counts)
 
 
 def _nearest(values: Floats, others: Floats) -> Ints:

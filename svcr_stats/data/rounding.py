@@ -98,7 +98,7 @@ def find_rounding(samples: Parts[Sample], example: Sample) -> Rounding:
     events, grid, entries, cuts = by_cause[own], grids[own], np.empty(0), np.empty(0)
     if grid and provenance.in_pieces:
         entries, cuts = _inner_cuts(grid, *samples.total(_ends_of_pieces))
-    spike = find_spike(events, grid) if len(events.values) else None
+    spike = find_spike(events, grid, is_time) if len(events.values) else None
     return Rounding(tuple(grids), own, spike, entries, cuts)
 
 

@@ -96,6 +96,15 @@ class Fit(ABC):
             return AveragedLoss(sample, errors, epsilon).derivatives(self.fitted)
         return paper_derivatives(sample, np.ones((len(sample), 1)), self.fitted, errors, epsilon)
 
+    @cached_property
+    def telling_events(self) -> float:
+        """As many events, seen from the origin, as would tell as much of f. Each of those adds a
+        third to the curvature; one far in the tail, where the hazard is free of f, adds nothing."""
+        loss, f = partial(AveragedLoss, errors=self.loss_errors, epsilon=0), self.f
+        table = self.chosen.fit.estimator.table
+        curvature = table.chunks.total(lambda c: c.counts @ loss(c).derivatives(f(c))[1])
+        return float(3 * self.loss_errors.unit * curvature)
+
     @property
     def dual(self) -> Floats:
         """The QP's variables, one a row, in the response's units."""

@@ -62,6 +62,12 @@ def why_no_limits(fit: Fit) -> str:
             f"most events are at {spike[0]:,.6g}, which shows no time ratio. If they came earlier "
             'and were recorded then, give their bounds with type="interval2"'
         )
+    wide = sum(len(g.levels) for g in fit.study.groupings if g.kind == "wide factor")
+    if data.late and fit.equations and fit.telling_events < len(fit.study.columns) + wide:
+        return (
+            "the rows enter so late in their curves that the hazard hardly depends on the "
+            "covariates, which leaves less than an event's worth a coefficient. Use fewer terms"
+        )
     return too_few_events(fit.study.events)
 
 

@@ -11,8 +11,8 @@ svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, mi
 }
 
 aft <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", dist = "weibull",
-                weight_type = "auto", cluster, entry, model = TRUE, x = TRUE, y = TRUE) {
-  fit_model("aft", match.call(), parent.frame(), list(dist = dist), contrasts, missing, weight_type)
+                weight_type = "auto", cluster, entry, model = TRUE, x = TRUE, y = TRUE, rounding = "auto") {
+  fit_model("aft", match.call(), parent.frame(), list(dist = dist, rounding = rounding), contrasts, missing, weight_type)
 }
 
 fit_model <- function(request, call, caller, options, contrasts, missing, weight_type, spread = NULL) {

@@ -16,7 +16,7 @@ svcr(formula, data, weights, subset, na.action, contrasts = NULL,
      cluster, entry)
 aft(formula, data, weights, subset, na.action, contrasts = NULL,
     missing = "drop", dist = "weibull", weight_type = "auto", cluster, entry,
-    model = TRUE, x = TRUE, y = TRUE)
+    model = TRUE, x = TRUE, y = TRUE, rounding = "auto")
 svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
              missing = "drop", models = NULL, ..., weight_type = "auto",
              cluster, entry)
@@ -32,6 +32,8 @@ Interval(lower, upper = lower)
     \code{s(x)} and \code{s(x, z)} are kernel terms, whose tests are in the component \code{smooths}.}
   \item{dist}{\code{"weibull"}, \code{"lognormal"}, \code{"loglogistic"}, \code{"exponential"},
     \code{"gaussian"} or \code{"logistic"}.}
+  \item{rounding}{By default, heavily tied times are read as intervals, as \code{svcr} reads them.
+    \code{"none"} takes them as exact, as \code{survreg} does.}
   \item{model, x, y}{Taken for the sake of scripts for \code{survreg}, by \code{svcr} too. A fit always keeps all three.}
   \item{cluster}{The same as a \code{cluster} term.}
   \item{entry}{When each row came under observation, for any kind of censoring. Like

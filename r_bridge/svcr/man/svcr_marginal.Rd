@@ -22,7 +22,8 @@ svcr_marginal(object, variable, times = NULL, horizon = NULL, levels = NULL,
 svcr_constancy(object)
 svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
               weights = NULL, entry = NULL, weight_type = "auto",
-              groups = 5, level = 0.95, cv = NULL, seed = 0, thresholds = NULL)
+              groups = 5, level = 0.95, cv = NULL, seed = 0, thresholds = NULL,
+              censoring = "auto")
 \method{plot}{svcr_validation}(x, which = c("calibration", "decision_curve"), ...)
 }
 \arguments{
@@ -37,7 +38,8 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{scale}{Of the contrasts: \code{"difference"} or \code{"ratio"}.}
   \item{by}{Subgroups: the name of a factor in the model, or a label for each row.}
   \item{refit}{If \code{FALSE}, the fit's curves are used as they stand. So they are for a number with
-    many values, and for a fit that was loaded, made in Python, or made before version 0.4.}
+    many values, and for a fit that was loaded or made in Python, or that this version would fit
+    differently.}
   \item{x, contrasts, ...}{A result of \code{svcr_marginal}; whether to draw its contrasts, which with
     subgroups is a forest plot; and graphical parameters.}
   \item{given}{Among those who would be alive at this time.}
@@ -48,12 +50,14 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{cv, seed}{A number of folds, each scored by a model that is fitted afresh to the others; and
     the seed that deals them.}
   \item{thresholds}{The risks at which the decision curve gives the net benefit of acting.}
+  \item{censoring}{By default it may depend on the model's covariates. \code{"independent"} weights by
+    Kaplan-Meier's curve alone.}
   \item{which}{The plot to draw.}
   \item{level}{Of the confidence limits.}
 }
 \value{
   \code{svcr_marginal} returns the data frames \code{estimates} and \code{contrasts}, and with
-  subgroups the tests of \code{interaction}. \code{svcr_constancy} returns a row for each term.
+  subgroups the tests of \code{interaction}. Its printout says how well the levels overlap. \code{svcr_constancy} returns a row for each term.
   \code{svcr_validate} returns \code{calibration} and \code{decision_curve}, which \code{plot} draws, and \code{table}: Harrell's
   and Uno's concordance, the AUC, the Brier score beside the null model's, the calibration slope, and
   observed over expected risk.
