@@ -14,7 +14,7 @@ from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.info import DataInfo
 from svcr_stats.data.sample import Rows
 from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.quantities import Quantity
+from svcr_stats.error_model.quantities import Quantity, cumulative_hazard
 from svcr_stats.formula.design import columns_of
 from svcr_stats.formula.evaluate import Evaluator
 from svcr_stats.inference.counts import count_interval, shared_variance
@@ -232,18 +232,37 @@ class _Fleet:
         return se.reshape(len(se), -1)
 
     def _bias(self, at: Ints, times: Floats, alive: Floats, sums: Any) -> Floats:
-        """The size of what the fit's `misfit` does to these means of the risks. A risk moves by
-        ``-S log S`` with the log of its cumulative hazard."""
+        """The size of what the fit's `misfit`, and ages that are `_counted_twice`, do to these means
+        of the risks. A risk moves by ``-S log S`` with the log of its cumulative hazard."""
         rows, quantity = self.units.rows.part(at), self.quantity.take(at)
         start = np.full((1, 1), -np.inf) if quantity.given is None else quantity.given
-        causes = (part for k, part in enumerate(self.fit._fits) if quantity.cause in (None, k))
-        parts, total = [part for part in causes if part._misfit], np.zeros((sums.shape[0], 1))
-        slopes = [part._misfit.slopes(part._distribution(rows), start, times) for part in parts]
-        rates = special.entr(alive) / (sum(each[..., 0, :].sum(-1) for each in slopes) + 1e-300)
-        for part, each in zip(parts, slopes, strict=True):
-            means = sums @ (each * rates[..., None, None]).reshape(len(at), -1)
-            total = total + part._misfit.squared_bias(means.reshape(-1, *each.shape[1:]))
+        parts = [part for k, part in enumerate(self.fit._fits) if quantity.cause in (None, k)]
+        fitted, total = [part._distribution(rows) for part in parts], np.zeros((sums.shape[0], 1))
+        hazards = [cumulative_hazard(each.log_survival, times, start) for each in fitted]
+        rates = special.entr(alive) / (np.sum(hazards, axis=0) + 1e-300)
+        for part, here, hazard in zip(parts, fitted, hazards, strict=True):
+            if part._misfit:
+                slopes = part._misfit.slopes(here, start, times) * rates[..., None, None]
+                means = (sums @ slopes.reshape(len(at), -1)).reshape(-1, *slopes.shape[1:])
+                total = total + part._misfit.squared_bias(means)
+            if part._groups:
+                once = replace(here, location=here.location - _counted_twice(part, rows, start))
+                change = cumulative_hazard(once.log_survival, times, start) - hazard
+                total = total + (sums @ (rates * change)) ** 2
         return np.asarray(np.sqrt(total))
+
+
+def _counted_twice(fit: Any, rows: Rows, ages: Floats) -> Floats:
+    """How far each unit's survival to its age has raised its group's effect, if it was fitted.
+
+    Its risk is given that survival once more. Whether it was fitted cannot be told from its row.
+    """
+    named = (group for group in fit._groups if group.column is not None)
+    variance = sum(np.append(group.se, 0)[rows.levels(group.column)] ** 2 for group in named)
+    here = fit._distribution(rows)
+    later = replace(here, location=here.location + (step := _SHIFT * here.scale))
+    slope = (later.log_survival(ages) - here.log_survival(ages))[:, 0] / step
+    return np.asarray(np.nan_to_num(variance * slope))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
