@@ -79,16 +79,18 @@ class PartialLikelihood:
         centres = self.sets.while_at_risk(self.means * steps[:, None])
         return (self.X * self.sets.while_at_risk(steps)[:, None] - centres) * self.relative[:, None]
 
-    def residuals(self, *, are_apart: bool) -> Floats:
-        """Each subject's part in the score (Lin and Wei, 1989).
-
-        In a small set the mean is drawn to each row. So if the rows' parts are to be squared
-        apart, they are divided by ``sqrt(1 - sum p^2)``. In pairs that doubles the variance.
-        """
-        factors, failed = np.ones(len(self.events)), self.sets.is_event
-        if are_apart:
-            left = 1 - self.sets.totals(self.counts * self.relative**2) / self.at_risk**2
-            factors = np.maximum(left, 1e-3) ** -0.5
-        parts = -self.exposures(factors)
-        parts[failed] += (self.X[failed] - self.means[self.own]) * factors[self.own, None]
+    @property
+    def residuals(self) -> Floats:
+        """Each subject's part in the score (Lin and Wei, 1989)."""
+        parts, failed = -self.exposures(), self.sets.is_event
+        parts[failed] += self.X[failed] - self.means[self.own]
         return parts
+
+    @property
+    def shortfall(self) -> Floats:
+        """What the `residuals`' squares lack of the score's variance, as a small set's mean is
+        drawn to each row: the events' sum of ``sum p^2 (x - mean)^2``. In pairs it is half."""
+        squares, steps = self.counts * self.relative**2, self.baseline / self.at_risk
+        sums = self.sets.totals(self.X * squares[:, None])
+        cross = (sums - self.means * self.sets.totals(squares)[:, None] / 2).T * steps @ self.means
+        return weighted_gram(self.X, squares * self.sets.while_at_risk(steps)) - cross - cross.T

@@ -218,13 +218,13 @@ def _sums(
     logs -= pd.Series(logs).groupby(groups).transform("max").to_numpy()
     relative = np.exp(np.maximum(logs, -_MOST_LOG_RATIO))
     cox = PartialLikelihood(RiskSets.of(groups, start, stop, is_event), counts, relative, X)
-    information, residuals = cox.information, cox.residuals(are_apart=not reader.sets_are_subjects)
+    information, residuals = cox.information, cox.residuals
     sizes = np.sqrt(counts) if rows_are_subjects else counts
     parts = summed_by_key(subjects, residuals[:, :-q] * sizes[:, None])[1]
     return (
         cox.score[:-q],
         np.hstack([information[:-q, -q:], information[:-q, q:-q]]),
-        parts.T @ parts,
+        parts.T @ parts + (0 if reader.sets_are_subjects else cox.shortfall[:-q, :-q]),
         information.diagonal()[:q] > 1e-9 * cox.events.sum(),
     )
 

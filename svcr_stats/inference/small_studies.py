@@ -54,6 +54,10 @@ class ScoreTests:
         return np.minimum(plenty, overall) * ~self.is_separated
 
     def _weight(self, places: Ints | Bools) -> float:
+        """The loss's score is no test of a slope that comes from within the risk sets."""
+        within = self.fit.blocks and self.fit.blocks.within
+        if within and np.isin(np.arange(self.size)[places], within.places).any():
+            return 0.0
         return weight_of_few(float(np.median(self._plenty[places])))
 
     @cached_property

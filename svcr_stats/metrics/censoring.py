@@ -54,7 +54,7 @@ class CensoringModel:
 
         slopes, inverse, _ = maximise(evaluate, start, 1e-4)
         cox = at(slopes)
-        return cls(cox, counts[:, None] * cox.residuals(are_apart=False) @ inverse)
+        return cls(cox, counts[:, None] * cox.residuals @ inverse)
 
     def error(self, parts: Floats, time: float) -> Floats:
         """What the slopes' error adds to the rows' `parts` in a score weighted to `time`."""

@@ -232,8 +232,8 @@ class _Fleet:
         return se.reshape(len(se), -1)
 
     def _bias(self, at: Ints, times: Floats, alive: Floats, sums: Any) -> Floats:
-        """The size of what the fit's `misfit`, and ages that are `_counted_twice`, do to these means
-        of the risks. A risk moves by ``-S log S`` with the log of its cumulative hazard."""
+        """The size of what the fit's `misfit`, and ages that are `_counted_twice`, do to these
+        means of risks. A risk moves by ``-S log S`` with the log of its cumulative hazard."""
         rows, quantity = self.units.rows.part(at), self.quantity.take(at)
         start = np.full((1, 1), -np.inf) if quantity.given is None else quantity.given
         parts = [part for k, part in enumerate(self.fit._fits) if quantity.cause in (None, k)]
