@@ -18,7 +18,7 @@ from svcr_stats.results.pooling import pool
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "SVCR",
     "AFTResults",
