@@ -35,6 +35,7 @@ OPTIONS = {
 OTHER = {
     **READING,
     "grouping": "another",
+    "rounding": "none",
     **OPTIONS,
     **{"alpha": 0.3, "q": 0.2, "times": [50, 90], "given": 400, "horizon": 200, "new": NEW[:1]},
     **{
@@ -87,6 +88,7 @@ def calls():
     )
     result = compare(FORMULA, LUNG, ["svcr", "weibull"])
     found = dict.fromkeys((svcr, SVCR.from_formula, aft, compare), (FORMULA, LUNG))
+    found[aft] = FORMULA, LUNG.assign(time=np.ceil(LUNG.time / 100) * 100)
     found |= {getattr(baselines, n): (FORMULA, LUNG) for n in baselines.__all__ if n.islower()}
     found |= {SVCR: (Y, LUNG[["age", "sex", "wt.loss"]]), datasets.simulate: ()}
     for name in metrics.__all__:

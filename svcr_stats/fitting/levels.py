@@ -54,9 +54,9 @@ class Census:
         is_nested = table.has_clusters and bool(np.all(ends.value.sum(axis=0) <= 0))
         repeats = table.samples.total(partial(_repeats, grouping))
         has_repeats = bool(repeats.sum() > _REPEATS * events.sum())
-        firsts = _first_events(grouping, table) if has_repeats else None
+        first_events = _first_events(grouping, table) if has_repeats else None
         sizes = counts, events, np.maximum(counts - repeats, 0)
-        return cls(grouping, *sizes, _means(sums), confounded, is_nested, has_repeats, firsts)
+        return cls(grouping, *sizes, _means(sums), confounded, is_nested, has_repeats, first_events)
 
     def until_first_event(self, sample: Sample, rows: Ints | slice = slice(None)) -> Bools:
         """Whether each row begins before any event of the subject that its level is."""

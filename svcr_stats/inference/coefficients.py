@@ -207,6 +207,11 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
                 f"apart from it: {listing(names[at])}. For a test, write "
                 f"frailty({census.grouping.name})."
             )
+    if fit.blocks and (within := fit.blocks.within):
+        notes.append(
+            "Compared among those at risk together, and tested by Wald's test, as it changes "
+            f"during follow-up: {listing(names[fit.study.columns[within.places - 1]])}."
+        )
     withheld |= is_shrunk | joint.identification.unknown_coefficients
     matrix[withheld] = matrix[:, withheld] = np.nan
     kept = np.append(True, ordinary)

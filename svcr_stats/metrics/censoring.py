@@ -50,7 +50,7 @@ class CensoringModel:
 
         def evaluate(slopes: Floats) -> Evaluation:
             cox, pull = at(slopes), prior @ slopes
-            return cox.value - slopes @ pull / 2, cox.score - pull, cox.information + prior
+            return cox.value - float(slopes @ pull) / 2, cox.score - pull, cox.information + prior
 
         slopes, inverse, _ = maximise(evaluate, start, 1e-4)
         cox = at(slopes)

@@ -215,7 +215,7 @@ def _levels(found: Survey, partition: pd.DataFrame) -> ByName:
     """Guests from the rows in use: one at least, and one for each level of each factor."""
     reading = Reading(found.asked, found.frame(partition))
     used, table = np.flatnonzero(reading.mask.keep), reading.frame.table
-    factors = {}
+    factors: dict[str, Any] = {}
     for terms in reading.sides:
         factors |= {c.name: c for c in terms.covariates if c.is_coded}
         factors |= terms.evaluator.context.listed

@@ -42,7 +42,7 @@ _GROUPINGS = {
 }
 _BY_SCORE = "p and limits of slopes are the score test's; std err and z are Wald's"
 _BY_BOTH = "the score test's for slopes that rest on few events, and otherwise Wald's"
-_BY_WALD = "Wald's, since with this many events the score test agrees"
+_BY_WALD = "Wald's"
 _CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"}
 
 

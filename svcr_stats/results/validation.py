@@ -82,7 +82,7 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str
     # After late entry, a row's place in the order depends on its age at entry too.
     orders = [order] * len(grid) if start is None else [-each for each in ranks]
     model = _censoring_model(rows, seen, risks[:, -1], grid[-1]) if censoring == "auto" else None
-    followed = Followed(seen, weights, model and model.cox.relative)
+    followed = Followed(seen, weights, model.cox.relative if model else None)
     of_cause = replace(seen, upper=np.where(counted, seen.upper, np.inf))
     scores = {
         ("concordance", np.nan): influence.concordance(of_cause, orders[-1], (weights, weights))

@@ -66,13 +66,14 @@ def test_lifelines_agrees_with_aft(name):
     assert list(result.table["error"]) == [""] * 3
     for dist in FAMILIES:
         assert isinstance(result.fits[dist], AFTResults)
-        assert errors_apart(aft(formula, data, dist, **options), result.fits[dist]).max() < 0.01
+        ours = aft(formula, data, dist, rounding="none", **options)
+        assert errors_apart(ours, result.fits[dist]).max() < 0.01
 
 
 @pytest.mark.parametrize("name", ["lung", "nh4", "diabetes", "mgus2"])
 def test_the_estimates_do_not_come_from_the_start(name, monkeypatch):
     (formula, options), data = SETS[name], load(name)
-    expected = {dist: aft(formula, data, dist, **options) for dist in FAMILIES}
+    expected = {dist: aft(formula, data, dist, rounding="none", **options) for dist in FAMILIES}
     estimates = own_solver.family_estimates
     monkeypatch.setattr(
         own_solver, "family_estimates", lambda *given: estimates(*given[:-1], given[-1] + 0.1)

@@ -38,8 +38,10 @@ def test_a_round_against_ridge_regression_by_brute_force(columns, form):
     assert found.certificate.objective == pytest.approx(
         w @ (y - f) ** 2 / 2 + ridge @ found.coef**2 / 2
     )
-    assert found.certificate.holds(1e-12)
-    assert not replace(found, step=found.step * 1.01).certificate.holds()
+    assert not found.certificate.holds()  # until a round starts from the solution
+    left = y - f
+    again = replace(problem, coef=found.coef, score=w * left @ design, loss=w @ left**2 / 2)
+    assert SummedSolution.of(again, ridge).certificate.holds(1e-12)
     level, left_out = np.average(y, weights=w), f - leverage * deleted_psi(leverage, w * (y - f), w)
     for k in range(3):
         rest = w * (np.arange(30) != k)

@@ -101,8 +101,8 @@ def test_damaged_and_newer_files(lung, tmp_path):
         bad.write_bytes(damaged)
         with pytest.raises(ValueError, match="is damaged"):
             load(bad)
-    with pytest.raises(ValueError, match=r"format version 5.*Upgrade"):
-        load(rewritten(good, bad, b'"version": 4', b'"version": 5'))
+    with pytest.raises(ValueError, match=r"format version 6.*Upgrade"):
+        load(rewritten(good, bad, b'"version": 5', b'"version": 6'))
     with pytest.raises(ValueError, match="not a function"):
         load(rewritten(good, bad, b"log(age)", b"eval(age)")).predict(lung)
 
@@ -142,13 +142,14 @@ def test_saves_to_one_name_at_once(lung, tmp_path):
 @pytest.mark.parametrize("name", RECORDS)
 def test_the_schema_lists_every_field(name):
     layout = RECORDS[name]
-    assert set(layout.attributes.values()) == {field.name for field in fields(layout.cls)}
+    kept = {field.name for field in fields(layout.cls)} - {"dropped_levels"}  # used up in saving
+    assert set(layout.attributes.values()) == kept
 
 
 def test_model_json_is_valid_json(lung, tmp_path):
     svcr(LUNG, lung, C="cv").save(tmp_path / "model")
     with zipfile.ZipFile(tmp_path / "model") as archive:
-        assert json.loads(archive.read("model.json"), parse_constant=pytest.fail)["version"] == 4
+        assert json.loads(archive.read("model.json"), parse_constant=pytest.fail)["version"] == 5
 
 
 def test_saving_keeps_the_mode_and_names_the_users_path(lung, tmp_path):

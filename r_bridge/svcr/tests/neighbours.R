@@ -162,7 +162,7 @@ if (has("sandwich")) {
   theirs <- survreg(Surv(time, status) ~ age + sex, patients, weights = w)
   same(answers[[2]][[3]], residuals(theirs, "dfbeta", weighted = TRUE), 0.02)
   # Frequency weights are repeated rows.
-  counted <- aft(Surv(time, status) ~ age + sex, patients, weights = w)
+  counted <- aft(Surv(time, status) ~ age + sex, patients, weights = w, rounding = "none")
   same(residuals(counted, "dfbeta", weighted = TRUE), residuals(theirs, "dfbeta", weighted = TRUE), 1e-4)
 }
 
