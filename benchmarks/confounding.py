@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 import r_bridge
-from benchmarks.answers import HORIZON, TIMES, Study
+from benchmarks.answers import TIMES, Study
 from benchmarks.figures import Figure, Row, main, repeat
 from benchmarks.hazards import FORMS, Design
 from svcr_stats import svcr
@@ -41,9 +41,8 @@ def _design(seed: int, family: str, **changes: object) -> Design:
 def _marginal(seed: int, family: str, ratio: float) -> Row:
     with collect_warnings():
         study = Study.of(_design(seed, family, ratio=ratio), np.random.default_rng(seed))
-        found = study.marginal(times=TIMES, horizon=HORIZON, quantity="risk").contrasts()
-    true = study.standardised()
-    truth = np.diff(np.hstack([true["risk"], true["mean"]]), axis=0)[0]
+        found = study.marginal(times=TIMES, quantity="risk").contrasts()
+    truth = np.diff(study.standardised()["risk"], axis=0)[0]
     is_covered = (found["ci_lower"] <= truth) & (truth <= found["ci_upper"])
     return {"rejects": np.mean(found["p"] < 0.05), "covers": is_covered.mean()}
 
@@ -57,7 +56,7 @@ def _late_slope(seed: int, family: str, ratio: float) -> Row:
 
 def confounded_cell(family: str, runs: int, jobs: int = -1) -> Row:
     null, effect = (repeat(_marginal, runs, family, ratio, jobs=jobs) for ratio in (1, RATIO))
-    slope = repeat(_late_slope, runs, family, 1, jobs=jobs)
+    slope = repeat(_late_slope, 2 * runs, family, 1, jobs=jobs)
     return {
         "confounded by": family,
         "`marginal` rejects, %": Figure(null["rejects"], high=MOST_SIZE, percent=True),
@@ -97,8 +96,8 @@ def size(runs: int) -> Iterator[Row]:
 
 def power(runs: int) -> Iterator[Row]:
     strata = (name for name, each in FAMILIES.items() if each.stratum and each.outcome == "one")
-    return (power_cell(name, is_late, runs // 2) for name in strata for is_late in (False, True))
+    return (power_cell(name, is_late, runs) for name in strata for is_late in (False, True))
 
 
 if __name__ == "__main__":
-    main(__doc__, {"size": size, "power": power}, 300)
+    main(__doc__, {"size": size, "power": power}, 150)

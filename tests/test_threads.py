@@ -6,6 +6,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from svcr_stats import svcr
+from svcr_stats.fitting import rounds
 from tests.truths import LUNG
 
 
@@ -13,13 +14,18 @@ def counts():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
-def test_fits_on_many_threads_never_touch_those_of_blas(lung):
+def test_fits_on_many_threads_never_touch_those_of_blas(lung, monkeypatch):
+    def watched(*given):
+        seen.append(counts())
+        return sums(*given)
+
+    seen, sums = [], rounds._sums
+    monkeypatch.setattr(rounds, "_sums", watched)
     with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
         before = counts()
-        fits = [pool.submit(lambda: svcr(LUNG, lung).summary()) for _ in range(60)]
-        meanwhile = [counts() for fit in fits if fit.result()]
-        assert meanwhile == [before] * 60
-        assert counts() == before == [2] * len(before)
+        list(pool.map(lambda _: svcr(LUNG, lung), range(20)))
+        assert len(seen) >= 20
+        assert all(each == before for each in (*seen, counts()))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -37,6 +37,7 @@ _MOST_LOG_RATIO = 12.0  # of two hazards in a set, which keeps the running sums'
 _LEAST_SENSITIVITY = 0.05  # of a log hazard to f, in scales; a falling hazard would turn its sign
 _NUDGE = 1e-4  # in scales, for the difference quotient that gives it
 _MOST_STEPS, _SETTLED = 25, 0.5  # the last step's greatest square, in standard errors
+_MOST_AT_EVENTS = 0.9  # the share of a column's changes, beyond which the events cause them
 _MOST_ROWS = 2_000_000  # in a set of a Dask frame. More are split, which loses next to nothing.
 
 
@@ -47,15 +48,15 @@ class WithinSets:
     covariance: Floats  # for the error model as it stands
     reader: "_Reader"
 
-    def trends(self, table: Table, of_hazards: bool) -> tuple[Floats, Floats]:
-        """How far each one's log hazard ratio rises from the first event to the last, beyond what
-        one time ratio or one hazard ratio gives; and the covariance of that."""
-        coef, spread, q = self.reader.coef.copy(), self.reader.errors.spread, len(self.places)
-        coef[self.places] *= not of_hazards
-        spread = replace(spread, coef=spread.coef * ~np.isin(spread.columns, self.places - 1))
+    def trends(self, table: Table, places: Ints, of_hazards: bool) -> tuple[Floats, Floats]:
+        """How far each log hazard ratio rises from the first event to the last, beyond what one
+        time ratio or one hazard ratio gives; and the covariance of that."""
+        coef, spread, q = self.reader.coef.copy(), self.reader.errors.spread, len(places)
+        coef[places] *= not of_hazards
+        spread = replace(spread, coef=spread.coef * ~np.isin(spread.columns, places - 1))
         errors = replace(self.reader.errors, spread=spread)
-        reader = replace(self.reader, coef=coef, errors=errors, trends=q, of_hazards=of_hazards)
-        unknowns, covariance, _ = _solved(table, reader)
+        reader = replace(self.reader, coef=coef, errors=errors, places=places)
+        unknowns, covariance, _ = _solved(table, replace(reader, trends=q, of_hazards=of_hazards))
         return unknowns[-q:], covariance[-q:, -q:]
 
 
@@ -68,6 +69,8 @@ def within_risk_sets(
     """
     reader = _Reader.of(table, size, coef, errors, strata)
     places = lines[reader.changing(table, lines)]
+    if reader.sets_are_subjects and len(places):
+        _check_not_from_events(table, reader, places)
     while q := len(places):
         unknowns, covariance, varies = _solved(table, reader := replace(reader, places=places))
         if strata or varies.all():
@@ -75,6 +78,26 @@ def within_risk_sets(
             return WithinSets(places, change, covariance, reader)
         places = places[varies]  # a function of time alone is the loss's to judge
     return None
+
+
+def _check_not_from_events(table: Table, reader: "_Reader", places: Ints) -> None:
+    def rows(chunk: Chunk) -> Keyed:
+        y = chunk.source.y.take(chunk.rows)
+        columns = [y.start, y.upper < np.inf, dense(chunk.design[:, places])]
+        return reader.levels(chunk), np.column_stack(columns)
+
+    def changes(keys: Ints, rows: Floats) -> Floats:
+        rows = rows[order := np.lexsort([rows[:, 0], keys])]
+        is_change = (np.diff(rows[:, 2:], axis=0) != 0) & (np.diff(keys[order]) == 0)[:, None]
+        return np.array([is_change.sum(axis=0), rows[:-1, 1] @ is_change])
+
+    every, at_events = table.chunks.by_key(rows, changes, 2 + len(places))
+    if np.any(at_events > _MOST_AT_EVENTS * every):
+        raise ValueError(
+            "A covariate changes at its subject's own events, as a count of them does. With each "
+            "subject as a stratum, that would seem to prevent events. Write cluster() or frailty() "
+            "in place of strata()."
+        )
 
 
 def _solved(table: Table, reader: "_Reader") -> tuple[Floats, Floats, Bools]:
@@ -145,7 +168,7 @@ class _Reader:
 
         def rows(chunk: Chunk) -> Keyed:
             y = chunk.source.y.take(chunk.rows)
-            keys = chunk.clusters if table.has_clusters else self._levels(chunk)
+            keys = chunk.clusters if table.has_clusters else self.levels(chunk)
             return keys, np.column_stack([y.start, y.lower, dense(chunk.design[:, lines])])
 
         def changes(keys: Ints, rows: Floats) -> Bools:
@@ -153,7 +176,7 @@ class _Reader:
 
         return np.asarray(table.chunks.by_key(rows, changes, 2 + len(lines)))
 
-    def _levels(self, chunk: Chunk) -> Ints:
+    def levels(self, chunk: Chunk) -> Ints:
         if self.strata:
             return self.strata.grouping.codes(chunk.source, chunk.rows)
         return np.zeros(len(chunk), np.intp)
@@ -185,7 +208,7 @@ class _Reader:
             logs[0],
         ]
         columns.append(np.maximum((logs[1] - logs[0]) / _NUDGE, _LEAST_SENSITIVITY))
-        return self._levels(chunk) * self.splits + subjects % self.splits, np.column_stack(columns)
+        return self.levels(chunk) * self.splits + subjects % self.splits, np.column_stack(columns)
 
 
 def _event_times(chunk: Chunk) -> tuple[Sketch, Sketch]:

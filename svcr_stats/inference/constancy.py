@@ -7,8 +7,8 @@ grows with the share of events so far, a term's statistic is a likelihood ratio 
     max(2 l + S for every term) - max(2 l + S for the other terms)
 
 With strata, each one's own shape is first taken out of its times, and columns count within them.
-A column that changes during follow-up is tested within the risk sets, where its slope comes from.
-Its statistic is the lesser of Wald's for a trend under the two models.
+Where a column changes during follow-up, the lines are tested within the risk sets. The statistic
+is then the lesser of Wald's for a trend under the two models.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,9 @@ from svcr_stats.error_model.spline import on_bent_scale
 from svcr_stats.fitting.error_forms import MAX_SPREAD_COLUMNS
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.fitting.levels import with_spread
+from svcr_stats.fitting.penalised import Penalised
 from svcr_stats.inference.coefficients import why_no_limits
+from svcr_stats.inference.wald import wald_statistic
 
 _STEP = 1e-4  # of a difference quotient in log time
 _CLEARLY = 0.001  # so that a summary with ten constant effects names one in 1% of studies
@@ -82,13 +84,24 @@ def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
         with_all.append(level + whole)
         without_each.append(level + whole - parts)
     statistics = np.fmax.reduce(with_all) - np.fmax.reduce(without_each)
-    if fit.blocks and (within := fit.blocks.within):
-        trends = [within.trends(fit.blocks.featured, of_hazards) for of_hazards in (False, True)]
-        for k, term in enumerate(terms):
-            if (at := np.flatnonzero(np.isin(within.places - 1, term.columns))).size:
-                statistics[k] = min(b[at] @ np.linalg.solve(V[at][:, at], b[at]) for b, V in trends)
+    if fit.blocks and fit.blocks.within:
+        found = _within_risk_sets(fit.blocks, fit.study.lines)
+        statistics = np.array([found.get(term.name, statistics[k]) for k, term in enumerate(terms)])
     has_one_value = np.isinf(layout.spread_moments.scaling().scale[scored])
     return np.where([has_one_value[at].any() for at in places], np.nan, statistics)
+
+
+def _within_risk_sets(blocks: Penalised, terms: Sequence[Term]) -> dict[str, float]:
+    """The columns that change are tried apart, where the others have their corrections."""
+    within = blocks.within
+    assert within
+    lines, found = [term for term in terms if not term.is_smooth], {}
+    for places in (np.concatenate([term.columns for term in lines]) + 1, within.places):
+        trends = [within.trends(blocks.featured, places, each) for each in (False, True)]
+        for term in lines:
+            if (at := np.flatnonzero(np.isin(places - 1, term.columns))).size:
+                found[term.name] = min(wald_statistic(b[at], V[at][:, at])[0] for b, V in trends)
+    return found
 
 
 def _with_one_shape(fit: Fit, estimator: Estimator, of_hazards: bool) -> tuple[Estimator, float]:

@@ -95,7 +95,7 @@ def marginal(effect: Any, *, scale: str | None = None, ax: "Axes | None" = None)
     """
     table = effect.estimates if scale is None else effect.contrasts(scale=scale)
     quantity = table["quantity"].iloc[0]
-    is_shown = table["quantity"] == quantity
+    is_shown = (table["quantity"] == quantity) & table["estimate"].notna()
     if "cause" in table:  # and not all of them together
         is_shown &= table["cause"].notna()
     table = table[is_shown].sort_values("time", kind="stable")

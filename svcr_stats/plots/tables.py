@@ -138,7 +138,9 @@ def _draw(
         if p == _HEADING:
             ax.get_yticklabels()[k].set_fontweight("bold")
         elif p == _REFERENCE or np.isnan(p):
-            lines.append((k, "reference" if p == _REFERENCE else "no limits", ""))
+            lacking = "estimate" if np.isnan(value[k]) else "limits"
+            lacking = "test" if names[k] == _INTERACTION else lacking
+            lines.append((k, "reference" if p == _REFERENCE else f"no {lacking}", ""))
         else:
             lines.append((k, text, "<0.001" if p < 0.001 else f"{p:.3f}"))
     beside: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}

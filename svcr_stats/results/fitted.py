@@ -107,10 +107,12 @@ class SVCRResults(Predictor, Coefficients):
     def _as_fitted(self) -> Sample:
         return self._live.fit.study.sample
 
-    def _for_own_curves(self) -> tuple[Sample, Ints] | None:
+    def _for_own_curves(self, others: Ints) -> tuple[Sample, Ints] | None:
         rows, blocks = self._as_fitted, self._live.fit.blocks
-        if blocks and blocks.subjects("strata"):  # each of which has one level at a time
-            return None
+        if blocks and (subjects := blocks.subjects("strata")):
+            between = self._live.fit.study.columns[subjects.confounded]
+            if np.isin(between, others).all():  # only the fit compares levels that take turns
+                return None
         if blocks and (subjects := blocks.subjects("frailty")):
             rows = as_new_groups(rows.take(np.flatnonzero(subjects.until_first_event(rows))))
         strata = blocks and blocks.finest_strata

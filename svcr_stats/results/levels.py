@@ -8,13 +8,14 @@ import numpy as np
 
 from svcr_stats.arrays import Ints, dense
 from svcr_stats.data.sample import Rows, Sample
-from svcr_stats.results.overlap import confounders, overlap_weights
+from svcr_stats.results.overlap import Weighted, confounders, overlap_weights
 from svcr_stats.results.own_curves import (
     OwnCurve,
     WithOwnCurves,
     first_with_enough,
     fit_own_curve,
     joint_roots,
+    with_mean_slope,
 )
 from svcr_stats.results.populations import FittedCodes, Subgroups
 
@@ -32,11 +33,11 @@ class FittedLevels:
         """None if only the fit itself can speak, as it alone can of a level that no row has."""
         if by.fitted is None or not np.isin(np.arange(len(settings)), by.fitted.levels).all():
             return None
-        if not all(by_cause := [part._for_own_curves() for part in fit._fits]):
-            return None
         first, *rest = (rows.X for rows in settings.values())
         changes = sum((np.ravel(dense((abs(X - first) > 0).sum(axis=0))) for X in rest), 0)
         others = np.flatnonzero(np.zeros(first.shape[1]) + changes == 0)
+        if not all(by_cause := [part._for_own_curves(others) for part in fit._fits]):
+            return None
         return cls(fit, by_cause, by.fitted, (len(by.members), len(settings)), others)
 
     @property
@@ -71,11 +72,19 @@ class FittedLevels:
         for subgroup in np.unique(subgroups[(levels >= 0) & (subgroups >= 0)]):
             at = np.flatnonzero((subgroups == subgroup) & (levels >= 0))
             pieces = overlap_weights(rows := sample.take(at), levels[at], strata[at], columns[at])
-            for level in np.unique(levels[at]):
-                own = np.flatnonzero(levels[at] == level)
-                curves[subgroup, level] = fit_own_curve(
-                    self.fit, cause, rows.take(own), pieces.among(own), given
-                )
+            seen = np.unique(levels[at])
+            members = [np.flatnonzero(levels[at] == level) for level in seen]
+            found = self._curves(cause, rows, pieces, members, given)
+            if np.ptp(pieces.weights) > 0:
+                plain = self._curves(cause, rows, Weighted.evenly(rows.y), members, given)
+                found = with_mean_slope(found, plain)
+            curves |= {(subgroup, level): each for level, each in zip(seen, found, strict=True)}
             overlaps.append((pieces.overlap * (np.ptp(levels[at]) > 0), rows.weights.sum()))
         means, sizes = np.transpose(overlaps)
         return curves, np.average(means, weights=sizes)
+
+    def _curves(
+        self, cause: int, rows: Sample, pieces: Weighted, members: list[Ints], given: float
+    ) -> list[OwnCurve]:
+        each = ((rows.take(own), pieces.among(own)) for own in members)
+        return [fit_own_curve(self.fit, cause, *own, given) for own in each]

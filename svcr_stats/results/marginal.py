@@ -39,8 +39,9 @@ class MarginalEffects:
     has_own_curves : bool
         Whether each level has a curve of its own. If not, the fit's were used as they stand.
     overlap : float
-        How far the levels share their covariates and strata: the rows' mean overlap weight. It is 1
-        in a randomised trial, and 0 if those fix each row's level. NaN without own curves.
+        How far the levels share their covariates and strata: the part of their distributions that
+        all have in common. It is 1 in a randomised trial, and 0 if those fix each row's level. NaN
+        without own curves.
     given : float or None
         The time from which the figures count, if it is not the origin.
     """
@@ -193,7 +194,12 @@ class MarginalEffects:
             ["Curves:", curves],
         ]
         if self.has_own_curves and len({level for _, level in self._means}) > 1:
-            lines.append(["Overlap:", f"{self.overlap:.0%} of that in a randomised trial"])
+            lines.append(
+                [
+                    "Overlap:",
+                    f"{self.overlap:.0%} of the levels' mixes of covariates",
+                ]
+            )
         if left_out := self._people.provenance.left_out:
             lines.append(["Rows left out:", f"{sum(left_out.values()):,}"])
         if self.given is not None:
@@ -207,6 +213,8 @@ class MarginalEffects:
                 tests = self.interaction(scale)
                 rows = [
                     [name, f"{statistic:.2f}", f"{df}", "<0.001" if p < 0.001 else f"{p:.3f}"]
+                    if df
+                    else [name, "", "0", "no test"]
                     for name, (*_, statistic, df, p) in zip(
                         self._row_names(tests), tests.to_numpy(), strict=True
                     )
@@ -247,7 +255,8 @@ class MarginalEffects:
             )
         if estimates["extrapolated"][~is_lacking].any():
             notes.append(
-                "Some figures are extrapolated, and their ratios mean little: a level has had no "
+                "Some figures are extrapolated, as a column of the estimates shows, and their "
+                "ratios mean little: a level has had no "
                 "event by then, has no one left under observation, or lies outside the fitted data."
             )
         return notes

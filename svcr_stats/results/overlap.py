@@ -32,7 +32,11 @@ class Weighted:
     rows: Ints
     y: Bounds
     weights: Floats  # 1 if the levels were dealt at random
-    overlap: float  # their mean
+    overlap: float  # the share of their covariates' distributions that all the levels have
+
+    @classmethod
+    def evenly(cls, y: Bounds) -> "Weighted":
+        return cls(np.arange(len(y)), y, np.ones(len(y)), 1.0)
 
     def among(self, rows: Ints) -> "Weighted":
         """The pieces of these rows, which are in order, and are numbered afresh."""
@@ -45,7 +49,7 @@ def overlap_weights(sample: Sample, levels: Ints, strata: Ints, columns: Floats)
     """`levels` and `strata` have a code for each row, and `columns` are from `confounders`."""
     levels = pd.factorize(levels)[0]
     if not levels.any():
-        return Weighted(np.arange(len(sample)), sample.y, np.ones(len(sample)), 1.0)
+        return Weighted.evenly(sample.y)
     rows, y, groups, shares = _in_epochs(sample.y, pd.factorize(strata)[0])
     counts, levels, X = sample.counts[rows] * shares, levels[rows], columns[rows]
     if y.entry is not None:  # what sets the levels apart may change with time
@@ -56,9 +60,10 @@ def overlap_weights(sample: Sample, levels: Ints, strata: Ints, columns: Floats)
         _chance(levels == k, groups, X, counts) for k in range(1 if is_binary else levels.max() + 1)
     ]
     chances += [1 - chances[0]] * is_binary
-    at_random = _weights(np.bincount(levels, counts)[:, None] / counts.sum())[levels, 0]
-    weights = _weights(np.array(chances))[levels, np.arange(len(rows))] / at_random
-    return Weighted(rows, y, weights, float(np.average(weights, weights=counts)))
+    usual = np.bincount(levels, counts)[:, None] / counts.sum()
+    weights = (_weights(np.array(chances)) / _weights(usual))[levels, np.arange(len(rows))]
+    overlap = np.average(np.min(chances / usual, axis=0), weights=counts)
+    return Weighted(rows, y, weights, float(overlap))
 
 
 def confounders(sample: Sample, columns: Ints, f: Floats) -> Floats:

@@ -103,6 +103,7 @@ class OwnCurve:
     influence: Floats  # of each
     prior_variance: Floats
     span: tuple[float, float]  # from the first event to the end of follow-up
+    with_slope: Floats  # the parameters' covariance with the slope on f, by their information
 
 
 def fit_own_curve(fit: Any, cause: int, rows: Sample, pieces: Weighted, given: float) -> OwnCurve:
@@ -140,9 +141,41 @@ def fit_own_curve(fit: Any, cause: int, rows: Sample, pieces: Weighted, given: f
     clock, repeat = clock.with_open_ends()
     bias, inverse = repeat @ bias @ repeat.T, repeat @ inverse
     bias[[2, -1], [2, -1]] += _END_SD**2
-    return OwnCurve(
-        clock, repeat @ params, inverse @ response, units, totals @ inverse.T, bias, _span(y)
-    )
+    estimates = repeat @ params, inverse @ response, units, totals @ inverse.T
+    return OwnCurve(clock, *estimates, bias, _span(y), inverse[:, 1])
+
+
+def with_mean_slope(curves: Sequence[OwnCurve], plain: Sequence[OwnCurve]) -> list[OwnCurve]:
+    """With their slopes on f moved alike, so that their mean is that of the `plain` curves.
+
+    Those count every row. A slope from the overlap alone would be carried far beyond it, to rows
+    whose own outcomes are known. What sets the levels apart still comes from the overlap.
+    """
+    both, signs = [*curves, *plain], np.repeat([-1, 1], [len(curves), len(plain)])
+    shares = np.array([1 / each.with_slope[1] for each in both])
+    shares *= signs / np.where(signs > 0, shares[signs > 0].sum(), shares[signs < 0].sum())
+    units = np.unique(np.concatenate([each.units for each in both]))
+
+    def on_all_units(curve: OwnCurve) -> Floats:
+        influence = np.zeros((len(units), len(curve.params)))
+        influence[np.searchsorted(units, curve.units)] = curve.influence
+        return influence
+
+    change = shares @ [each.params[1] for each in both]
+    response = shares @ [each.response[1] for each in both]
+    influence = shares @ [on_all_units(each)[:, 1] for each in both]
+
+    def moved(curve: OwnCurve) -> OwnCurve:
+        along = curve.with_slope / curve.with_slope[1]
+        return replace(
+            curve,
+            params=curve.params + along * change,
+            response=curve.response + np.outer(along, response),
+            units=units,
+            influence=on_all_units(curve) + np.outer(influence, along),
+        )
+
+    return [moved(curve) for curve in curves]
 
 
 def _lack(observed: Floats, expected: Floats, inverse: Floats) -> Floats:

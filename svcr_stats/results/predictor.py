@@ -41,8 +41,9 @@ class Predictor(Analyses):
         """`sample`, with any pieces that the model joined and any values it read as intervals."""
         return self.sample
 
-    def _for_own_curves(self) -> tuple[Sample, Ints] | None:
-        """The rows that show a level's curve, and the stratum of each; None if none can."""
+    def _for_own_curves(self, others: Ints) -> tuple[Sample, Ints] | None:
+        """The rows that show a level's curve, and the stratum of each; None if none can.
+        The levels do not differ in the columns `others`."""
         return self._as_fitted, np.zeros(len(self._as_fitted), np.intp)
 
     @property

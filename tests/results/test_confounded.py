@@ -62,13 +62,33 @@ def test_marginal_finds_no_crossing_under_measured_confounding():
     effect = fit.marginal("a", times=[0.12, 5.8])
     assert effect.contrasts()["p"].min() > 0.05
     chance = 1 / (1 + np.exp(-1.5 * x))
-    assert effect.overlap == pytest.approx(np.mean(4 * chance * (1 - chance)), abs=0.02)
+    assert effect.overlap == pytest.approx(np.mean(2 * np.minimum(chance, 1 - chance)), abs=0.02)
+
+
+def test_rows_outside_the_overlap_keep_their_own_curve(r):
+    """No woman without nodes was treated."""
+    rows = r_bridge.load_dataset("rotterdam").assign(pos=lambda d: d["nodes"] > 0)
+    code = "summary(survfit(Surv(dtime, death) ~ 1, d, subset = !pos), c(1826, 3652))$surv"
+    fit = svcr("Surv(dtime, death) ~ hormon + age + pos", rows)
+    effect = fit.marginal("hormon", times=[1826, 3652], data=rows.query("not pos"))
+    assert_allclose(effect.estimates["estimate"][:2], r(code, d=rows), atol=0.025)
+    assert effect.overlap < 0.55
+
+
+def test_what_a_subjects_own_stratum_cannot_show():
+    rows = r_bridge.load_dataset("cgd").assign(earlier=lambda d: d["enum"] > 1)
+    with pytest.raises(ValueError, match="changes at its subject's own events"):
+        svcr("Surv(tstart, tstop, status) ~ earlier + strata(id)", rows)
+    fit = svcr("Surv(tstart, tstop, status) ~ treat + strata(id)", rows)
+    effect = fit.marginal("treat", times=300)
+    assert effect.overlap == 0
+    assert not effect.contrasts()["p"].item() < 0.05
 
 
 def test_marginal_in_confounded_pairs():
-    design = Design("proportional", 6000, stratum=2)
+    design = Design("proportional", 10_000, strength=0.1, stratum=2, stratum_confounding=3)
     fits = (svcr(design.formula, design.study(seed)) for seed in range(4))
-    found = pd.concat(fit.marginal("a", times=0.5).contrasts() for fit in fits)
+    found = pd.concat(fit.marginal("a", times=0.1).contrasts() for fit in fits)
     assert abs(np.mean(found["estimate"] / found["se"])) < 1.25
 
 

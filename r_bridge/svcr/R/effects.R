@@ -57,6 +57,7 @@ read_subgroups <- function(object, by, written, table, is_fitted, factors) {
     if (length(by) == nrow(table) + length(object$na.action) && length(object$na.action)) by <- by[-object$na.action]
     if (length(by) != nrow(table)) stop("by has ", length(by), " values for ", nrow(table), " rows. With subset, give those of the rows that it keeps.", call. = FALSE)
     values <- list(by, by)
+    if (grepl("(", written, fixed = TRUE)) written <- "subgroup"
   }
   labels <- as.character(sort(unique(values[[1]])))
   codes <- lapply(values, function(each) match(as.character(each), labels, 0))
