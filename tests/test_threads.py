@@ -23,6 +23,7 @@ def test_fits_on_many_threads_never_touch_those_of_blas(lung, monkeypatch):
     monkeypatch.setattr(rounds, "_sums", watched)
     with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
         before = counts()
+        svcr(LUNG, lung)
         list(pool.map(lambda _: svcr(LUNG, lung), range(20)))
         assert len(seen) >= 20
         assert all(each == before for each in (*seen, counts()))

@@ -66,7 +66,8 @@ class FittedLevels:
         return [models.get(cell) for cell in np.ndindex(self.shape)], float(np.mean(overlaps))
 
     def _of_cause(self, cause: int, given: float) -> tuple[dict[Any, OwnCurve], float]:
-        (sample, strata), curves, overlaps = self.by_cause[cause], {}, []
+        curves: dict[Any, OwnCurve] = {}
+        (sample, strata), overlaps = self.by_cause[cause], []
         levels, subgroups = (codes[sample.positions] for codes in self.codes)
         columns = confounders(sample, self.others, self.fit._fits[cause]._location(sample))
         for subgroup in np.unique(subgroups[(levels >= 0) & (subgroups >= 0)]):
