@@ -68,7 +68,7 @@ def within_risk_sets(
     The first `size` of `coef` belong to the intercept and the terms, and the rest to groups.
     """
     reader = _Reader.of(table, size, coef, errors, strata)
-    places = lines[reader.changing(table, lines)]
+    places = lines[changing(table, lines, strata)]
     if reader.sets_are_subjects and len(places):
         _check_not_from_events(table, reader, places)
     while q := len(places):
@@ -80,11 +80,32 @@ def within_risk_sets(
     return None
 
 
+def changing(table: Table, lines: Ints, strata: Census | None = None) -> Bools:
+    """Whether the column of each of these coefficients changes between a subject's pieces."""
+    is_named = table.has_clusters or (strata and strata.are_subjects)
+
+    def rows(chunk: Chunk) -> Keyed:
+        y = chunk.source.y.take(chunk.rows)
+        keys = chunk.clusters if table.has_clusters else _levels(strata, chunk)
+        return keys, np.column_stack([y.start, y.lower, dense(chunk.design[:, lines])])
+
+    def changes(keys: Ints, rows: Floats) -> Bools:
+        return changing_columns(rows[:, 0], rows[:, 1], rows[:, 2:], keys if is_named else None)
+
+    return np.asarray(table.chunks.by_key(rows, changes, 2 + len(lines)))
+
+
+def _levels(strata: Census | None, chunk: Chunk) -> Ints:
+    if strata:
+        return strata.grouping.codes(chunk.source, chunk.rows)
+    return np.zeros(len(chunk), np.intp)
+
+
 def _check_not_from_events(table: Table, reader: "_Reader", places: Ints) -> None:
     def rows(chunk: Chunk) -> Keyed:
         y = chunk.source.y.take(chunk.rows)
         columns = [y.start, y.upper < np.inf, dense(chunk.design[:, places])]
-        return reader.levels(chunk), np.column_stack(columns)
+        return _levels(reader.strata, chunk), np.column_stack(columns)
 
     def changes(keys: Ints, rows: Floats) -> Floats:
         rows = rows[order := np.lexsort([rows[:, 0], keys])]
@@ -163,24 +184,6 @@ class _Reader:
     def periods(self) -> int:
         return len(self.edges) - 1
 
-    def changing(self, table: Table, lines: Ints) -> Bools:
-        is_named = table.has_clusters or self.sets_are_subjects
-
-        def rows(chunk: Chunk) -> Keyed:
-            y = chunk.source.y.take(chunk.rows)
-            keys = chunk.clusters if table.has_clusters else self.levels(chunk)
-            return keys, np.column_stack([y.start, y.lower, dense(chunk.design[:, lines])])
-
-        def changes(keys: Ints, rows: Floats) -> Bools:
-            return changing_columns(rows[:, 0], rows[:, 1], rows[:, 2:], keys if is_named else None)
-
-        return np.asarray(table.chunks.by_key(rows, changes, 2 + len(lines)))
-
-    def levels(self, chunk: Chunk) -> Ints:
-        if self.strata:
-            return self.strata.grouping.codes(chunk.source, chunk.rows)
-        return np.zeros(len(chunk), np.intp)
-
     def rows(self, change: Floats, chunk: Chunk) -> Keyed:
         """The columns are the start, the stop, the event, the count and the subject; the features;
         and in each period the log of the hazard, and how fast that falls with f."""
@@ -208,7 +211,8 @@ class _Reader:
             logs[0],
         ]
         columns.append(np.maximum((logs[1] - logs[0]) / _NUDGE, _LEAST_SENSITIVITY))
-        return self.levels(chunk) * self.splits + subjects % self.splits, np.column_stack(columns)
+        sets = _levels(self.strata, chunk) * self.splits + subjects % self.splits
+        return sets, np.column_stack(columns)
 
 
 def _event_times(chunk: Chunk) -> tuple[Sketch, Sketch]:

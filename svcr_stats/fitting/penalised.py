@@ -15,7 +15,7 @@ from svcr_stats.data.table import Chunk, Table
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.fitting import surfaces
 from svcr_stats.fitting.blocks import LINE, Basis, Block
-from svcr_stats.fitting.changing import WithinSets, within_risk_sets
+from svcr_stats.fitting.changing import WithinSets, changing, within_risk_sets
 from svcr_stats.fitting.deletion import deleted_psi
 from svcr_stats.fitting.groupings import Grouping
 from svcr_stats.fitting.levels import Census
@@ -87,10 +87,20 @@ class _NoMinimum(Exception):
 def fit_penalised(
     study: Study, table: Table, forms: ErrorForms, options: Options, light_ridge: float
 ) -> Penalised:
+    if forms.candidates and study.data.provenance.in_pieces and table.has_entry:
+        forms = _with_fixed_candidates(forms, study, table)
+        table = Table.of(study.parts, forms.columns, table.layout.columns)
     try:
         return _fit(study, table, forms, options, light_ridge)
     except _NoMinimum:  # Wilcoxon's psi always has one
         return _fit(study, replace(table, most_log_rank=0), forms, options, light_ridge)
+
+
+def _with_fixed_candidates(forms: ErrorForms, study: Study, table: Table) -> ErrorForms:
+    """An exposure that starts late would take the curve's misfit at late times for its spread."""
+    moving = set(study.columns[changing(table, np.arange(len(study.columns)) + 1)])
+    fixed = (term for term in forms.candidates if moving.isdisjoint(term.columns))
+    return replace(forms, candidates=tuple(fixed))
 
 
 def _fit(

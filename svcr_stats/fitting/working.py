@@ -58,10 +58,12 @@ class WorkingModel:
 
     def updated(self, table: Table, epsilon: float) -> "WorkingModel":
         """For a table that is `about` held-out values of f."""
-        if self.updates < _CHOOSING_UPDATES:
-            chosen = choose_errors(Estimator(table), self.forms)
-        else:
-            chosen = replace(self.chosen, fit=choose_errors(Estimator(table), self.chosen.form).fit)
+        is_choosing = self.updates < _CHOOSING_UPDATES
+        columns = (forms := self.forms if is_choosing else self.chosen.form).columns
+        if not np.array_equal(table.layout.spread_columns[: len(columns)], columns):
+            table = with_spread(table, columns, None)  # the forms go by their places
+        chosen = choose_errors(Estimator(table), forms)
+        chosen = chosen if is_choosing else replace(self.chosen, fit=chosen.fit)
         if not np.isfinite(chosen.fit.coef).all():  # f has run away, and the fit will say so
             return replace(self, moved=np.inf, updates=self.updates + 1)
         if table.is_about_f_itself:

@@ -180,6 +180,14 @@ def test_constancy_where_strata_differ_in_shape():
     assert abs(np.mean([fit.tvalues["a"] for fit in fits])) < 0.3
 
 
+def test_a_spread_that_shows_within_the_strata_is_kept():
+    rng, g = np.random.default_rng(0), np.arange(3000) % 30
+    noise, x = rng.normal(size=(2, 3000))
+    t = np.exp(rng.logistic(size=3000) * np.exp(0.4 * x) + rng.normal(size=30)[g])
+    fit = svcr("Surv(t) ~ noise + x + strata(g)", {"t": t, "noise": noise, "x": x, "g": g})
+    assert fit.scale_table()["estimate"][1:].to_dict() == {"x": pytest.approx(np.exp(0.4), 0.05)}
+
+
 def test_constancy_beside_a_term_that_changes():
     def p(seed):
         rng = np.random.default_rng(seed)
