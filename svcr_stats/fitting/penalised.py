@@ -127,9 +127,8 @@ def _fit(
                 learner.use(basis.plus(joint))
         learner.settle()
         strata = next((c for c in censuses if c.grouping.kind == "strata"), None)
-        if forms.candidates and strata and not support:
-            forms = learner.working.shown_within(strata, forms)
         if forms.candidates and not support:
+            forms = learner.working.shown_within(strata, forms) if strata else forms
             learner.working = replace(learner.working, forms=forms, updates=0)
             learner.settle()
         if strata:

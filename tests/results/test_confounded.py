@@ -240,3 +240,9 @@ def test_a_forecast_allows_for_misfit(tmp_path):
     fit, units, _ = forecast("accelerated")
     total = fit.forecast(units, 2).total.iloc[0]
     assert total["ci_upper"] < 1.08 * total["ci_lower"]
+
+
+def test_strata_get_their_shapes_only_once_the_common_one_has_settled():
+    design = Design.draw(rng := np.random.default_rng(700_887))
+    fit = svcr(design.formula, design.followed(design.people(rng, design.subjects), rng))
+    assert fit.variance_components["sd"].item() < 1
