@@ -15,8 +15,8 @@ from scipy import stats
 import r_bridge
 from benchmarks.figures import Figure, Row, main, near, repeat
 from svcr_stats import datasets, svcr
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.metrics.nonparametric import turnbull
+from svcr_stats.samples.bounds import Bounds
 
 MONTHS = np.linspace(0, 60, 6001)
 _MIDDLES = MONTHS[1:] - 0.005

@@ -42,9 +42,9 @@ STEPS = (0, 4, 8)  # as recorded, and rounded up to so many
 # The constants that say at which size a method changes, and the share of a set's rows at which each
 # makes it a large one.
 SIZES = {
-    "svcr_stats.data.table._THIN_ROWS": 0.1,
-    "svcr_stats.data.table._CHUNK_ROWS": 0.3,
-    "svcr_stats.data.sketch._POINTS": 0.5,
+    "svcr_stats.samples.table._THIN_ROWS": 0.1,
+    "svcr_stats.samples.table._CHUNK_ROWS": 0.3,
+    "svcr_stats.samples.sketch._POINTS": 0.5,
 }
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from svcr_stats import metrics
-from svcr_stats.data.scaling import Scaling
 from svcr_stats.fitting.folds import make_folds
+from svcr_stats.samples.scaling import Scaling
 
 
 def inner_folds(sample: Any) -> list[tuple[Any, Any]]:

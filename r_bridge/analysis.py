@@ -13,17 +13,17 @@ from r_bridge.requests import fitted_rows, new_rows, open_fit, plain, read_sampl
 from r_bridge.tables import Packed, pack, unpack
 from svcr_stats import AFTResults, aft, pool, svcr
 from svcr_stats.arrays import Floats, row_blocks
-from svcr_stats.data.pieces import first_pieces
-from svcr_stats.data.sample import as_new_groups
-from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.effects.populations import FittedCodes, Subgroups
+from svcr_stats.effects.standardising import standardise
 from svcr_stats.formula.outcomes import read_others
-from svcr_stats.results import residuals as residuals_of
-from svcr_stats.results.groups import expected_curve, observed_incidence, outliving
-from svcr_stats.results.held_out import HeldOut
-from svcr_stats.results.nested import in_turn, nested_table
-from svcr_stats.results.populations import FittedCodes, Subgroups
-from svcr_stats.results.standardising import standardise
-from svcr_stats.results.validation import validate
+from svcr_stats.samples.pieces import first_pieces
+from svcr_stats.samples.sample import as_new_groups
+from svcr_stats.validation import residuals as residuals_of
+from svcr_stats.validation.held_out import HeldOut
+from svcr_stats.validation.nested import in_turn, nested_table
+from svcr_stats.validation.observed_curves import expected_curve, observed_incidence, outliving
+from svcr_stats.validation.scores import validate
 
 
 def standard_errors(saved: bytes, new: Packed, q: Any) -> Floats:

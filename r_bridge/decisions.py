@@ -8,8 +8,8 @@ import pandas as pd
 from r_bridge.requests import fitted_rows, new_rows, open_fit, plain
 from r_bridge.tables import Packed, pack, unpack
 from svcr_stats.arrays import Floats
-from svcr_stats.results import forecasting
-from svcr_stats.results.weibull_paper import weibull_paper
+from svcr_stats.predictions import forecasting
+from svcr_stats.validation.weibull_paper import weibull_paper
 
 
 def forecast(saved: bytes, new: Packed, units: Packed, options: Packed) -> Packed:

@@ -11,11 +11,11 @@ import pandas as pd
 
 from r_bridge.tables import Packed, pack, row_names, unpack
 from svcr_stats import aft
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.matrix import dummy_factors
-from svcr_stats.data.sample import Sample
-from svcr_stats.fitting.options import Options
 from svcr_stats.results.fitted import fit_results
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.sample import Sample
+from svcr_stats.specification.options import Options
 
 
 def pack_inputs(fit: Any) -> Packed:

@@ -15,11 +15,11 @@ from svcr_stats import (
 )
 from svcr_stats.data.matrix import AuxiliaryColumns, read_arrays
 from svcr_stats.data.paths import PathRows
-from svcr_stats.data.sample import SPECIAL_TERMS, Sample
 from svcr_stats.data.time_scale import on_scale
 from svcr_stats.formula.leaks import check_no_leak
 from svcr_stats.formula.syntax import parse_expression, parse_formula
 from svcr_stats.loading import restore
+from svcr_stats.samples.sample import SPECIAL_TERMS, Sample
 from svcr_stats.storage import archive
 
 _MOST_OPTIONS = 1000  # a longer vector has a value for each row, and stays an array

@@ -17,10 +17,10 @@ from svcr_stats import (
     compare,
     svcr,
 )
-from svcr_stats.data.sample import coefficient_names
-from svcr_stats.error_model.quantities import HAZARDS
 from svcr_stats.exceptions import collect_warnings
 from svcr_stats.loading import restore
+from svcr_stats.predictions.quantities import HAZARDS
+from svcr_stats.samples.sample import coefficient_names
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import VERSION
 

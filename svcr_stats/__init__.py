@@ -6,14 +6,14 @@ from svcr_stats import baselines, datasets, metrics, plots
 from svcr_stats.classical.aft import AFTResults, aft
 from svcr_stats.comparing.comparison import Comparison, compare
 from svcr_stats.data.responses import Interval, Surv, SurvCell
-from svcr_stats.data.sample import Rows
 from svcr_stats.exceptions import ConvergenceWarning, ExtrapolationWarning
 from svcr_stats.loading import load
 from svcr_stats.model import SVCR, svcr
 from svcr_stats.results.competing import CompetingResults
 from svcr_stats.results.fitted import SVCRResults
-from svcr_stats.results.nested import anova
 from svcr_stats.results.pooling import pool
+from svcr_stats.samples.sample import Rows
+from svcr_stats.validation.nested import anova
 
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 from svcr_stats.data.frames import is_dask
 from svcr_stats.data.matrix import read_arrays
-from svcr_stats.data.sample import Sample
-from svcr_stats.fitting.options import DEFAULTS
 from svcr_stats.formula.evaluate import Functions
 from svcr_stats.formula.reader import Asked, read_formula
 from svcr_stats.results.fitted import SVCRResults, fit_results
+from svcr_stats.samples.sample import Sample
+from svcr_stats.specification.options import DEFAULTS
 
 
 def svcr(

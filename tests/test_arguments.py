@@ -15,10 +15,10 @@ from matplotlib.axes import Axes
 import svcr_stats
 from r_bridge.embedded import R_PACKAGE
 from svcr_stats import SVCR, Surv, aft, baselines, compare, datasets, metrics, plots, svcr
-from svcr_stats.fitting.options import Options
-from svcr_stats.prediction import Estimates, Prediction
+from svcr_stats.predictions.prediction import Estimates, Prediction
 from svcr_stats.results.analyses import Analyses
 from svcr_stats.results.lives import Lives
+from svcr_stats.specification.options import Options
 
 FORMULA = "Surv(time, status) ~ age + sex + wt.loss"
 LUNG = datasets.load_lung()[:90]

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import r_bridge
 from benchmarks import figures, histories
 from svcr_stats import Surv, aft, compare, load, metrics, plots, svcr
-from svcr_stats.results.groups import observed_incidence
+from svcr_stats.validation.observed_curves import observed_incidence
 
 PBC = "Surv(time, status, censored=0) ~ age + log(bili)"
 

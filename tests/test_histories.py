@@ -27,9 +27,9 @@ from svcr_stats import (
 )
 from svcr_stats.classical.cox import cox
 from svcr_stats.fitting.folds import make_folds
-from svcr_stats.fitting.loss import AveragedLoss
 from svcr_stats.metrics.nonparametric import kaplan_meier, turnbull
-from svcr_stats.results.groups import expected_curve
+from svcr_stats.penalised.loss import AveragedLoss
+from svcr_stats.validation.observed_curves import expected_curve
 
 HEART = "Surv(start, stop, event) ~ age + year + surgery + transplant + cluster(id)"
 CGD = "Surv(tstart, tstop, status) ~ treat + inherit + steroids + age + cluster(id)"

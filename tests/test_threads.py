@@ -6,7 +6,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from svcr_stats import svcr
-from svcr_stats.fitting import rounds
+from svcr_stats.penalised import rounds
 from tests.truths import LUNG
 
 

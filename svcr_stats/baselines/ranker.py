@@ -10,19 +10,19 @@ import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats
-from svcr_stats.data.info import data_info
-from svcr_stats.data.sample import Sample, check_classical, rows_of, where_known
 from svcr_stats.exceptions import warn
 from svcr_stats.fitting.folds import make_folds
-from svcr_stats.fitting.options import Options
-from svcr_stats.fitting.refusals import check_used
-from svcr_stats.fitting.solver_choice import has_small_map
 from svcr_stats.fitting.space import scaling_for
 from svcr_stats.fitting.tuning import kernel_specs
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel, Linear
 from svcr_stats.metrics.pairs import Pairs
 from svcr_stats.progress import run_tasks
+from svcr_stats.samples.info import data_info
+from svcr_stats.samples.sample import Sample, check_classical, rows_of, where_known
+from svcr_stats.specification.options import Options
+from svcr_stats.specification.refusals import check_used
+from svcr_stats.specification.solver_choice import has_small_map
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -83,8 +83,8 @@ class RankerResults:
     predict_quantile = predict_survival = predict_rmst = get_prediction = predict
 
     def summary(self) -> "Summary":
-        from svcr_stats.results.display import Grid, TextSummary
-        from svcr_stats.results.summary import coefficient_grid, data_lines, data_notes
+        from svcr_stats.tables.display import Grid, TextSummary
+        from svcr_stats.tables.summary import coefficient_grid, data_lines, data_notes
 
         data, sample = data_info(self.sample), self.sample
         score = metrics.rank_score(sample.y, self.decision_function(), weights=sample.weights)

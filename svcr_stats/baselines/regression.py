@@ -9,12 +9,12 @@ import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.classical.aft import FAMILIES, AFTResults, aft
-from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.folds import make_folds
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.model import svcr
 from svcr_stats.progress import run_tasks
 from svcr_stats.results.fitted import SVCRResults
+from svcr_stats.samples.sample import Sample
 
 
 def svr(formula: Any, data: Any = None, **options: Any) -> SVCRResults:

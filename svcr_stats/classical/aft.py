@@ -13,26 +13,14 @@ from scipy.linalg import block_diag
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.lifelines_fits import family_estimates
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.info import data_info
-from svcr_stats.data.parts import InMemory
-from svcr_stats.data.rounding import find_rounding
-from svcr_stats.data.sample import Rows, Sample, check_classical, coefficient_names
-from svcr_stats.data.table import Table
 from svcr_stats.data.time_scale import on_scale
+from svcr_stats.distributions.delta import Linearised
+from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.error_model.model import STEP
-from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.exceptions import warn
-from svcr_stats.fitting.identification import (
-    NO_MAXIMUM,
-    Identification,
-    check_not_wide,
-    identify,
-    independent_columns,
-)
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.inference.clusters import effective_clusters, withheld
 from svcr_stats.inference.coefficients import too_few_events
-from svcr_stats.inference.delta import Linearised
 from svcr_stats.inference.few_events import (
     ErrorLimits,
     LikelihoodRatio,
@@ -43,11 +31,23 @@ from svcr_stats.inference.sandwich import meat
 from svcr_stats.kernels.attribution import term_parts
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Linear
-from svcr_stats.prediction import critical_value
-from svcr_stats.results.coefficients import Coefficients
+from svcr_stats.models.coefficients import Coefficients
+from svcr_stats.predictions.prediction import critical_value
 from svcr_stats.results.competing import fit_causes
 from svcr_stats.results.curves import NoData
 from svcr_stats.results.predictor import Predictor
+from svcr_stats.samples.info import data_info
+from svcr_stats.samples.parts import InMemory
+from svcr_stats.samples.rounding import find_rounding
+from svcr_stats.samples.sample import Rows, Sample, check_classical, coefficient_names
+from svcr_stats.samples.table import Table
+from svcr_stats.specification.identification import (
+    NO_MAXIMUM,
+    Identification,
+    check_not_wide,
+    identify,
+    independent_columns,
+)
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import StoredAFT
 from svcr_stats.threads import cached_property
@@ -106,7 +106,7 @@ def aft_by_lifelines(formula: Any, data: Any = None, *, dist: str, **reading: An
 
 def _fit(sample: Sample, dist: str, reads_ties: bool, by_lifelines: bool = False) -> "AFTResults":
     from svcr_stats.classical.likelihood import ERRORS, fit_family
-    from svcr_stats.results.summary import data_notes
+    from svcr_stats.tables.summary import data_notes
 
     (errors, transform), fixed = FAMILIES[dist], dist == "exponential"
     sample = observed = on_scale(sample, transform)
@@ -338,8 +338,8 @@ class AFTResults(Predictor, Coefficients):
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
-        from svcr_stats.results.display import Grid, TextSummary, number
-        from svcr_stats.results.summary import coefficient_grid, data_lines
+        from svcr_stats.tables.display import Grid, TextSummary, number
+        from svcr_stats.tables.summary import coefficient_grid, data_lines
 
         chosen = "" if self.tuning is None else " (lowest cross-validated AAE)"
         lines = [

@@ -8,12 +8,12 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.lifelines_fits import fit_to, numbered, quietly
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.sample import Sample, check_classical, rows_of, where_known
-from svcr_stats.data.scaling import Scaling
-from svcr_stats.fitting.identification import check_not_wide, independent_columns
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.metrics.nonparametric import Steps, at_risk
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.sample import Sample, check_classical, rows_of, where_known
+from svcr_stats.samples.scaling import Scaling
+from svcr_stats.specification.identification import check_not_wide, independent_columns
 
 # A trace of a ridge, a thousandth of one event's information, keeps a level with no events finite.
 _RIDGE = 1e-3

@@ -13,13 +13,13 @@ from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.classical.cox import CoxResults
 from svcr_stats.classical.lifelines_fits import fit_to, quietly
 from svcr_stats.classical.starts import defaults, place_knots
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.sample import Rows, Sample, check_classical, rows_of, where_known
-from svcr_stats.data.scaling import Scaling
 from svcr_stats.data.time_scale import on_scale
-from svcr_stats.fitting.identification import independent_columns
 from svcr_stats.formula.reader import read_formula
 from svcr_stats.metrics.nonparametric import Steps
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.sample import Rows, Sample, check_classical, rows_of, where_known
+from svcr_stats.samples.scaling import Scaling
+from svcr_stats.specification.identification import independent_columns
 
 _GRID = 500  # times, evenly spaced in their logs, between which a median is interpolated
 _BEYOND = 10.0  # the factor by which that grid passes the data at each end

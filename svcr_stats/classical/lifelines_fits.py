@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.bounds import Bounds
+from svcr_stats.samples.bounds import Bounds
 from svcr_stats.threads import lock_across_forks
 
 # For each distribution of the errors: its fitter, the names of its location and its other

@@ -13,11 +13,11 @@ from scipy.special import expit, ndtri_exp
 from scipy.stats import gumbel_l, logistic, norm
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.parts import InMemory
-from svcr_stats.error_model.predictive import error_log_likelihood
-from svcr_stats.error_model.spline import odds_of_log_survival
+from svcr_stats.distributions.distribution import error_log_likelihood
+from svcr_stats.distributions.spline import odds_of_log_survival
 from svcr_stats.newton import Evaluation, maximise
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.parts import InMemory
 
 
 class Errors(NamedTuple):

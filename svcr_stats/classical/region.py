@@ -6,9 +6,9 @@ import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.likelihood import row_terms, with_entries
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.inference.few_events import LikelihoodRegion
 from svcr_stats.newton import Evaluation, maximise
+from svcr_stats.samples.bounds import Bounds
 
 _LAST_ROOT = 4.0  # which serves limits of up to 99.99%
 _MOST_STEPS = 10  # on each side, of one standard error of the log scale

@@ -11,7 +11,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.lifelines_fits import FAMILY_FITTERS, TIGHT, starting_point
-from svcr_stats.data.bounds import Bounds
+from svcr_stats.samples.bounds import Bounds
 
 # At their own 1e-6 splines and pieces may never leave their start. At `TIGHT` splines seldom end.
 _FOR_SPLINES = {"ftol": 1e-9, "maxiter": 1000}

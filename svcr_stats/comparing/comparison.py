@@ -15,16 +15,16 @@ from svcr_stats.classical.lifelines_fits import one_at_a_time
 from svcr_stats.comparing.registry import Entry, read_models
 from svcr_stats.comparing.scoring import Judge, attempt, causes_of
 from svcr_stats.data.arguments import check_whole
-from svcr_stats.data.info import DataInfo, data_info
-from svcr_stats.data.pieces import join_alike
-from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
 from svcr_stats.data.time_scale import limited_at_zero, on_scale
 from svcr_stats.fitting.folds import Fold, make_folds
-from svcr_stats.fitting.options import Options
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.prediction import critical_value
+from svcr_stats.predictions.prediction import critical_value
 from svcr_stats.progress import run_tasks
+from svcr_stats.samples.info import DataInfo, data_info
+from svcr_stats.samples.pieces import join_alike
+from svcr_stats.samples.sample import Sample
+from svcr_stats.specification.options import Options
 from svcr_stats.threads import cached_property
 
 if TYPE_CHECKING:
@@ -235,8 +235,8 @@ class Comparison:
     @one_at_a_time()
     def summary(self) -> "Summary":
         """The scores, their differences and the coefficients, as tables."""
-        from svcr_stats.results.display import Grid, TextSummary, number
-        from svcr_stats.results.summary import MAX_COEFFICIENTS, data_lines
+        from svcr_stats.tables.display import Grid, TextSummary, number
+        from svcr_stats.tables.summary import MAX_COEFFICIENTS, data_lines
 
         table = self.table.drop(columns="error").dropna(axis=1, how="all")
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]

@@ -13,10 +13,10 @@ from svcr_stats.classical.cox import cox
 from svcr_stats.classical.fitters import check_fitter, fit_fitter, is_from_lifelines
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.matrix import MatrixDesign, usual_range
-from svcr_stats.data.sample import Sample, Term
-from svcr_stats.fitting.groupings import MOST_PLAIN_LEVELS, named_groupings
-from svcr_stats.fitting.study import has_few_columns
 from svcr_stats.model import svcr
+from svcr_stats.samples.sample import Sample, Term
+from svcr_stats.specification.groupings import MOST_PLAIN_LEVELS, named_groupings
+from svcr_stats.specification.study import has_few_columns
 
 _LIFELINES_FAMILIES = [name for name in FAMILIES if name != "exponential"]  # which it lacks
 NAMED: dict[str, Callable[..., Any]] = {

@@ -12,19 +12,19 @@ from svcr_stats.arrays import Floats
 from svcr_stats.baselines.ranker import NoTimeError
 from svcr_stats.classical.lifelines_fits import one_at_a_time
 from svcr_stats.comparing.registry import Entry
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.info import DataInfo, data_info
-from svcr_stats.data.parts import InMemory
-from svcr_stats.data.pieces import since_entry, whole_follow_up
-from svcr_stats.data.rounding import Rounding, find_rounding
-from svcr_stats.data.sample import Sample
 from svcr_stats.data.time_scale import on_scale
-from svcr_stats.error_model.quantities import LogSurvival, incidence, time_cells
 from svcr_stats.fitting.folds import Fold
 from svcr_stats.metrics.nonparametric import at_risk
 from svcr_stats.metrics.scores import brier_scores
+from svcr_stats.predictions.quantities import LogSurvival, incidence, time_cells
 from svcr_stats.results.competing import CompetingResults, parts_by_cause
 from svcr_stats.results.predictor import Predictor
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.info import DataInfo, data_info
+from svcr_stats.samples.parts import InMemory
+from svcr_stats.samples.pieces import since_entry, whole_follow_up
+from svcr_stats.samples.rounding import Rounding, find_rounding
+from svcr_stats.samples.sample import Sample
 
 _STEPS_A_CELL = 3
 

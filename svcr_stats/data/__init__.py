@@ -1,1 +1,1 @@
-"""From the user's columns and arrays to a `Sample`: the rows that every model is fitted to."""
+"""From the user's tables, columns and arguments to a `Sample`."""

@@ -12,7 +12,7 @@ from pandas.api.extensions import ExtensionArray
 from svcr_stats.data.columns import Column, plain_text, quoted
 from svcr_stats.data.dtypes import as_series, read_column
 from svcr_stats.data.pairing import labels_of, match_rows
-from svcr_stats.data.sketch import Whole
+from svcr_stats.samples.sketch import Whole
 
 
 class Frame:

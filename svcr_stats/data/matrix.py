@@ -13,7 +13,7 @@ from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.pairing import labels_of
 from svcr_stats.data.responses import paired_response
 from svcr_stats.data.row_filter import RowMask, check_finite
-from svcr_stats.data.sample import Design, Rows, Sample, Term, Variable
+from svcr_stats.samples.sample import Design, Rows, Sample, Term, Variable
 from svcr_stats.threads import cached_property
 
 _INTERCEPTS = ("Intercept", "(Intercept)", "const")

@@ -11,7 +11,7 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.arguments import read_numbers
 from svcr_stats.data.columns import Column
 from svcr_stats.data.frames import Frame
-from svcr_stats.data.sample import Rows
+from svcr_stats.samples.sample import Rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,12 +10,12 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.bounds import KINDS, Bounds
 from svcr_stats.data.columns import Column, categorical
 from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.pairing import labels_of, match_rows
 from svcr_stats.data.status import decode_causes, decode_status, find_cause
+from svcr_stats.samples.bounds import KINDS, Bounds
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import pandas as pd
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import Column
-from svcr_stats.data.pieces import check_first_events, check_no_overlap
 from svcr_stats.data.responses import Interval
-from svcr_stats.data.sample import Design, Provenance, Sample
-from svcr_stats.data.sketch import Whole
+from svcr_stats.samples.pieces import check_first_events, check_no_overlap
+from svcr_stats.samples.sample import Design, Provenance, Sample
+from svcr_stats.samples.sketch import Whole
 
 _ROUNDING_ERROR = 1e-8  # a weight this near a whole number is one, as 0.07 * 100 is
 

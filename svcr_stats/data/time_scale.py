@@ -6,9 +6,9 @@ import numpy as np
 
 from svcr_stats.arrays import Bools
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.columns import Column
-from svcr_stats.data.sample import Provenance, Sample
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.sample import Provenance, Sample
 
 TRANSFORMS = ("auto", "log", "identity", "learned")
 

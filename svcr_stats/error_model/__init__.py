@@ -1,1 +1,1 @@
-"""The error model, its likelihood and priors, and the predictive distribution."""
+"""The error model: its likelihood, its priors and the choice of its form."""

@@ -9,9 +9,9 @@ from scipy.linalg import block_diag
 from scipy.linalg.lapack import dgesv
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Term
 from svcr_stats.error_model.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
 from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.samples.sample import Term
 
 # The gain in log-likelihood that bends the scale. Errors of one shape seldom reach it, and a
 # higher bar gives worse contrasts on real data.

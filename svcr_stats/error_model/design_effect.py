@@ -3,9 +3,9 @@
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.parts import Keyed, summed_by_key
 from svcr_stats.error_model.likelihood import Likelihood
 from svcr_stats.error_model.terms import LikelihoodTerms
+from svcr_stats.samples.parts import Keyed, summed_by_key
 
 
 def design_effects(model: Likelihood, params: Floats, directions: Floats) -> Floats:

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.parts import gathered
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.scaling import Moments, Scaling
-from svcr_stats.data.table import NO_COLUMNS, Chunk, Table
+from svcr_stats.distributions.spline import Bend, Spline, SplineDistribution, on_bent_scale
 from svcr_stats.error_model import knots as placing
+from svcr_stats.error_model.bent_unit import MeanSlope
 from svcr_stats.error_model.design_effect import design_effects
 from svcr_stats.error_model.likelihood import SMOOTHNESS, Likelihood, Point
 from svcr_stats.error_model.log_rank import (
@@ -21,10 +18,13 @@ from svcr_stats.error_model.log_rank import (
     log_rank_share,
 )
 from svcr_stats.error_model.model import ErrorModel, Spread
-from svcr_stats.error_model.spline import Bend, Spline, SplineDistribution, on_bent_scale
-from svcr_stats.error_model.stretch import MeanSlope
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.parts import gathered
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.scaling import Moments, Scaling
+from svcr_stats.samples.table import NO_COLUMNS, Chunk, Table
 from svcr_stats.threads import cached_property
 
 # A step's squared length in standard errors, under which it is the last and is taken unseen. It

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.error_model.spline import Spline
+from svcr_stats.distributions.spline import Spline
+from svcr_stats.samples.bounds import Bounds
 
 # The count of knots grows as the cube root of the events, the usual rate for a density's bins.
 _FEWEST_KNOTS, _MOST_KNOTS = 3, 8

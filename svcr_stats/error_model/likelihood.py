@@ -15,11 +15,11 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints, diagonal_of, positive_definite
-from svcr_stats.data.parts import Parts
-from svcr_stats.data.table import NO_COLUMNS
-from svcr_stats.error_model.spline import SplineDistribution
+from svcr_stats.distributions.spline import SplineDistribution
 from svcr_stats.error_model.terms import LikelihoodTerms, Shape
 from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.samples.parts import Parts
+from svcr_stats.samples.table import NO_COLUMNS
 from svcr_stats.threads import cached_property
 
 # Precisions of the normal priors, on standardised columns and errors. The first three are too weak

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.samples.table import Chunk
 
 # Wilcoxon's psi weighs an event by the survival at its time. From the origin, a twentieth of the
 # events come where that is under a twentieth. After late entry or earlier events, any share may. As

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.sample import HasCovariates, Rows
-from svcr_stats.data.table import Chunk
-from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.spline import Bend, SplineDistribution, on_bent_scale
-from svcr_stats.error_model.warps import Blur, Strata
+from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.distributions.spline import Bend, SplineDistribution, on_bent_scale
+from svcr_stats.distributions.warps import Blur, Strata
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.sample import HasCovariates, Rows
+from svcr_stats.samples.table import Chunk
 from svcr_stats.threads import cached_property
 
 # No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.

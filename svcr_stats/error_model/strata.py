@@ -15,15 +15,15 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats, Ints, indicators
-from svcr_stats.data.parts import Parts
-from svcr_stats.data.sample import as_new_groups
-from svcr_stats.data.table import Chunk, Table
+from svcr_stats.distributions.spline import Spline, SplineDistribution
+from svcr_stats.distributions.warps import RowSplines, Strata
 from svcr_stats.error_model.estimation import ErrorFit
 from svcr_stats.error_model.likelihood import SMOOTHNESS
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.error_model.spline import Spline, SplineDistribution
 from svcr_stats.error_model.terms import LikelihoodTerms
-from svcr_stats.error_model.warps import RowSplines, Strata
+from svcr_stats.samples.parts import Parts
+from svcr_stats.samples.sample import as_new_groups
+from svcr_stats.samples.table import Chunk, Table
 
 # A stratum's log spread, and its change of log slope at each knot, have normal priors as wide as
 # the common shape's. With few events their noise would pass into the slopes, so the priors narrow:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import expit
 
 from svcr_stats.arrays import Floats, Ints, weighted_gram
-from svcr_stats.data.table import Chunk
+from svcr_stats.distributions.spline import SplineDistribution
 from svcr_stats.error_model.model import bounded
-from svcr_stats.error_model.spline import SplineDistribution
+from svcr_stats.samples.table import Chunk
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.table import Chunk, Table
+from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.samples.table import Chunk, Table
 
 # Logs of the factors that are tried in turn. After late entry, errors so wide that the hazard no
 # longer depends on age can be a second mode of the likelihood, so the search stops at the first.

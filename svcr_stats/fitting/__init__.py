@@ -1,1 +1,1 @@
-"""From a sample and options to a fit: the two losses, Newton's rounds, folds and tuning."""
+"""From a sample and options to a fit: the choice of solver, folds and tuning."""

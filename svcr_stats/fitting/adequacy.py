@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.table import Chunk
+from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.distributions.spline import SplineDistribution
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.spline import SplineDistribution
+from svcr_stats.samples.table import Chunk
 
 # The log-likelihood by which a fit may trail: in all, as chance allows; and for each event, since
 # the loss is not the likelihood, and where no model is right the two choose different slopes.

@@ -9,30 +9,30 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.parts import gathered
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.scaling import Scaling
-from svcr_stats.data.table import Chunk, Table
+from svcr_stats.distributions.warps import Blur
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.strata import corrected
-from svcr_stats.error_model.warps import Blur
 from svcr_stats.fitting.adequacy import inadequacy
-from svcr_stats.fitting.deletion import Deletion
 from svcr_stats.fitting.fits import LIGHT, Equations, Fit, HeldOut, Tuning, in_order
-from svcr_stats.fitting.levels import Census
-from svcr_stats.fitting.options import Options
-from svcr_stats.fitting.penalised import Penalised, fit_penalised
-from svcr_stats.fitting.posterior import Posterior, posterior
-from svcr_stats.fitting.separation import held_finite
-from svcr_stats.fitting.study import Study
 from svcr_stats.fitting.trainer import Solved
 from svcr_stats.fitting.tuning import KernelSpec
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Learned
+from svcr_stats.penalised.deletion import Deletion
+from svcr_stats.penalised.fit import Penalised, fit_penalised
+from svcr_stats.penalised.levels import Census
+from svcr_stats.penalised.posterior import Posterior, posterior
+from svcr_stats.penalised.separation import held_finite
 from svcr_stats.qp.elimination import Schur
 from svcr_stats.qp.factorisation import Cholesky
+from svcr_stats.samples.parts import gathered
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.scaling import Scaling
+from svcr_stats.samples.table import Chunk, Table
+from svcr_stats.specification.options import Options
+from svcr_stats.specification.study import Study
 from svcr_stats.threads import cached_property
 
 # At this C the penalty has about a thousandth of one subject's weight: it only keeps slopes finite.

@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.table import Table
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.folds import Fold, can_fold, make_folds, merged
-from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.trainer import Trainer
-from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel
+from svcr_stats.penalised.working import WorkingModel
 from svcr_stats.progress import run_tasks
 from svcr_stats.qp.certificate import TOLERANCE
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.table import Table
+from svcr_stats.specification.options import Options
 from svcr_stats.threads import cached_property
 
 _ENOUGH_EVENTS = 1000  # held out; more would move the error model by under 3%

@@ -6,32 +6,32 @@ from dataclasses import replace
 import numpy as np
 
 from svcr_stats.arrays import dense
-from svcr_stats.data.info import data_info
-from svcr_stats.data.parts import InMemory
-from svcr_stats.data.pieces import join_pieces
-from svcr_stats.data.rounding import find_rounding
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.table import Table
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.fitting.block_fit import LIGHT_C, fit_blocks
 from svcr_stats.fitting.crossfit import CrossFit, Folding
-from svcr_stats.fitting.error_forms import read_forms
 from svcr_stats.fitting.fits import LIGHT, Fit, KernelFit, LinearFit, Tuning
-from svcr_stats.fitting.options import DEFAULTS, Options
-from svcr_stats.fitting.refusals import (
+from svcr_stats.fitting.trainer import Trainer
+from svcr_stats.fitting.tuning import KernelSpec, kernel_specs, needs_tuning, tune
+from svcr_stats.formula.design import check_dense_size
+from svcr_stats.penalised.working import WorkingModel
+from svcr_stats.samples.info import data_info
+from svcr_stats.samples.parts import InMemory
+from svcr_stats.samples.pieces import join_pieces
+from svcr_stats.samples.rounding import find_rounding
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.table import Table
+from svcr_stats.specification.error_forms import read_forms
+from svcr_stats.specification.options import DEFAULTS, Options
+from svcr_stats.specification.refusals import (
     check_groupings,
     check_inspections,
     check_learned,
     check_options,
     check_used,
 )
-from svcr_stats.fitting.solver_choice import check_size
-from svcr_stats.fitting.splits import resolve_splits
-from svcr_stats.fitting.study import Study
-from svcr_stats.fitting.trainer import Trainer
-from svcr_stats.fitting.tuning import KernelSpec, kernel_specs, needs_tuning, tune
-from svcr_stats.fitting.working import WorkingModel
-from svcr_stats.formula.design import check_dense_size
+from svcr_stats.specification.solver_choice import check_size
+from svcr_stats.specification.splits import resolve_splits
+from svcr_stats.specification.study import Study
 
 
 def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:

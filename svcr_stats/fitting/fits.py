@@ -9,25 +9,25 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.rounding import read_rounding
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.table import Chunk, Table, table_rank
 from svcr_stats.error_model.choice import Chosen, ErrorForms, choose_errors
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.widening import widened
 from svcr_stats.fitting.adequacy import inadequacy
 from svcr_stats.fitting.crossfit import CrossFit
-from svcr_stats.fitting.deletion import Deletion
-from svcr_stats.fitting.loss import AveragedLoss, paper_derivatives
-from svcr_stats.fitting.options import Options
-from svcr_stats.fitting.penalised import Penalised
-from svcr_stats.fitting.posterior import Posterior, posterior
-from svcr_stats.fitting.study import Study
 from svcr_stats.fitting.trainer import Solved, Trained
 from svcr_stats.fitting.tuning import KernelSpec
-from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels.functions import Linear, Precomputed
+from svcr_stats.penalised.deletion import Deletion
+from svcr_stats.penalised.fit import Penalised
+from svcr_stats.penalised.loss import AveragedLoss, paper_derivatives
+from svcr_stats.penalised.posterior import Posterior, posterior
+from svcr_stats.penalised.working import WorkingModel
+from svcr_stats.samples.rounding import read_rounding
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.table import Chunk, Table, table_rank
+from svcr_stats.specification.options import Options
+from svcr_stats.specification.study import Study
 from svcr_stats.threads import cached_property
 
 LIGHT = "a light penalty"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Sample
-from svcr_stats.fitting.splits import resolve_splits
+from svcr_stats.samples.sample import Sample
+from svcr_stats.specification.splits import resolve_splits
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,6 @@ from functools import partial
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.scaling import Scaling
-from svcr_stats.fitting.options import Options
-from svcr_stats.fitting.solver_choice import MAX_CACHED_ROWS, RANK, choose_solver
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import COMPILED_ROWS, Clinical, Kernel, Linear, Precomputed, Rbf
 from svcr_stats.kernels.lowrank import low_rank
@@ -17,6 +13,10 @@ from svcr_stats.qp.conjugate import ConjugateSolver
 from svcr_stats.qp.dense import DenseSolver
 from svcr_stats.qp.features import FeatureSolver
 from svcr_stats.qp.problem import Problem, Solution, Start
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.scaling import Scaling
+from svcr_stats.specification.options import Options
+from svcr_stats.specification.solver_choice import MAX_CACHED_ROWS, RANK, choose_solver
 from svcr_stats.threads import cached_property
 
 # An exact fit's time grows with the square of the rows. At these sizes, for the default loss and

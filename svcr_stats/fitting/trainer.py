@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.table import Table
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.fitting.loss import AveragedLoss, paper_problem
-from svcr_stats.fitting.options import Options
-from svcr_stats.fitting.rounds import MAX_ROUNDS, FixedRidge, Rounds, newton, step_length
 from svcr_stats.fitting.space import Space
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel, Linear
+from svcr_stats.penalised.loss import AveragedLoss, paper_problem
+from svcr_stats.penalised.rounds import MAX_ROUNDS, FixedRidge, Rounds, newton, step_length
 from svcr_stats.qp.certificate import Certificate
 from svcr_stats.qp.problem import Solution, Start
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.table import Table
+from svcr_stats.specification.options import Options
 
 # How far the QP's psi may be from the loss's, as a share of their size. Newton's method reaches the
 # first at little cost; scoring, after late entry, may run out of rounds at the second.

@@ -12,16 +12,16 @@ import pandas as pd
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.scaling import Scaling
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.fitting.crossfit import CrossFit, FoldFit, Folding, fit_path
 from svcr_stats.fitting.folds import Fold, make_folds, merged
-from svcr_stats.fitting.options import Options
 from svcr_stats.fitting.space import scaling_for
-from svcr_stats.fitting.working import WorkingModel
 from svcr_stats.kernels import functions as kernels
+from svcr_stats.penalised.working import WorkingModel
 from svcr_stats.progress import run_tasks
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.scaling import Scaling
+from svcr_stats.specification.options import Options
 
 MAX_ROWS_OF_A_KIND = 1500  # that a kernel is tuned on
 _AUTO = ("linear", "additive", "rbf")  # simplest first

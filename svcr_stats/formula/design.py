@@ -14,12 +14,12 @@ from svcr_stats.arrays import Bools, Floats, dense, times_rows
 from svcr_stats.data.columns import Column, plain_text, recode
 from svcr_stats.data.frames import Frame
 from svcr_stats.data.row_filter import check_finite
-from svcr_stats.data.sample import SPECIAL_TERMS, Rows, Term, Variable
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.factors import contrast_matrix, known_codes
 from svcr_stats.formula.syntax import Node, parse_expression
 from svcr_stats.formula.terms import MAX_COLUMNS, Coding
 from svcr_stats.formula.values import Basis, Coded, Contrast
+from svcr_stats.samples.sample import SPECIAL_TERMS, Rows, Term, Variable
 from svcr_stats.threads import cached_property
 
 MAX_BYTES = 8e9

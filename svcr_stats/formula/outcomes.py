@@ -7,15 +7,15 @@ import numpy as np
 
 from svcr_stats.arrays import missing_cells
 from svcr_stats.data.frames import Frame
-from svcr_stats.data.pieces import first_pieces
 from svcr_stats.data.responses import Interval, Surv, paired_response
 from svcr_stats.data.row_filter import RowMask
-from svcr_stats.data.sample import Design, Provenance, Rows, Sample, rows_of
 from svcr_stats.formula.design import FormulaDesign
 from svcr_stats.formula.evaluate import Evaluator
 from svcr_stats.formula.reader import read_beside, read_cluster
 from svcr_stats.formula.response import read_response
 from svcr_stats.formula.syntax import Node, parse_formula
+from svcr_stats.samples.pieces import first_pieces
+from svcr_stats.samples.sample import Design, Provenance, Rows, Sample, rows_of
 
 _MOSTLY_CUT = 0.9
 

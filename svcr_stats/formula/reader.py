@@ -12,7 +12,6 @@ from svcr_stats.data.dtypes import as_series
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.matrix import usual_range
 from svcr_stats.data.row_filter import RowMask, check_finite
-from svcr_stats.data.sample import GROUPINGS, Sample, Variable
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, check_dense_size, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.leaks import check_no_leak
@@ -20,6 +19,7 @@ from svcr_stats.formula.response import read_response
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
 from svcr_stats.formula.terms import RightSide, auxiliary_side, code_terms, expand
 from svcr_stats.formula.values import Basis, Coded, Contrast
+from svcr_stats.samples.sample import GROUPINGS, Sample, Variable
 
 FEW_VALUES = 6  # a number with no more has levels
 

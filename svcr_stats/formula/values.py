@@ -12,7 +12,7 @@ import pandas as pd
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.columns import Column, Kind, categorical, level_key, quoted, recode, show
 from svcr_stats.data.dtypes import read_column
-from svcr_stats.data.sketch import Sketch, Unsketched, Whole
+from svcr_stats.samples.sketch import Sketch, Unsketched, Whole
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 _ARITHMETIC |= {"%%": np.mod, "%": np.mod, "%/%": np.floor_divide, "//": np.floor_divide}

@@ -1,1 +1,1 @@
-"""What follows from a fit: standard errors, limits, identification and diagnostics."""
+"""Standard errors, and the other records that follow from a fit."""

@@ -13,10 +13,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.table import Chunk
-from svcr_stats.fitting.penalised import Penalised
 from svcr_stats.inference.sandwich import Equation, LevelTerms, Sandwich
+from svcr_stats.penalised.fit import Penalised
 from svcr_stats.qp.elimination import Schur
+from svcr_stats.samples.table import Chunk
 from svcr_stats.threads import cached_property
 
 _MOST_LEVERAGE = 0.9  # a row that holds its level almost alone has no residual left to magnify

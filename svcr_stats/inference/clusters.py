@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense
-from svcr_stats.data.parts import Keyed, summed_by_key
-from svcr_stats.data.table import Chunk, Table
-from svcr_stats.fitting.identification import Identification, listing
+from svcr_stats.samples.parts import Keyed, summed_by_key
+from svcr_stats.samples.table import Chunk, Table
+from svcr_stats.specification.identification import Identification, listing
 
 # A coefficient that rests on one cluster, or sets one against one, fits those clusters' sums
 # exactly and leaves the sandwich nothing to see. Its effective number is 2 at most.

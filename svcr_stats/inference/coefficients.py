@@ -8,14 +8,8 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.parts import gathered
-from svcr_stats.data.sample import ordinary_columns
-from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.model import STEP
-from svcr_stats.fitting.changing import WithinSets
 from svcr_stats.fitting.fits import Equations, Fit
-from svcr_stats.fitting.identification import Identification, identify, listing
-from svcr_stats.fitting.loss import paper_derivatives
 from svcr_stats.inference.absorbed import Absorbed
 from svcr_stats.inference.clusters import LEAST_CLUSTERS, effective_clusters, widening, withheld
 from svcr_stats.inference.level_errors import Joint, joint_with_levels
@@ -28,6 +22,12 @@ from svcr_stats.inference.sandwich import (
     stacked_sandwich,
 )
 from svcr_stats.kernels.functions import Linear
+from svcr_stats.penalised.changing import WithinSets
+from svcr_stats.penalised.loss import paper_derivatives
+from svcr_stats.samples.parts import gathered
+from svcr_stats.samples.sample import ordinary_columns
+from svcr_stats.samples.table import Chunk
+from svcr_stats.specification.identification import Identification, identify, listing
 
 MIN_EVENTS_FOR_TESTS = 5  # with fewer, simulated 95% limits are not near 95%
 # A penalty that supplies more of a coefficient's precision than this, or moves it by more standard

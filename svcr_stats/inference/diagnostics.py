@@ -7,13 +7,13 @@ import numpy as np
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats, row_blocks
-from svcr_stats.data.info import DataInfo
-from svcr_stats.data.parts import gathered
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.records import Diagnostics
+from svcr_stats.samples.info import DataInfo
+from svcr_stats.samples.parts import gathered
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.table import Chunk
 
 
 def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:

@@ -10,11 +10,11 @@ import pandas as pd
 from scipy import optimize, special
 
 from svcr_stats.arrays import Floats
-from svcr_stats.fitting.groupings import Grouping
-from svcr_stats.fitting.penalised import Penalised
+from svcr_stats.penalised.fit import Penalised
 from svcr_stats.qp.elimination import Schur
 from svcr_stats.qp.factorisation import squared_lengths
 from svcr_stats.qp.summed import SummedSolution
+from svcr_stats.specification.groupings import Grouping
 
 _LOG_SDS = np.log([1e-4, 300.0])  # in scales, between which a standard deviation is looked for
 _CHI_SQUARED = 3.841458820694124  # its 95% point on one degree of freedom

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats, dense
-from svcr_stats.data.sample import Sample
 from svcr_stats.fitting.fits import Fit
+from svcr_stats.samples.sample import Sample
 
 MAX_TERMS = 100
 _MAX_CELLS = 20_000  # rows times terms, so that this costs less than the fit

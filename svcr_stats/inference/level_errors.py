@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats, indicators
-from svcr_stats.data.table import Chunk
+from svcr_stats.distributions.delta import LevelErrors
+from svcr_stats.distributions.spline import on_bent_scale
+from svcr_stats.distributions.warps import Convolutions
 from svcr_stats.error_model.likelihood import SMOOTHNESS
 from svcr_stats.error_model.model import STEP, ErrorModel
-from svcr_stats.error_model.spline import on_bent_scale
-from svcr_stats.error_model.warps import Convolutions
 from svcr_stats.fitting.fits import Fit
-from svcr_stats.fitting.groupings import Grouping
-from svcr_stats.fitting.identification import Identification
-from svcr_stats.fitting.loss import AveragedLoss
-from svcr_stats.fitting.penalised import Penalised
 from svcr_stats.inference.absorbed import Absorbed
-from svcr_stats.inference.delta import LevelErrors
 from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.sandwich import Sandwich
+from svcr_stats.penalised.fit import Penalised
+from svcr_stats.penalised.loss import AveragedLoss
+from svcr_stats.samples.table import Chunk
+from svcr_stats.specification.groupings import Grouping
+from svcr_stats.specification.identification import Identification
 
 _STEADY = 1e-3  # of an event, which keeps the match finite where a stratum has none
 _MOST_BLUR = 0.75  # of the errors' variance, which leaves a true curve twice as steep

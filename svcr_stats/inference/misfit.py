@@ -17,11 +17,11 @@ from functools import partial
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.sketch import Sketch
-from svcr_stats.data.table import Chunk
+from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.error_model.predictive import Distribution
 from svcr_stats.fitting.fits import Fit
+from svcr_stats.samples.sketch import Sketch
+from svcr_stats.samples.table import Chunk
 
 _PERIODS = 10  # with equal numbers of events
 _MOST_HAZARD = 50.0  # cumulative; no one outlives more

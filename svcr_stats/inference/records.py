@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.info import DataInfo
-from svcr_stats.data.rounding import Rounding
-from svcr_stats.inference.profile import Profile
+from svcr_stats.hypotheses.profile import Profile
+from svcr_stats.samples.info import DataInfo
+from svcr_stats.samples.rounding import Rounding
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,13 @@ from svcr_stats.arrays import (
     times_rows,
     weighted_gram,
 )
-from svcr_stats.data.parts import Keyed, Most, gathered, summed_by_key
-from svcr_stats.data.sample import Sample
-from svcr_stats.data.table import Chunk
 from svcr_stats.error_model.estimation import ErrorFit
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.terms import LikelihoodTerms
-from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.penalised.loss import AveragedLoss
+from svcr_stats.samples.parts import Keyed, Most, gathered, summed_by_key
+from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.table import Chunk
 
 # Wald's test holds for a rare level with twice this many events: its z then differs from the
 # score's by about z^3 / (24 events), which is 0.01 at the usual limits.

@@ -7,23 +7,23 @@ from functools import partial
 import numpy as np
 
 from svcr_stats.arrays import Floats, dense
-from svcr_stats.data.sample import Rows
-from svcr_stats.data.scaling import Scaling
-from svcr_stats.data.table import Chunk
+from svcr_stats.distributions.delta import ByLevel, LevelErrors, Linearised
 from svcr_stats.error_model.model import STEP, ErrorModel
 from svcr_stats.fitting.fits import Fit
-from svcr_stats.fitting.identification import Identification
-from svcr_stats.fitting.posterior import Posterior
 from svcr_stats.inference.coefficients import (
     Slopes,
     equation_at,
     why_no_limits,
 )
-from svcr_stats.inference.delta import ByLevel, LevelErrors, Linearised
 from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.level_errors import level_errors
 from svcr_stats.inference.sandwich import stacked_sandwich
 from svcr_stats.kernels.learned import Surface
+from svcr_stats.penalised.posterior import Posterior
+from svcr_stats.samples.sample import Rows
+from svcr_stats.samples.scaling import Scaling
+from svcr_stats.samples.table import Chunk
+from svcr_stats.specification.identification import Identification
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from svcr_stats.arrays import Floats, Ints, dense, row_blocks
-from svcr_stats.data.sample import Design
-from svcr_stats.data.scaling import Scaling
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Linear, Precomputed
 from svcr_stats.kernels.learned import Learned, Surface, with_indicators
+from svcr_stats.samples.sample import Design
+from svcr_stats.samples.scaling import Scaling
 
 # Terms are added in this many orders, each forwards and backwards. That gives Shapley's values
 # exactly for up to three terms, and for any number that interact only in pairs.

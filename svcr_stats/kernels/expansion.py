@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from svcr_stats.arrays import Floats, row_blocks
-from svcr_stats.data.scaling import Scaling
 from svcr_stats.kernels.functions import Kernel, Linear
+from svcr_stats.samples.scaling import Scaling
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
-from svcr_stats.data.sample import Term
+from svcr_stats.samples.sample import Term
 
 COMPILED_ROWS = 2048  # from which the RBF kernel's products repay loading numba
 

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.special import chdtri
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.risk_sets import PartialLikelihood, RiskSets
 from svcr_stats.metrics.nonparametric import Steps, at_risk
 from svcr_stats.newton import Evaluation, maximise
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.risk_sets import PartialLikelihood, RiskSets
 
 # The slopes grow from 0 as their score test passes this p-value. Short of it, the weights are
 # Kaplan-Meier's, as in other packages.

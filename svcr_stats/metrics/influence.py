@@ -9,11 +9,11 @@ import numpy as np
 from scipy.special import expit, logit
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.metrics.censoring import CensoringModel, Followed
 from svcr_stats.metrics.nonparametric import inverse_chance
 from svcr_stats.metrics.pairs import Pairs, smaller_before
 from svcr_stats.metrics.scores import known_outcome_weights
+from svcr_stats.samples.bounds import Bounds
 
 _PERIODS = 4  # with equal numbers of events, for the weights in Uno's concordance
 _SURE = 1e-10  # a risk is kept this far from 0 and 1, so that it has log odds

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.bounds import Bounds
+from svcr_stats.samples.bounds import Bounds
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.data.bounds import Bounds
+from svcr_stats.samples.bounds import Bounds
 
 
 class Pairs:

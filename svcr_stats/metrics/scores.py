@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Bools, Floats
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.data.frames import per_row
 from svcr_stats.data.pairing import labels_of, match_rows
 from svcr_stats.data.responses import as_response
 from svcr_stats.metrics.nonparametric import inverse_chance
 from svcr_stats.metrics.pairs import concordant_share
+from svcr_stats.samples.bounds import Bounds
 
 
 def aae(y: Any, predicted: ArrayLike, *, weights: ArrayLike | None = None) -> float:

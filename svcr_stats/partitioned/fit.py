@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from svcr_stats.data.parts import Parts
-from svcr_stats.data.sample import Sample
 from svcr_stats.exceptions import warn
 from svcr_stats.fitting.block_fit import fit_blocks
-from svcr_stats.fitting.error_forms import read_forms
-from svcr_stats.fitting.options import DEFAULTS, Options
-from svcr_stats.fitting.refusals import check_groupings, check_learned
-from svcr_stats.fitting.study import Study
 from svcr_stats.formula.reader import Asked, read_cluster
 from svcr_stats.formula.syntax import parse_formula
 from svcr_stats.inference.coefficients import (
     MIN_EVENTS_FOR_TESTS,
 )
-from svcr_stats.inference.inference import Inference
+from svcr_stats.models.svcr import Inference
 from svcr_stats.partitioned.passes import Partitions
 from svcr_stats.partitioned.scale import Scaled, on_scale
 from svcr_stats.partitioned.survey import columns_named, survey
 from svcr_stats.progress import progress_bar
 from svcr_stats.results.fitted import SVCRResults
+from svcr_stats.samples.parts import Parts
+from svcr_stats.samples.sample import Sample
+from svcr_stats.specification.error_forms import read_forms
+from svcr_stats.specification.options import DEFAULTS, Options
+from svcr_stats.specification.refusals import check_groupings, check_learned
+from svcr_stats.specification.study import Study
 from svcr_stats.storage.schema import Stored
 
 _SUPPORTED = ("epsilon", "transform", "spread", "seed")

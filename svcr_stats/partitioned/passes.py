@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Ints, dense
-from svcr_stats.data.parts import Keyed, Other, Part, Parts, added, stacked
+from svcr_stats.samples.parts import Keyed, Other, Part, Parts, added, stacked
 
 _FAN_IN = 16  # sums are added in a fixed tree, so that a repeated task changes nothing
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints, column_ranges
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.data.info import DataInfo
-from svcr_stats.data.parts import Keyed, Most, Parts
-from svcr_stats.data.pieces import check_no_overlap
-from svcr_stats.data.rounding import Rounding, find_rounding
-from svcr_stats.data.sample import Sample
 from svcr_stats.data.time_scale import check_bounded, is_logged, on_log_scale
 from svcr_stats.formula.reader import read_cluster
 from svcr_stats.formula.syntax import parse_formula
+from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.info import DataInfo
+from svcr_stats.samples.parts import Keyed, Most, Parts
+from svcr_stats.samples.pieces import check_no_overlap
+from svcr_stats.samples.rounding import Rounding, find_rounding
+from svcr_stats.samples.sample import Sample
 
 _LOW_AND_HIGH = np.array([[-1], [1]])  # signs under which both ends of a range are greatest values
 

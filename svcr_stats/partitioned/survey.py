@@ -17,16 +17,16 @@ from dask.dataframe.dispatch import concat
 from svcr_stats.arrays import Ints
 from svcr_stats.data.columns import Column, level_key
 from svcr_stats.data.frames import Frame
-from svcr_stats.data.parts import Most, Parts
 from svcr_stats.data.row_filter import RowMask
-from svcr_stats.data.sample import GROUPINGS, Sample, Variable
-from svcr_stats.data.sketch import Sketch, Unsketched, Whole
 from svcr_stats.formula.design import MAX_LEVELS, FormulaDesign
 from svcr_stats.formula.evaluate import Evaluator
 from svcr_stats.formula.factors import CONTRASTS
 from svcr_stats.formula.functions import CONSTANTS
 from svcr_stats.formula.reader import FEW_VALUES, Asked, Reading, read_beside, read_cluster
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula, parse_one_sided
+from svcr_stats.samples.parts import Most, Parts
+from svcr_stats.samples.sample import GROUPINGS, Sample, Variable
+from svcr_stats.samples.sketch import Sketch, Unsketched, Whole
 
 _FEW_NUMBERS = 50  # a numeric column with no more values may be a status, or be made a factor
 

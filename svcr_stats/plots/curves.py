@@ -9,7 +9,6 @@ from scipy.special import logit
 
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.frames import as_dataframe
-from svcr_stats.data.sample import Sample, as_new_groups
 from svcr_stats.metrics.nonparametric import turnbull
 from svcr_stats.plots.axes import (
     GUIDE,
@@ -24,8 +23,9 @@ from svcr_stats.plots.axes import (
     survival_label,
 )
 from svcr_stats.plots.groups import draw_observed
-from svcr_stats.results.groups import expected_curve
-from svcr_stats.results.validation import Validation
+from svcr_stats.samples.sample import Sample, as_new_groups
+from svcr_stats.validation.observed_curves import expected_curve
+from svcr_stats.validation.scores import Validation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -20,9 +20,9 @@ from svcr_stats.plots.axes import (
     ratio_label,
     response_label,
 )
-from svcr_stats.results.groups import read_groups
-from svcr_stats.results.validation import Validation
-from svcr_stats.results.weibull_paper import height, weibull_paper
+from svcr_stats.validation.observed_curves import read_groups
+from svcr_stats.validation.scores import Validation
+from svcr_stats.validation.weibull_paper import height, weibull_paper
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,7 @@ import pandas as pd
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.dtypes import read_column
-from svcr_stats.data.sample import Sample
-from svcr_stats.error_model.predictive import Distribution
+from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
 from svcr_stats.plots.axes import (
     GUIDE,
@@ -21,8 +20,9 @@ from svcr_stats.plots.axes import (
     plain_axes,
     ratio_label,
 )
-from svcr_stats.prediction import critical_value
-from svcr_stats.results.groups import MAX_GROUPS, read_covariate
+from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.samples.sample import Sample
+from svcr_stats.validation.observed_curves import MAX_GROUPS, read_covariate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

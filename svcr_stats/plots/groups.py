@@ -8,13 +8,18 @@ from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.arguments import read_vector
-from svcr_stats.data.sample import Sample
 from svcr_stats.data.status import find_cause
-from svcr_stats.inference.delta import limits
+from svcr_stats.distributions.delta import limits
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
 from svcr_stats.plots.axes import as_text, line_style, plain_axes, response_label, survival_label
-from svcr_stats.prediction import critical_value
-from svcr_stats.results.groups import expected_curve, observed_incidence, outliving, read_groups
+from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.samples.sample import Sample
+from svcr_stats.validation.observed_curves import (
+    expected_curve,
+    observed_incidence,
+    outliving,
+    read_groups,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

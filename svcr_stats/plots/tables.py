@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.sample import coefficient_terms
+from svcr_stats.effects.marginal import MarginalEffects, quantity_words
 from svcr_stats.plots.axes import (
     GUIDE,
     as_ratios,
@@ -19,7 +19,7 @@ from svcr_stats.plots.axes import (
     plain_axes,
     ratio_label,
 )
-from svcr_stats.results.marginal import MarginalEffects, quantity_words
+from svcr_stats.samples.sample import coefficient_terms
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

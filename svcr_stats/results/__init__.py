@@ -1,1 +1,1 @@
-"""What users hold: a fit's coefficients, predictions and summary."""
+"""What users hold: the two records of a fit, with a short method for each answer."""

@@ -8,18 +8,18 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from svcr_stats.data.frames import is_series
-from svcr_stats.data.pieces import first_pieces
-from svcr_stats.data.sample import Sample, as_new_groups
+from svcr_stats.effects.marginal import MarginalEffects
+from svcr_stats.effects.populations import FittedCodes, level_codes, read_subgroups, set_to_levels
+from svcr_stats.effects.standardising import standardise
 from svcr_stats.formula.outcomes import read_others
+from svcr_stats.predictions.forecasting import Forecast, forecast, read_units
+from svcr_stats.predictions.lazy import in_rows
 from svcr_stats.results.curves import per_subject
-from svcr_stats.results.forecasting import Forecast, forecast, read_units
-from svcr_stats.results.held_out import HeldOut
-from svcr_stats.results.lazy import in_rows
 from svcr_stats.results.lives import Lives
-from svcr_stats.results.marginal import MarginalEffects
-from svcr_stats.results.populations import FittedCodes, level_codes, read_subgroups, set_to_levels
-from svcr_stats.results.standardising import standardise
-from svcr_stats.results.validation import Validation, validate
+from svcr_stats.samples.pieces import first_pieces
+from svcr_stats.samples.sample import Sample, as_new_groups
+from svcr_stats.validation.held_out import HeldOut
+from svcr_stats.validation.scores import Validation, validate
 
 
 class Analyses(Lives):

@@ -10,18 +10,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats, check_size
-from svcr_stats.data.info import DataInfo, data_info
-from svcr_stats.data.sample import Rows, Sample
 from svcr_stats.data.time_scale import on_scale
+from svcr_stats.distributions.delta import Linearised, fixed
+from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.error_model.model import STEP
-from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.quantities import Quantity
-from svcr_stats.inference.delta import Linearised, fixed
 from svcr_stats.inference.sandwich import unit_totals
-from svcr_stats.prediction import Estimates
+from svcr_stats.predictions.lazy import lazily
+from svcr_stats.predictions.prediction import Estimates
+from svcr_stats.predictions.quantities import Quantity
 from svcr_stats.results.analyses import Analyses
 from svcr_stats.results.curves import NoData
-from svcr_stats.results.lazy import lazily
+from svcr_stats.samples.info import DataInfo, data_info
+from svcr_stats.samples.sample import Rows, Sample
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import StoredRisks
 from svcr_stats.threads import cached_property
@@ -266,7 +266,7 @@ class CompetingResults(Analyses):
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """Every cause's fit as tables. Print it, or use ``as_html``, ``as_latex``, ``as_csv``."""
-        from svcr_stats.results.summary import summarise_causes
+        from svcr_stats.tables.summary import summarise_causes
 
         parts = {cause: fit.summary(alpha) for cause, fit in self.causes.items()}
         unsure = [cause for cause, fit in self.causes.items() if fit._root is None]

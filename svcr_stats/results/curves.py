@@ -16,21 +16,21 @@ from svcr_stats.data.arguments import (
     read_vector,
 )
 from svcr_stats.data.frames import per_row
-from svcr_stats.data.info import DataInfo
 from svcr_stats.data.paths import read_paths
-from svcr_stats.data.sample import Design, Rows, Sample, rows_of
 from svcr_stats.data.status import find_cause
-from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.quantities import Quantity, cumulative_hazard, time_cells
-from svcr_stats.inference.delta import (
+from svcr_stats.distributions.delta import (
     Estimate,
     Linearised,
     by_differences,
     covariance_root,
     delta_method,
 )
-from svcr_stats.prediction import Estimates
-from svcr_stats.results.lazy import lazily
+from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.predictions.lazy import lazily
+from svcr_stats.predictions.prediction import Estimates
+from svcr_stats.predictions.quantities import Quantity, cumulative_hazard, time_cells
+from svcr_stats.samples.info import DataInfo
+from svcr_stats.samples.sample import Design, Rows, Sample, rows_of
 from svcr_stats.threads import cached_property
 
 BLOCK = 500_000  # values held at once on the way to a prediction

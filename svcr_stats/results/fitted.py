@@ -10,16 +10,14 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import Floats, Ints, column_ranges
-from svcr_stats.data.sample import Rows, Sample, as_new_groups, ordinary_columns
 from svcr_stats.data.time_scale import on_scale
-from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.error_model.spline import on_bent_scale
+from svcr_stats.distributions.delta import Linearised, fixed
+from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.distributions.spline import on_bent_scale
 from svcr_stats.exceptions import warn
 from svcr_stats.fitting.fit import fit_sample
-from svcr_stats.fitting.identification import Identification
-from svcr_stats.fitting.options import DEFAULTS, Options
-from svcr_stats.inference.constancy import constancy_tests
-from svcr_stats.inference.delta import Linearised, fixed
+from svcr_stats.hypotheses.constancy import constancy_tests
+from svcr_stats.hypotheses.small_studies import ScoreTests
 from svcr_stats.inference.few_events import (
     FEW_EVENTS,
     ErrorLimits,
@@ -28,18 +26,20 @@ from svcr_stats.inference.few_events import (
     weight_of_few,
 )
 from svcr_stats.inference.group_effects import GroupEffects, components_table, effects_table
-from svcr_stats.inference.inference import Inference
 from svcr_stats.inference.misfit import Misfit
 from svcr_stats.inference.records import SavedTests
-from svcr_stats.inference.small_studies import ScoreTests
 from svcr_stats.kernels.attribution import term_parts
 from svcr_stats.kernels.learned import Learned
-from svcr_stats.prediction import critical_value
-from svcr_stats.results.coefficients import Coefficients
+from svcr_stats.models.coefficients import Coefficients
+from svcr_stats.models.svcr import Inference
+from svcr_stats.predictions.lazy import lazily
+from svcr_stats.predictions.prediction import critical_value
 from svcr_stats.results.competing import fit_causes
 from svcr_stats.results.curves import NoData
-from svcr_stats.results.lazy import lazily
 from svcr_stats.results.predictor import Predictor
+from svcr_stats.samples.sample import Rows, Sample, as_new_groups, ordinary_columns
+from svcr_stats.specification.identification import Identification
+from svcr_stats.specification.options import DEFAULTS, Options
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import Stored
 
@@ -380,13 +380,13 @@ class SVCRResults(Predictor, Coefficients):
         return self._notes(self.scale_table())
 
     def _notes(self, scales: pd.DataFrame) -> list[str]:
-        from svcr_stats.results.summary import fit_notes
+        from svcr_stats.tables.summary import fit_notes
 
         return [*self._fit.covariance.notes, *fit_notes(self._fit, scales.index)]
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
-        from svcr_stats.results.summary import summarise
+        from svcr_stats.tables.summary import summarise
 
         fit, scales = self._fit, self.scale_table(alpha)
         table = self.coef_table(alpha) if self.kernel == "linear" else None

@@ -11,13 +11,13 @@ from svcr_stats.data.arguments import (
     check_choice,
     check_whole,
 )
-from svcr_stats.data.sample import Rows
-from svcr_stats.error_model.means import mean_and_tails
-from svcr_stats.error_model.quantities import HAZARDS, Quantity
+from svcr_stats.distributions.means import mean_and_tails
 from svcr_stats.exceptions import ExtrapolationWarning, warn
-from svcr_stats.prediction import UNSEEN_SHARE, Estimates, Means, Risks
+from svcr_stats.predictions.lazy import in_rows, lazily
+from svcr_stats.predictions.prediction import UNSEEN_SHARE, Estimates, Means, Risks
+from svcr_stats.predictions.quantities import HAZARDS, Quantity
 from svcr_stats.results.curves import BLOCK, NODES, Curves, per_subject
-from svcr_stats.results.lazy import in_rows, lazily
+from svcr_stats.samples.sample import Rows
 
 
 class Lives(Curves):

@@ -9,12 +9,12 @@ import pandas as pd
 from scipy import special
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.sample import coefficient_terms
-from svcr_stats.inference.delta import Estimate
-from svcr_stats.inference.wald import wald_statistic
-from svcr_stats.prediction import critical_value
+from svcr_stats.distributions.delta import Estimate
+from svcr_stats.effects.marginal import Cell, MarginalEffects
+from svcr_stats.hypotheses.wald import wald_statistic
+from svcr_stats.predictions.prediction import critical_value
 from svcr_stats.results.analyses import Analyses
-from svcr_stats.results.marginal import Cell, MarginalEffects
+from svcr_stats.samples.sample import coefficient_terms
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -153,7 +153,7 @@ class PooledResults:
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The coefficients as a table. Print it, or use ``as_html``, ``as_latex``, ``as_csv``."""
-        from svcr_stats.results.display import Grid, TextSummary, estimate_grid, number
+        from svcr_stats.tables.display import Grid, TextSummary, estimate_grid, number
 
         table = self.coef_table(alpha)
         names = [": ".join(map(str, n)) if isinstance(n, tuple) else n for n in table.index]

@@ -11,15 +11,15 @@ from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats, Ints, check_size
 from svcr_stats.data.arguments import read_probabilities
-from svcr_stats.data.sample import Rows, Sample, where_known
-from svcr_stats.error_model.predictive import Distribution
-from svcr_stats.inference.delta import delta_method
+from svcr_stats.distributions.delta import delta_method
+from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.inference.few_events import ErrorLimits
 from svcr_stats.inference.misfit import Misfit
-from svcr_stats.prediction import Estimates, Prediction
-from svcr_stats.results import residuals
+from svcr_stats.predictions.lazy import lazily
+from svcr_stats.predictions.prediction import Estimates, Prediction
 from svcr_stats.results.analyses import Analyses
-from svcr_stats.results.lazy import lazily
+from svcr_stats.samples.sample import Rows, Sample, where_known
+from svcr_stats.validation import residuals
 
 
 class Predictor(Analyses):

@@ -15,9 +15,9 @@ from uuid import uuid4
 import numpy as np
 
 from svcr_stats.formula.design import FormulaDesign
-from svcr_stats.inference.inference import Inference
-from svcr_stats.inference.small_studies import ScoreTests
+from svcr_stats.hypotheses.small_studies import ScoreTests
 from svcr_stats.kernels.functions import Custom
+from svcr_stats.models.svcr import Inference
 from svcr_stats.storage.migrations import migrate
 from svcr_stats.storage.schema import RECORDS, VERSION, Stored, StoredAFT, StoredRisks
 from svcr_stats.storage.tree import Record, from_json, map_leaves, to_json

@@ -11,26 +11,26 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from svcr_stats.arrays import Floats
-from svcr_stats.data.info import DataInfo
 from svcr_stats.data.matrix import MatrixDesign
-from svcr_stats.data.sample import Design, Provenance, Rows, Term, Variable
-from svcr_stats.data.scaling import Scaling
+from svcr_stats.distributions.delta import LevelErrors
+from svcr_stats.distributions.spline import Bend, Spline, SplineDistribution
+from svcr_stats.distributions.warps import Blur, Strata
 from svcr_stats.error_model.model import ErrorModel, Spread
-from svcr_stats.error_model.spline import Bend, Spline, SplineDistribution
-from svcr_stats.error_model.warps import Blur, Strata
-from svcr_stats.fitting.identification import Identification
 from svcr_stats.formula.design import Encoding, FormulaDesign
 from svcr_stats.formula.values import Contrast
-from svcr_stats.inference.delta import LevelErrors
+from svcr_stats.hypotheses.profile import Profile
 from svcr_stats.inference.few_events import LikelihoodRegion
 from svcr_stats.inference.group_effects import GroupEffects, VarianceComponent
 from svcr_stats.inference.misfit import Misfit
-from svcr_stats.inference.profile import Profile
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, SavedTests
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Indicators, Learned, Surface, Warp
+from svcr_stats.samples.info import DataInfo
+from svcr_stats.samples.sample import Design, Provenance, Rows, Term, Variable
+from svcr_stats.samples.scaling import Scaling
+from svcr_stats.specification.identification import Identification
 
 VERSION = 5
 

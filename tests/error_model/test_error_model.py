@@ -7,9 +7,9 @@ from scipy import integrate, optimize, stats
 import r_bridge
 from benchmarks.speed import half_censored
 from svcr_stats import SVCR, Interval, aft, compare, datasets, load, svcr
-from svcr_stats.data.table import Table
+from svcr_stats.distributions.spline import SplineDistribution
 from svcr_stats.error_model.estimation import Estimator
-from svcr_stats.error_model.spline import SplineDistribution
+from svcr_stats.samples.table import Table
 from tests.truths import LUNG, mixed
 
 SIMULATED = "Surv(time, status) ~ x1 + x2 + x3"

@@ -18,9 +18,9 @@ from benchmarks import groups, sweep
 from benchmarks.figures import holds, repeat
 from svcr_stats import anova, compare, load, plots, svcr
 from svcr_stats.arrays import indicators
-from svcr_stats.fitting import study
-from svcr_stats.fitting.loss import AveragedLoss
+from svcr_stats.penalised.loss import AveragedLoss
 from svcr_stats.qp.elimination import BorderedGram, WithLevels
+from svcr_stats.specification import study
 
 MODEL = "Surv(time, status) ~ arm + x + "
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from svcr_stats import anova, datasets, load, plots, svcr
-from svcr_stats.data import table
 from svcr_stats.formula import design
+from svcr_stats.samples import table
 
 
 @pytest.mark.parametrize(("censoring", "errors"), [("random", "extreme"), ("visits", "unequal")])

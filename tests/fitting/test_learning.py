@@ -11,7 +11,7 @@ from scipy import optimize
 import r_bridge
 from svcr_stats import SVCR, Interval, Surv, aft, compare, datasets, load, metrics, plots, svcr
 from svcr_stats.fitting import crossfit
-from svcr_stats.fitting.deletion import deleted_psi
+from svcr_stats.penalised.deletion import deleted_psi
 from svcr_stats.qp.factorisation import Gram, WeightedRows
 from svcr_stats.qp.summed import SummedProblem, SummedSolution
 from tests.truths import BOUNDED, LUNG, mixed_frame

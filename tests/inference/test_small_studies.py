@@ -13,7 +13,8 @@ import r_bridge
 from benchmarks import trials
 from svcr_stats import aft, anova, load, plots, svcr
 from svcr_stats.error_model.estimation import ErrorFit
-from svcr_stats.inference import nearby, small_studies
+from svcr_stats.hypotheses import local_equation as nearby
+from svcr_stats.hypotheses import small_studies
 
 ARM = "Surv(time, status) ~ arm"
 

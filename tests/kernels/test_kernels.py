@@ -7,10 +7,11 @@ from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import rbf_kernel
 
 from svcr_stats import SVCR, Interval, datasets, svcr
-from svcr_stats.data.sample import Term
-from svcr_stats.fitting import solver_choice, space
+from svcr_stats.fitting import space
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.qp.problem import Problem
+from svcr_stats.samples.sample import Term
+from svcr_stats.specification import solver_choice
 from tests.truths import BOUNDED, mixed, mixed_frame
 
 TERMS = (Term("x", (0,), False), Term("g", (1, 2), True))

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from svcr_stats import Interval, Surv, aft, datasets, metrics
-from svcr_stats.data.bounds import Bounds
 from svcr_stats.metrics.nonparametric import turnbull
+from svcr_stats.samples.bounds import Bounds
 from tests.truths import LUNG, comparable
 
 inf = np.inf

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 import r_bridge
 from benchmarks import histories
 from svcr_stats import aft, compare, datasets, load, svcr
-from svcr_stats.fitting import surfaces
 from svcr_stats.partitioned import passes
+from svcr_stats.penalised import surfaces
 
 RIGHT = "Surv(time, status) ~ "
 

@@ -7,10 +7,10 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC, SVR
 
 from svcr_stats import SVCR, ConvergenceWarning, Interval, datasets, svcr
-from svcr_stats.data.bounds import Bounds
-from svcr_stats.fitting.loss import paper_problem
+from svcr_stats.penalised.loss import paper_problem
 from svcr_stats.qp import features, interior
 from svcr_stats.qp.certificate import certify
+from svcr_stats.samples.bounds import Bounds
 from tests.truths import distance, equation_9, mixed, root
 
 PAPER = {"debias": False, "standardize": False, "transform": "identity"}

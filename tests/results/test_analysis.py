@@ -14,7 +14,7 @@ from sksurv.util import Surv as Structured
 import r_bridge
 from benchmarks import effects, histories
 from svcr_stats import SVCR, Surv, aft, anova, datasets, load, plots, svcr
-from svcr_stats.results.residuals import dfbeta, likelihood_derivatives
+from svcr_stats.validation.residuals import dfbeta, likelihood_derivatives
 from tests.truths import LUNG
 
 VISITS = 'Surv(lower, upper, type="interval2") ~ x1 + x2'

@@ -13,8 +13,8 @@ from scipy import integrate, special, stats
 import r_bridge
 from benchmarks import fleets, histories
 from svcr_stats import ExtrapolationWarning, aft, datasets, load, plots, svcr
-from svcr_stats.inference.counts import count_interval
-from svcr_stats.results import forecasting
+from svcr_stats.predictions import forecasting
+from svcr_stats.predictions.counts import count_interval
 
 LUNG = "Surv(time, status) ~ age + sex"
 quietly = pytest.mark.filterwarnings("ignore::svcr_stats.ExtrapolationWarning")

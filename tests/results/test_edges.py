@@ -12,8 +12,8 @@ from scipy import integrate
 
 import r_bridge
 from svcr_stats import aft, load, pool, svcr
-from svcr_stats.data.table import Table
-from svcr_stats.fitting.rounds import FixedRidge, newton
+from svcr_stats.penalised.rounds import FixedRidge, newton
+from svcr_stats.samples.table import Table
 from tests.truths import LUNG
 
 TRANSPLANT = "Surv(futime, event, censored='censored') ~ sex"

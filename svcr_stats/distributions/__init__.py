@@ -1,0 +1,1 @@
+"""Each subject's predicted distribution, and the delta method for any function of it."""

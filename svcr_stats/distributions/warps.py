@@ -1,0 +1,168 @@
+"""Errors whose shape differs by row: a stratum's own baseline, and a group's unknown frailty.
+
+Each is an increasing spline that takes the row's error to one with the common distribution.
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import logsumexp
+
+from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.distributions.spline import Spline, SplineDistribution
+from svcr_stats.samples.sample import HasCovariates
+from svcr_stats.threads import cached_property
+
+# Standard deviations of a frailty, in scales, at which its convolution is worked out.
+_BLURS = np.append(0, 0.25 * 1.3 ** np.arange(19))
+_FITTED_ODDS = np.linspace(-9, 6, 46)  # the log odds at which a spline is fitted to one
+_KNOT_ODDS = np.array([-6.5, -4.5, -2.5, -1, 0.5, 2, 4])
+
+
+@dataclass(frozen=True, eq=False)
+class RowSplines:
+    """``w(e) = spline(e / stretch) - shift``, with each row's own. Errors have a row each."""
+
+    spline: Spline
+    slopes: Floats
+    stretch: Floats | float = 1.0
+    shift: Floats | float = 0.0
+
+    def __call__(self, e: Floats) -> tuple[Floats, Floats]:
+        """The value and the derivative."""
+        n, stretch = len(self.slopes), np.reshape(self.stretch, (-1, 1))
+        grid = np.broadcast_to(
+            e[:, None] if e.ndim == 1 else e, (n, 1 if e.ndim == 1 else e.shape[1])
+        )
+        (value, rate), finite = np.empty((2, *grid.shape)), np.clip(grid / stretch, -1e12, 1e12)
+        for cut in row_blocks(n, 4096 // max(grid.shape[1], 1) + 1):
+            weights = self.slopes[cut] @ self.spline.mixing
+            for out, ramps in zip(
+                (value, rate), self.spline.ramps(finite[cut].ravel()), strict=False
+            ):
+                out[cut] = np.einsum("nk,knt->nt", weights, ramps.reshape(-1, *out[cut].shape))
+        value, rate = (
+            np.where(np.isinf(grid), grid, value - np.reshape(self.shift, (-1, 1))),
+            rate / stretch,
+        )
+        return (value[:, 0], rate[:, 0]) if e.ndim == 1 else (value, rate)
+
+    def take(self, rows: Ints | slice) -> "RowSplines":
+        each = (np.broadcast_to(v, len(self.slopes))[rows] for v in (self.stretch, self.shift))
+        return RowSplines(self.spline, self.slopes[rows], *each)
+
+    def inverse(self, value: Floats) -> Floats:
+        """By Newton's method, from the line between the two knots on either side."""
+        knots = self.spline.knots
+        nodes = np.concatenate([[-1e9], np.sort(np.append(knots, 0)), [1e9]])
+        unit = replace(self, stretch=1.0)
+        finite = np.clip(np.atleast_2d(value), -1e6, 1e6)
+        at = unit(nodes[None])[0]
+        shares = (
+            (finite - at[:, [k]]) / (at[:, [k + 1]] - at[:, [k]]) for k in range(len(nodes) - 1)
+        )
+        e = nodes[0] + sum(
+            np.clip(s, 0, 1) * gap for s, gap in zip(shares, np.diff(nodes), strict=True)
+        )
+        for _ in range(4):
+            reached, rate = unit(np.asarray(e))
+            e = e - (reached - finite) / rate
+        return np.where(np.isinf(value), value, e * np.reshape(self.stretch, (-1, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Strata:
+    """Each level's spline. The mean of its log slopes is minus the log of its spread."""
+
+    column: int  # of `Rows.auxiliary`
+    spline: Spline  # for the knots
+    log_slopes: Floats  # a row a level, and a last one of zeros for any other
+    pivots: Floats  # the error that each spline turns about
+    lifts: Floats  # and how far it moves that one
+
+    def warp(self, rows: HasCovariates) -> RowSplines:
+        levels, slopes = rows.levels(self.column), np.exp(self.log_slopes)
+        return RowSplines(self.spline, slopes[levels], shift=self.shifts[levels])
+
+    @cached_property
+    def shifts(self) -> Floats:
+        return (
+            RowSplines(self.spline, np.exp(self.log_slopes))(self.pivots)[0]
+            - self.pivots
+            - self.lifts
+        )
+
+    @property
+    def spreads(self) -> Floats:
+        return np.asarray(np.exp(-self.log_slopes.mean(axis=1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Convolutions:
+    """For each of `_BLURS`, the spline that takes the error plus a normal one to the error."""
+
+    spline: Spline
+    width: float  # of the error alone, as a standard deviation
+    params: Floats  # a row each: the shift, and the log slopes
+
+    @classmethod
+    @lru_cache(64)
+    def of(cls, g: SplineDistribution) -> "Convolutions":
+        errors = g.inverse(_FITTED_ODDS)
+        knots = np.interp(_KNOT_ODDS, _FITTED_ODDS, errors)
+        width = float(np.ptp(g.ppf(np.array([0.25, 0.75])))) / 1.35
+        spline = Spline(knots, float(np.diff(knots).min()), np.ones(len(knots) + 1))
+        normal = np.linspace(-6, 6, 97)
+        logs = -(normal**2) / 2
+        params = np.zeros((len(_BLURS), len(knots) + 2))
+        basis = np.column_stack([-np.ones(len(errors)), spline.basis(errors)[0].T])
+        steady = 1e-3 * np.diff(np.eye(len(knots) + 2)[1:], axis=0)
+        for k, sd in enumerate(_BLURS[1:], 1):
+            stretch = np.hypot(1, sd / width)
+            odds = g(stretch * errors[:, None] + sd * normal)[0]
+            below, above = (logsumexp(logs - np.logaddexp(0, s * odds), axis=1) for s in (-1, 1))
+            # A miss counts as it moves the log odds, and less in the far tails.
+            wanted = g.inverse(below - above)
+            weights = g(wanted)[1] / np.cosh(np.clip((below - above) / 5, -50, 50))
+            weighted = basis.T * weights**2
+            shift, *slopes = np.linalg.solve(
+                weighted @ basis + steady.T @ steady, weighted @ wanted
+            )
+            params[k] = shift, *np.log(np.maximum(slopes, 0.02))
+        return cls(spline, width, params)
+
+
+@dataclass(frozen=True, eq=False)
+class Blur:
+    """What is unknown of a group's effect widens the errors of its subjects.
+
+    The error model holds as much of that as a usual fitted row has. These are the variances beyond
+    it, for each level and last for a new one. Under 0 they add nothing.
+    """
+
+    columns: tuple[int, ...]  # of `Rows.auxiliary`
+    variances: tuple[Floats, ...]
+    # Groups' effects need not be normal. This spline takes a new group's errors on to what the data
+    # show when every row is taken for one. It has a shift and log slopes for each of any strata.
+    spline: Spline | None = None
+    correction: Floats | None = None
+
+    def warps(
+        self, rows: HasCovariates, g: SplineDistribution, scale: Floats, strata: Ints | int
+    ) -> list[RowSplines]:
+        parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
+        variance, table = np.maximum(np.sum(list(parts), axis=0), 0), Convolutions.of(g)
+        ratios = np.nan_to_num(variance / scale**2)
+        shift, *logs = (np.interp(ratios, _BLURS**2, each) for each in table.params.T)
+        normal = RowSplines(
+            table.spline, np.exp(logs).T, np.sqrt(1 + ratios / table.width**2), shift
+        )
+        if self.spline is None or self.correction is None:
+            return [normal]
+        own = np.minimum(variance / self.of_new_group, 1)[:, None] * self.correction[strata]
+        return [normal, RowSplines(self.spline, np.exp(own[:, 1:]), shift=own[:, 0])]
+
+    @property
+    def of_new_group(self) -> float:
+        return float(sum(each[-1] for each in self.variances))

@@ -1,0 +1,1 @@
+"""Standardised effects: predictions averaged over a population at each level of a variable."""

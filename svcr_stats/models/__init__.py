@@ -1,0 +1,1 @@
+"""The two records that every fit makes: a predictive model and a coefficient table."""

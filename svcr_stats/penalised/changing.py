@@ -1,0 +1,278 @@
+"""The slopes of columns that change during follow-up, from comparisons within the risk sets.
+
+The loss sets a row against the fitted curve. An exposure that starts late would then be credited
+with whatever that curve misses at late times, and with the part of its stratum's effect that was
+shrunk away. Both cancel among the rows that are at risk together. So such a slope is moved until
+
+    sum over the events of (x - sum p x) = 0
+
+where p is each row's share of the fitted hazard in the event's risk set. The other terms' hazards
+are given corrections of their own, which may change with time, so that their misfit cancels too.
+A stratum that is one subject has no one else at risk, and its set is its whole follow-up.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import Bools, Floats, Ints, dense
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.penalised.levels import Census
+from svcr_stats.samples.parts import Keyed, summed_by_key
+from svcr_stats.samples.pieces import changing_columns
+from svcr_stats.samples.risk_sets import PartialLikelihood, RiskSets
+from svcr_stats.samples.sketch import Sketch
+from svcr_stats.samples.table import Chunk, Table
+
+# With equal numbers of events. In each, the hazards of a risk set keep one ratio. A subject's own
+# follow-up is compared across time, which takes more.
+_PERIODS, _PERIODS_OF_A_SUBJECT = 6, 24
+# Standard deviations of the priors on the corrections, as log hazard ratios for a standard
+# deviation of the column. The first is no restraint, and the second spares a small study the noise.
+_SLOPE_SD, _BY_PERIOD_SD = 1.0, 0.2
+_MOST_PART = 4.0  # of f, in scales, so that no outlier has a correction to itself
+_MOST_LOG_RATIO = 12.0  # of two hazards in a set, which keeps the running sums' digits
+_LEAST_SENSITIVITY = 0.05  # of a log hazard to f, in scales; a falling hazard would turn its sign
+_NUDGE = 1e-4  # in scales, for the difference quotient that gives it
+_MOST_STEPS, _SETTLED = 25, 0.5  # the last step's greatest square, in standard errors
+_MOST_AT_EVENTS = 0.9  # the share of a column's changes, beyond which the events cause them
+_MOST_ROWS = 2_000_000  # in a set of a Dask frame. More are split, which loses next to nothing.
+
+
+@dataclass(frozen=True, eq=False)
+class WithinSets:
+    places: Ints  # among the coefficients
+    change: Floats  # from the loss's own estimates
+    covariance: Floats  # for the error model as it stands
+    reader: "_Reader"
+
+    def trends(self, table: Table, places: Ints, of_hazards: bool) -> tuple[Floats, Floats]:
+        """How far each log hazard ratio rises from the first event to the last, beyond what one
+        time ratio or one hazard ratio gives; and the covariance of that."""
+        coef, spread, q = self.reader.coef.copy(), self.reader.errors.spread, len(places)
+        coef[places] *= not of_hazards
+        spread = replace(spread, coef=spread.coef * ~np.isin(spread.columns, places - 1))
+        errors = replace(self.reader.errors, spread=spread)
+        reader = replace(self.reader, coef=coef, errors=errors, places=places)
+        unknowns, covariance, _ = _solved(table, replace(reader, trends=q, of_hazards=of_hazards))
+        return unknowns[-q:], covariance[-q:, -q:]
+
+
+def within_risk_sets(
+    table: Table, lines: Ints, size: int, coef: Floats, errors: ErrorModel, strata: Census | None
+) -> WithinSets | None:
+    """For those of the coefficients `lines` whose columns change; None if none does.
+
+    The first `size` of `coef` belong to the intercept and the terms, and the rest to groups.
+    """
+    reader = _Reader.of(table, size, coef, errors, strata)
+    places = lines[changing(table, lines, strata)]
+    if reader.sets_are_subjects and len(places):
+        _check_not_from_events(table, reader, places)
+    while q := len(places):
+        unknowns, covariance, varies = _solved(table, reader := replace(reader, places=places))
+        if strata or varies.all():
+            change, covariance = -errors.unit * unknowns[:q], errors.unit**2 * covariance[:q, :q]
+            return WithinSets(places, change, covariance, reader)
+        places = places[varies]  # a function of time alone is the loss's to judge
+    return None
+
+
+def changing(table: Table, lines: Ints, strata: Census | None = None) -> Bools:
+    """Whether the column of each of these coefficients changes between a subject's pieces."""
+    is_named = table.has_clusters or (strata and strata.are_subjects)
+
+    def rows(chunk: Chunk) -> Keyed:
+        y = chunk.source.y.take(chunk.rows)
+        keys = chunk.clusters if table.has_clusters else _levels(strata, chunk)
+        return keys, np.column_stack([y.start, y.lower, dense(chunk.design[:, lines])])
+
+    def changes(keys: Ints, rows: Floats) -> Bools:
+        return changing_columns(rows[:, 0], rows[:, 1], rows[:, 2:], keys if is_named else None)
+
+    return np.asarray(table.chunks.by_key(rows, changes, 2 + len(lines)))
+
+
+def _levels(strata: Census | None, chunk: Chunk) -> Ints:
+    if strata:
+        return strata.grouping.codes(chunk.source, chunk.rows)
+    return np.zeros(len(chunk), np.intp)
+
+
+def _check_not_from_events(table: Table, reader: "_Reader", places: Ints) -> None:
+    def rows(chunk: Chunk) -> Keyed:
+        y = chunk.source.y.take(chunk.rows)
+        columns = [y.start, y.upper < np.inf, dense(chunk.design[:, places])]
+        return _levels(reader.strata, chunk), np.column_stack(columns)
+
+    def changes(keys: Ints, rows: Floats) -> Floats:
+        rows = rows[order := np.lexsort([rows[:, 0], keys])]
+        is_change = (np.diff(rows[:, 2:], axis=0) != 0) & (np.diff(keys[order]) == 0)[:, None]
+        return np.array([is_change.sum(axis=0), rows[:-1, 1] @ is_change])
+
+    every, at_events = table.chunks.by_key(rows, changes, 2 + len(places))
+    if np.any(at_events > _MOST_AT_EVENTS * every):
+        raise ValueError(
+            "A covariate changes at its subject's own events, as a count of them does. With each "
+            "subject as a stratum, that would seem to prevent events. Write cluster() or frailty() "
+            "in place of strata()."
+        )
+
+
+def _solved(table: Table, reader: "_Reader") -> tuple[Floats, Floats, Bools]:
+    """By Newton's method: the unknowns, their covariance, and whether each column varies in a set.
+
+    They are the slopes' changes, in minus so many scales; the corrections; and any trends.
+    """
+    q, unit = len(reader.places), reader.errors.unit * (not reader.of_hazards)
+    sizes = reader.size + reader.periods * reader.sets_are_subjects, 2 * _PERIODS, reader.trends
+    precision = np.repeat([_SLOPE_SD, _BY_PERIOD_SD, _SLOPE_SD], sizes) ** -2
+    unknowns = np.zeros(len(precision))
+    for _ in range(_MOST_STEPS):
+        rows = partial(reader.rows, -unit * unknowns[:q])
+        sums = partial(_sums, reader, table.weights_are_counts and not table.has_clusters, unknowns)
+        score, slopes, meat, varies = table.chunks.by_key(rows, sums, reader.width)
+        inverse = np.linalg.inv(slopes + np.diag(precision))
+        step = inverse @ (score - precision * unknowns)
+        covariance = inverse @ (meat + np.diag(precision)) @ inverse.T
+        unknowns += step / max(np.abs(step).max(), 1)
+        if np.max(step**2 / covariance.diagonal()) < _SETTLED:
+            break
+    return unknowns, covariance, varies
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Turns a chunk into a key for each row's set, and a matrix of all that `_sums` needs."""
+
+    size: int
+    coef: Floats
+    errors: ErrorModel
+    strata: Census | None
+    edges: Floats  # of the periods
+    windows: Floats  # the two ends of a typical event's time in each
+    splits: int  # of each set
+    places: Ints
+    trends: int = 0  # one for each of the places, in a test that their effects are constant
+    of_hazards: bool = False  # whether those effects multiply the hazard, and are not in f
+
+    @classmethod
+    def of(
+        cls, table: Table, size: int, coef: Floats, errors: ErrorModel, strata: Census | None
+    ) -> "_Reader":
+        lower, upper = table.chunks.total(_event_times)
+        periods = _PERIODS_OF_A_SUBJECT if strata and strata.are_subjects else _PERIODS
+        shares = (np.arange(periods) + 0.5) / periods
+        edges = np.concatenate([[-np.inf], upper.quantiles(shares[1:] - shares[0]), [np.inf]])
+        ends = upper.quantiles(shares)
+        windows = np.array([np.minimum(lower.quantiles(shares), ends - 1e-3 * abs(ends)), ends])
+        usual = table.rows_by_kind.sum() / (len(strata.counts) if strata else 1)
+        splits = int(usual // _MOST_ROWS) + 1
+        return cls(size, coef, errors, strata, edges, windows, splits, np.arange(0))
+
+    @property
+    def sets_are_subjects(self) -> bool:
+        return bool(self.strata and self.strata.are_subjects)
+
+    @property
+    def width(self) -> int:
+        return 4 + self.size + 2 * self.periods
+
+    @property
+    def periods(self) -> int:
+        return len(self.edges) - 1
+
+    def rows(self, change: Floats, chunk: Chunk) -> Keyed:
+        """The columns are the start, the stop, the event, the count and the subject; the features;
+        and in each period the log of the hazard, and how fast that falls with f."""
+        source, y = chunk.source, chunk.source.y.take(chunk.rows)
+        features = dense(getattr(chunk.features, "dense", chunk.features))[:, : self.size]
+        stop = np.where(y.upper < np.inf, y.upper, y.lower)  # so that a step's events all tie
+        f, errors, ends = chunk.features @ self.coef, self.errors, self.windows[:, None]
+        if self.sets_are_subjects:  # whose own effects and shapes tell of their events
+            f, errors = features @ self.coef[: self.size], replace(errors, strata=None)
+            edges = np.clip(self.edges, y.start[:, None], stop[:, None])
+            ends = np.array([edges[:, :-1], edges[:, 1:]])
+        f = f + features[:, self.places] @ change
+        here, logs = errors.predictive(f, source.part(chunk.rows), source.log), []
+        for each in (here, replace(here, location=here.location - _NUDGE * self.errors.unit)):
+            hazard = np.maximum(each.log_survival(ends[0]) - each.log_survival(ends[1]), 1e-100)
+            logs.append(np.log(hazard if self.sets_are_subjects else -np.expm1(-hazard)))
+        subjects = source.positions[chunk.rows] if source.clusters is None else chunk.clusters
+        columns = [
+            y.start,
+            stop,
+            y.upper < np.inf,
+            chunk.counts,
+            subjects,
+            features[:, 1:],
+            logs[0],
+        ]
+        columns.append(np.maximum((logs[1] - logs[0]) / _NUDGE, _LEAST_SENSITIVITY))
+        sets = _levels(self.strata, chunk) * self.splits + subjects % self.splits
+        return sets, np.column_stack(columns)
+
+
+def _event_times(chunk: Chunk) -> tuple[Sketch, Sketch]:
+    y = chunk.source.y.take(chunk.rows)
+    lower = np.maximum(y.lower, 0) if chunk.source.log else y.lower
+    return Sketch.of(lower, chunk.events), Sketch.of(y.upper, chunk.events)
+
+
+def _sums(
+    reader: _Reader, rows_are_subjects: bool, unknowns: Floats, keys: Ints, rows: Floats
+) -> tuple[Floats, Floats, Floats, Bools] | None:
+    """The score; minus its derivative in the unknowns; its variance; and whether each column that
+    changes differs within any set."""
+    if not rows[:, 2].any():
+        return None
+    q, edges, periods = len(reader.places), reader.edges, reader.periods
+    at, period = np.nonzero((rows[:, :1] < edges[1:]) & (rows[:, 1:2] > edges[:-1]))
+    (start, stop, is_event, counts, subjects), levels = rows[at, :5].T, pd.factorize(keys)[0][at]
+    is_event = (is_event > 0) & (stop <= edges[period + 1])
+    start, stop = np.maximum(start, edges[period]), np.minimum(stop, edges[period + 1])
+    groups = levels * periods + period
+    if reader.sets_are_subjects:
+        groups, start, stop, subjects = levels, 0 * counts, 1 + 0 * counts, levels
+    logs, slopes = rows[at, period - 2 * periods], rows[at, period - periods]
+    features = rows[at, 5 : -2 * periods]
+    if reader.of_hazards:
+        logs, slopes = logs + features[:, reader.places - 1] @ unknowns[:q], np.ones(len(at))
+    X = _columns(reader, unknowns[:q], features, period, logs, slopes)
+    logs = logs + X[:, q:-q] @ unknowns[q:]
+    logs -= pd.Series(logs).groupby(groups).transform("max").to_numpy()
+    relative = np.exp(np.maximum(logs, -_MOST_LOG_RATIO))
+    cox = PartialLikelihood(RiskSets.of(groups, start, stop, is_event), counts, relative, X)
+    information, residuals = cox.information, cox.residuals
+    sizes = np.sqrt(counts) if rows_are_subjects else counts
+    parts = summed_by_key(subjects, residuals[:, :-q] * sizes[:, None])[1]
+    return (
+        cox.score[:-q],
+        np.hstack([information[:-q, -q:], information[:-q, q:-q]]),
+        parts.T @ parts + (0 if reader.sets_are_subjects else cox.shortfall[:-q, :-q]),
+        information.diagonal()[:q] > 1e-9 * cox.events.sum(),
+    )
+
+
+def _columns(
+    reader: _Reader, unknowns: Floats, features: Floats, period: Ints, logs: Floats, slopes: Floats
+) -> Floats:
+    """Those that change; the corrections; and the log hazard's derivatives in the first unknowns.
+
+    The corrections are the other features, and the log hazard that those give, so that both the
+    fit's hazards and Cox's are among the models. Then come a line and a parabola in those features'
+    part of f, for each period. A subject's own set has a constant for each period too.
+    """
+    coef, at = reader.coef[1 : reader.size] / reader.errors.unit, reader.places - 1
+    own, others = features[:, at], np.delete(features, at, axis=1)
+    if reader.sets_are_subjects:  # the lengths of whose rows, and so their hazards, tell of events
+        hazards = np.eye(reader.periods, reader.periods + 1)[period]
+    else:
+        hazards = np.maximum(logs + slopes * (own @ (coef[at] - unknowns)), -50)
+    part = _MOST_PART * np.tanh(others @ np.delete(coef, at) / _MOST_PART)[:, None]
+    lines = np.eye(_PERIODS)[period * _PERIODS // reader.periods] * part
+    trends = own[:, : reader.trends] * ((period[:, None] + 0.5) / reader.periods - 0.5)
+    corrections = others, hazards, lines, lines * part, trends
+    return np.column_stack([own, *corrections, own * slopes[:, None]])

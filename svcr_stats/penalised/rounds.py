@@ -1,0 +1,141 @@
+"""Newton's rounds on ``sum x psi = ridge * coef``, in passes over a table's features."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from scipy.optimize import brentq
+
+from svcr_stats.arrays import Floats, Ints
+from svcr_stats.error_model.model import ErrorModel
+from svcr_stats.penalised.loss import AveragedLoss
+from svcr_stats.qp.elimination import WithLevels, curvature_of
+from svcr_stats.qp.factorisation import WeightedRows
+from svcr_stats.qp.summed import SummedProblem, SummedSolution
+from svcr_stats.samples.table import NO_COLUMNS, Table
+
+MAX_ROUNDS = 100
+# The squared length, in standard errors, of a step that is the last: in a small table and a large.
+_SETTLED, _SETTLED_IF_LARGE = 1e-6, 1e-3
+
+
+class Residuals(NamedTuple):
+    """Of the rows at the start of a round."""
+
+    dispersion: float  # psi's mean square over its slope
+    subjects: float  # the number with equal curvatures that they are worth
+
+
+class Penalty(Protocol):
+    @property
+    def ridge(self) -> Floats:
+        """Of each coefficient, per count."""
+
+    def after(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, bool]:
+        """The penalty for the next round, and whether none is needed."""
+
+
+AnyPenalty = TypeVar("AnyPenalty", bound=Penalty)
+
+
+@dataclass(frozen=True, eq=False)
+class FixedRidge:
+    ridge: Floats
+    is_large: bool
+
+    def after(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, bool]:
+        tolerance = _SETTLED_IF_LARGE if self.is_large else _SETTLED
+        is_short = solution.decrement < tolerance * residuals.dispersion
+        return self, is_short and solution.certificate.holds()
+
+
+@dataclass(frozen=True, eq=False)
+class Rounds(Generic[AnyPenalty]):
+    coef: Floats
+    last: SummedSolution
+    penalty: AnyPenalty
+    settled: bool
+
+
+def newton(
+    table: Table,
+    errors: ErrorModel,
+    epsilon: float,
+    coef: Floats,
+    penalty: AnyPenalty,
+    most: int = MAX_ROUNDS,
+    held: Ints = NO_COLUMNS,
+) -> Rounds[AnyPenalty]:
+    """From `coef`. Each round solves the QP that has the loss's psi and curvature at its start.
+
+    The coefficients `held` stay as they are.
+    """
+    losses = table.chunks.map(lambda chunk: (chunk, AveragedLoss(chunk, errors, epsilon)))
+    is_wide = len(coef) - 1 > table.rows_by_kind.sum()
+
+    def visit(coef: Floats) -> tuple[SummedProblem, Residuals]:
+        score, curvature, loss, totals = losses.total(partial(_sums, coef, is_wide))
+        squares, slope, unevenness = totals + 1e-12
+        problem = SummedProblem(coef, score, curvature, loss, table.count, errors.unit)
+        if table.has_repeats:
+            return problem, Residuals(losses.total(partial(_variation, coef)) / slope, np.inf)
+        return problem, Residuals(squares / slope, slope**2 / unevenness)
+
+    def slope(length: float) -> float:
+        coef = here.coef + length * last.step
+        known = {0.0: here, 1.0: goal[0]}.get(length)
+        score = known.score if known else losses.total(partial(_score, coef))
+        return float((last.ridge * coef - score) @ last.step)
+
+    here, residuals = visit(coef)
+    for _ in range(most):
+        last = SummedSolution.of(here, penalty.ridge)
+        last = last.holding(held) if len(held) else last
+        penalty, settled = penalty.after(last, residuals)
+        if settled:
+            return Rounds(last.coef, last, penalty, True)
+        goal = visit(last.coef)
+        length = step_length(slope, slope(1))
+        here, residuals = goal if length == 1 else visit(here.coef + length * last.step)
+    return Rounds(here.coef, last, penalty, False)
+
+
+def _sums(coef: Floats, is_wide: bool, part: Any) -> tuple[Any, ...]:
+    """A `SummedProblem`'s sums; and then those of psi^2, of the curvature and of its square."""
+    chunk, loss = part
+    psi, curvature = loss.derivatives(f := chunk.features @ coef)
+    curvature, beta = loss.floored(f, psi, curvature), chunk.counts * psi
+    weights = chunk.counts * curvature
+    by_rows = is_wide and not isinstance(chunk.features, WithLevels)
+    summed = (WeightedRows.of if by_rows else curvature_of)(chunk.features, weights)
+    totals = np.array([beta @ psi, weights.sum(), weights @ curvature])
+    return beta @ chunk.features, summed, beta @ (psi / curvature) / 2, totals
+
+
+def _variation(coef: Floats, part: Any) -> float:
+    """The squares of psi's jumps at the events, whose sum is its variance as a martingale.
+
+    For repeated events that is known from the model, and need not be learnt from the residuals.
+    """
+    chunk, loss = part
+    f, y = chunk.features @ coef, chunk.target
+    before = replace(chunk, target=replace(y, upper=np.full(len(y), np.inf)))
+    jumps = (
+        AveragedLoss(before, loss.errors, loss.tube * loss.unit).derivatives(f)[0]
+        - loss.derivatives(f)[0]
+    )
+    return float(chunk.counts @ jumps**2)
+
+
+def _score(coef: Floats, part: Any) -> Floats:
+    chunk, loss = part
+    return np.asarray(chunk.counts * loss.derivatives(chunk.features @ coef)[0] @ chunk.features)
+
+
+def step_length(slope: Callable[[float], float], at_end: float) -> float:
+    """The share of a step at which a convex objective's `slope` is 0, if the step overshoots."""
+    if at_end <= 0 or (at_start := slope(0)) >= 0 or at_end < -0.1 * at_start:
+        return 1.0
+    return float(brentq(slope, 0, 1, xtol=1e-12, rtol=0.02, disp=False))

@@ -1,0 +1,1 @@
+"""What a predictive model says of new rows: quantities, their limits, and forecasts."""

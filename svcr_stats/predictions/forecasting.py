@@ -1,0 +1,342 @@
+"""The number of events to expect among units at risk, and the range that the count may take."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.data.arguments import read_numbers, read_vector
+from svcr_stats.data.frames import Frame, per_row
+from svcr_stats.distributions.delta import limits, representatives
+from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.formula.design import columns_of
+from svcr_stats.formula.evaluate import Evaluator
+from svcr_stats.predictions.counts import count_interval, shared_variance
+from svcr_stats.predictions.lazy import in_rows
+from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.predictions.quantities import Quantity, cumulative_hazard
+from svcr_stats.samples.info import DataInfo
+from svcr_stats.samples.sample import Rows
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+MAX_GROUPS, MAX_LENGTHS = 10_000, 200
+# A total's gradient comes from some of its rows, which gives its standard error to a few percent:
+# this many in all, and at least so many a group, and a column of the design or level of a frailty.
+_GRADIENT_ROWS, _ROWS_A_GROUP, _ROWS_A_COLUMN = 20_000, 3000, 20
+_BATCH = 5000  # rows of small groups that are worked together
+_CELLS = 100_000  # of rows by lengths of time, whose derivatives are held at once
+_SHIFT = 1e-4  # in scales, for a risk's slope in its group's effect
+_TO_MENTION = 0.05  # the share of extrapolated events that gets a note
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    rows: Rows
+    counts: Floats
+    labels: pd.DataFrame  # what the groups go by, with a row each; no columns for none
+    # By a frailty's term, a number for each row's group, known to the fit or not; -1 for none.
+    sharing: Mapping[str, Ints]
+
+
+def read_units(fit: Any, new: Any, by: Any, weights: Any) -> Units:
+    if new is None:
+        raise ValueError("forecast needs new: a table of the units that are still at risk.")
+    rows = fit._rows(new)
+    is_table = not isinstance(new, Rows | np.ndarray)
+    frame = Frame(new if is_table else pd.DataFrame(index=rows.index))
+    is_names = isinstance(by, list | tuple) and all(isinstance(n, str) and n in frame for n in by)
+    if by is None or isinstance(by, str) or is_names:
+        names = [by] if isinstance(by, str) else by or []
+        labels = {name: frame.series(name).array for name in names}
+    else:
+        column = per_row(by, len(frame), frame.labels, "by")
+        labels = {getattr(by, "name", None) or "group": column.categories()}
+    counts = np.ones(len(rows))
+    if weights is not None:
+        given = in_rows(fit, new, weights)
+        given = per_row(given, len(frame), frame.labels, "weights") if np.ndim(given) else given
+        counts = counts * read_numbers(given, "weights")
+    sharing, everyone = {}, np.ones(len(frame), bool)
+    evaluator = Evaluator(frame, getattr(fit.design, "functions", {}))
+    for each in getattr(fit.design.auxiliary, "encodings", ()):
+        if each.is_frailty and all(name in frame for name in each.node.names):
+            (column,) = columns_of(evaluator.variable(each.node, everyone), "", frame)
+            sharing[each.node.label] = column.categories().codes
+    return Units(rows, counts, pd.DataFrame(labels, pd.RangeIndex(len(rows))), sharing)
+
+
+def forecast(
+    fit: Any, units: Units, within: Any, given: Any, cause: Any, alpha: float
+) -> "Forecast":
+    """`within` is a vector of lengths of time or, as a column, each unit's own."""
+    rows, is_own = units.rows, np.ndim(within) == 2
+    if not is_own:
+        fit._check_units(within=within)
+        within = read_vector(within, "within")[None]
+    if (lengths := within[0] * (np.nan if is_own else 1)).size > MAX_LENGTHS:
+        raise ValueError(
+            f"within takes up to {MAX_LENGTHS} lengths of time. For each unit's own, name a column."
+        )
+    if not np.all(np.isfinite(units.counts) & (units.counts >= 0)) or not units.counts.any():
+        raise ValueError(
+            "forecast needs units, and weights that count them: 0 or more, none missing."
+        )
+    quantity = fit._risk(rows, within, given, cause)
+    risks, alive = np.hsplit(fit._values(_Chances(**vars(quantity)), rows), 2)
+    if (unknown := np.isnan(risks).any(axis=1) & (units.counts > 0)).any():
+        raise ValueError(
+            f"{unknown.sum():,} units lack a covariate or their age, the first being "
+            f"{rows.index[unknown][:4].tolist()}, and a total without them would be too low. Fill "
+            'those in or drop them. For covariates, you can also fit with missing="mean".'
+        )
+    fleet = _Fleet(fit, units, quantity, *(np.nan_to_num(each, False) for each in (risks, alive)))
+    total = table = fleet.table(np.zeros(len(rows), np.intp), lengths, alpha)
+    if by := list(units.labels):
+        if taken := set(by) & set(total):
+            raise ValueError(f"by cannot be called {taken.pop()!r}, as a result is. Rename it.")
+        groups = units.labels.groupby(by, observed=True, dropna=False)
+        if groups.ngroups > MAX_GROUPS:
+            raise ValueError(
+                f"by makes {groups.ngroups:,} groups, and the limit is {MAX_GROUPS:,}."
+            )
+        codes = groups.ngroup().to_numpy()
+        first = np.unique(codes, return_index=True)[1].repeat(len(lengths))
+        table = units.labels.iloc[first].reset_index(drop=True)
+        table = table.join(fleet.table(codes, lengths, alpha))
+    return Forecast(table, total, tuple(by), fit.data, alpha, cause)
+
+
+class _Chances(Quantity):
+    """The risks and then their complements, since either may be too near 1 to hold the other."""
+
+    def __call__(self, causes: Sequence[Distribution]) -> Floats:
+        if self.cause is not None:
+            return np.hstack([risks := super().__call__(causes), 1 - risks])
+        hazards = self._cumulative_hazard(causes, self.at)
+        return np.hstack([-np.expm1(-hazards), np.exp(-hazards)])
+
+    @property
+    def width(self) -> int:
+        return 2 * super().width
+
+
+class _Fleet:
+    """The units, with a column of `risks` and one of their complements for each length of time."""
+
+    def __init__(
+        self, fit: Any, units: Units, quantity: Quantity, risks: Floats, alive: Floats
+    ) -> None:
+        self.fit, self.units, self.quantity, self.risks = fit, units, quantity, risks
+        self.alive, rows = alive, units.rows
+        outside = [fit.data.has_outside(rows.X[cut]) for cut in row_blocks(len(rows))]
+        self.is_outside = (quantity.at > fit.follow_up) | np.concatenate(outside)[:, None]
+        if quantity.given is not None:
+            self.is_outside |= quantity.given < fit.data.first_entry
+        self.new_groups = [
+            self._of_new_groups(k, group.column, group.component.sd, units.sharing[group.term])
+            for k, cause in enumerate(fit._fits)
+            for group in cause._groups
+            if group.term in units.sharing
+        ]
+
+    def table(self, groups: Ints, lengths: Floats, alpha: float) -> pd.DataFrame:
+        """The count's variance is ``sum p (1 - p)``, that of its mean, and that of shared risks."""
+        counts, risks, df = self.units.counts, self.risks, self.fit._prediction_df
+        sums = sparse.csr_array((counts, (groups, np.arange(len(groups)))))
+        expected, size, z = sums @ risks, sums.sum(axis=1)[:, None], critical_value(alpha, df)
+        survivors, (of_events, of_survivors) = (
+            sums @ self.alive,
+            np.hsplit(self._relative_errors(groups), 2),
+        )
+        is_few = expected < survivors
+        se = np.where(is_few, of_events * expected, of_survivors * survivors)
+        variance = sums @ (risks * (1 - risks)) + (se * z / critical_value(alpha)) ** 2
+        for at, sharing, by_sd in self.new_groups:
+            variance += shared_variance(
+                groups[at], len(size), sharing, counts[at], risks[at], by_sd
+            )
+        columns = {"within": lengths, "expected": expected}
+        with np.errstate(divide="ignore", invalid="ignore"):  # on the log of the cumulative hazard
+            hazard = np.where(is_few, -np.log1p(-expected / size), -np.log(survivors / size))
+            ends = limits(
+                np.nan_to_num(hazard, posinf=1e3), se / np.maximum(survivors, 1e-300), z, 0, np.inf
+            )
+        columns["ci_lower"], columns["ci_upper"] = lower, upper = -size * np.expm1(-np.array(ends))
+        # Where the mean's error is very skewed, two moments would not take in its own limits.
+        least, most = count_interval(expected, variance, size, alpha)
+        columns["pi_lower"] = np.minimum(least, np.round(lower))
+        columns["pi_upper"] = np.minimum(np.maximum(most, np.round(upper)), size)
+        columns["units"] = size
+        columns["extrapolated"] = sums @ (risks * self.is_outside) / np.maximum(expected, 1e-300)
+        return pd.DataFrame(
+            {name: np.broadcast_to(v, expected.shape).ravel() for name, v in columns.items()}
+        )
+
+    def _of_new_groups(self, cause: int, column: int, sd: float, sharing: Ints) -> tuple[Any, ...]:
+        """The rows of groups that the fit has not seen; their groups; and how far each risk moves
+        with a standard deviation of the frailty. A known group's doubt is in the standard error."""
+        at = np.flatnonzero((self.units.rows.levels(column) < 0) & (sharing >= 0))
+        slopes = np.empty(self.risks[at].shape)
+        for cut in row_blocks(len(at)):
+            causes: list[Distribution] = self.fit._distributions(self.units.rows.part(at[cut]))
+            quantity, here = self.quantity.take(at[cut]), causes[cause]
+            before, step = quantity(causes), _SHIFT * here.scale
+            causes[cause] = replace(here, location=here.location + step)
+            slopes[cut] = (quantity(causes) - before) / step[:, None]
+        return at, sharing[at], sd * np.nan_to_num(slopes)
+
+    def _relative_errors(self, groups: Ints) -> Floats:
+        """Of each group's expected events and survivors. Many small groups are taken at once."""
+        rows, counts = self.units.rows, self.units.counts
+        sizes, se = (
+            np.minimum(self.risks, self.alive),
+            np.zeros((groups.max() + 1, 2 * self.risks.shape[1])),
+        )
+        levels = np.zeros(len(rows), np.intp)
+        for column in {g.column for cause in self.fit._fits for g in cause._groups} - {None}:
+            own = rows.levels(column) + 1
+            levels = pd.factorize(levels * (own.max() + 1) + own)[0]
+        order = np.flatnonzero(counts)[np.argsort(groups[counts > 0], kind="stable")]
+        chosen, batch = [], 0
+        members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+        for at in members:
+            columns = rows.X.shape[1] + len(pd.unique(levels[at])) + 1
+            count = max(_GRADIENT_ROWS // len(members), _ROWS_A_GROUP, _ROWS_A_COLUMN * columns)
+            keys = levels[at] + self.risks[at, -1]
+            which, weights = representatives(keys, counts[at], sizes[at], count)
+            chosen.append((at[which], weights / weights.sum()))
+            batch += len(which)
+            if batch >= _BATCH or at is members[-1]:
+                done = groups[[each[0] for each, _ in chosen]]
+                se[done], chosen, batch = self._of_batch(chosen), [], 0
+        return se
+
+    def _of_batch(self, chosen: Sequence[tuple[Ints, Floats]]) -> Floats:
+        at, shares = map(np.concatenate, zip(*chosen, strict=True))
+        owners = np.repeat(np.arange(len(chosen)), [len(each) for each, _ in chosen])
+        sums = sparse.csr_array((shares, (owners, np.arange(len(at)))))
+        chances, rows = _Chances(**vars(self.quantity.take(at))), self.units.rows.part(at)
+        se = np.empty((len(chosen), 2, lengths := self.risks.shape[1]))
+        for cut in row_blocks(lengths, _CELLS // len(at) + 1):
+            found = self.fit._estimate(replace(chances, at=chances.at[:, cut]), rows, sums)
+            value = np.maximum(found.value, 1e-150)
+            se[..., cut] = found.each_through(np.log(value), 1 / value).se.reshape(len(se), 2, -1)
+            bias = self._bias(at, chances.at[:, cut], self.alive[at, cut], sums)
+            se[..., cut] = np.hypot(se[..., cut], bias[:, None] / value.reshape(len(se), 2, -1))
+        return se.reshape(len(se), -1)
+
+    def _bias(self, at: Ints, times: Floats, alive: Floats, sums: Any) -> Floats:
+        """The size of what the fit's `misfit`, and ages that are `_counted_twice`, do to these
+        means of risks. A risk moves by ``-S log S`` with the log of its cumulative hazard."""
+        rows, quantity = self.units.rows.part(at), self.quantity.take(at)
+        start = np.full((1, 1), -np.inf) if quantity.given is None else quantity.given
+        parts = [part for k, part in enumerate(self.fit._fits) if quantity.cause in (None, k)]
+        fitted, total = [part._distribution(rows) for part in parts], np.zeros((sums.shape[0], 1))
+        hazards = [cumulative_hazard(each.log_survival, times, start) for each in fitted]
+        rates = special.entr(alive) / (np.sum(hazards, axis=0) + 1e-300)
+        for part, here, hazard in zip(parts, fitted, hazards, strict=True):
+            if part._misfit:
+                slopes = part._misfit.slopes(here, start, times) * rates[..., None, None]
+                means = (sums @ slopes.reshape(len(at), -1)).reshape(-1, *slopes.shape[1:])
+                total = total + part._misfit.squared_bias(means)
+            if part._groups:
+                once = replace(here, location=here.location - _counted_twice(part, rows, start))
+                change = cumulative_hazard(once.log_survival, times, start) - hazard
+                total = total + (sums @ (rates * change)) ** 2
+        return np.asarray(np.sqrt(total))
+
+
+def _counted_twice(fit: Any, rows: Rows, ages: Floats) -> Floats:
+    """How far each unit's survival to its age has raised its group's effect, if it was fitted.
+
+    Its risk is given that survival once more. Whether it was fitted cannot be told from its row.
+    """
+    named = (group for group in fit._groups if group.column is not None)
+    variance = sum(np.append(group.se, 0)[rows.levels(group.column)] ** 2 for group in named)
+    here = fit._distribution(rows)
+    later = replace(here, location=here.location + (step := _SHIFT * here.scale))
+    slope = (later.log_survival(ages) - here.log_survival(ages))[:, 0] / step
+    return np.asarray(np.nan_to_num(variance * slope))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast:
+    """The result of ``forecast``.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each length of time ``within``, and for each group. The ``expected`` number of
+        events has the confidence limits ``ci_lower`` and ``ci_upper``. The number that will be seen
+        has the prediction interval ``pi_lower`` to ``pi_upper``, which is the one to budget by.
+        ``units`` counts those at risk. ``extrapolated`` is the share of the expected events that
+        fall to units whose age or covariates lie outside the data.
+    total : DataFrame
+        The same for all the groups together. Limits do not add up, so take them from here.
+    """
+
+    table: pd.DataFrame
+    total: pd.DataFrame
+    by: tuple[str, ...]
+    data: DataInfo
+    alpha: float
+    cause: Any
+
+    def summary(self) -> "Summary":
+        """The forecast as a table. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
+        from svcr_stats.tables.display import Grid, TextSummary
+
+        def line(name: str, row: Any) -> list[str]:
+            pairs = (
+                ("ci_lower", "ci_upper", 1 + (row["expected"] < 10)),
+                ("pi_lower", "pi_upper", 0),
+            )
+            spans = (f"{row[a]:,.{d}f} to {row[b]:,.{d}f}" * (row[a] >= 0) for a, b, d in pairs)
+            return [
+                name,
+                f"{row['within']:,.6g}".replace("nan", "own"),
+                f"{row['units']:,.10g}",
+                f"{row['expected']:,.2f}",
+                *spans,
+            ]
+
+        groups = self.table.to_dict("records") if self.by else []
+        rows = [line(", ".join(str(row[name]) for name in self.by), row) for row in groups]
+        rows += [line("total", row) for row in self.total.to_dict("records")]
+        level = f"{100 * (1 - self.alpha):g}%"
+        header = [
+            ", ".join(map(str, self.by)),
+            "within",
+            "units",
+            "expected",
+            f"{level} limits",
+            f"{level} prediction",
+        ]
+        lines = [["Formula:", self.data.provenance.formula or "none"]]
+        lines += [] if self.cause is None else [["Cause:", str(self.cause)]]
+        notes = [
+            "The limits are for the expected number, and the prediction is for the count itself."
+        ]
+        if (share := self.total["extrapolated"].max()) > _TO_MENTION:
+            notes.append(
+                f"Up to {share:.0%} of the expected events fall to units whose age or covariates "
+                "lie outside the data. The limits take the fitted curve to go on there."
+            )
+        if self.table["ci_lower"].isna().any():
+            notes.append(
+                "Some figures have no limits, since the fit has none for those units. See its "
+                "notes."
+            )
+        return TextSummary("Forecast of Events", [Grid(lines), Grid(rows, header)], notes)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary().as_html())

@@ -1,0 +1,1 @@
+"""What summaries say, and how they look."""

@@ -1,0 +1,1 @@
+"""How well a model fits and predicts: scores, residuals, observed curves and nested tests."""
