@@ -20,7 +20,7 @@ from SurvSet.data import SurvLoader
 import r_bridge
 from benchmarks.peers import BoostedCox, ElasticNet, Forest
 from svcr_stats import SVCR, compare, metrics, svcr
-from svcr_stats.classical.cox import cox
+from svcr_stats.comparing.registry import cox
 
 MODELS: dict[str, Callable[..., Any]] = {
     "cox": cox,

@@ -9,9 +9,9 @@ import numpy as np
 
 from r_bridge import wire
 from r_bridge.refit import aft_options, refit_inputs
-from r_bridge.requests import fitted_rows, new_rows, open_fit, plain, read_sample
+from r_bridge.requests import fitted_rows, new_rows, open_fit, plain, read_sample, with_rows
 from r_bridge.tables import Packed, pack, unpack
-from svcr_stats import AFTResults, aft, pool, svcr
+from svcr_stats import aft, pool, svcr
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.effects.populations import FittedCodes, Subgroups
@@ -28,15 +28,15 @@ from svcr_stats.validation.scores import validate
 
 def standard_errors(saved: bytes, new: Packed, q: Any) -> Floats:
     """Of the linear predictor or, with `q`, of the quantiles on the model's scale."""
-    fit = open_fit(saved)
-    rows = fit._rows(new_rows(new))
+    fit = open_fit(saved).predictive_model
+    rows = fit.read(new_rows(new))
 
     def values(causes: Sequence[Distribution]) -> Floats:
         if q is None:
             return causes[0].location[:, None]
         return replace(causes[0], log=False).quantile(q[None])
 
-    return np.vstack([fit._estimate(values, rows.part(cut)).se for cut in row_blocks(len(rows))])
+    return np.vstack([fit.estimate(values, rows.part(cut)).se for cut in row_blocks(len(rows))])
 
 
 def summary(saved: bytes) -> str:
@@ -49,9 +49,9 @@ def limits(saved: bytes, alpha: Floats) -> Floats:
 
 def basis(saved: bytes, new: Packed) -> Packed:
     """The linear predictor without its offset, and its errors as loadings on standard normals."""
-    fit = open_fit(saved)
-    rows = fit._rows(new_rows(new))
-    found = fit._estimate(lambda causes: causes[0].location[:, None], rows)
+    fit = open_fit(saved).predictive_model
+    rows = fit.read(new_rows(new))
+    found = fit.estimate(lambda causes: causes[0].location[:, None], rows)
     return {
         "f": found.value[:, 0] - rows.offset,
         "loadings": found.loadings[:, 0],
@@ -61,7 +61,7 @@ def basis(saved: bytes, new: Packed) -> Packed:
 
 def unbend(saved: bytes, f: Floats) -> Floats:
     """The median at each linear predictor, on the scale before it was bent."""
-    return np.asarray(open_fit(saved)._fit.bend.inverse(f))
+    return np.asarray(open_fit(saved).predictive_model.only.bend.inverse(f))
 
 
 class _FitsDifferently(ValueError):
@@ -77,7 +77,7 @@ def _live(saved: bytes, fitted: Packed) -> Any:
 def _live_from(saved: bytes, message: bytes) -> Any:
     fitted = wire.decode(message)
     stored = open_fit(saved)
-    if "data" in fitted and isinstance(stored._fits[0], AFTResults):
+    if "data" in fitted and stored.predictive_model.transitions[0].family:
         fit = aft(read_sample(fitted["data"]), **aft_options(stored))
     elif "data" in fitted:
         fit = svcr(read_sample(fitted["data"]), **plain(fitted["options"]))
@@ -85,10 +85,9 @@ def _live_from(saved: bytes, message: bytes) -> Any:
         fit = refit_inputs(stored, fitted["refit"], fitted["rows"], {})
     if stored.data.provenance.cause and hasattr(fit, "causes"):
         fit = {str(c): part for c, part in fit.causes.items()}[stored.data.provenance.cause]
-    pairs = zip(fit._fits, stored._fits, strict=True)
+    pairs = zip(fit.predictive_model.transitions, stored.predictive_model.transitions, strict=True)
     if not all(
-        np.allclose(a.decision_function(), b.decision_function(a.sample), atol=1e-4)
-        for a, b in pairs
+        np.allclose(a.location(a.sample), b.location(a.sample), atol=1e-4) for a, b in pairs
     ):
         raise _FitsDifferently(
             "This version fits these rows differently. Call update() on the fit first."
@@ -99,28 +98,25 @@ def _live_from(saved: bytes, message: bytes) -> Any:
 def residuals(saved: bytes, fitted: Packed, type: list[str]) -> Packed:
     if type == ["dfbeta"]:
         fit = _live(saved, fitted)
-        rows, values = fit.sample, residuals_of.dfbeta(fit).to_numpy()
+        rows, values = fit.sample, residuals_of.dfbeta(fit.predictive_model.only).to_numpy()
     else:
         rows = fitted_rows(fit := open_fit(saved), fitted)
         if type == ["matrix"]:
-            values = residuals_of.likelihood_derivatives(fit, rows)
+            values = residuals_of.likelihood_derivatives(fit.predictive_model.only, rows)
         else:
-            values = residuals_of.residuals(fit, rows, type[0]).to_numpy()
+            values = residuals_of.residuals(fit.predictive_model.only, rows, type[0]).to_numpy()
     positions = rows.positions if "data" in fitted else np.arange(len(rows))
     return {"values": values, "positions": positions + 1}
 
 
 def anova(fits: Packed) -> Packed:
     if len(fits) == 1:
-        steps = in_turn(_live(**fits["1"]))
-        return pack(nested_table(steps, [fit.sample for fit in steps]))
-    steps = [open_fit(each["saved"]) for each in fits.values()]
-    steps = [  # a score test fits the rows again
-        _live(**each) if fit._score_tests and fit._score_tests.z else fit
-        for fit, each in zip(steps, fits.values(), strict=True)
-    ]
-    rows = [fitted_rows(f, each["fitted"]) for f, each in zip(steps, fits.values(), strict=True)]
-    return pack(nested_table(steps, rows))
+        return pack(nested_table(in_turn(_live(**fits["1"]).predictive_model)))
+    models = [with_rows(**each) for each in fits.values()]
+    for k, each in enumerate(fits.values()):  # a score test fits the rows again
+        if any(t.score_tests and t.score_tests.z for t in models[k].transitions):
+            models[k] = _live(**each).predictive_model
+    return pack(nested_table(models))
 
 
 def marginal(each: Packed, options: Packed) -> Packed:
@@ -155,7 +151,7 @@ def _standardised(
         fit = _live(saved, own["fitted"]) if own else open_fit(saved)
     except _FitsDifferently:  # so the saved fit is used as it stands
         fit, own = open_fit(saved), None
-    rows = {level: fit._rows(new_rows(new)) for level, new in settings.items()}
+    rows = {level: fit.predictive_model.read(new_rows(new)) for level, new in settings.items()}
     if "weights" in people:
         first = next(iter(rows.values()))
         sample = read_others(
@@ -176,7 +172,7 @@ def _standardised(
         codes[:, own["used"].astype(np.intp) - 1] = own["levels"] - 1, own["subgroups"] - 1
         subgroups = replace(subgroups, fitted=FittedCodes(*codes))
     settings = {level: each.part(at) for level, each in rows.items()}
-    return standardise(fit, sample, variable[0], settings, subgroups, **asked)
+    return standardise(fit.predictive_model, sample, variable[0], settings, subgroups, **asked)
 
 
 def constancy(saved: bytes, fitted: Packed) -> Packed:
@@ -202,7 +198,7 @@ def validation(saved: bytes, rows: Packed, options: Packed) -> Packed:
             if "fitted" in rows
             else read_sample(rows["data"])
         )
-        result = validate(HeldOut.of(fit, sample), **asked)
+        result = validate(HeldOut.of(fit.predictive_model, sample), **asked)
     has_risks = result.table["time"].notna().any()
     return {
         "table": pack(result.table),
@@ -218,7 +214,9 @@ def incidence(saved: bytes, fitted: Packed, times: Any, given: Any) -> Packed:
     rows, causes = outliving(fitted_rows(fit, fitted), plain(given)), range(len(fit.causes))
     observed = [observed_incidence(rows, k) for k in causes]
     return {
-        "model": np.column_stack([expected_curve(fit, rows, times, k).value for k in causes]),
+        "model": np.column_stack(
+            [expected_curve(fit.predictive_model, rows, times, k).value for k in causes]
+        ),
         "times": observed[0].times,
         "observed": np.column_stack([steps.values for steps in observed]),
     }

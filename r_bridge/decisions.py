@@ -13,7 +13,7 @@ from svcr_stats.validation.weibull_paper import weibull_paper
 
 
 def forecast(saved: bytes, new: Packed, units: Packed, options: Packed) -> Packed:
-    fit, asked = open_fit(saved), plain(options)
+    fit, asked = open_fit(saved).predictive_model, plain(options)
     read = forecasting.read_units(fit, new_rows(new), None, units["weights"])
     labels = pd.DataFrame(unpack(units["by"]), read.labels.index)
     sharing = {name: codes.astype(np.intp) - 1 for name, codes in units["sharing"].items()}
@@ -48,7 +48,7 @@ def weibull(saved: bytes, fitted: Packed, used: Floats, codes: Floats, options: 
     groups = codes[np.searchsorted(used - 1, rows.positions)] if "data" in fitted else codes
     return {
         f"{k:.0f}": weibull_paper(
-            fit, rows.take(np.flatnonzero(groups == k)), **plain(options)
+            fit.predictive_model, rows.take(np.flatnonzero(groups == k)), **plain(options)
         )._asdict()
         for k in np.unique(groups[groups > 0])
     }

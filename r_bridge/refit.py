@@ -10,42 +10,44 @@ import numpy as np
 import pandas as pd
 
 from r_bridge.tables import Packed, pack, row_names, unpack
-from svcr_stats import aft
+from svcr_stats import Results, aft
 from svcr_stats.data.matrix import dummy_factors
-from svcr_stats.results.fitted import fit_results
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.svcr import FittedSVCR, fit_svcr
+from svcr_stats.results.kinds import results_of
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.sample import Sample
 from svcr_stats.specification.options import Options
 
 
-def pack_inputs(fit: Any) -> Packed:
-    sample = fit.sample.as_read
-    options = {"dist": dist} if (dist := _dist(fit)) else asdict(fit._inputs[1])
+def pack_inputs(fit: Results) -> Packed:
+    sample, first = (
+        fit.sample.as_read,
+        max(fit.predictive_model.transitions, key=lambda t: t.data.events),
+    )
+    options = asdict(first.fit.options) if isinstance(first, FittedSVCR) else {"dist": first.family}
     return _packed(sample, row_names(sample.index), options)
 
 
-def _dist(fit: Any) -> str | None:
-    """The family, if it is an AFT fit or has one for each cause."""
-    return getattr(next(iter(getattr(fit, "causes", {None: fit}).values())), "dist", None)
-
-
-def aft_options(fit: Any) -> dict[str, Any]:
+def aft_options(fit: Results) -> dict[str, Any]:
     """Those that give the same fit from the same rows."""
-    is_rounded = any(part._reads_rounding for part in fit._fits)
-    return {"dist": _dist(fit), "rounding": "auto" if is_rounded else "none"}
+    transitions = fit.predictive_model.transitions
+    is_rounded = any(each.reads_rounding for each in transitions)
+    return {"dist": transitions[0].family, "rounding": "auto" if is_rounded else "none"}
 
 
 def refit_inputs(
-    stored: Any, inputs: Packed | bytes, rows: list[str], changes: dict[str, Any]
-) -> Any:
+    stored: Results, inputs: Packed | bytes, rows: list[str], changes: dict[str, Any]
+) -> Results:
     given = read_inputs(inputs, rows)
-    if _dist(stored):
-        return aft(rows_of_inputs(stored, given), **aft_options(stored) | changes)
+    sample = rows_of_inputs(stored, given)
+    if stored.predictive_model.transitions[0].family:
+        return aft(sample, **aft_options(stored) | changes)
     options = Options(**json.loads(given["options"][0])).updated(**changes)
-    return fit_results(rows_of_inputs(stored, given), options, changes)
+    return results_of(PredictiveModel.fitted(sample, lambda part: fit_svcr(part, options, changes)))
 
 
-def rows_of_inputs(stored: Any, inputs: Packed) -> Sample:
+def rows_of_inputs(stored: Results, inputs: Packed) -> Sample:
     clusters = inputs["clusters"]
     return Sample(
         X=inputs["x"],
@@ -68,9 +70,9 @@ def read_inputs(pickled: Packed | bytes, rows: list[str]) -> Packed:
     if not isinstance(pickled, bytes):
         return pickled
     fit = _InertUnpickler(io.BytesIO(pickled)).load()
-    sample, options = fit._refit.state[1]
+    sample, options = vars(fit)["_refit"].state[1]
     sample.auxiliary = sample.X[:, :0]
-    labels = dict(zip(fit._fit.sample.positions, rows, strict=True))
+    labels = dict(zip(vars(fit)["_fit"].sample.positions, rows, strict=True))
     inputs = _packed(sample, [labels.get(at, "") for at in sample.positions], vars(options))
     return inputs | {"options": [inputs["options"]]}
 

@@ -1,5 +1,6 @@
 """The parts of a request from R, as the package's own objects."""
 
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,7 @@ from r_bridge.refit import read_inputs, rows_of_inputs
 from r_bridge.tables import Packed, unpack
 from svcr_stats import (
     Interval,
+    Results,
     Rows,
     Surv,
 )
@@ -18,7 +20,8 @@ from svcr_stats.data.paths import PathRows
 from svcr_stats.data.time_scale import on_scale
 from svcr_stats.formula.leaks import check_no_leak
 from svcr_stats.formula.syntax import parse_expression, parse_formula
-from svcr_stats.loading import restore
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.results.kinds import results_of
 from svcr_stats.samples.sample import SPECIAL_TERMS, Sample
 from svcr_stats.storage import archive
 
@@ -99,8 +102,19 @@ def _terms(part: Packed) -> dict[str, Any]:
 
 
 @lru_cache(4)
-def open_fit(saved: bytes) -> Any:
-    return restore(archive.read(saved, "The fit", lambda name: None))
+def open_fit(saved: bytes) -> Results:
+    return results_of(archive.read(saved, "The fit", lambda name: None))
+
+
+def with_rows(saved: bytes, fitted: Packed) -> PredictiveModel:
+    """The saved model, with the rows that R has kept."""
+    fit = open_fit(saved)
+    model, rows = fit.predictive_model, fitted_rows(fit, fitted)
+    parts = rows.by_cause().values() if model.causes else [rows]
+    transitions = list(map(copy, model.transitions))
+    for transition, part in zip(transitions, parts, strict=True):
+        transition.rows = part
+    return PredictiveModel(transitions, model.data, model.causes, rows, model.joint)
 
 
 def new_rows(new: Packed) -> Any:
@@ -113,7 +127,7 @@ def new_rows(new: Packed) -> Any:
     return Rows(*columns, auxiliary=new["spread"])
 
 
-def fitted_rows(fit: Any, fitted: Packed) -> Sample:
+def fitted_rows(fit: Results, fitted: Packed) -> Sample:
     """The rows that R has kept of a fit, on its scale."""
     if "data" in fitted:
         sample = read_sample(fitted["data"])

@@ -18,8 +18,7 @@ from svcr_stats import (
     svcr,
 )
 from svcr_stats.exceptions import collect_warnings
-from svcr_stats.loading import restore
-from svcr_stats.predictions.quantities import HAZARDS
+from svcr_stats.results.kinds import results_of
 from svcr_stats.samples.sample import coefficient_names
 from svcr_stats.storage import archive
 from svcr_stats.storage.schema import VERSION
@@ -39,7 +38,7 @@ def respond(request: bytes, *matrices: Any) -> bytearray:
 def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
     """The parts of R's object that come from the fit; with competing risks, from each cause's."""
     shared = {
-        "saved": archive.packed(fit._fit),
+        "saved": archive.packed(fit.predictive_model),
         "format": VERSION,
         "origin": fit.data.origin,
         "first_entry": max(fit.data.first_entry, fit.data.origin),
@@ -62,12 +61,12 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
         "df": fit.data.clusters - 1 if fit.data.clusters else np.inf,
         "log": fit.data.log,
         "tuning": pack(fit.tuning),
-        "smooths": pack(fit._smooths),
+        "smooths": pack(fit.predictive_model.only.smooths),
         "random_effects": pack(effects or None),
         "variance_components": pack(fit.variance_components if effects else None),
         "term_names": [term.name for term in fit.design.terms],
         "term_tests": fit.wald_test_terms().to_numpy(float)[:, :2] if linear else None,
-        "likelihood": {"value": fit.llf, "df": fit._parameters},
+        "likelihood": {"value": fit.llf, "df": fit.predictive_model.parameters},
     }
     counts = {"nobs": fit.nobs, "events": fit.data.events}
     if isinstance(fit, AFTResults):
@@ -81,7 +80,7 @@ def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
     return shared | {
         "scale_table": pack(fit.scale_table()),
         "quantile": fit.quantile,
-        "bent": fit._fit.bend is not None,
+        "bent": fit.predictive_model.only.bend is not None,
         "importance": pack(fit.importance),
         "glance": {
             **counts,
@@ -109,7 +108,7 @@ def describe_own(fit: Any) -> Packed:
         "weights": sample.weights if fit.data.provenance.weight_type else None,
         "rows": row_names(sample.index),
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
-        "residuals": fit.resid.to_numpy() if hasattr(fit, "resid") else None,
+        "residuals": fit.resid.to_numpy() if not isinstance(fit, CompetingResults) else None,
     }
 
 
@@ -133,7 +132,7 @@ def _fit(model: Callable[..., Any], data: Packed, options: Packed) -> Packed:
 
 def _refit(saved: bytes, inputs: Packed | bytes, rows: list[str], options: Packed) -> Packed:
     # The rows are in their columns already, so the formula's own functions are never called.
-    stored = restore(archive.read(saved, "The fit", lambda name: lambda: None))
+    stored = results_of(archive.read(saved, "The fit", lambda name: lambda: None))
     return describe_own(refit_inputs(stored, inputs, rows, plain(options)))
 
 
@@ -141,7 +140,9 @@ def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
     fit, rows, wanted = open_fit(saved), new_rows(new), plain(options)
     kind, alpha = wanted.pop("type"), wanted.pop("alpha")
     if alpha is not None:
-        wanted |= {"quantity": kind} if kind in (*HAZARDS, "risk", "mean") else {}
+        wanted |= (
+            {"quantity": kind} if kind in ("hazard", "cumulative_hazard", "risk", "mean") else {}
+        )
         return pack(fit.get_prediction(rows, **wanted).summary_frame(alpha).reset_index(drop=True))
     method = {"time": "predict", "link": "decision_function"}.get(kind, f"predict_{kind}")
     return getattr(fit, method)(rows, **wanted).to_numpy()

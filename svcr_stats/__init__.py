@@ -3,17 +3,26 @@
 from typing import TYPE_CHECKING
 
 from svcr_stats import baselines, datasets, metrics, plots
-from svcr_stats.classical.aft import AFTResults, aft
 from svcr_stats.comparing.comparison import Comparison, compare
 from svcr_stats.data.responses import Interval, Surv, SurvCell
+from svcr_stats.effects.marginal import MarginalEffects
 from svcr_stats.exceptions import ConvergenceWarning, ExtrapolationWarning
 from svcr_stats.loading import load
 from svcr_stats.model import SVCR, svcr
-from svcr_stats.results.competing import CompetingResults
-from svcr_stats.results.fitted import SVCRResults
-from svcr_stats.results.pooling import pool
+from svcr_stats.parametric import aft
+from svcr_stats.predictions.forecasting import Forecast
+from svcr_stats.predictions.prediction import Prediction
+from svcr_stats.results.kinds import (
+    AFTResults,
+    CompetingResults,
+    LifelinesResults,
+    PooledResults,
+    SVCRResults,
+)
+from svcr_stats.results.results import Results
+from svcr_stats.results.several import anova, pool
 from svcr_stats.samples.sample import Rows
-from svcr_stats.validation.nested import anova
+from svcr_stats.validation.scores import Validation
 
 if TYPE_CHECKING:
     from svcr_stats.estimator import SVCRegressor
@@ -26,12 +35,19 @@ __all__ = [
     "CompetingResults",
     "ConvergenceWarning",
     "ExtrapolationWarning",
+    "Forecast",
     "Interval",
+    "LifelinesResults",
+    "MarginalEffects",
+    "PooledResults",
+    "Prediction",
+    "Results",
     "Rows",
     "SVCRResults",
     "SVCRegressor",
     "Surv",
     "SurvCell",
+    "Validation",
     "aft",
     "anova",
     "baselines",

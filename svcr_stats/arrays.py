@@ -12,6 +12,7 @@ Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
 MAX_CELLS = 100_000_000  # in one result
+STEP = 1e-6  # of difference quotients: in a parameter, or in scales of the error
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -1,15 +1,17 @@
 """The entry points: `svcr` in one step, and `SVCR` in statsmodels' two."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from svcr_stats.data.frames import is_dask
 from svcr_stats.data.matrix import read_arrays
 from svcr_stats.formula.evaluate import Functions
 from svcr_stats.formula.reader import Asked, read_formula
-from svcr_stats.results.fitted import SVCRResults, fit_results
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.svcr import fit_svcr
+from svcr_stats.results.kinds import SVCRResults, results_of
 from svcr_stats.samples.sample import Sample
-from svcr_stats.specification.options import DEFAULTS
+from svcr_stats.specification.options import DEFAULTS, Options
 
 
 def svcr(
@@ -113,7 +115,11 @@ def svcr(
         spread=checked.spread,
         may_be_sparse=True,
     )
-    return fit_results(sample, checked, options)
+    return _fit(sample, checked, options)
+
+
+def _fit(sample: Sample, options: Options, named: Iterable[str]) -> Any:
+    return results_of(PredictiveModel.fitted(sample, lambda part: fit_svcr(part, options, named)))
 
 
 class SVCR:
@@ -157,7 +163,7 @@ class SVCR:
         formula: str = "",
         **options: Any,
     ) -> None:
-        self._options = DEFAULTS.updated(**options)
+        self.options = DEFAULTS.updated(**options)
         self.sample = read_arrays(
             y,
             X,
@@ -187,7 +193,7 @@ class SVCR:
     ) -> Self:
         """Read a formula and data; the arguments are those of `svcr`."""
         model = cls.__new__(cls)
-        model._options = DEFAULTS.updated(**options)
+        model.options = DEFAULTS.updated(**options)
         model.sample = read_formula(
             formula,
             data,
@@ -197,11 +203,11 @@ class SVCR:
             entry=entry,
             missing=missing,
             functions=functions,
-            spread=model._options.spread,
+            spread=model.options.spread,
             may_be_sparse=True,
         )
         return model
 
     def fit(self, **options: Any) -> SVCRResults | Any:
         """Fit with the options of `svcr`, from `kernel` on."""
-        return fit_results(self.sample, self._options.updated(**options), options)
+        return _fit(self.sample, self.options.updated(**options), options)

@@ -3,12 +3,17 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 __all__ = ["cached_property", "lock_across_forks"]
 
 if TYPE_CHECKING:
-    from functools import cached_property
+    Value = TypeVar("Value")
+
+    def cached_property(func: Callable[[Any], Value]) -> Value:
+        """To a type checker it is a plain attribute, and so can stand in for one."""
+        return func(None)
+
 else:
 
     class cached_property:

@@ -14,10 +14,8 @@ from matplotlib.axes import Axes
 
 import svcr_stats
 from r_bridge.embedded import R_PACKAGE
-from svcr_stats import SVCR, Surv, aft, baselines, compare, datasets, metrics, plots, svcr
-from svcr_stats.predictions.prediction import Estimates, Prediction
-from svcr_stats.results.analyses import Analyses
-from svcr_stats.results.lives import Lives
+from svcr_stats import SVCR, Results, Surv, aft, baselines, compare, datasets, metrics, plots, svcr
+from svcr_stats.predictions.prediction import Prediction
 from svcr_stats.specification.options import Options
 
 FORMULA = "Surv(time, status) ~ age + sex + wt.loss"
@@ -115,28 +113,29 @@ def calls():
         "partial_effects": (fit, "age"),
     }
     found |= {getattr(plots, name): needs.get(name, (fit,)) for name in plots.__all__}
+    pooled = svcr_stats.pool(copies)
     for owner in (
         fit,
-        classical,
-        risks,
         effect,
         validation,
         result,
-        svcr_stats.pool(copies),
         fit.get_prediction(NEW),
         SVCR.from_formula(FORMULA, LUNG),
     ):
         for name, member in inspect.getmembers(type(owner), inspect.isfunction):
             if not name.startswith("_") and name != "save":
                 found[member] = (owner, "age = 0") if name.endswith("_test") else (owner,)
+    for owner in (classical, risks, pooled):
+        names = "get_prediction predict_cif predict_hazard summary coef_table conf_int"
+        found |= {getattr(owner, name): () for name in names.split()}
     for owner in (fit, risks):  # after the others, so that these arguments stand
         found[partial(owner.marginal, times=200)] = ("sex",)
         found[partial(owner.validate, cause="a" if owner is risks else None)] = (LUNG,)
         found[partial(owner.forecast, within=200)] = (LUNG.dropna(),)
         found[partial(owner.predict_risk, within=200)] = ()
         found[partial(owner.simulate, seed=0)] = ()
-    del found[Analyses.marginal], found[Analyses.validate], found[Analyses.forecast]
-    del found[Lives.predict_risk], found[Lives.simulate]
+    del found[Results.marginal], found[Results.validate], found[Results.forecast]
+    del found[Results.predict_risk], found[Results.simulate]
     return found
 
 
@@ -148,7 +147,7 @@ def shown(result):
         return pixels
     if isinstance(result, SVCR):
         result = result.fit()
-    if isinstance(result, Prediction | Estimates):
+    if isinstance(result, Prediction):
         result = result.summary_frame()
     if isinstance(result, pd.DataFrame | pd.Series):
         return result.to_csv()
@@ -185,7 +184,7 @@ def test_python(part):
             )
             value = True if (function, name) == (baselines.svr, "debias") else value
             if defaults_only and name in OPTIONS:
-                assert getattr(function(*args, **{name: value})._options, name) == value
+                assert getattr(function(*args, **{name: value}).options, name) == value
                 continue
             try:
                 if shown(function(*args, **{name: value})) == before:

@@ -25,7 +25,7 @@ from svcr_stats import (
     plots,
     svcr,
 )
-from svcr_stats.classical.cox import cox
+from svcr_stats.comparing.registry import cox
 from svcr_stats.fitting.folds import make_folds
 from svcr_stats.metrics.nonparametric import kaplan_meier, turnbull
 from svcr_stats.penalised.loss import AveragedLoss
@@ -88,7 +88,7 @@ def test_the_fit_solves_its_equation_and_the_expected_curvature_is_right(epsilon
     rng = np.random.default_rng(0)
     frame = pd.concat([histories.DESIGNS["heavy truncation"][0](rng, "normal") for _ in range(10)])
     fit = svcr(histories.PIECES, frame, epsilon=epsilon)
-    inner = fit._fit.fit
+    inner = fit.predictive_model.only.fit
     loss, f = AveragedLoss(inner.study.sample, inner.working.errors, epsilon), inner.fitted
     psi, observed = loss.derivatives(f, observed=True)
     assert_allclose(psi @ inner.study.sample.X, 0, atol=0.01)

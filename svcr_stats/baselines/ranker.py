@@ -18,6 +18,7 @@ from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel, Linear
 from svcr_stats.metrics.pairs import Pairs
 from svcr_stats.progress import run_tasks
+from svcr_stats.samples.description import data_lines, data_notes
 from svcr_stats.samples.info import data_info
 from svcr_stats.samples.sample import Sample, check_classical, rows_of, where_known
 from svcr_stats.specification.options import Options
@@ -83,8 +84,7 @@ class RankerResults:
     predict_quantile = predict_survival = predict_rmst = get_prediction = predict
 
     def summary(self) -> "Summary":
-        from svcr_stats.tables.display import Grid, TextSummary
-        from svcr_stats.tables.summary import coefficient_grid, data_lines, data_notes
+        from svcr_stats.tables.display import Grid, TextSummary, coefficient_grid
 
         data, sample = data_info(self.sample), self.sample
         score = metrics.rank_score(sample.y, self.decision_function(), weights=sample.weights)

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats import metrics
-from svcr_stats.classical.aft import FAMILIES, AFTResults, aft
+from svcr_stats.classical.aft import FAMILIES, FittedAFT
 from svcr_stats.fitting.folds import make_folds
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.model import svcr
+from svcr_stats.models.transition import Transition
+from svcr_stats.parametric import aft
 from svcr_stats.progress import run_tasks
-from svcr_stats.results.fitted import SVCRResults
+from svcr_stats.results.kinds import AFTResults, SVCRResults
 from svcr_stats.samples.sample import Sample
 
 
@@ -53,11 +55,15 @@ def best_aft(
     if table["aae"].isna().all():
         raise ValueError(f"No AFT family could be fitted. {table['error'].iloc[-1]}")
     best = aft(sample, dist=table["aae"].idxmin(), rounding="none")
-    best.tuning = table
-    best._chooser = partial(
-        best_aft, cv=cv if isinstance(cv, int) else max(len(splits), 2), seed=seed
-    )
+    for fitted in best.predictive_model.transitions:
+        assert isinstance(fitted, FittedAFT)
+        folds = cv if isinstance(cv, int) else max(len(splits), 2)
+        fitted.tuning, fitted.chooser = table, partial(_chosen_again, folds, seed)
     return best
+
+
+def _chosen_again(cv: int, seed: int, sample: Sample) -> Transition:
+    return best_aft(sample, cv=cv, seed=seed).predictive_model.only
 
 
 def _mean_aae(dist: str, splits: list[tuple[Sample, Sample]]) -> tuple[float, str]:

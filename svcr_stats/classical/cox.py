@@ -1,4 +1,4 @@
-"""Cox's model, fitted by lifelines, with just what a comparison asks of it."""
+"""Cox's model, fitted by lifelines."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,10 +8,10 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.lifelines_fits import fit_to, numbered, quietly
-from svcr_stats.formula.reader import read_formula
+from svcr_stats.classical.lifelines_models import LifelinesModel
 from svcr_stats.metrics.nonparametric import Steps, at_risk
 from svcr_stats.samples.bounds import Bounds
-from svcr_stats.samples.sample import Sample, check_classical, rows_of, where_known
+from svcr_stats.samples.sample import Sample, check_classical
 from svcr_stats.samples.scaling import Scaling
 from svcr_stats.specification.identification import check_not_wide, independent_columns
 
@@ -20,11 +20,7 @@ _RIDGE = 1e-3
 _RIDGES = 10  # on the way to that from all the events' information, if a fit from 0 fails
 
 
-def cox(formula: Any, data: Any = None) -> "CoxResults":
-    return CoxResults(read_formula(formula, data))
-
-
-class CoxResults:
+class CoxModel(LifelinesModel):
     """Efron's handling of ties and Breslow's baseline. `params` are log hazard ratios.
 
     The baseline is computed here, since lifelines' own leaves out late entry.
@@ -42,7 +38,8 @@ class CoxResults:
         if fitter is None:
             check_not_wide(sample)
             fitter = CoxPHFitter(penalizer=_RIDGE / len(sample))  # which it multiplies by the rows
-        self.sample, self._scaling = sample, Scaling.of(sample.X, sample.weights)
+        super().__init__(sample)
+        self.fitter, self._scaling = fitter, Scaling.of(sample.X, sample.weights)
         scaled, y = self._scaling(sample.X), sample.y.tied()
         used, self._slopes = independent_columns(scaled), np.zeros(scaled.shape[1])
         times, at = np.unique(y.lower, return_inverse=True)
@@ -53,28 +50,18 @@ class CoxResults:
             self._slopes[used] = _solve(fitter, scaled[:, used], ranks, sample.counts, options)
         present = at_risk(y, sample.weights * np.exp(scaled @ self._slopes), times)
         hazards = np.bincount(at, sample.weights * y.exact) / np.maximum(present, 1e-300)
-        self._baseline = Steps(times, np.exp(-np.cumsum(hazards)))
-        self.params = pd.Series(self._slopes / self._scaling.scale, list(sample.design.columns))
+        self._baseline = Steps(times, np.cumsum(hazards), 0.0)
 
-    def decision_function(self, new: Any) -> pd.Series:
+    @property
+    def params(self) -> pd.Series:
+        return pd.Series(self._slopes / self._scaling.scale, list(self.design.columns))
+
+    def function(self, X: Floats) -> Floats:
         """Minus the log relative hazard, so that larger means longer."""
-        rows = rows_of(new, self.sample.design)
-        values = np.clip(-self._scaling(rows.X) @ self._slopes, -500, 500)
-        return pd.Series(where_known(values, rows, self.sample.provenance), rows.index)
+        return np.asarray(np.clip(-self._scaling(X) @ self._slopes, -500, 500))
 
-    def predict_survival(self, new: Any, times: Floats) -> pd.DataFrame:
-        hazard = np.exp(-self.decision_function(new))
-        return pd.DataFrame(
-            self._baseline(times) ** hazard.to_numpy()[:, None], hazard.index, times
-        )
-
-    def predict(self, new: Any) -> pd.Series:
-        """The median; infinite where the curve never falls to a half."""
-        level = 0.5 ** np.exp(self.decision_function(new))
-        median = np.append(self._baseline.times, np.inf)[
-            np.searchsorted(-self._baseline.values, -level)
-        ]
-        return pd.Series(median, level.index).where(level.notna())
+    def hazards(self, X: Floats, times: Floats) -> Floats:
+        return np.outer(np.exp(-self.function(X)), self._baseline(times))
 
 
 @quietly()

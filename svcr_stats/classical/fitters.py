@@ -1,33 +1,27 @@
 """A lifelines fitter of the user's own, as one of `compare`'s models."""
 
 from copy import copy, deepcopy
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats, row_blocks
-from svcr_stats.classical.cox import CoxResults
+from svcr_stats.classical.cox import CoxModel
 from svcr_stats.classical.lifelines_fits import fit_to, quietly
+from svcr_stats.classical.lifelines_models import LifelinesModel
 from svcr_stats.classical.starts import defaults, place_knots
 from svcr_stats.data.time_scale import on_scale
-from svcr_stats.formula.reader import read_formula
 from svcr_stats.metrics.nonparametric import Steps
 from svcr_stats.samples.bounds import Bounds
-from svcr_stats.samples.sample import Rows, Sample, check_classical, rows_of, where_known
+from svcr_stats.samples.sample import Sample, check_classical
 from svcr_stats.samples.scaling import Scaling
 from svcr_stats.specification.identification import independent_columns
 
-_GRID = 500  # times, evenly spaced in their logs, between which a median is interpolated
-_BEYOND = 10.0  # the factor by which that grid passes the data at each end
 # The middle event's time, as a fitter sees it. Searches stall from times in the hundreds; and from
 # logs near 0 too, as their first steps are shares of those.
 _MIDDLE_TIME = np.e
-_STEP = 1e-4  # in log time, of the difference that gives a hazard
-_BLOCK = 256  # rows: lifelines gives every row's curve at every row's time
 # lifelines' own columns, which it would confuse with covariates. All but the first are for strata.
 _TAKEN = ("Intercept", "index", "P", "T", "E", "W")
 # Aalen's regression is singular once a level has left, and lifelines then gives no one any hazard.
@@ -61,11 +55,10 @@ def check_fitter(model: Any) -> Any:
     return fitter
 
 
-def fit_fitter(fitter: Any, formula: Any, data: Any = None, **options: Any) -> Any:
+def fit_fitter(fitter: Any, sample: Sample, **options: Any) -> LifelinesModel:
     """Fit a copy of it. `options` go to its ``fit``."""
     import lifelines
 
-    sample = read_formula(formula, data)
     fitter, options = deepcopy((fitter, options))  # Cox's fit writes into its initial point
     if isinstance(fitter, lifelines.CoxTimeVaryingFitter):  # which is CoxPHFitter without curves
         settings = {name: getattr(fitter, name) for name in ("penalizer", "l1_ratio", "strata")}
@@ -73,14 +66,14 @@ def fit_fitter(fitter: Any, formula: Any, data: Any = None, **options: Any) -> A
     is_cox = isinstance(fitter, lifelines.CoxPHFitter)
     if is_cox and fitter.baseline_estimation_method == "breslow":
         if fitter.strata or "strata" in options:
-            return FitterResults(fitter, sample, options)
-        return CoxResults(sample, fitter, **options)
+            return FitterModel(fitter, sample, options)
+        return CoxModel(sample, fitter, **options)
     if is_cox or isinstance(fitter, lifelines.fitters.ParametricRegressionFitter):
-        return ParametricResults(fitter, on_scale(sample, "log"), options)
+        return ParametricModel(fitter, on_scale(sample, "log"), options)
     if isinstance(fitter, lifelines.AalenAdditiveFitter):
         fitter.coef_penalizer = fitter.coef_penalizer or _AALEN_RIDGE
         sample = _censored_at_events(sample)
-    return FitterResults(fitter, sample, options)
+    return FitterModel(fitter, sample, options)
 
 
 def _censored_at_events(sample: Sample) -> Sample:
@@ -112,22 +105,16 @@ def _is_linear(fitter: Any, options: dict[str, Any], columns: tuple[str, ...]) -
     )
 
 
-class FitterResults:
-    """A lifelines model, with the package's methods of prediction.
-
-    Attributes
-    ----------
-    fitter
-        The fitted copy. Its columns are the formula's, standardised unless that would change the
-        model or the meaning of an ``initial_point``.
-    """
+class FitterModel(LifelinesModel):
+    """One whose curves are steps."""
 
     def __init__(self, fitter: Any, sample: Sample, options: dict[str, Any]) -> None:
         name = type(fitter).__name__
         check_classical(sample, name)
         if sample.offset.any():
             raise ValueError(f"{name} cannot take an offset.")
-        self.sample, columns = sample, sample.design.columns
+        super().__init__(sample)
+        columns = sample.design.columns
         self._as_given = "initial_point" in options or not _is_linear(fitter, options, columns)
         self._scaling = Scaling.of(sample.X, sample.weights, "none" if self._as_given else "sd")
         X = self._scaling(sample.X)
@@ -162,49 +149,24 @@ class FitterResults:
         return pd.DataFrame(self._scaling(X)[:, self._used], columns=list(self._names.values()))
 
     @quietly()
-    def _hazards(self, X: Floats, times: Floats) -> Floats:
+    def hazards(self, X: Floats, times: Floats) -> Floats:
         """The cumulative hazard: a row for each of X's, and a column a time."""
         curves = self.fitter.predict_cumulative_hazard(self._frame(X))
         known = curves.sort_index(axis=1).ffill().fillna(0).cummax().clip(lower=0)
         at = Steps(curves.index.to_numpy(), np.arange(len(curves)) + 1.0, 0)(times)
         return np.vstack([np.zeros(len(X)), known]).T[:, at.astype(int)]
 
-    def _at(self, rows: Rows, times: Floats) -> Floats:
-        return np.vstack([self._hazards(rows.X[c], times) for c in row_blocks(len(rows), 4096)])
-
-    def _series(self, values: Floats, rows: Rows) -> pd.Series:
-        return pd.Series(where_known(values, rows, self.sample.provenance), rows.index)
-
-    def decision_function(self, new: Any) -> pd.Series:
+    def function(self, X: Floats) -> Floats:
         """Minus the cumulative hazard at the middle event, so that larger means longer."""
-        rows, upper = rows_of(new, self.sample.design), self.sample.y.upper
+        upper = self.sample.y.upper
         middle = np.median(upper[np.isfinite(upper)], keepdims=True)
-        return self._series(-self._at(rows, middle)[:, 0], rows)
-
-    def predict_survival(self, new: Any, times: ArrayLike) -> pd.DataFrame:
-        rows, at = rows_of(new, self.sample.design), np.atleast_1d(np.asarray(times, float))
-        curves = pd.DataFrame(np.exp(-self._at(rows, at)), rows.index, at)
-        return curves.mul(self._series(np.ones(len(rows)), rows).to_numpy(), axis=0)
-
-    def predict(self, new: Any) -> pd.Series:
-        """The median; infinite where it is over ten times the last time in the data."""
-        rows, y = rows_of(new, self.sample.design), self.sample.y
-        ends = np.append(y.lower, y.upper)
-        ends = ends[np.isfinite(ends) & (ends > 0)]
-        grid = np.geomspace(ends.min() / _BEYOND, ends.max() * _BEYOND, _GRID)
-        medians = [np.interp(np.log(2), H, grid, right=np.inf) for H in self._at(rows, grid)]
-        return self._series(np.array(medians), rows)
+        return np.concatenate([-self.hazards(X[c], middle)[:, 0] for c in row_blocks(len(X))])
 
 
-class ParametricResults(FitterResults):
-    """One with a density, and so a likelihood.
+class ParametricModel(FitterModel):
+    """One with a density, and so a likelihood."""
 
-    Attributes
-    ----------
-    aic : float
-    unit : float
-        The time that `fitter` counts as 1.
-    """
+    has_density = True
 
     def _fit(self, fitter: Any, options: dict[str, Any]) -> Any:
         frame, y, counts = self._frame(self.sample.X), self.sample.y, self.sample.counts
@@ -219,7 +181,7 @@ class ParametricResults(FitterResults):
             options = defaults(fitter, frame, in_units, counts, options.get("strata")) | options
         self.fitter = fit_to(fitter, frame, y.over(self.unit), counts, **options)
         if np.any(y.kind > 1):
-            survival = np.exp(-self._at_own_times(self.sample.X, y.lower))
+            survival = np.exp(self.distribution(self.sample).log_survival(y.lower[:, None]))
             if np.mean(survival < _LEAST_SURVIVAL) > _OUTLIERS:
                 raise ValueError(
                     f"{type(fitter).__name__} stalled where its likelihood is flat, far from these "
@@ -227,11 +189,12 @@ class ParametricResults(FitterResults):
                 )
         weights = self.sample.weights
         llf = fitter.log_likelihood_ * weights.sum() / counts.sum()
-        self.aic = float(2 * (len(fitter.params_) - llf + weights @ y.exact * np.log(self.unit)))
+        self.llf = float(llf - weights @ y.exact * np.log(self.unit))
+        self.parameters = len(fitter.params_)
         return fitter
 
     @quietly()
-    def _hazards(self, X: Floats, times: Floats) -> Floats:
+    def hazards(self, X: Floats, times: Floats) -> Floats:
         is_inner = np.isfinite(times) & (times > 0)
         hazards = np.tile(np.where(times > 0, np.inf, 0), (len(X), 1))
         if is_inner.any():
@@ -239,25 +202,3 @@ class ParametricResults(FitterResults):
             curves = self.fitter.predict_cumulative_hazard(self._frame(X), times=distinct)
             hazards[:, is_inner] = curves.sort_index(axis=1).to_numpy()[at].T
         return hazards
-
-    def distribution(self, new: Any) -> "Hazards":
-        return Hazards(partial(self._at_own_times, rows_of(new, self.sample.design).X))
-
-    def _at_own_times(self, X: Floats, times: Floats) -> Floats:
-        blocks = row_blocks(len(X), _BLOCK)
-        return np.concatenate([self._hazards(X[c], times[c]).diagonal() for c in blocks])
-
-
-@dataclass(frozen=True, eq=False)
-class Hazards:
-    cumulative: partial[Floats]  # H, of each subject at a time of its own
-
-    def log_likelihood(self, y: Bounds) -> Floats:
-        """``log H'(t) - H(t)`` if exact, else ``log(S(lower) - S(upper))``; plus ``H(entry)``."""
-        margin = np.exp(_STEP * y.exact)
-        low, high = self.cumulative(y.lower / margin), self.cumulative(y.upper * margin)
-        with np.errstate(all="ignore"):
-            density = np.log((high - low) / (2 * _STEP * y.lower)) - (low + high) / 2
-            chance = np.log(-np.expm1(low - high)) - low
-        logs = np.where(y.exact, density, chance) + self.cumulative(y.start)
-        return np.where(np.isnan(logs), -np.inf, logs)  # a spline's hazard may turn negative

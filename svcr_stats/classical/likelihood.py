@@ -6,11 +6,10 @@ for late entry: that is a second row, censored at the entry, with the opposite w
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, ndtri_exp
-from scipy.stats import gumbel_l, logistic, norm
+from scipy.special import expit, log_expit, log_ndtr, logit, ndtri, ndtri_exp
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.distributions.distribution import error_log_likelihood
@@ -30,16 +29,36 @@ class Errors(NamedTuple):
     ilogsf: Callable[[Floats], Floats]
     derivatives: Callable[[Floats], tuple[Floats, Floats]]
 
-    @classmethod
-    def of(cls, scipys: Any, ilogsf: Any, derivatives: Any) -> "Errors":
-        return cls(scipys.logcdf, scipys.logsf, scipys.logpdf, scipys.ppf, ilogsf, derivatives)
+
+@np.errstate(over="ignore")
+def _minus_exp(z: Floats) -> Floats:
+    return -np.exp(z)
 
 
 ERRORS = {
-    "extreme": Errors.of(gumbel_l, lambda s: np.log(-s), lambda z: (-np.expm1(z), -np.exp(z))),
-    "normal": Errors.of(norm, lambda s: -ndtri_exp(s), lambda z: (-z, np.full(z.shape, -1.0))),
-    "logistic": Errors.of(
-        logistic, odds_of_log_survival, lambda z: (-np.tanh(z / 2), -2 * expit(z) * expit(-z))
+    "extreme": Errors(
+        logcdf=np.errstate(divide="ignore")(lambda z: np.log(-np.expm1(_minus_exp(z)))),
+        logsf=_minus_exp,
+        logpdf=lambda z: np.minimum(z, 1e300) + _minus_exp(z),
+        ppf=lambda q: np.log(-np.log1p(-q)),
+        ilogsf=lambda logs: np.log(-logs),
+        derivatives=lambda z: (-np.expm1(z), -np.exp(z)),
+    ),
+    "normal": Errors(
+        logcdf=log_ndtr,
+        logsf=lambda z: log_ndtr(-z),
+        logpdf=lambda z: -(z**2 + np.log(2 * np.pi)) / 2,
+        ppf=ndtri,
+        ilogsf=lambda logs: -ndtri_exp(logs),
+        derivatives=lambda z: (-z, np.full(z.shape, -1.0)),
+    ),
+    "logistic": Errors(
+        logcdf=log_expit,
+        logsf=lambda z: log_expit(-z),
+        logpdf=lambda z: log_expit(z) + log_expit(-z),
+        ppf=logit,
+        ilogsf=odds_of_log_survival,
+        derivatives=lambda z: (-np.tanh(z / 2), -2 * expit(z) * expit(-z)),
     ),
 }
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Floats
 from svcr_stats.classical.lifelines_fits import FAMILY_FITTERS, TIGHT, starting_point
+from svcr_stats.classical.likelihood import fit_family
 from svcr_stats.samples.bounds import Bounds
 
 # At their own 1e-6 splines and pieces may never leave their start. At `TIGHT` splines seldom end.
@@ -44,8 +45,6 @@ def defaults(
 ) -> dict[str, Any]:
     """Options for its ``fit``, given log times `y`. The covariates act on the location alone."""
     import lifelines
-
-    from svcr_stats.classical.likelihood import fit_family
 
     def start(errors: str, columns: pd.DataFrame) -> dict[str, Floats]:
         X = columns.to_numpy()

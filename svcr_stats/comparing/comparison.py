@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.classical.aft import AFTResults
-from svcr_stats.classical.cox import CoxResults
-from svcr_stats.classical.fitters import ParametricResults
+from svcr_stats.classical.cox import CoxModel
 from svcr_stats.classical.lifelines_fits import one_at_a_time
 from svcr_stats.comparing.registry import Entry, read_models
 from svcr_stats.comparing.scoring import Judge, attempt, causes_of
@@ -19,8 +17,11 @@ from svcr_stats.data.status import find_cause
 from svcr_stats.data.time_scale import limited_at_zero, on_scale
 from svcr_stats.fitting.folds import Fold, make_folds
 from svcr_stats.formula.reader import read_formula
-from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.hypotheses.wald import critical_value
 from svcr_stats.progress import run_tasks
+from svcr_stats.results.kinds import AFTResults, LifelinesResults
+from svcr_stats.results.results import Results
+from svcr_stats.samples.description import data_lines
 from svcr_stats.samples.info import DataInfo, data_info
 from svcr_stats.samples.pieces import join_alike
 from svcr_stats.samples.sample import Sample
@@ -150,8 +151,9 @@ def _set_up(
     return entries, samples, folds, Judge.of(sample, scored, folds, judged), data_read
 
 
-def _by_cause(fit: Any) -> dict[Any, Any]:
-    return fit if isinstance(fit, dict) else getattr(fit, "causes", {None: fit})
+def _by_cause(model: Any) -> dict[Any, Any]:
+    """A user's own function may return anything."""
+    return model if isinstance(model, dict) else getattr(model, "causes", {None: model})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -181,7 +183,7 @@ class Comparison:
         Higher is better for ``loglik`` (per subject), ``rank_score``, ``concordance`` and ``uno``;
         lower for ``aae``, ``ibs`` and ``aic``. NaN marks a score that is not defined.
         """
-        with_aic, fits = AFTResults | ParametricResults, map(self.fits.get, self._errors)
+        with_aic, fits = AFTResults | LifelinesResults, map(self.fits.get, self._errors)
         aic = [fit.aic if isinstance(fit, with_aic) else np.nan for fit in fits]
         table = self.folds.groupby("model", sort=False).mean()
         return table.assign(aic=aic, error=pd.Series(self._errors))
@@ -235,8 +237,7 @@ class Comparison:
     @one_at_a_time()
     def summary(self) -> "Summary":
         """The scores, their differences and the coefficients, as tables."""
-        from svcr_stats.tables.display import Grid, TextSummary, number
-        from svcr_stats.tables.summary import MAX_COEFFICIENTS, data_lines
+        from svcr_stats.tables.display import MAX_COEFFICIENTS, Grid, TextSummary, number
 
         table = self.table.drop(columns="error").dropna(axis=1, how="all")
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
@@ -294,18 +295,14 @@ class Comparison:
                 "its cumulative incidence."
             )
         fits = [each for fit in self.fits.values() for each in _by_cause(fit).values()]
-        if named := {
-            g.term: g.name
-            for fit in fits
-            for g in getattr(fit, "_groups", ())
-            if g.column is not None
-        }:
+        own = [fit.predictive_model.only for fit in fits if isinstance(fit, Results)]
+        if named := {g.term: g.name for t in own for g in t.groups if g.column is not None}:
             notes.append(
                 f"A model that cannot take {' or '.join(named)} has it as a factor if the events "
                 "are enough, and otherwise goes without. The held-out rows are of known "
                 f"groups, unless cluster({next(iter(named.values()))}) keeps each group together."
             )
-        if any(isinstance(fit, CoxResults) for fit in fits):
+        if any(isinstance(each, CoxModel) for each in own):
             notes.append(
                 "Cox's model has no density, so no log-lik. Its coefficients are log hazard "
                 "ratios, of the opposite sign to the others."

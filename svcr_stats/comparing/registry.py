@@ -8,16 +8,29 @@ from typing import Any
 import numpy as np
 
 from svcr_stats import baselines
-from svcr_stats.classical.aft import FAMILIES, aft, aft_by_lifelines
-from svcr_stats.classical.cox import cox
+from svcr_stats.classical.aft import FAMILIES, FittedAFT
+from svcr_stats.classical.cox import CoxModel
 from svcr_stats.classical.fitters import check_fitter, fit_fitter, is_from_lifelines
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.matrix import MatrixDesign, usual_range
+from svcr_stats.formula.reader import read_formula
 from svcr_stats.model import svcr
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.transition import Transition
+from svcr_stats.parametric import aft
+from svcr_stats.results.kinds import results_of
 from svcr_stats.samples.sample import Sample, Term
 from svcr_stats.specification.groupings import MOST_PLAIN_LEVELS, named_groupings
 from svcr_stats.specification.study import has_few_columns
 
+
+def _as_results(
+    fit_one: Callable[..., Transition], formula: Any, data: Any = None, **options: Any
+) -> Any:
+    return results_of(PredictiveModel.of(fit_one(read_formula(formula, data), **options)))
+
+
+cox = partial(_as_results, CoxModel)
 _LIFELINES_FAMILIES = [name for name in FAMILIES if name != "exponential"]  # which it lacks
 NAMED: dict[str, Callable[..., Any]] = {
     "svcr": svcr,
@@ -25,7 +38,10 @@ NAMED: dict[str, Callable[..., Any]] = {
     **{
         name: partial(svcr, kernel=name) for name in ("poly", "rbf", "additive", "clinical", "auto")
     },
-    **{name: partial(aft_by_lifelines, dist=name) for name in _LIFELINES_FAMILIES},
+    **{
+        name: partial(_as_results, FittedAFT, dist=name, rounding="none", by_lifelines=True)
+        for name in _LIFELINES_FAMILIES
+    },
     "exponential": partial(aft, dist="exponential", rounding="none"),
     "cox": cox,
     "baseline": svcr,
@@ -142,7 +158,7 @@ def _entry(model: Any) -> Entry:
     options = dict(model) if isinstance(model, Mapping) else {"model": model}
     fit, formula = options.pop("model", "svcr"), options.pop("formula", None)
     if is_from_lifelines(fit):
-        fit = partial(fit_fitter, check_fitter(fit), **options)
+        fit = partial(_as_results, partial(fit_fitter, check_fitter(fit)), **options)
         return Entry(fit, formula, straight=True, by_lifelines=True, takes_groups=False)
     if callable(fit):
         return Entry(partial(fit, **options), formula)

@@ -12,13 +12,13 @@ from svcr_stats.arrays import Floats
 from svcr_stats.baselines.ranker import NoTimeError
 from svcr_stats.classical.lifelines_fits import one_at_a_time
 from svcr_stats.comparing.registry import Entry
-from svcr_stats.data.time_scale import on_scale
+from svcr_stats.distributions.cells import LogSurvival, incidence, time_cells
 from svcr_stats.fitting.folds import Fold
 from svcr_stats.metrics.nonparametric import at_risk
 from svcr_stats.metrics.scores import brier_scores
-from svcr_stats.predictions.quantities import LogSurvival, incidence, time_cells
-from svcr_stats.results.competing import CompetingResults, parts_by_cause
-from svcr_stats.results.predictor import Predictor
+from svcr_stats.models.predictive import PredictiveModel, parts_by_cause
+from svcr_stats.results.kinds import AFTResults, CompetingResults, SVCRResults
+from svcr_stats.results.results import Results
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.info import DataInfo, data_info
 from svcr_stats.samples.parts import InMemory
@@ -83,7 +83,11 @@ class Judge:
         fit, y, weights = fits[cause], test.y, test.weights
         order = np.asarray(getattr(fit, "decision_function", fit.predict)(test))
         scores = {"rank_score": metrics.rank_score(y, order, weights=weights)}
-        if hasattr(fit, "distribution"):
+        if (
+            fit.predictive_model.only.has_density
+            if isinstance(fit, Results)
+            else hasattr(fit, "distribution")
+        ):
             scored = self.scored[cause]
             rows = replace(test, y=scored.y.take(fold.test), provenance=scored.provenance)
             read = self.rounding[cause].read(replace(rows, log=scored.log))
@@ -118,11 +122,11 @@ class Judge:
         return float(np.trapezoid(scores, times) / np.ptp(times))
 
 
-def _log_survival(fit: Any, test: Sample, edges: Floats) -> LogSurvival:
+def _log_survival(model: Any, test: Sample, edges: Floats) -> LogSurvival:
     """From any model's curves on one grid, so that each row can have times of its own."""
     places = np.arange(_STEPS_A_CELL * (len(edges) - 2) + 1) / _STEPS_A_CELL
     grid = np.interp(places, np.arange(len(edges) - 1), edges[1:])
-    logs = np.log(np.maximum(np.asarray(fit.predict_survival(test, grid)), 1e-300))
+    logs = np.log(np.maximum(np.asarray(model.predict_survival(test, grid)), 1e-300))
 
     def at(times: Floats) -> Floats:
         each = np.broadcast_to(times, (len(logs), times.shape[1]))
@@ -171,9 +175,11 @@ def _attempt(model: Entry, sample: Sample, fold: Fold | None, judge: Judge) -> A
         fits = {cause: model.fit(formula, part) for cause, part in parts.items()}
         if fold:
             return judge.score(fits, test, fold)
-        if None in fits or not all(isinstance(fit, Predictor) for fit in fits.values()):
+        if None in fits or not all(
+            isinstance(fit, SVCRResults | AFTResults) for fit in fits.values()
+        ):
             return fits.get(None, fits)
-        whole = on_scale(sample, "auto")
-        return CompetingResults(fits, data_info(whole), whole)
+        causes = {cause: fit.predictive_model.only for cause, fit in fits.items()}
+        return CompetingResults(PredictiveModel.of_causes(causes, sample))
     except Exception as error:  # one model's failure must not cost the others their results
         return f"{type(error).__name__}: {' '.join(str(error).split())}"

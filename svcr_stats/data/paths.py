@@ -28,6 +28,17 @@ class Paths:
         rows = np.arange(len(self.subject))
         return coo_array((np.ones(len(rows)), (self.subject, rows))).tocsr()
 
+    def begins(self, given: Floats | None) -> Floats:
+        """When each row's values begin to count, for subjects who are alive at `given`."""
+        start = self.start[:, None]
+        return start if given is None else np.maximum(start, self._at_rows(given))
+
+    def ends(self, times: Floats) -> Floats:
+        return np.minimum(self._at_rows(times), self.stop[:, None])
+
+    def _at_rows(self, values: Floats) -> Floats:
+        return values if len(values) == 1 else values[self.subject]
+
 
 @dataclass(frozen=True, eq=False)
 class PathRows(Rows):

@@ -110,7 +110,7 @@ class Interval:
         if self.entry is not None:
             raise ValueError("Surv(start, stop, event) has its entry already. Leave out entry.")
         late = copy.copy(self)
-        late._set_entry(per_row(entry, len(self), self.labels, "entry", "y"))
+        late._set_entry(per_row(entry, len(self), self.labels, "entry", "y"))  # noqa: SLF001
         return late
 
     def _set_entry(self, column: Column) -> None:

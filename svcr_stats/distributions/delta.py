@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, Ints, dense, indicators, times_rows
+from svcr_stats.arrays import STEP, Bools, Floats, Ints, dense, indicators, times_rows
 from svcr_stats.distributions.distribution import Distribution
-from svcr_stats.error_model.model import STEP
 
 # A mean has limits while rows that the data do not identify make up less of it than this.
 _UNKNOWN_SHARE = 0.05
@@ -232,17 +231,34 @@ def representatives(
     return at, weights[at] * times / (count * chances[at])
 
 
+Ends = tuple[Floats | float, Floats | float]  # of the range that some values lie in
+
+
+@np.errstate(all="ignore")
+def unbounded(value: Floats, ends: Ends) -> Floats:
+    """``log(value - least) - log(most - value)``, less any part that is infinite."""
+    gaps = value - ends[0], ends[1] - value
+    below, above = (
+        np.log(np.clip(gap, 1e-300, 1e300)) * np.isfinite(end)
+        for gap, end in zip(gaps, ends, strict=True)
+    )
+    return np.where(np.isinf(ends[0]) & np.isinf(ends[1]), value, below - above)
+
+
+@np.errstate(all="ignore")
+def moved(value: Floats, margin: Floats, ends: Ends) -> Floats:
+    """The value that lies this `margin` away on the `unbounded` scale."""
+    below, above = np.maximum(value - ends[0], 0), np.maximum(ends[1] - value, 0)
+    rate, growth = 1 / below + 1 / above, np.expm1(np.clip(margin, -700, 700))
+    change = np.where(np.isinf(below), -np.expm1(-margin) / rate, growth / (rate + growth / above))
+    return np.asarray(value + np.where(rate == 0, margin, change))
+
+
+@np.errstate(all="ignore")
 def limits(
     value: Floats, se: Floats, z: Floats | float, least: Floats | float, most: Floats | float
 ) -> tuple[Floats, Floats]:
-    """Symmetric in ``log(value - least) - log(most - value)``, less any part that is infinite."""
-    with np.errstate(all="ignore"):
-        below, above = np.maximum(value - least, 0), np.maximum(most - value, 0)
-        rate = 1 / below + 1 / above
-        ends = []
-        for margin in (-z * se, z * se):
-            growth = np.expm1(np.clip(margin * rate, -700, 700))
-            change = growth / (rate + growth / above)
-            change = np.where(np.isinf(below), -np.expm1(-margin * rate) / rate, change)
-            ends.append(value + np.where(rate == 0, margin, np.where(rate > 1e300, 0 * se, change)))
-    return ends[0], ends[1]
+    """Symmetric on the `unbounded` scale."""
+    rate = 1 / np.maximum(value - least, 0) + 1 / np.maximum(most - value, 0)
+    margin = z * se * np.select([rate == 0, rate > 1e300], [1, 0], rate)
+    return moved(value, -margin, (least, most)), moved(value, margin, (least, most))

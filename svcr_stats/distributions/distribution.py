@@ -1,7 +1,8 @@
 """The predicted distribution of the response: a location, a scale and an error distribution."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,6 @@ from scipy.special import expit
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.distributions.spline import Bend, SplineDistribution
-from svcr_stats.distributions.warps import RowSplines
 from svcr_stats.samples.bounds import Bounds
 
 # Nodes for the restricted mean. They crowd towards both ends, where a quantile function is steep.
@@ -30,6 +30,15 @@ class ErrorDistribution(Protocol):
     def ilogsf(self, logs: Any, /) -> Any: ...
 
 
+class Warp(Protocol):
+    """An increasing function for each subject."""
+
+    def __call__(self, e: Floats) -> tuple[Floats, Floats]: ...
+    def inverse(self, value: Floats) -> Floats: ...
+    def take(self, rows: Ints | slice) -> Self: ...
+    def shapes(self) -> Sequence[Floats | float]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Distribution:
     """``y``, or ``log(y)``, is ``location + scale * error``; with a `bend` h, so is
@@ -46,12 +55,10 @@ class Distribution:
     bend: Bend | None = None
     offset: Floats | float = 0.0
     labels: pd.Index | None = None  # of the subjects, to pair them with their responses
-    warps: tuple[
-        RowSplines, ...
-    ] = ()  # which take each subject's own error in turn to one of `errors`
+    warps: tuple[Warp, ...] = ()  # which take each subject's own error in turn to one of `errors`
 
     pivot: float = 0.0  # the error at which the subjects are ranked
-    clock: Bend | None = None  # a further change of the model's scale, for one level's own curve
+    own_scale: Bend | None = None  # a further change of the model's scale, for a level's own curve
 
     @property
     def score(self) -> Floats:
@@ -69,7 +76,7 @@ class Distribution:
 
     def shapes(self) -> list[Floats]:
         """All that tells subjects apart besides their location, with a row each or one for all."""
-        warps = (part for w in self.warps for part in (w.slopes, w.stretch, w.shift))
+        warps = (part for w in self.warps for part in w.shapes())
         return [np.atleast_1d(p) for p in (self.scale, self.offset if self.bend else 0.0, *warps)]
 
     def error(self, y: Floats) -> Floats:
@@ -90,15 +97,15 @@ class Distribution:
         return np.asarray(self.errors.logcdf(error := self.error(y)) - self.errors.logsf(error))
 
     def transformed(self, y: Floats) -> tuple[Floats, Floats | float]:
-        """`y` on the model's scale, and the slope that any bend and clock give it there."""
+        """`y` on the model's scale, and the slope that any bend and own scale give it there."""
         with np.errstate(divide="ignore"):
             value, slope = np.log(np.maximum(y, 0)) if self.log else y, np.ones(1)
         if self.bend:
             offset = np.reshape(self.offset, (-1, 1))
             value, slope = self.bend(value - offset)
             value = value + offset
-        if self.clock:
-            value, rate = self.clock(value)
+        if self.own_scale:
+            value, rate = self.own_scale(value)
             slope = slope * rate
         return value, slope
 
@@ -128,8 +135,8 @@ class Distribution:
         for warp in reversed(self.warps):
             error = warp.inverse(error)
         transformed = self.location[:, None] + self.scale[:, None] * error
-        if self.clock:
-            transformed = self.clock.inverse(transformed)
+        if self.own_scale:
+            transformed = self.own_scale.inverse(transformed)
         if self.bend:
             offset = np.reshape(self.offset, (-1, 1))
             transformed = offset + self.bend.inverse(transformed - offset)

@@ -139,6 +139,9 @@ class SplineDistribution(Spline):
         return self.inverse(odds_of_log_survival(logs))
 
 
+LOGISTIC = SplineDistribution(np.empty(0), 1.0, np.ones(1))
+
+
 def odds_of_log_survival(logs: Floats) -> Floats:
     """``log((1 - S) / S)``."""
     return np.asarray(np.log(-np.expm1(logs)) - logs)

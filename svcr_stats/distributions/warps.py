@@ -52,6 +52,9 @@ class RowSplines:
         each = (np.broadcast_to(v, len(self.slopes))[rows] for v in (self.stretch, self.shift))
         return RowSplines(self.spline, self.slopes[rows], *each)
 
+    def shapes(self) -> list[Floats | float]:
+        return [self.slopes, self.stretch, self.shift]
+
     def inverse(self, value: Floats) -> Floats:
         """By Newton's method, from the line between the two knots on either side."""
         knots = self.spline.knots

@@ -17,28 +17,32 @@ from svcr_stats.effects.own_curves import (
     with_mean_slope,
 )
 from svcr_stats.effects.populations import FittedCodes, Subgroups
+from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.samples.sample import Rows, Sample
 
 
 @dataclass(frozen=True, eq=False)
 class FittedLevels:
-    fit: Any
+    model: PredictiveModel
     by_cause: list[tuple[Sample, Ints]]  # the rows, and their strata
     codes: FittedCodes
     shape: tuple[int, int]  # the numbers of subgroups and of levels
     others: Ints  # the columns that the variable has no part in
 
     @classmethod
-    def of(cls, fit: Any, settings: Mapping[Any, Rows], by: Subgroups) -> "FittedLevels | None":
+    def of(
+        cls, model: PredictiveModel, settings: Mapping[Any, Rows], by: Subgroups
+    ) -> "FittedLevels | None":
         """None if only the fit itself can speak, as it alone can of a level that no row has."""
         if by.fitted is None or not np.isin(np.arange(len(settings)), by.fitted.levels).all():
             return None
         first, *rest = (rows.X for rows in settings.values())
         changes = sum((np.ravel(dense((abs(X - first) > 0).sum(axis=0))) for X in rest), 0)
         others = np.flatnonzero(np.zeros(first.shape[1]) + changes == 0)
-        if not all(by_cause := [part._for_own_curves(others) for part in fit._fits]):
+        by_cause = [each for t in model.transitions if (each := t.for_own_curves(others))]
+        if len(by_cause) < len(model.transitions):
             return None
-        return cls(fit, by_cause, by.fitted, (len(by.members), len(settings)), others)
+        return cls(model, by_cause, by.fitted, (len(by.members), len(settings)), others)
 
     @property
     def start(self) -> float | None:
@@ -59,7 +63,7 @@ class FittedLevels:
         roots = iter(joint_roots([each[cell] for cell in cells for each in by_cause]))
         models = {
             cell: WithOwnCurves(
-                self.fit, [c[cell] for c in by_cause], [next(roots) for _ in by_cause]
+                self.model, [c[cell] for c in by_cause], [next(roots) for _ in by_cause]
             )
             for cell in cells
         }
@@ -69,7 +73,7 @@ class FittedLevels:
         curves: dict[Any, OwnCurve] = {}
         (sample, strata), overlaps = self.by_cause[cause], []
         levels, subgroups = (codes[sample.positions] for codes in self.codes)
-        columns = confounders(sample, self.others, self.fit._fits[cause]._location(sample))
+        columns = confounders(sample, self.others, self.model.transitions[cause].location(sample))
         for subgroup in np.unique(subgroups[(levels >= 0) & (subgroups >= 0)]):
             at = np.flatnonzero((subgroups == subgroup) & (levels >= 0))
             pieces = overlap_weights(rows := sample.take(at), levels[at], strata[at], columns[at])
@@ -88,4 +92,4 @@ class FittedLevels:
         self, cause: int, rows: Sample, pieces: Weighted, members: list[Ints], given: float
     ) -> list[OwnCurve]:
         each = ((rows.take(own), pieces.among(own)) for own in members)
-        return [fit_own_curve(self.fit, cause, *own, given) for own in each]
+        return [fit_own_curve(self.model, cause, *own, given) for own in each]

@@ -13,8 +13,8 @@ from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import level_key, show
 from svcr_stats.distributions.delta import Estimate, limits
-from svcr_stats.hypotheses.wald import wald_pvalue, wald_statistic
-from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.hypotheses.wald import critical_value, wald_pvalue, wald_statistic
+from svcr_stats.predictions.quantities import QUANTITIES
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import Sample
 
@@ -53,21 +53,21 @@ class MarginalEffects:
     data: DataInfo
     alpha: float
     given: Any
-    _labels: pd.DataFrame
-    _means: dict[Cell, Estimate]
-    _range: Floats
-    _people: Sample
-    _df: float
-    _is_extrapolated: dict[Cell, Bools]
+    labels: pd.DataFrame
+    means: dict[Cell, Estimate]
+    range: Floats
+    people: Sample
+    df: float
+    is_extrapolated: dict[Cell, Bools]
 
     def _df_of(self, estimate: Estimate) -> Floats:
-        return np.full(len(estimate.value), self._df)
+        return np.full(len(estimate.value), self.df)
 
     def _z(self, estimate: Estimate) -> Floats:
         return np.array([critical_value(self.alpha, df) for df in self._df_of(estimate)])
 
     def _table(self, cell: Cell, estimate: Estimate, lower: Floats, upper: Floats) -> pd.DataFrame:
-        table = self._labels.assign(
+        table = self.labels.assign(
             estimate=estimate.value, se=estimate.se, ci_lower=lower, ci_upper=upper
         )
         table.insert(0, "level", cell[1])
@@ -79,36 +79,22 @@ class MarginalEffects:
     def estimates(self) -> pd.DataFrame:
         """A row per ``level``, ``quantity`` and ``time``, and any ``subgroup`` and ``cause``.
 
-        The quantity is the one asked for, ``"rmst"`` or ``"incidence"``. Each has its ``estimate``,
+        The quantity is the one asked for, ``"rmst"``, ``"incidence"`` or ``"quantile"``, which has
+        a ``q`` in place of a time. Each has its ``estimate``,
         ``se``, ``ci_lower`` and ``ci_upper``. It is ``extrapolated`` before the level's first
         event, after its follow-up, and for a level outside the data. A level that a subgroup lacks
         has NaN.
         """
         tables = []
-        for cell, mean in self._means.items():
+        for cell, mean in self.means.items():
             table = self._table(
-                cell, mean, *limits(mean.value, mean.se, self._z(mean), *self._range)
+                cell, mean, *limits(mean.value, mean.se, self._z(mean), *self.range)
             )
-            tables.append(table.assign(extrapolated=self._is_extrapolated[cell]))
+            tables.append(table.assign(extrapolated=self.is_extrapolated[cell]))
         return pd.concat(tables, ignore_index=True)
 
-    def _reference(self, reference: Any) -> Any:
-        known = {level_key(level): level for _, level in self._means}
-        key = next(iter(known)) if reference is None else level_key(reference)
-        if key not in known or len(known) < 2:
-            raise ValueError(
-                f"Contrasts need two levels, and a reference among {', '.join(map(show, known))}."
-            )
-        return known[key]
-
-    @np.errstate(invalid="ignore", divide="ignore")
     def _changes(self, reference: Any, scale: str) -> dict[Cell, Estimate]:
-        """The differences from the reference level; for a ratio, of the logs."""
-        check_choice("scale", scale, ["difference", "ratio"])
-        base, means = self._reference(reference), self._means
-        if scale == "ratio":
-            means = {c: m.each_through(np.log(m.value), 1 / m.value) for c, m in means.items()}
-        return {c: mean.minus(means[c[0], base]) for c, mean in means.items() if c[1] != base}
+        return changes(self.means, reference, scale)
 
     @np.errstate(invalid="ignore", divide="ignore", over="ignore")
     def contrasts(self, reference: Any = None, scale: str = "difference") -> pd.DataFrame:
@@ -118,14 +104,14 @@ class MarginalEffects:
         are not symmetric where one has few events, and p is for the limits that just reach no
         effect. Neither is adjusted for their number.
         """
-        tables, base = [], self._reference(reference)
+        tables, base = [], _reference(self.means, reference)
         for cell, change in self._changes(reference, scale).items():
             margins = partial(self._margins, change, (cell, (cell[0], base)), scale)
             p = 2 * special.stdtr(self._df_of(change), -_reaching_zero(change, margins))
             ends = change.value + margins(self._z(change)) * [[-1], [1]]
             if scale == "ratio":
                 change, ends = change.each_through(*[np.exp(change.value)] * 2), np.exp(ends)
-            marks = self._is_extrapolated[cell] | self._is_extrapolated[cell[0], base]
+            marks = self.is_extrapolated[cell] | self.is_extrapolated[cell[0], base]
             tables.append(self._table(cell, change, *ends).assign(p=p, extrapolated=marks))
         return pd.concat(tables, ignore_index=True)
 
@@ -133,8 +119,8 @@ class MarginalEffects:
         """Below the change and above it. For independent levels each is the root of the sum of
         the squares of theirs (Newcombe, 1998). What the levels share counts as symmetric."""
         squares, variances = [], []
-        for mean in map(self._means.__getitem__, cells):
-            ends, se = np.array(limits(mean.value, mean.se, z, *self._range)), mean.se
+        for mean in map(self.means.__getitem__, cells):
+            ends, se = np.array(limits(mean.value, mean.se, z, *self.range)), mean.se
             is_log = scale == "ratio"
             squares.append((np.log(ends / mean.value) if is_log else ends - mean.value) ** 2)
             variances.append((se / mean.value if is_log else se) ** 2)
@@ -154,18 +140,21 @@ class MarginalEffects:
         """
         if not self.by:
             raise ValueError("There are no subgroups. Give marginal a variable as by.")
-        changes = self._changes(None, scale)
         firsts: dict[Any, Estimate] = {}  # of each level, in the first subgroup that has it
-        known = {cell: each for cell, each in changes.items() if not np.isnan(each.value).all()}
+        known = {
+            cell: each
+            for cell, each in self._changes(None, scale).items()
+            if not np.isnan(each.value).all()
+        }
         gaps = [
             each.minus(firsts[level])
             for (_, level), each in known.items()
             if firsts.setdefault(level, each) is not each
         ]
         if not gaps:
-            return self._labels.reset_index(drop=True).assign(statistic=np.nan, df=0, p=np.nan)
+            return self.labels.reset_index(drop=True).assign(statistic=np.nan, df=0, p=np.nan)
         rows, dfs = [], np.min([self._df_of(gap) for gap in gaps], axis=0)
-        for k in range(len(self._labels)):
+        for k in range(len(self.labels)):
             values, loadings, own = (
                 np.array([getattr(gap, name)[k] for gap in gaps])
                 for name in ("value", "loadings", "own")
@@ -173,7 +162,7 @@ class MarginalEffects:
             statistic, df = wald_statistic(values, loadings @ loadings.T + np.diag(own))
             rows.append((statistic, df, wald_pvalue(statistic, df, dfs[k])))
         tests = pd.DataFrame(rows, columns=["statistic", "df", "p"])
-        return pd.concat([self._labels.reset_index(drop=True), tests], axis=1)
+        return pd.concat([self.labels.reset_index(drop=True), tests], axis=1)
 
     def summary(self, reference: Any = None, scale: str = "difference") -> "Summary":
         """The tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
@@ -182,7 +171,7 @@ class MarginalEffects:
         def grid(table: pd.DataFrame, heading: str) -> Grid:
             return estimate_grid(table.set_axis(self._row_names(table)), heading, self.alpha)
 
-        over = f"{self._people.subjects.sum():,.0f} observations, at each level of {self.variable}"
+        over = f"{self.people.subjects.sum():,.0f} observations, at each level of {self.variable}"
         curves = (
             "each level has its own, so the effect may change with time"
             if self.has_own_curves
@@ -193,21 +182,23 @@ class MarginalEffects:
             ["Averaged over:", over + f", by {self.by}" * bool(self.by)],
             ["Curves:", curves],
         ]
-        if self.has_own_curves and len({level for _, level in self._means}) > 1:
+        if self.has_own_curves and len({level for _, level in self.means}) > 1:
             lines.append(
                 [
                     "Overlap:",
                     f"{self.overlap:.0%} of the levels' mixes of covariates",
                 ]
             )
-        if left_out := self._people.provenance.left_out:
+        if left_out := self.people.provenance.left_out:
             lines.append(["Rows left out:", f"{sum(left_out.values()):,}"])
         if self.given is not None:
             start = f"{self.given:,.6g}" if isinstance(self.given, float) else self.given
             lines.append(["Among:", f"those who would be alive at {start}"])
         grids = [Grid(lines), grid(self.estimates, self.variable)]
-        if len({level for _, level in self._means}) > 1:
-            heading = f"{'over' if scale == 'ratio' else 'less'} {self._reference(reference)}"
+        if len({level for _, level in self.means}) > 1:
+            heading = (
+                f"{'over' if scale == 'ratio' else 'less'} {_reference(self.means, reference)}"
+            )
             grids.append(grid(self.contrasts(reference, scale), heading))
             if self.by:
                 tests = self.interaction(scale)
@@ -268,6 +259,26 @@ class MarginalEffects:
         return str(self.summary().as_html())
 
 
+def _reference(means: dict[Cell, Estimate], reference: Any) -> Any:
+    known = {level_key(level): level for _, level in means}
+    key = next(iter(known)) if reference is None else level_key(reference)
+    if key not in known or len(known) < 2:
+        raise ValueError(
+            f"Contrasts need two levels, and a reference among {', '.join(map(show, known))}."
+        )
+    return known[key]
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def changes(means: dict[Cell, Estimate], reference: Any, scale: str) -> dict[Cell, Estimate]:
+    """The differences from the reference level; for a ratio, of the logs."""
+    check_choice("scale", scale, ["difference", "ratio"])
+    base = _reference(means, reference)
+    if scale == "ratio":
+        means = {c: m.each_through(np.log(m.value), 1 / m.value) for c, m in means.items()}
+    return {c: mean.minus(means[c[0], base]) for c, mean in means.items() if c[1] != base}
+
+
 def _reaching_zero(change: Estimate, margins: Callable[[Floats], Floats]) -> Floats:
     """The z at which a limit on the change is 0, from ever finer grids."""
     size, side = np.abs(change.value), 1 * (change.value < 0)
@@ -284,7 +295,10 @@ def quantity_words(row: Any) -> str:
     """Such as "risk of relapse at 365", for a row of one of the tables."""
     quantity, cause = row["quantity"], row.get("cause")
     name = quantity.replace("_", " ") + ("" if pd.isna(cause) else f" of {cause}")
-    name = "event-free " * (quantity == "rmst" and "cause" in row) + name
-    return (
-        f"{name} {'to' if quantity in ('rmst', 'cumulative_hazard') else 'at'} {row['time']:,.6g}"
-    )
+    if quantity == "quantile":
+        name = "median" if row["q"] == 0.5 else f"{100 * row['q']:g}% quantile"
+    name = "event-free " * (QUANTITIES[quantity].is_time and "cause" in row) + name
+    if not np.isfinite(row["time"]):
+        return name
+    is_total = QUANTITIES[quantity].argument == "horizon" or quantity == "cumulative_hazard"
+    return f"{name} {'to' if is_total else 'at'} {row['time']:,.6g}"

@@ -12,12 +12,11 @@ The rows count by their `overlap` weights.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from svcr_stats.arrays import Floats, Ints, indicators, positive_definite, row_blocks
+from svcr_stats.arrays import STEP, Floats, Ints, indicators, positive_definite, row_blocks
 from svcr_stats.distributions.delta import (
     Derivatives,
     Estimate,
@@ -31,11 +30,12 @@ from svcr_stats.distributions.spline import Bend, Spline
 from svcr_stats.effects.overlap import Weighted
 from svcr_stats.error_model import knots as placing
 from svcr_stats.error_model.likelihood import SMOOTHNESS, roughness
-from svcr_stats.error_model.model import STEP
 from svcr_stats.error_model.strata import warped_terms
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.metrics.nonparametric import at_risk
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.transition import Transition
 from svcr_stats.newton import Evaluation, maximise
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.parts import InMemory
@@ -79,7 +79,7 @@ class Clock:
         spline = Spline(self.spline.knots * self.unit, self.spline.width * self.unit, np.exp(logs))
         f = fitted.location - fitted.offset - self.centre
         location = fitted.location + self.unit * shift + slope * f
-        return replace(fitted, location=location, clock=Bend(spline, self.origin))
+        return replace(fitted, location=location, own_scale=Bend(spline, self.origin))
 
     def with_open_ends(self) -> tuple["Clock", Floats]:
         """With a slope of its own beyond each end of the events; and what repeats the old ones."""
@@ -106,18 +106,20 @@ class OwnCurve:
     with_slope: Floats  # the parameters' covariance with the slope on f, by their information
 
 
-def fit_own_curve(fit: Any, cause: int, rows: Sample, pieces: Weighted, given: float) -> OwnCurve:
+def fit_own_curve(
+    model: PredictiveModel, cause: int, rows: Sample, pieces: Weighted, given: float
+) -> OwnCurve:
     """For a level's `rows`, whose follow-up is in these `pieces`."""
-    part, start = fit._fits[cause], _start(rows, given)
+    part, start = model.transitions[cause], _start(rows, given)
     at = np.flatnonzero((pieces.y.lower >= start) & (pieces.y.middle > start))
     y = pieces.y.take(at).entering(np.maximum(pieces.y.start[at], start)) if len(at) else pieces.y
     owner, weights = (pieces.rows[at], pieces.weights[at]) if len(at) else (pieces.rows, 0.0)
-    cut, fitted = replace(rows.take(owner), y=y), part._distribution(rows)
+    cut, fitted = replace(rows.take(owner), y=y), part.distribution(rows)
     weights = rows.counts[owner] / rows.weights[owner] * weights  # for each unit of a row's own
     clock = _clock(fitted.take(owner), y, weights * cut.weights)
     params = np.zeros(len(precision := clock.precision(_SMOOTHNESS)))
-    if part._errors_are_held_out or part._groups:
-        fitted = _left_out(part, rows, fitted, clock)
+    if part.errors_are_held_out or part.groups:
+        fitted = _left_out(PredictiveModel.of(part), rows, fitted, clock)
     blocks = _blocks(cut, fitted.take(owner), clock, weights)
 
     def evaluate(params: Floats) -> Evaluation:
@@ -130,7 +132,7 @@ def fit_own_curve(fit: Any, cause: int, rows: Sample, pieces: Weighted, given: f
     by_row = indicators(owner, len(rows)).T * (weights * rows.weights[owner] / rows.counts[owner])
     scores, by_location, response = by_row @ scores, by_row @ by_location, np.zeros(1)
     for block in row_blocks(len(rows), 8192):
-        found = _loadings(fit, {cause: by_location[block]}, rows.part(block), rows.counts[block])
+        found = _loadings(model, {cause: by_location[block]}, rows.part(block), rows.counts[block])
         response = response + found.loadings
     units = np.unique(rows.positions if rows.clusters is None else rows.clusters)
     totals = unit_totals(scores, rows)[units]
@@ -244,11 +246,13 @@ def _by_row(blocks: Sequence["_Block"], params: Floats) -> tuple[Floats, Floats,
     return np.vstack(scores)[order], np.vstack(by_location)[order], np.sum(expected, axis=0)
 
 
-def _left_out(fit: Any, rows: Sample, fitted: Distribution, clock: Clock) -> Distribution:
+def _left_out(
+    model: PredictiveModel, rows: Sample, fitted: Distribution, clock: Clock
+) -> Distribution:
     """With each f as it would be without its row, which a kernel or a group's effect follows."""
     blocks = _blocks(rows, fitted, clock, np.ones(len(rows)))
     scores, by_location, _ = _by_row(blocks, np.zeros(len(clock.spline.slopes) + 2))
-    se = [fit._estimate(_location, rows.part(cut)).se[:, 0] for cut in row_blocks(len(rows), 8192)]
+    se = [model.estimate(_location, rows.part(cut)).se[:, 0] for cut in row_blocks(len(rows), 8192)]
     variance = np.nan_to_num(np.concatenate(se) ** 2) / clock.unit
     pull = variance * scores[:, 0] / (1 - np.clip(-variance * by_location[:, 0], 0, _MOST_LEVERAGE))
     return replace(fitted, location=fitted.location - pull)
@@ -296,9 +300,11 @@ def _location(causes: Sequence[Distribution]) -> Floats:
     return causes[0].location[:, None]
 
 
-def _loadings(fit: Any, slopes: dict[int, Floats], rows: Rows, weights: Floats) -> Estimate:
+def _loadings(
+    model: PredictiveModel, slopes: dict[int, Floats], rows: Rows, weights: Floats
+) -> Estimate:
     """Of weighted totals over the rows, which have these `slopes` in each cause's f."""
-    causes, derivatives = fit._linearised(rows), []
+    causes, derivatives = model.linearised(rows), []
     values = np.zeros(next(iter(slopes.values())).shape)
     for k, cause in enumerate(causes):
         by_location, (of_f,) = slopes.get(k, values), by_differences(_location, [cause])[1]
@@ -307,7 +313,7 @@ def _loadings(fit: Any, slopes: dict[int, Floats], rows: Rows, weights: Floats) 
             by_location[..., None] * of_f.by_others if of_f.by_others.any() else np.zeros(shape)
         )
         derivatives.append(Derivatives(by_location, by_others))
-    found = delta_method(values, derivatives, causes, fit._root, weights[None])
+    found = delta_method(values, derivatives, causes, model.root, weights[None])
     return Estimate(found.value[0], found.loadings[0], found.own[0])
 
 
@@ -327,24 +333,28 @@ def joint_roots(curves: Sequence[OwnCurve]) -> list[Floats]:
 
 @dataclass(frozen=True, eq=False)
 class WithOwnCurves:
-    """A fit with a curve for each cause. It has the two methods that standardising needs."""
+    """A fit with a curve for each cause."""
 
-    fit: Any
+    model: PredictiveModel
     curves: Sequence[OwnCurve]
     roots: Sequence[Floats]
+
+    @property
+    def transitions(self) -> Sequence[Transition]:
+        return self.model.transitions
 
     def _over(self, fitted: Sequence[Distribution]) -> list[Distribution]:
         return [c.clock.over(d, c.params) for c, d in zip(self.curves, fitted, strict=True)]
 
-    def _distributions(self, rows: Rows) -> list[Distribution]:
-        return self._over(self.fit._distributions(rows))
+    def distributions(self, rows: Rows) -> list[Distribution]:
+        return self._over(self.model.distributions(rows))
 
-    def _estimate(self, function: Callable[..., Floats], rows: Rows, sums: Floats) -> Estimate:
+    def estimate(self, function: Callable[..., Floats], rows: Rows, sums: Floats) -> Estimate:
         """For one total. The curves take up any error in the fit's errors, so only f's is left.
 
         After the distributions, `function` takes which of the rows they are for, if not all.
         """
-        fitted, weights = self.fit._distributions(rows), sums[0]
+        fitted, weights = self.model.distributions(rows), sums[0]
         values, slopes, of_fit, of_curves = function(here := self._over(fitted)), {}, 0, 0
         for k, (curve, root) in enumerate(zip(self.curves, self.roots, strict=True)):
             shift, *steps = curve.params + STEP * np.eye(len(curve.params))
@@ -352,11 +362,11 @@ class WithOwnCurves:
             by_shift = (function(shifted) - values) / STEP
             slopes[k] = by_shift * (1 + curve.params[1]) / curve.clock.unit
             at, shares = representatives(fitted[k].location, weights, by_shift, _GRADIENT_ROWS)
-            few = self._over(fitted_few := self.fit._distributions(rows.part(at)))
+            few = self._over(fitted_few := self.model.distributions(rows.part(at)))
             moved = ([*few[:k], curve.clock.over(fitted_few[k], s), *few[k + 1 :]] for s in steps)
             by_others = (shares @ (function(causes, at) - values[at]) / STEP for causes in moved)
             gradient = np.column_stack([weights @ by_shift, *by_others])
             of_fit, of_curves = of_fit + gradient @ curve.response, of_curves + gradient @ root
-        direct = _loadings(self.fit, slopes, rows, weights)
+        direct = _loadings(self.model, slopes, rows, weights)
         loadings = np.hstack([direct.loadings + of_fit, of_curves])
         return Estimate(sums @ values, loadings[None], direct.own[None])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,8 @@ from svcr_stats.arrays import Ints
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import level_key
 from svcr_stats.data.frames import per_row
+from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.samples.sample import Rows, Sample
-
-if TYPE_CHECKING:
-    from svcr_stats.results.curves import Curves
 
 MAX_LEVELS = 50
 
@@ -45,9 +43,11 @@ class Subgroups:
         return cls(name, members)
 
 
-def set_to_levels(fit: "Curves", people: Sample, variable: str, levels: Any) -> dict[Any, Rows]:
-    check_choice("The variable", variable, list(fit.design.variables))
-    if levels is None and not (levels := fit.design.variables[variable].levels):
+def set_to_levels(
+    model: PredictiveModel, people: Sample, variable: str, levels: Any
+) -> dict[Any, Rows]:
+    check_choice("The variable", variable, list(model.design.variables))
+    if levels is None and not (levels := model.design.variables[variable].levels):
         raise ValueError(
             f"{variable!r} has no short list of values. Give the ones to compare as levels."
         )
@@ -55,7 +55,7 @@ def set_to_levels(fit: "Curves", people: Sample, variable: str, levels: Any) -> 
     if not 0 < len(set(map(str, levels))) == len(levels) <= MAX_LEVELS or any(map(pd.isna, levels)):
         raise ValueError(f"levels must be 1 to {MAX_LEVELS} different values, none missing.")
     table = people.variables()
-    return {level: fit.design.rows(table.assign(**{variable: level})) for level in levels}
+    return {level: model.design.rows(table.assign(**{variable: level})) for level in levels}
 
 
 def level_codes(sample: Sample, variable: str, levels: Sequence[Any]) -> Ints:
@@ -68,10 +68,10 @@ def level_codes(sample: Sample, variable: str, levels: Sequence[Any]) -> Ints:
 
 
 def read_subgroups(
-    fit: "Curves", people: Sample, variable: str, by: Any, *, is_fitted: bool
+    model: PredictiveModel, people: Sample, variable: str, by: Any, *, is_fitted: bool
 ) -> tuple[Subgroups, Ints]:
     """With the code of each row that the fit was given."""
-    codes, variables = np.zeros(fit.data.provenance.rows_given, np.intp), fit.design.variables
+    codes, variables = np.zeros(model.data.provenance.rows_given, np.intp), model.design.variables
     if by is None:
         return Subgroups.of("", [None], np.zeros(len(people), np.intp)), codes
     if isinstance(by, str):
@@ -82,11 +82,11 @@ def read_subgroups(
             )
         labels = variables[by].levels
         own = level_codes(people, by, labels)[people.positions]
-        codes = level_codes(fit.sample, by, labels) if hasattr(fit, "sample") else codes
+        codes = level_codes(model.sample, by, labels) if model.rows is not None else codes
         return Subgroups.of(by, labels, own), codes
     if not is_fitted:
         raise ValueError("With data, by must name a factor of the model.")
-    sample = fit.sample
+    sample = model.sample
     if isinstance(by, pd.Series) and by.index.is_unique and sample.index.isin(by.index).all():
         values = by.loc[sample.index]
     else:

@@ -59,12 +59,12 @@ class Estimator:
         self._thin = (
             table.thinned and table.thinned.chunks.map(partial(LikelihoodTerms, self.origin)).kept()
         )
-        self._z = layout.spread_moments.scaling()
+        self.spread_scaling = layout.spread_moments.scaling()
         logistic = Likelihood(
             table.chunks.map(partial(LikelihoodTerms, self.origin)),
             free,
             _prior_units(layout.moments, layout.scaling),
-            _prior_units(layout.spread_moments, self._z),
+            _prior_units(layout.spread_moments, self.spread_scaling),
             NO_COLUMNS,
             unit if free else float(np.hypot(unit, centre)),
             np.empty(0),
@@ -295,7 +295,7 @@ class ErrorFit:
         return self.stretch(spline.slopes) if self.stretch else 1.0
 
     @property
-    def stretch_sd(self) -> float:
+    def unit_sd(self) -> float:
         """Of the log of a factor by which every slope is uncertain; see `MeanSlope`."""
         return self.stretch.log_sd(self.model.spline(self.params).slopes) if self.stretch else 0.0
 
@@ -310,7 +310,7 @@ class ErrorFit:
     def errors(self) -> ErrorModel:
         source, at, unit = self.estimator, self.model.shape(self.params), self.model.unit
         layout, used = source.table.layout, self.model.spread
-        moments, coef = layout.spread_moments, at.gamma / source._z.scale[used]
+        moments, coef = layout.spread_moments, at.gamma / source.spread_scaling.scale[used]
         ends = moments.mean[used], moments.low[used], moments.high[used]
         reference = np.where(moments.is_two_valued & (moments.low == 0), -moments.mean, 0)[used]
         spread, spline = Spread(layout.spread_columns[used], *ends, coef, reference), at.spline
@@ -357,7 +357,7 @@ class ErrorFit:
         """``J I^-1``, with I the information and J the derivative of `errors.parameters` in the
         likelihood's."""
         shift, _, shape, gamma = self.model.split(self._inverse)
-        gamma = gamma / self.estimator._z.scale[self.model.spread, None]
+        gamma = gamma / self.estimator.spread_scaling.scale[self.model.spread, None]
         if self.stretch is None:
             return np.vstack([-shift.sum(axis=0), shape, gamma])
         mean = self.stretch.log_gradient(self.model.spline(self.params).slopes) @ shape

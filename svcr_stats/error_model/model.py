@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.arrays import STEP, Floats, Ints, row_blocks
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.distributions.spline import Bend, SplineDistribution, on_bent_scale
 from svcr_stats.distributions.warps import Blur, Strata
@@ -15,7 +15,6 @@ from svcr_stats.threads import cached_property
 
 # No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.
 _MAX_LOG_SPREAD = 4.0
-STEP = 1e-6  # of difference quotients: in a parameter, or in scales of the error
 
 
 def bounded(log_spread: Floats, most: float = _MAX_LOG_SPREAD) -> tuple[Floats, Floats]:

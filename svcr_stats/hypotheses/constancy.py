@@ -36,7 +36,8 @@ _STEP = 1e-4  # of a difference quotient in log time
 _CLEARLY = 0.001  # so that a summary with ten constant effects names one in 1% of studies
 
 
-def constancy_tests(fit: Fit) -> pd.DataFrame:
+def constancy_tests(fit: Fit, as_hazards: Sequence[bool] = (False, True)) -> pd.DataFrame:
+    """`as_hazards` lists the two models, or the one that is to count."""
     if why := why_no_limits(fit):
         raise ValueError(f"There are no tests: {why}.")
     terms = fit.study.terms
@@ -45,7 +46,7 @@ def constancy_tests(fit: Fit) -> pd.DataFrame:
             f"The test takes up to {10 * MAX_SPREAD_COLUMNS} columns; got {columns:,}."
         )
     df = np.array([len(term.columns) for term in terms])
-    statistics = _statistics(fit, terms) if terms else np.empty(0)
+    statistics = _statistics(fit, terms, as_hazards) if terms else np.empty(0)
     table = {"statistic": statistics, "df": df, "p": special.chdtrc(df, statistics)}
     return pd.DataFrame(table, [term.name for term in terms])
 
@@ -61,11 +62,21 @@ def clearly_inconstant(fit: Fit) -> tuple[str, ...]:
 
     known = fit.chosen.spread_scores if fit.table.thinned else {}
     terms = [term for term in fit.study.terms if p(term, known.get(term.name, np.inf)) < _CLEARLY]
-    statistics = _statistics(fit, terms) if terms else ()
+    statistics = _statistics(fit, terms, (False, True)) if terms else ()
     return tuple(t.name for t, each in zip(terms, statistics, strict=True) if p(t, each) < _CLEARLY)
 
 
-def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
+def _statistics(fit: Fit, terms: Sequence[Term], as_hazards: Sequence[bool]) -> Floats:
+    found = _within_risk_sets(fit.blocks, fit.study.lines, as_hazards) if fit.blocks else {}
+    if any(term.name not in found for term in terms):
+        found = (
+            dict(zip((t.name for t in terms), _by_likelihood(fit, terms, as_hazards), strict=True))
+            | found
+        )
+    return np.array([found[term.name] for term in terms])
+
+
+def _by_likelihood(fit: Fit, terms: Sequence[Term], as_hazards: Sequence[bool]) -> Floats:
     estimator, columns = fit.chosen.fit.estimator, np.concatenate([t.columns for t in terms])
     strata = fit.blocks and fit.blocks.finest_strata
     if strata or not np.isin(columns, estimator.table.layout.spread_columns).all():
@@ -75,7 +86,7 @@ def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
     scored = pd.Index(layout.spread_columns).get_indexer(columns)
     places = np.split(np.arange(len(columns)), np.cumsum([len(t.columns) for t in terms])[:-1])
     with_all, without_each = [], []
-    for of_hazards in (False, True):
+    for of_hazards in as_hazards:
         own, log_slopes = _with_one_shape(fit, estimator, of_hazards)
         null = own.fit(bent=of_hazards, tests_constancy=True, scored=scored)
         excess = null.overdispersion(scored) if own.table.has_clusters else 1.0
@@ -84,20 +95,19 @@ def _statistics(fit: Fit, terms: Sequence[Term]) -> Floats:
         with_all.append(level + whole)
         without_each.append(level + whole - parts)
     statistics = np.fmax.reduce(with_all) - np.fmax.reduce(without_each)
-    if fit.blocks and fit.blocks.within:
-        found = _within_risk_sets(fit.blocks, fit.study.lines)
-        statistics = np.array([found.get(term.name, statistics[k]) for k, term in enumerate(terms)])
     has_one_value = np.isinf(layout.spread_moments.scaling().scale[scored])
     return np.where([has_one_value[at].any() for at in places], np.nan, statistics)
 
 
-def _within_risk_sets(blocks: Penalised, terms: Sequence[Term]) -> dict[str, float]:
+def _within_risk_sets(
+    blocks: Penalised, terms: Sequence[Term], as_hazards: Sequence[bool]
+) -> dict[str, float]:
     """The columns that change are tried apart, where the others have their corrections."""
-    within = blocks.within
-    assert within
+    if not (within := blocks.within):
+        return {}
     lines, found = [term for term in terms if not term.is_smooth], {}
     for places in (np.concatenate([term.columns for term in lines]) + 1, within.places):
-        trends = [within.trends(blocks.featured, places, each) for each in (False, True)]
+        trends = [within.trends(blocks.featured, places, each) for each in as_hazards]
         for term in lines:
             if (at := np.flatnonzero(np.isin(places - 1, term.columns))).size:
                 found[term.name] = min(wald_statistic(b[at], V[at][:, at])[0] for b, V in trends)

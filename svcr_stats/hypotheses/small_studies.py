@@ -4,8 +4,10 @@ Wald's test and the score's agree where a coefficient rests on many events. So t
 falls from 1 to 0 as they double from a least number, and a large study pays nothing for it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +27,24 @@ _FEW_EVENTS_A_COLUMN = 2.5  # at twice which, simulated Wald's tests hold
 _REACH = 40.0  # scales of the error across a column's range, which no effect is
 
 
-class ScoreTests:
+@dataclass(eq=False, repr=False)
+class SavedTests:
+    """The tests that are not Wald's, by the name of a coefficient or a term."""
+
+    z: Mapping[Any, float]
+    profiles: Mapping[Any, Profile]
+    of_terms: Mapping[Any, float]
+    of_all_terms: tuple[float, int] | None
+
+    def without_rows(self) -> "SavedTests":
+        return SavedTests(self.z, self.profiles, self.of_terms, self.of_all_terms)
+
+    def of_hypothesis(self, hypothesis: Floats) -> float | None:
+        """None, as any other test needs the rows."""
+        return None
+
+
+class ScoreTests(SavedTests):
     """Coefficients are by their places on the fit's table, where the intercept's is 0."""
 
     def __init__(self, fit: Fit, equations: Equations, slopes: Slopes, sandwich: Sandwich) -> None:
@@ -124,12 +143,12 @@ class ScoreTests:
         return dict(zip(places, self._tests([each[k] for k in places]), strict=True))
 
     @cached_property
-    def z(self) -> dict[str, float]:
+    def z(self) -> Mapping[Any, float]:
         """The size of z for each coefficient whose test is not Wald's."""
         return {self.names[k]: np.sqrt(t.statistic()) for k, t in self._of_coefficients.items()}
 
     @cached_property
-    def profiles(self) -> dict[str, Profile]:
+    def profiles(self) -> Mapping[Any, Profile]:
         layout, unit, profiles = self.fit.table.layout, self.fit.loss_errors.unit, {}
         for k, test in self._of_coefficients.items():
             estimate, scale = test.estimate.item(), layout.scaling.scale[k - 1]
@@ -146,7 +165,7 @@ class ScoreTests:
         return profiles
 
     @cached_property
-    def of_terms(self) -> dict[str, float]:
+    def of_terms(self) -> Mapping[Any, float]:
         """Chi-squared for each term whose test is not Wald's."""
         each, known = np.eye(self.size), self._of_coefficients
         tests = {name: known.get(at[0]) for name, at in self.terms.items() if len(at) == 1}

@@ -1,9 +1,17 @@
 """Wald's tests of several values together."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
 from svcr_stats.arrays import Floats
+from svcr_stats.data.arguments import read_probabilities
+
+
+def critical_value(alpha: float, df: Floats | float = np.inf) -> Any:
+    """The normal quantile, or Student's, for two-sided ``1 - alpha`` limits."""
+    return -special.stdtrit(df, read_probabilities(alpha, "alpha")[0] / 2)
 
 
 def leading_test(values: Floats, covariance: Floats, rank: float, df: float) -> tuple[float, float]:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats
-from svcr_stats.error_model.model import STEP
+from svcr_stats.arrays import STEP, Bools, Floats
 from svcr_stats.fitting.fits import Equations, Fit
 from svcr_stats.inference.absorbed import Absorbed
 from svcr_stats.inference.clusters import LEAST_CLUSTERS, effective_clusters, widening, withheld
@@ -36,7 +35,7 @@ _MAX_PENALTY_SHARE, _MAX_BIAS = 0.05, 0.25
 # A spike with more of the events than this holds the median. The errors' density closes on it, and
 # every slope goes to 0 with no standard error to speak of.
 _MOSTLY_AT_ONE_TIME = 0.5
-_NOTABLE_STRETCH = 0.02  # under which the limits look like the estimate plus or minus a margin
+_NOTABLE_UNIT_SD = 0.02  # under which the limits look like the estimate plus or minus a margin
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +179,7 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
                 "No standard errors or p-values: there are too many columns for the events."
             )
         return Covariance(None, tuple(notes))
-    stretch_sd = fit.working.chosen.fit.stretch_sd if fit.working else 0.0
+    unit_sd = fit.working.chosen.fit.unit_sd if fit.working else 0.0
     design, why_not = fit.study.design, why_no_limits(fit)
     notes = list(slopes.identification.notes)
     if (joint := slopes.joint) is None:
@@ -215,9 +214,9 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     withheld |= is_shrunk | joint.identification.unknown_coefficients
     matrix[withheld] = matrix[:, withheld] = np.nan
     kept = np.append(True, ordinary)
-    if stretch_sd > _NOTABLE_STRETCH and kept.sum() > 1:
+    if unit_sd > _NOTABLE_UNIT_SD and kept.sum() > 1:
         notes.append(
             "Many events are known only to lie before the first bound, which leaves the size of "
             "the ratios unsure. Their limits are wider for that; the tests are not affected."
         )
-    return Covariance(matrix[kept][:, kept], tuple(notes), stretch_sd)
+    return Covariance(matrix[kept][:, kept], tuple(notes), unit_sd)

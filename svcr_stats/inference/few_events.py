@@ -1,20 +1,20 @@
-"""Limits on quantiles and survival where events are few, and the delta method's are too narrow.
-
-Both kinds work on the standardised error: each row's value on the model's scale, less its location,
-over its scale.
-"""
+"""Limits on predictions where events are few, and the delta method's are too narrow."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from svcr_stats.arrays import Floats
+from svcr_stats.distributions.delta import Linearised
+from svcr_stats.distributions.distribution import Distribution
 
 # The doubt in the errors' scale takes about z^3 / (2 events) off Wald's z, which at twice this
 # number is 0.02 at the usual limits.
 FEW_EVENTS = 100
+# Up to this many, a named family's limits are the likelihood ratio's. From twice as many they are
+# survreg's, which are then nearly the same.
+FEW_FAILURES = 50
 # The log of a logistic scale has a variance from 0.7 over the events, if none is censored, to 1
 # over them. A chi-squared's root matches that on about this many degrees of freedom an event.
 _DF_AN_EVENT = 0.6
@@ -32,37 +32,20 @@ def student_df(df: float, events: float) -> float:
     return 1 / inverse if inverse else np.inf
 
 
-class ErrorLimits(Protocol):
-    """The lower and the upper limit, stacked, for an error at each row and column."""
-
-    def of_quantile(self, error: Floats, z: float) -> Floats:
-        """Where the true quantile lies, whose estimate is at `error`."""
-
-    def of_value(self, error: Floats, z: float) -> Floats:
-        """The true error of the value that is estimated to have `error`."""
-
-
-@dataclass(frozen=True, eq=False)
-class Stabilised:
-    """Limits that are symmetric on the scale on which the variance is constant.
+def stabilised(se: Callable[[Floats], Floats], error: Floats, z: float) -> Floats:
+    """The lower and the upper limit, which are symmetric where the variance is constant.
 
     A quantile far from the events has a standard error in proportion to that distance, so one that
     is estimated too near them also looks too sure. Its limit therefore follows ``de / dz = se(e)``,
     here by two of Runge and Kutta's steps.
     """
-
-    se: Callable[[Floats], Floats]
-
-    def of_quantile(self, error: Floats, z: float) -> Floats:
-        ends, step = np.hstack([error, error]), np.repeat([-z / 2, z / 2], error.shape[1])
-        for _ in range(2):
-            slopes = [self.se(ends)]
-            for share in (0.5, 0.5, 1):
-                slopes.append(self.se(ends + share * step * np.nan_to_num(slopes[-1])))
-            ends = ends + step * np.average(slopes, axis=0, weights=[1, 2, 2, 1])
-        return np.array(np.hsplit(ends, 2))
-
-    of_value = of_quantile
+    ends, step = np.hstack([error, error]), np.repeat([-z / 2, z / 2], error.shape[1])
+    for _ in range(2):
+        slopes = [se(ends)]
+        for share in (0.5, 0.5, 1):
+            slopes.append(se(ends + share * step * np.nan_to_num(slopes[-1])))
+        ends = ends + step * np.average(slopes, axis=0, weights=[1, 2, 2, 1])
+    return np.array(np.hsplit(ends, 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,36 +62,30 @@ class LikelihoodRegion:
     covariances: Floats
     third: Floats  # of minus the log-likelihood in alpha, at the maximum
 
+    def weight(self, events: float) -> float:
+        return weight_of_few(events / FEW_FAILURES)
 
-@dataclass(frozen=True, eq=False)
-class LikelihoodRatio:
-    """The extremes over the region in which twice the log-likelihood falls by under ``z^2``."""
+    def extremes(
+        self, function: Callable[[Distribution], Floats], fitted: Linearised, z: float
+    ) -> Floats:
+        """Its least and greatest values while twice the log-likelihood falls by under ``z^2``.
 
-    region: LikelihoodRegion
-    design: Floats
-
-    def of_quantile(self, error: Floats, z: float) -> Floats:
-        return self._extremes(lambda tau, shift: (error + shift) / tau, z)
-
-    def of_value(self, error: Floats, z: float) -> Floats:
-        return self._extremes(lambda tau, shift: tau * error - shift, z)
-
-    def _extremes(self, function: Callable[[float, Floats], Floats], z: float) -> Floats:
-        """At a signed root r, a shift is ``r - s r^2 / 6 + s^2 r^3 / 36`` standard errors from its
-        best, where s is its skewness. That is the series for a Poisson rate's log."""
+        At a signed root r, a shift is ``r - s r^2 / 6 + s^2 r^3 / 36`` standard errors from its
+        best, where s is its skewness. That is the series for a Poisson rate's log.
+        """
         from scipy.interpolate import make_interp_spline
 
-        region, X = self.region, self.design
-        variances = np.array([np.sum(X @ each * X, axis=1) for each in region.covariances])
-        steps = X @ region.covariances[best := np.abs(region.roots).argmin()]
-        cubes = sum(steps[:, k] * np.sum(steps @ T * steps, 1) for k, T in enumerate(region.third))
+        here, X = fitted.distribution, fitted.design
+        variances = np.array([np.sum(X @ each * X, axis=1) for each in self.covariances])
+        steps = X @ self.covariances[best := np.abs(self.roots).argmin()]
+        cubes = sum(steps[:, k] * np.sum(steps @ T * steps, 1) for k, T in enumerate(self.third))
         skewness = cubes / variances[best] ** 1.5
 
-        at = np.clip(z * np.sin(_ANGLES), region.roots[0], region.roots[-1])
-        nodes = np.column_stack([np.log(region.taus), region.alphas @ X.T, np.log(variances)])
+        at = np.clip(z * np.sin(_ANGLES), self.roots[0], self.roots[-1])
+        nodes = np.column_stack([np.log(self.taus), self.alphas @ X.T, np.log(variances)])
         if len(nodes) > 1:
             along = make_interp_spline(
-                region.roots, nodes, min(len(nodes) - 1, 3), check_finite=False
+                self.roots, nodes, min(len(nodes) - 1, 3), check_finite=False
             )
             nodes = along(at)
         least, most = np.full(1, np.inf), np.full(1, -np.inf)
@@ -117,6 +94,9 @@ class LikelihoodRatio:
             for r in np.sqrt(max(z**2 - root**2, 0)) * np.array([-1, 1]):
                 distance = r - skewness * r**2 / 6 + skewness**2 * r**3 / 36
                 shift = centre + distance * np.exp(log_variance / 2)
-                values = function(np.exp(node[0]), shift[:, None])
+                scale = here.scale * np.exp(-node[0])
+                values = function(
+                    replace(here, location=here.location + scale * shift, scale=scale)
+                )
                 least, most = np.minimum(least, values), np.maximum(most, values)
         return np.array([least, most])

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Floats, indicators
+from svcr_stats.arrays import STEP, Floats, indicators
 from svcr_stats.distributions.delta import LevelErrors
 from svcr_stats.distributions.spline import on_bent_scale
 from svcr_stats.distributions.warps import Convolutions
 from svcr_stats.error_model.likelihood import SMOOTHNESS
-from svcr_stats.error_model.model import STEP, ErrorModel
+from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.absorbed import Absorbed
 from svcr_stats.inference.group_effects import GroupEffects

@@ -1,10 +1,10 @@
 """Plain records of a fit: all that its summary prints, and no row of its data."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from svcr_stats.arrays import Floats
-from svcr_stats.hypotheses.profile import Profile
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.rounding import Rounding
 
@@ -37,17 +37,8 @@ class Covariance:
     matrix: Floats | None
     notes: tuple[str, ...]
     # Of the log of a factor that all the slopes share. It widens limits, but cannot change a sign.
-    stretch_sd: float = 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class SavedTests:
-    """The attributes of `ScoreTests` that need no rows."""
-
-    z: Mapping[str, float]
-    profiles: Mapping[str, Profile]
-    of_terms: Mapping[str, float]
-    of_all_terms: tuple[float, int] | None
+    unit_sd: float = 0.0
+    df: Floats | float = np.inf  # of each, if that is less than the clusters give
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from svcr_stats.arrays import Floats, dense
+from svcr_stats.arrays import STEP, Floats, dense
 from svcr_stats.distributions.delta import ByLevel, LevelErrors, Linearised
-from svcr_stats.error_model.model import STEP, ErrorModel
+from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.coefficients import (
     Slopes,

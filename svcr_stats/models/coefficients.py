@@ -1,27 +1,34 @@
-"""Tests and limits of coefficients, in statsmodels' vocabulary."""
+"""The coefficient table: estimates, their covariance and degrees of freedom, and their tests.
 
-from abc import ABC, abstractmethod
+NaN stands wherever no valid test exists, and the summary says why.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.linalg import block_diag
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.hypotheses.contrasts import read_hypotheses
-from svcr_stats.hypotheses.small_studies import ScoreTests
-from svcr_stats.hypotheses.wald import wald_pvalue, wald_statistic
-from svcr_stats.inference.group_effects import GroupEffects
-from svcr_stats.inference.records import SavedTests
-from svcr_stats.predictions.prediction import critical_value
-from svcr_stats.samples.info import DataInfo
-from svcr_stats.samples.sample import Design, coefficient_names, coefficient_terms, ordinary_columns
+from svcr_stats.hypotheses.profile import Profile
+from svcr_stats.hypotheses.small_studies import SavedTests
+from svcr_stats.hypotheses.wald import critical_value, wald_pvalue, wald_statistic
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.transition import Transition
+from svcr_stats.samples.sample import ordinary_columns
 from svcr_stats.threads import cached_property
 
 if TYPE_CHECKING:
     from statsmodels.stats.contrast import ContrastResults
+
+Test = tuple[float, float, float]  # chi-squared, its p-value and its degrees of freedom
+_TEST_COLUMNS = ["statistic", "pvalue", "df_constraint"]
+_NO_SCORES = SavedTests({}, {}, {}, None)
 
 
 class WaldTests(pd.DataFrame):
@@ -32,297 +39,282 @@ class WaldTests(pd.DataFrame):
         return pd.DataFrame(self)
 
 
-@dataclass(frozen=True)
-class ModelNames:
-    """What statsmodels' tools, such as ``summary_col``, read from a result's ``model``."""
+@dataclass(frozen=True, eq=False)
+class CoefficientTable:
+    """With competing risks, coefficients and terms go by (cause, name)."""
 
-    formula: str
-    endog_names: str
-    exog_names: list[str]
-
-
-class Coefficients(ABC):
-    """NaN stands wherever no valid test exists, and the summary says why.
-
-    With clusters, the reference is Student's t on one less than their number.
-    """
-
-    design: Design
-    data: DataInfo
-    _joint: Any  # the covariance of the estimates, or None
-    _reported: Any  # the matrix that takes those to `params`, and then to the log scales
-    _known: Any  # their `Identification`, or None
-    _parameters: Any  # their effective number
-    llf: Any
+    params: pd.Series
+    covariance: Floats | None  # None if no coefficient has a standard error
+    df: float  # of Student's t: one less than any clusters
+    own_df: Floats  # of each coefficient, which is less if it rests on few of them
+    # For each coefficient, that of the log of a factor which leaves a bent scale's unit unsure.
+    unit_sd: Floats
+    is_slope: Bools
+    terms: Callable[[], Mapping[Any, Ints | Test]]  # each one's coefficients, or a test of its own
+    scores: SavedTests = _NO_SCORES  # those tests that are not Wald's
+    # For combinations of coefficients that are not identified: their covariance, and which lack it.
+    estimable: Callable[[Floats], tuple[Floats, Bools]] | None = None
 
     @property
-    @abstractmethod
-    def params(self) -> pd.Series:
-        """The coefficients, "Intercept" first. On log time they are log time ratios."""
+    def names(self) -> list[str]:
+        return [": ".join(map(str, n)) if isinstance(n, tuple) else n for n in self.params.index]
 
-    @abstractmethod
-    def _covariance(self) -> Floats | None: ...
+    @property
+    def se(self) -> Floats:
+        if self.covariance is None:
+            return np.full(len(self.params), np.nan)
+        return np.asarray(np.sqrt(self.covariance.diagonal()))
+
+    @property
+    def matrix(self) -> Floats:
+        size = len(self.params)
+        return np.full((size, size), np.nan) if self.covariance is None else self.covariance
 
     @cached_property
-    def _names(self) -> pd.Index:
-        if getattr(self, "kernel", "linear") != "linear":
-            return self.params.index  # which says why there are none
-        return _index(*coefficient_names(self.design)).view()
+    def _widening(self) -> Floats:
+        """The factor on each standard error with which `df` gives the 95% limits of `own_df`.
 
-    @property
-    def nobs(self) -> int:
-        """The number of rows fitted or, with whole-number weights, their sum."""
-        return int(self.data.subjects)
-
-    @property
-    def model(self) -> ModelNames:
-        """The ``formula``, and the names ``endog_names`` and ``exog_names``."""
-        provenance = self.data.provenance
-        names = list(coefficient_names(self.design))
-        return ModelNames(provenance.formula, provenance.response, names)
-
-    @property
-    def df_model(self) -> float:
-        """The number of slopes, plus the effective df of any ``s()`` terms; NaN for a kernel."""
-        if getattr(self, "kernel", "linear") != "linear":
-            return np.nan
-        curves = 0.0 if self._smooths is None else self._smooths["edf"].sum()
-        return float(len(self._names) - 1 + curves)
-
-    @property
-    def df_resid(self) -> float:
-        """`nobs` less `df_model` and the intercept. No test uses it."""
-        return self.nobs - self.df_model - 1
-
-    @property
-    def bic(self) -> float:
-        """``log(nobs) * parameters - 2 * llf``, with the parameters that `aic` counts."""
-        return float(np.log(self.nobs) * self._parameters - 2 * self.llf)
-
-    def cov_params(self) -> pd.DataFrame:
-        """The covariance matrix of `params`."""
-        names, covariance = self._names, self._covariance()
-        return pd.DataFrame(np.nan if covariance is None else covariance.copy(), names, names)
-
-    @property
-    def bse(self) -> pd.Series:
-        """Standard errors."""
-        names, covariance = self._names, self._covariance()
-        return pd.Series(
-            np.nan if covariance is None else np.sqrt(covariance.diagonal()), names, copy=False
+        Joint tests have it in their covariance, as do the score tests.
+        """
+        return np.nan_to_num(
+            special.stdtrit(self.own_df, 0.975) / special.stdtrit(self.df, 0.975), nan=1
         )
 
     @property
-    def tvalues(self) -> pd.Series:
-        """`params` over `bse`."""
-        return self.params / self.bse.to_numpy()
+    def pvalues(self) -> Floats:
+        with np.errstate(all="ignore"):
+            z = np.abs(self.params.to_numpy() / self.se)
+        for name, score in self.scores.z.items():
+            at = self.params.index.get_loc(name)
+            z[at] = score * self._widening[at]
+        return np.asarray(2 * special.stdtr(self.own_df, -z))
 
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided p-values for a coefficient of zero. An SVCR slope's is from the score test."""
-        wald, scores = self.tvalues, self._score_tests.z if self._score_tests else {}
-        z = np.abs([scores.get(name, own) for name, own in wald.items()])
-        return pd.Series(2 * special.stdtr(self._df, -z), wald.index, copy=False)
+    def limits(self, alpha: float) -> Floats:
+        values, z = self.params.to_numpy(), critical_value(alpha, self.own_df)
+        ends = values[:, None] + np.outer(z * self.se, [-1, 1])
+        for name, profile in self.scores.profiles.items():
+            at = self.params.index.get_loc(name)
+            ends[at] = profile.limits(z[at] / self._widening[at])
+        return _of_product(values, ends, z * self.unit_sd)
 
-    @property
-    def _score_tests(self) -> ScoreTests | SavedTests | None:
-        return None
+    def frame(self, alpha: float, ratio: str) -> pd.DataFrame:
+        """With their exponentials too, if those have a name as a `ratio`."""
+        limits, letter = self.limits(alpha), "t" if np.isfinite(self.own_df).any() else "z"
+        values, se = self.params.to_numpy(), self.se
+        names = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}"]
+        names += [f"{1 - alpha / 2:g}]", *([ratio, "[low", "high]"] if ratio else ())]
+        with np.errstate(all="ignore"):
+            ratios = np.exp(np.column_stack([values, limits]))
+            ratios[~self.is_slope] = np.nan
+            table = np.column_stack([values, se, values / se, self.pvalues, limits, ratios])
+        return pd.DataFrame(table[:, : len(names)], self.params.index, names)
 
-    @property
-    def _df(self) -> float:
-        return self.data.clusters - 1 if self.data.clusters else np.inf
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence limits, in columns 0 and 1: the values that the test of `pvalues` keeps.
-
-        One is infinite where the data set no bound, as for a level with no events.
-        """
-        params, z = self.params, critical_value(alpha, self._df)
-        ends = params.to_numpy()[:, None] + np.outer(self.bse, [-z, z])
-        for name, profile in self._score_tests.profiles.items() if self._score_tests else ():
-            ends[params.index.get_loc(name)] = profile.limits(z)
-        stretch = self._stretch_sd * (np.arange(len(params)) > 0)
-        return pd.DataFrame(_stretched(params.to_numpy(), ends, z * stretch), params.index)
-
-    @property
-    def _stretch_sd(self) -> float:
-        return 0.0
-
-    def wald_test_terms(self) -> pd.DataFrame:
-        """For each term, a joint test that all its coefficients are zero, given the other terms.
-
-        The name is statsmodels'. An SVCR fit's tests are from the score, as its `pvalues` are.
-
-        Returns
-        -------
-        DataFrame
-            A row per term: the chi-squared ``statistic``, its ``pvalue`` and ``df_constraint``.
-            A shrunken factor has the test of its variance.
-        """
-        place, columns = (
-            np.cumsum(ordinary_columns(self.design).astype(np.intp)),
-            ["statistic", "pvalue", "df_constraint"],
-        )
-        scores = self._score_tests.of_terms if self._score_tests else {}
-        shrunk = {
-            each.term: (each.component.statistic, each.component.pvalue, 1)
-            for each in self._groups
-            if each.kind == "factor"
-        }
+    def term_tests(self) -> pd.DataFrame:
+        terms, scores = self.terms(), self.scores.of_terms
         rows = [
-            tuple(self._smooths.loc[term.name, columns])
-            if term.is_smooth and self._smooths is not None
-            else self._tested(scores[term.name], len(term.columns))
-            if term.name in scores
-            else shrunk.get(term.name) or self._wald(place[list(term.columns)])
-            for term in self.design.terms
+            at if isinstance(at, tuple) else self.test(at, scores.get(name))
+            for name, at in terms.items()
         ]
-        return WaldTests(rows, [term.name for term in self.design.terms], columns)
+        return WaldTests(rows, self.term_index(terms), _TEST_COLUMNS)
 
-    def _combinations(self, hypotheses: Any) -> tuple[Floats, Floats, Floats]:
-        """Their estimates, their values under the hypotheses, and their covariance."""
-        params, covariance = self.params, self.cov_params().to_numpy()
-        matrix, values = read_hypotheses(hypotheses, list(params.index))
+    def term_index(self, names: Iterable[Any]) -> pd.Index:
+        index = pd.Index(list(names))
+        return index.set_names(self.params.index.names[: index.nlevels])
+
+    def test(self, at: Ints, score: float | None = None) -> Test:
+        """That these coefficients are all zero: Wald's, unless there is a `score` statistic."""
+        if score is None and (not np.all(self.se[at] > 0) or len(at) > self.df):
+            return np.nan, np.nan, len(at)
+        values = self.params.to_numpy()[at] / self._widening[at]
+        statistic = (
+            wald_statistic(values, self.matrix[np.ix_(at, at)])[0] if score is None else score
+        )
+        if len(at) == 1:
+            statistic *= self._widening[at].item() ** 2
+        df = self.own_df[at].item() if len(at) == 1 else self.df
+        return statistic, wald_pvalue(statistic, len(at), df), len(at)
+
+    def _combinations(self, hypotheses: Any) -> "_Combinations":
+        matrix, values = read_hypotheses(hypotheses, self.names)
         if not matrix.any(axis=1).all():
             raise ValueError("Each hypothesis must involve a coefficient.")
-        variance = matrix @ np.nan_to_num(covariance) @ matrix.T
-        withheld = matrix[:, np.isnan(covariance.diagonal())].any(axis=1)
-        if withheld.any() and self._known and self._joint is not None:
-            # Coefficients that are not identified may have a combination that is.
-            loadings, unknown = matrix @ self._reported[: len(params)], self._known.null_space
-            variance = loadings @ self._joint @ loadings.T
-            along = np.linalg.norm(loadings[:, : len(unknown)] @ unknown, axis=1)
-            withheld = along >= 1e-4 * np.linalg.norm(loadings, axis=1)
-        variance[withheld] = variance[:, withheld] = np.nan
-        # Doubt about a bent scale's unit moves a slope by a share of its hypothesised value.
-        stretch = self._stretch_sd * values * (matrix[:, 0] == 0)
-        return matrix @ params.to_numpy(), values, variance + np.outer(stretch, stretch)
+        plain, wide = (
+            R @ np.nan_to_num(self.matrix) @ R.T for R in (matrix, matrix * self._widening)
+        )
+        withheld = matrix[:, np.isnan(self.se)].any(axis=1)
+        if withheld.any() and self.estimable:
+            wide, withheld = self.estimable(matrix)
+            plain = wide
+        wide[withheld] = wide[:, withheld] = np.nan
+        sd = np.sqrt(np.where(withheld, np.nan, plain.diagonal()))
+        with np.errstate(all="ignore"):  # the df at which the plain sd gives the wide limits
+            ratio = np.sqrt(wide.diagonal()) / sd
+            df = np.where(
+                ratio > 1 + 1e-9,
+                special.stdtridf(0.975, ratio * special.stdtrit(self.df, 0.975)),
+                self.df,
+            )
+        unit_sd = np.max(self.unit_sd * (matrix != 0), axis=1) * ~matrix[:, ~self.is_slope].any(1)
+        return _Combinations(matrix, values, matrix @ self.params.to_numpy(), sd, df, wide, unit_sd)
 
-    def t_test(self, r_matrix: Any) -> "ContrastResults":
-        """Estimate and test each of some combinations of the coefficients.
-
-        Parameters
-        ----------
-        r_matrix : str, list of str, array_like or tuple
-            Such as ``"sex + sex:age"`` or ``"a = b, c = 1"``, with the names of `params`; a matrix
-            R with a row for each hypothesis ``R params = 0``; or ``(R, q)``.
-
-        Returns
-        -------
-        statsmodels' ContrastResults
-            With ``effect``, ``sd``, ``pvalue``, ``conf_int()`` and ``summary_frame()``.
-        """
+    def t_test(self, hypotheses: Any) -> "ContrastResults":
         from statsmodels.stats.contrast import ContrastResults
 
-        effect, values, variance = self._combinations(r_matrix)
-        sd = np.sqrt(variance.diagonal())
-        z = (effect - values) / sd
-        if self.data.clusters:
-            result = ContrastResults(effect=effect, t=z, sd=sd, df_denom=self._df)
+        _, values, effect, sd, df, _, unit_sd = self._combinations(hypotheses)
+        # Doubt about a bent scale's unit moves a slope by a share of its hypothesised value.
+        z = (effect - values) / np.hypot(sd, unit_sd * values)
+        if np.isfinite(df).any():
+            result = ContrastResults(effect=effect, t=z, sd=sd, df_denom=df.min())
+            result.pvalue = np.squeeze(2 * special.stdtr(df, -np.abs(z)))
         else:
             result = ContrastResults(effect=effect, statistic=z, sd=sd, distribution="norm")
-        if self._stretch_sd:
-            matrix = read_hypotheses(r_matrix, list(self._names))[0]
-            stretch = self._stretch_sd * (matrix[:, 0] == 0)
-            result.sd = np.sqrt(sd**2 - (stretch * values) ** 2)
-            result.conf_int = partial(_limits, effect, result.sd, stretch, self._df)
+        result.conf_int = partial(_limits, effect, sd, unit_sd, df)
         return result
 
-    def wald_test(self, r_matrix: Any, *, scalar: bool = True) -> "ContrastResults":
-        """Test several hypotheses at once, written as for `t_test`.
-
-        The result has the ``statistic`` and its ``pvalue``: chi-squared or, with clusters,
-        Hotelling's F. With ``scalar=False`` the statistic is a 1 x 1 array, as statsmodels' can be.
-        """
+    def wald_test(self, hypotheses: Any, *, scalar: bool, as_f: bool) -> "ContrastResults":
+        """Chi-squared or, with clusters, Hotelling's F."""
         from statsmodels.stats.contrast import ContrastResults
 
-        effect, values, variance = self._combinations(r_matrix)
+        matrix, values, effect, sd, own_df, variance, unit_sd = self._combinations(hypotheses)
+        variance, most = (sd[:, None] ** 2, own_df[0]) if len(sd) == 1 else (variance, self.df)
+        variance = variance + np.outer(unit_sd * values, unit_sd * values)
         statistic, df = wald_statistic(effect - values, variance)
-        if (
-            df < len(values)
-            and np.linalg.matrix_rank(np.column_stack(read_hypotheses(r_matrix, list(self._names))))
-            > df
-        ):
+        if df < len(values) and np.linalg.matrix_rank(np.column_stack([matrix, values])) > df:
             raise ValueError("These hypotheses contradict each other.")
         shaped = np.float64(statistic) if scalar else np.array([[statistic]])
-        if not self.data.clusters:
+        if np.isinf(most) and not as_f:
             return ContrastResults(
                 chi2=shaped, statistic=shaped, df_denom=df, distribution="chi2", distargs=(df,)
             )
-        left = self._df - df + 1
-        return ContrastResults(F=shaped * left / (df * self._df), df_denom=left, df_num=df)
-
-    def f_test(self, r_matrix: Any) -> "ContrastResults":
-        """`wald_test` as an F statistic. Without clusters its denominator has infinite df."""
-        from statsmodels.stats.contrast import ContrastResults
-
-        wald = self.wald_test(r_matrix)
-        if self.data.clusters:
-            return wald
-        df = wald.df_denom
-        result = ContrastResults(F=wald.statistic / df, df_denom=np.inf, df_num=df)
-        result.pvalue = wald.pvalue  # scipy's F has none at infinity
+        F = shaped * (1 - (df - 1) / most) / df
+        result = ContrastResults(F=F, df_denom=most - df + 1, df_num=df)
+        result.pvalue = wald_pvalue(statistic, df, most)  # scipy's F has none at infinity
         return result
 
-    @property
-    def _smooths(self) -> pd.DataFrame | None:
+
+class _Combinations(NamedTuple):
+    matrix: Floats
+    values: Floats  # under the hypotheses
+    effect: Floats
+    sd: Floats
+    df: Floats
+    widened: Floats  # their covariance, for a joint test
+    unit_sd: Floats
+
+
+def coefficient_table(model: PredictiveModel) -> CoefficientTable:
+    transitions, params = model.transitions, model.by_cause(lambda each: each.params)
+    size, df = len(params) // len(transitions), model.data.df
+    is_slope = np.arange(len(params)) % size > 0
+
+    def terms() -> dict[Any, Ints | Test]:
+        return _joined(model, [_terms(each, k * size) for k, each in enumerate(transitions)])
+
+    return CoefficientTable(
+        params=params,
+        covariance=_of_causes(model, size) if model.causes else transitions[0].covariance.matrix,
+        df=df,
+        own_df=np.concatenate(
+            [np.fmin(each.covariance.df, np.full(size, df)) for each in transitions]
+        ),
+        unit_sd=np.repeat([each.covariance.unit_sd for each in transitions], size) * is_slope,
+        is_slope=is_slope,
+        terms=terms,
+        scores=_ScoresOfCauses(model) if model.causes else transitions[0].score_tests or _NO_SCORES,
+        estimable=partial(_estimable, model, size)
+        if any(t.identification for t in model.blocks)
+        else None,
+    )
+
+
+def _joined(model: PredictiveModel, parts: list[Mapping[str, Any]]) -> dict[Any, Any]:
+    if not model.causes:
+        return dict(parts[0])
+    pairs = zip(model.causes, parts, strict=True)
+    return {(cause, name): value for cause, part in pairs for name, value in part.items()}
+
+
+class _ScoresOfCauses(SavedTests):
+    def __init__(self, model: PredictiveModel) -> None:
+        each = [transition.score_tests or _NO_SCORES for transition in model.transitions]
+        self.model, self.each = model, each
+
+    @cached_property
+    def z(self) -> Mapping[Any, float]:
+        return _joined(self.model, [tests.z for tests in self.each])
+
+    @cached_property
+    def profiles(self) -> Mapping[Any, Profile]:
+        return _joined(self.model, [tests.profiles for tests in self.each])
+
+    @cached_property
+    def of_terms(self) -> Mapping[Any, float]:
+        return _joined(self.model, [tests.of_terms for tests in self.each])
+
+
+def _terms(transition: Transition, first: int) -> dict[str, Ints | Test]:
+    """An s() term has Wood's test, and a shrunken factor that of its variance."""
+    places = first + np.cumsum(ordinary_columns(transition.design), dtype=np.intp)
+    terms: dict[str, Ints | Test] = {
+        t.name: places[list(t.columns)] for t in transition.design.terms
+    }
+    for group in transition.groups:
+        if group.kind == "factor":
+            terms[group.term] = group.component.statistic, group.component.pvalue, 1
+    for term in transition.design.terms:
+        if term.is_smooth:
+            tests = transition.smooths
+            terms[term.name] = (
+                (np.nan,) * 3 if tests is None else tuple(tests.loc[term.name, _TEST_COLUMNS])
+            )
+    return terms
+
+
+def _loadings(model: PredictiveModel, size: int) -> Floats:
+    """Of the coefficients, on the estimates of the model's `joint`."""
+    widths = {each: block.stop - block.start for each, block in model.blocks.items()}
+    parts = (
+        each.reported()[:size]
+        if each in widths and each.identification
+        else np.zeros((size, widths.get(each, 0)))
+        for each in model.transitions
+    )
+    return np.asarray(block_diag(*parts))
+
+
+def _of_causes(model: PredictiveModel, size: int) -> Floats | None:
+    own = [each.covariance.matrix for each in model.transitions]
+    if all(matrix is None for matrix in own) or model.joint is None:
         return None
-
-    @property
-    def _groups(self) -> tuple[GroupEffects, ...]:
-        return ()
-
-    def _wald(self, at: Ints) -> tuple[float, float, int]:
-        """The statistic, p-value and degrees of freedom for these coefficients all being zero."""
-        covariance, df = self._covariance(), len(at)
-        if covariance is None or not np.all(covariance[at, at] > 0) or df > self._df:
-            return np.nan, np.nan, df
-        statistic = wald_statistic(self.params.to_numpy()[at], covariance[np.ix_(at, at)])[0]
-        return self._tested(statistic, df)
-
-    def _tested(self, statistic: float, df: int) -> tuple[float, float, int]:
-        return statistic, wald_pvalue(statistic, df, self._df), df
-
-    def _test_of_slopes(self) -> tuple[float, float, int] | None:
-        """Of every slope that has a test, if any has, but for those of groupings."""
-        if self._score_tests and self._score_tests.of_all_terms:
-            return self._tested(*self._score_tests.of_all_terms)
-        if (covariance := self._covariance()) is None:
-            return None
-        apart = {each.term for each in self._groups}
-        tested = np.array([term.name not in apart for term in coefficient_terms(self.design)], bool)
-        tested &= covariance.diagonal()[1:] > 0
-        return self._wald(np.flatnonzero(tested) + 1) if tested.any() else None
-
-    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The summary's coefficients as numbers, with time ratios on the log scale."""
-        limits, letter = self.conf_int(alpha).to_numpy(), "t" if self.data.clusters else "z"
-        params, se = self.params, self.bse.to_numpy()
-        with np.errstate(all="ignore"):
-            columns = [params, se, params.to_numpy() / se, self.pvalues, limits]
-            ratios = np.exp(np.column_stack([params, limits]))
-        names = [
-            "coef",
-            "std err",
-            letter,
-            f"P>|{letter}|",
-            f"[{alpha / 2:g}",
-            f"{1 - alpha / 2:g}]",
-        ]
-        if self.data.log:
-            ratios[0] = np.nan
-            columns.append(ratios)
-            names += ["time ratio" if self.data.provenance.is_time else "ratio", "[low", "high]"]
-        return pd.DataFrame(np.column_stack(columns), params.index, names)
+    loadings = _loadings(model, size)
+    covariance = loadings @ model.joint @ loadings.T
+    for k, matrix in enumerate(own):
+        block = slice(k * size, (k + 1) * size)
+        covariance[block, block] = np.nan if matrix is None else matrix
+    unknown = np.isnan(covariance.diagonal())
+    covariance[unknown] = covariance[:, unknown] = np.nan
+    return np.asarray(covariance)
 
 
-def _limits(values: Floats, se: Floats, stretch: Floats, df: float, alpha: float = 0.05) -> Floats:
-    """Wald's, and `_stretched` by a factor whose log has the standard error `stretch`."""
+def _estimable(model: PredictiveModel, size: int, matrix: Floats) -> tuple[Floats, Bools]:
+    """Coefficients that are not identified may have a combination that is."""
+    loadings, withheld = matrix @ _loadings(model, size), np.zeros(len(matrix), bool)
+    for k, each in enumerate(model.transitions):
+        if (block := model.blocks.get(each)) is None or each.identification is None:
+            withheld |= matrix[:, k * size : (k + 1) * size].any(axis=1)
+            continue
+        unknown = each.identification.null_space
+        along = np.linalg.norm(loadings[:, block][:, : len(unknown)] @ unknown, axis=1)
+        withheld |= along >= 1e-4 * np.linalg.norm(loadings, axis=1)
+    return loadings @ model.joint @ loadings.T, withheld
+
+
+def _limits(values: Floats, se: Floats, unit_sd: Floats, df: Floats, alpha: float = 0.05) -> Floats:
     z = critical_value(alpha, df)
-    return _stretched(values, values[:, None] + np.outer(se, [-z, z]), z * stretch)
+    return _of_product(values, values[:, None] + np.outer(z * se, [-1, 1]), z * unit_sd)
 
 
-def _stretched(values: Floats, limits: Floats, margin: Floats) -> Floats:
+def _of_product(values: Floats, limits: Floats, margin: Floats) -> Floats:
     """The limits of a product, where the other factor's log has this `margin`.
 
     The two margins add in squares on the log scale. A limit on the far side of 0 stays.
@@ -331,9 +323,3 @@ def _stretched(values: Floats, limits: Floats, margin: Floats) -> Floats:
         logs = np.log(limits.T / values)
         wider = values * np.exp(np.sign(logs) * np.hypot(logs, margin))
     return np.where(np.isfinite(logs) & (margin > 0), wider, limits.T).T
-
-
-@lru_cache(8)
-def _index(*names: str) -> pd.Index:
-    """A bootstrap asks for the same one at every fit."""
-    return pd.Index(names)

@@ -1,15 +1,25 @@
-"""The records that follow from a fit. Each is computed when it is first asked for."""
+"""An SVCR fit of one kind of event, as a `Transition`: as a file keeps it, and as it is made."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
-from svcr_stats.arrays import Floats, Ints, check_size
-from svcr_stats.distributions.spline import Bend
+from svcr_stats.arrays import Floats, Ints, check_size, column_ranges
+from svcr_stats.data.time_scale import on_scale
+from svcr_stats.distributions.delta import Linearised, fixed
+from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.distributions.spline import Bend, on_bent_scale
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.exceptions import warn
+from svcr_stats.exceptions import Unavailable, warn
+from svcr_stats.fitting.fit import fit_sample
 from svcr_stats.fitting.fits import Fit
-from svcr_stats.hypotheses.constancy import clearly_inconstant
-from svcr_stats.hypotheses.small_studies import ScoreTests
+from svcr_stats.hypotheses.constancy import clearly_inconstant, constancy_tests
+from svcr_stats.hypotheses.small_studies import SavedTests, ScoreTests
 from svcr_stats.hypotheses.smooths import smooth_tests
 from svcr_stats.inference.coefficients import (
     Slopes,
@@ -24,17 +34,173 @@ from svcr_stats.inference.misfit import Misfit, misfit_of
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, rounding_words
 from svcr_stats.inference.sandwich import row_influence
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
-from svcr_stats.samples.sample import Rows
-from svcr_stats.specification.identification import unknown_scales
+from svcr_stats.kernels.attribution import term_parts
+from svcr_stats.kernels.expansion import KernelExpansion
+from svcr_stats.kernels.learned import Learned
+from svcr_stats.models.transition import Transition
+from svcr_stats.samples.info import DataInfo
+from svcr_stats.samples.sample import (
+    Design,
+    Rows,
+    Sample,
+    as_new_groups,
+    coefficient_names,
+    ordinary_columns,
+)
+from svcr_stats.specification.identification import Identification, unknown_scales
+from svcr_stats.specification.options import DEFAULTS, Options
 from svcr_stats.threads import cached_property
 
 
-class Inference:
-    """The same attributes as a loaded model has, from a live fit."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class SVCRModel(Transition):
+    """The parts of a fitted model that need no training rows."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.design = fit, fit.study.design
-        self.expansion, self.tuning = fit.solved.expansion, fit.tuning.table
+    design: Design
+    info: FitInfo
+    expansion: KernelExpansion
+    errors: ErrorModel
+    error_info: ErrorInfo
+    uncertainty: Uncertainty | None
+    covariance: Covariance
+    diagnostics: Diagnostics
+    tuning: pd.DataFrame | None
+    importance: pd.DataFrame | None
+    smooths: pd.DataFrame | None
+    groups: tuple[GroupEffects, ...]
+    inconstant: tuple[str, ...]  # the terms whose effects clearly change with time
+    score_tests: SavedTests | None  # None if every test is Wald's
+    misfit: Misfit | None
+
+    @cached_property
+    def data(self) -> DataInfo:
+        return self.info.data
+
+    @cached_property
+    def converged(self) -> bool:
+        return not self.info.trouble
+
+    @cached_property
+    def llf(self) -> float:
+        return self.diagnostics.loglik
+
+    @cached_property
+    def parameters(self) -> float:
+        return self.diagnostics.parameters
+
+    @cached_property
+    def quantile(self) -> float:
+        return self.errors.quantile
+
+    @cached_property
+    def reads_rounding(self) -> bool:
+        return self.info.debias and bool(self.error_info.rounding)
+
+    @cached_property
+    def errors_are_held_out(self) -> bool:
+        return self.info.errors_held_out
+
+    @cached_property
+    def joint(self) -> Floats | None:
+        return self.uncertainty.covariance if self.uncertainty else None
+
+    @cached_property
+    def df(self) -> float:
+        return self.uncertainty.df if self.uncertainty else np.inf
+
+    @cached_property
+    def events(self) -> float:
+        return self.uncertainty.events if self.uncertainty else np.inf
+
+    @cached_property
+    def identification(self) -> Identification | None:
+        return self.uncertainty.identification if self.uncertainty else None
+
+    @property
+    def bend(self) -> Bend | None:
+        return self.errors.bend
+
+    def shift(self, rows: Rows) -> Floats | float:
+        return self.errors.shift(rows)
+
+    def function(self, X: Floats) -> Floats:
+        return self.expansion(X)
+
+    def term_parts(self, X: Floats) -> tuple[Floats, float]:
+        return term_parts(self.expansion, self.design, X)
+
+    def distribution(self, rows: Rows) -> Distribution:
+        return self.errors.predictive(self.location(rows) - rows.offset, rows, self.data.log)
+
+    def linearised(self, rows: Rows) -> Linearised:
+        if self.uncertainty is None:
+            return fixed(self.distribution(rows))
+        f = self.location(rows) - rows.offset
+        return self.uncertainty.linearise(rows, f, self.errors, self.data.log)
+
+    def median(self, rows: Rows) -> Floats:
+        if self.groups:  # what is unknown of a group's effect can move a skewed median
+            return super().median(rows)
+        median = self.location(rows) + self.shift(rows)
+        if self.bend:
+            median = rows.offset + self.bend.inverse(median - rows.offset)
+        with np.errstate(over="ignore"):
+            return np.exp(median) if self.data.log else median
+
+    def distances(self, rows: Sample) -> Floats:
+        y, f = on_bent_scale(rows.target, self.bend), self._unshifted(rows) + self.shift(rows)
+        return np.asarray(np.clip(f, y.lower, y.upper) - f)
+
+    def _unshifted(self, rows: Sample) -> Floats:
+        return self.location(rows) - rows.offset
+
+    @property
+    def params(self) -> pd.Series:
+        if self.info.kernel != "linear":
+            raise Unavailable(
+                f"A fit with the {self.info.kernel} kernel has no coefficients. See its "
+                "importance, or plots.partial_effects."
+            )
+        expansion, ordinary = self.expansion, ordinary_columns(self.design)
+        lines = expansion.kernel.lines if isinstance(expansion.kernel, Learned) else 1.0
+        slopes = (expansion.coef[: len(ordinary)] * lines / expansion.scaling.scale + 0.0)[ordinary]
+        intercept = expansion.intercept - slopes @ expansion.scaling.centre[ordinary]
+        names = _index(*coefficient_names(self.design)).view()
+        return pd.Series(np.append(intercept, slopes), names, copy=False)
+
+    def log_scales(self) -> pd.DataFrame:
+        (logs, gradient), design = self.errors.log_scales(), self.design
+        se = self.uncertainty.errors_se(gradient) if self.uncertainty else np.nan * logs
+        se[list(self.error_info.unknown)] = np.nan
+        columns = [*design.columns, *(design.auxiliary.columns if design.auxiliary else ())]
+        names = ["scale", *(columns[column] for column in self.errors.spread.columns)]
+        return pd.DataFrame(np.column_stack([logs, se]), names, _index("estimate", "se"))
+
+    def reported(self) -> Floats:
+        uncertainty, ordinary = self.uncertainty, ordinary_columns(self.design)
+        assert uncertainty
+        assert uncertainty.scaling
+        scaling = replace(uncertainty.scaling, centre=uncertainty.scaling.centre * ordinary)
+        unscale = scaling.to_coefficients()[np.append(True, ordinary)]
+        scales = self.errors.log_scales()[1]
+        between = len(uncertainty.covariance) - unscale.shape[1] - scales.shape[1]
+        return np.asarray(block_diag(unscale, np.empty((0, between)), scales))
+
+    def without_rows(self, **given: Any) -> "SVCRModel":
+        """With any parts that are `given` in place of its own."""
+        names = {field.name for field in fields(SVCRModel)} - given.keys()
+        parts = {name: getattr(self, name) for name in names} | given
+        tests = parts.pop("score_tests")
+        return SVCRModel(**parts, score_tests=tests and tests.without_rows())
+
+
+class FittedSVCR(SVCRModel):
+    """Each part is worked out when it is first asked for."""
+
+    def __init__(self, fitted: Fit) -> None:
+        self.fit, self.design = fitted, fitted.study.design
+        self.expansion, self.tuning = fitted.solved.expansion, fitted.tuning.table
+        self.rows = fitted.study.observed if fitted.study.in_memory else None
 
     @cached_property
     def support(self) -> Ints:
@@ -68,8 +234,7 @@ class Inference:
     @cached_property
     def errors(self) -> ErrorModel:
         if not (self.fit.working or self.fit.chosen.fit.converged):  # else the fit has said so
-            message = "The error model did not converge, so curves and intervals may be wrong."
-            warn(message)
+            warn("The error model did not converge, so curves and intervals may be wrong.")
         return self.fit.errors
 
     @property
@@ -81,6 +246,9 @@ class Inference:
         """Likewise."""
         return self.errors.shift(rows) if self.fit.working else 0.0
 
+    def _unshifted(self, rows: Sample) -> Floats:
+        return self.fit.observed_f if rows is self.rows else super()._unshifted(rows)
+
     @cached_property
     def inconstant(self) -> tuple[str, ...]:
         return clearly_inconstant(self.fit)
@@ -88,31 +256,19 @@ class Inference:
     @cached_property
     def error_info(self) -> ErrorInfo:
         unknown = unknown_scales(self.fit.table.chunks, self.errors.spread)
-        return ErrorInfo(
-            self.fit.chosen.description, *rounding_words(self.fit.study.rounding), unknown
-        )
+        words = rounding_words(self.fit.study.rounding)
+        return ErrorInfo(self.fit.chosen.description, *words, unknown)
 
     @cached_property
     def _slopes(self) -> Slopes | None:
-        if not (equations := self.fit.equations):
-            return None
-        return infer_slopes(self.fit, equations)
-
-    @property
-    def influence(self) -> Floats | None:
-        """Each fitted row's, on the estimates of `uncertainty`; None if that is a posterior."""
-        slopes, uncertainty = self._slopes, self.uncertainty
-        if slopes and slopes.joint and uncertainty and not uncertainty.posterior:
-            check_size(len(self.fit.study.sample), len(slopes.joint.carry))
-            return row_influence(self.fit.chosen.fit, equation_of(self.fit), slopes.joint.carry)
-        return None
+        return infer_slopes(self.fit, self.fit.equations) if self.fit.equations else None
 
     @cached_property
     def covariance(self) -> Covariance:
         return coefficient_covariance(self.fit, self._slopes)
 
     @cached_property
-    def score_tests(self) -> ScoreTests | None:
+    def score_tests(self) -> SavedTests | None:
         """None for a fit without tests, and for the paper's loss, whose psi has no slope."""
         fit, slopes = self.fit, self._slopes
         if fit.options.debias and fit.equations and slopes and slopes.sandwich:
@@ -133,7 +289,7 @@ class Inference:
         return diagnose(self.fit, self.errors)
 
     @cached_property
-    def misfit(self) -> Misfit:
+    def misfit(self) -> Misfit | None:
         return misfit_of(self.fit, self.errors)
 
     @cached_property
@@ -143,3 +299,59 @@ class Inference:
     @cached_property
     def smooths(self) -> pd.DataFrame | None:
         return smooth_tests(self.fit, self._slopes)
+
+    @property
+    def as_fitted(self) -> Sample:
+        return self.fit.study.sample
+
+    def influence(self) -> Floats | None:
+        """None if `uncertainty` is a posterior."""
+        slopes, uncertainty = self._slopes, self.uncertainty
+        if slopes and slopes.joint and uncertainty and not uncertainty.posterior:
+            check_size(len(self.as_fitted), len(slopes.joint.carry))
+            return row_influence(self.fit.chosen.fit, equation_of(self.fit), slopes.joint.carry)
+        return None
+
+    def for_own_curves(self, others: Ints) -> tuple[Sample, Ints] | None:
+        rows, blocks = self.as_fitted, self.fit.blocks
+        if blocks and (subjects := blocks.subjects("strata")):
+            between = self.fit.study.columns[subjects.confounded]
+            if np.isin(between, others).all():  # only the fit compares levels that take turns
+                return None
+        if blocks and (subjects := blocks.subjects("frailty")):
+            rows = as_new_groups(rows.take(np.flatnonzero(subjects.until_first_event(rows))))
+        strata = blocks and blocks.finest_strata
+        return rows, strata.grouping.codes(rows) if strata else np.zeros(len(rows), np.intp)
+
+    def constancy(self) -> pd.DataFrame:
+        return constancy_tests(self.fit)
+
+    def refitted(self, sample: Sample, **options: Any) -> "FittedSVCR":
+        return fit_svcr(sample, self.fit.options.updated(**options), options)
+
+    def learnt_again(self, sample: Sample) -> "FittedSVCR":
+        options = self.fit.options
+        if not isinstance(options.cv, int):  # each split keeps the rows of it that are here
+            splits = (
+                tuple(np.intersect1d(side, sample.positions) for side in s) for s in options.cv
+            )
+            options = replace(options, cv=tuple(s for s in splits if len(s[1])) or DEFAULTS.cv)
+        return fit_svcr(sample, options, ())
+
+
+def fit_svcr(sample: Sample, options: Options, named: Iterable[str]) -> FittedSVCR:
+    """`named` are the options that the caller has just given, each of which must have a use."""
+    if sample.provenance.cause and sample.X.shape[1] and not np.any(column_ranges(sample.X)):
+        # The cause is too rare for covariates, so there is nothing for a kernel or a penalty to do.
+        kept = {name: getattr(options, name) for name in ("epsilon", "debias", "transform")}
+        options, named = Options(**kept), ()
+    fit = fit_sample(on_scale(sample, options.transform), options, named)
+    if fit.trouble:
+        warn(f"The fit did not converge: {fit.trouble}. Try a smaller C, or fewer terms.")
+    return FittedSVCR(fit)
+
+
+@lru_cache(8)
+def _index(*names: str) -> pd.Index:
+    """A bootstrap asks for the same one at every fit."""
+    return pd.Index(names)

@@ -14,19 +14,19 @@ from svcr_stats.formula.syntax import parse_formula
 from svcr_stats.inference.coefficients import (
     MIN_EVENTS_FOR_TESTS,
 )
-from svcr_stats.models.svcr import Inference
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.svcr import FittedSVCR, SVCRModel
 from svcr_stats.partitioned.passes import Partitions
 from svcr_stats.partitioned.scale import Scaled, on_scale
 from svcr_stats.partitioned.survey import columns_named, survey
 from svcr_stats.progress import progress_bar
-from svcr_stats.results.fitted import SVCRResults
+from svcr_stats.results.kinds import SVCRResults
 from svcr_stats.samples.parts import Parts
 from svcr_stats.samples.sample import Sample
 from svcr_stats.specification.error_forms import read_forms
 from svcr_stats.specification.options import DEFAULTS, Options
 from svcr_stats.specification.refusals import check_groupings, check_learned
 from svcr_stats.specification.study import Study
-from svcr_stats.storage.schema import Stored
 
 _SUPPORTED = ("epsilon", "transform", "spread", "seed")
 
@@ -56,7 +56,9 @@ def fit_frame(frame: Any, asked: Asked, options: Options, named: Iterable[str]) 
         stored = _fit(scaled, example, options)
     if stored.info.trouble:
         warn(f"The fit did not converge: {stored.info.trouble}. Try fewer terms.")
-    return SVCRResults(stored, used.map_partitions(found.rows_used, meta=used._meta))
+    return SVCRResults(
+        PredictiveModel.of(stored), used.map_partitions(found.rows_used, meta=used._meta)
+    )
 
 
 def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable[str]) -> None:
@@ -77,7 +79,7 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
             raise TypeError(f"With a Dask frame, {name} must be a column's name or an expression.")
 
 
-def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
+def _fit(scaled: Scaled, example: Sample, options: Options) -> SVCRModel:
     design, data = example.design, scaled.data
     study = Study(scaled.samples, design, data, scaled.events, scaled.rounding)
     study = study.with_groupings().with_factors_apart()
@@ -90,7 +92,7 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> Stored:
         check_learned(example, options)
     check_groupings(study)
     fit = fit_blocks(study, read_forms(study, options), options)
-    stored = Stored.of(Inference(fit))
+    stored = FittedSVCR(fit).without_rows()
     if fit.table.has_clusters and stored.uncertainty:  # only the sandwich has counted them
         data = replace(data, clusters=int(stored.uncertainty.df) + 1)
     return replace(stored, info=replace(stored.info, data=data))

@@ -11,11 +11,12 @@ import numpy as np
 from scipy.special import expit
 
 from svcr_stats.arrays import (
+    STEP,
     Floats,
     row_blocks,
 )
 from svcr_stats.distributions.spline import on_bent_scale
-from svcr_stats.error_model.model import STEP, ErrorModel
+from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.qp.problem import Problem
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.sample import HasCovariates, Sample

@@ -76,7 +76,9 @@ class Smoothing:
             (new, changes), df = self._with_scale(solution, residuals), min(df, _MOST_DF)
         else:
             new = (
-                self._updated(solution) if self.basis.penalises_lines else self._converged(solution)
+                self.one_update(solution)
+                if self.basis.penalises_lines
+                else self.at_optimum(solution)
             )
             changes = np.log(new.variances[learnt] / self.variances[learnt])
         return new, bool(moved + edf[learnt] @ changes**2 < _SETTLED * df)
@@ -92,7 +94,7 @@ class Smoothing:
         scale = residuals.dispersion / left
         variances, learnt = self.variances * scale / self.scale, np.isfinite(self.variances)
         here = replace(self, scale=scale, variances=variances, subjects=residuals.subjects)
-        asked = np.log(here._converged(solution).variances[learnt] / variances[learnt])
+        asked = np.log(here.at_optimum(solution).variances[learnt] / variances[learnt])
         turns = asked * self.last_change < 0
         most = np.clip(
             np.where(turns, np.abs(self.last_change) / 2, 2 * self.most_change), _STILL, 2
@@ -101,7 +103,7 @@ class Smoothing:
         variances[learnt] *= np.exp(change)
         return replace(here, variances=variances, last_change=change, most_change=most), asked
 
-    def _updated(self, solution: SummedSolution) -> Self:
+    def one_update(self, solution: SummedSolution) -> Self:
         edf, squares = map(self.basis.by_block, (solution.factorisation.edf, solution.coef**2))
         return self._with(self._mackay(squares, edf))
 
@@ -109,12 +111,12 @@ class Smoothing:
         bounded = np.clip(variances, _VARIANCES[0] * self.scale**2, _VARIANCES[1] * self.unit**2)
         return replace(self, variances=np.where(np.isinf(self.variances), np.inf, bounded))
 
-    def _converged(self, solution: SummedSolution) -> Self:
+    def at_optimum(self, solution: SummedSolution) -> Self:
         """On this round's QP, which needs no pass. Pairs of updates are extrapolated, by Aitken."""
         here, learnt = self, np.isfinite(self.variances)
         for _ in range(_EXTRAPOLATIONS):
-            first = here._updated(solution)
-            second = first._updated(SummedSolution.of(solution.problem, first.ridge))
+            first = here.one_update(solution)
+            second = first.one_update(SummedSolution.of(solution.problem, first.ridge))
             steps = np.diff(
                 np.log([each.variances[learnt] for each in (here, first, second)]), axis=0
             )

@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from svcr_stats.results.kinds import CompetingResults
+from svcr_stats.results.results import Results
+from svcr_stats.samples.info import DataInfo
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -76,30 +80,28 @@ def log_axis(ax: "Axes", which: str) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def check_one_cause(fit: Any) -> None:
-    if hasattr(fit, "causes"):
-        raise ValueError(
-            "This plot is of one cause. Pass its fit, such as "
-            f"fit.causes[{next(iter(fit.causes))!r}]."
-        )
+def check_one_cause(fit: Results) -> None:
+    if isinstance(fit, CompetingResults):
+        first = next(iter(fit.causes))
+        raise ValueError(f"This plot is of one cause. Pass its fit, such as fit.causes[{first!r}].")
 
 
-def captions(fit: Any) -> dict[str, str]:
+def captions(fit: Results) -> dict[str, str]:
     """Each column's name as a figure shows it."""
     design = fit.design
     return dict(zip(design.columns, getattr(design, "captions", design.columns), strict=True))
 
 
-def response_label(fit: Any) -> str:
-    provenance = fit.data.provenance
+def response_label(data: DataInfo) -> str:
+    provenance = data.provenance
     return as_text(provenance.response) + (f" ({provenance.unit})" if provenance.unit else "")
 
 
-def survival_label(fit: Any) -> str:
+def survival_label(fit: Results) -> str:
     return "Share above" if fit.data.is_measurement else "Survival probability"
 
 
-def ratio_label(fit: Any) -> str:
+def ratio_label(fit: Results) -> str:
     """What a coefficient is shown as."""
     return (
         "Coefficient" if not fit.data.log else "Ratio" if fit.data.is_measurement else "Time ratio"

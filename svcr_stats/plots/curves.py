@@ -23,6 +23,8 @@ from svcr_stats.plots.axes import (
     survival_label,
 )
 from svcr_stats.plots.groups import draw_observed
+from svcr_stats.predictions.requests import read_times
+from svcr_stats.results.results import Results
 from svcr_stats.samples.sample import Sample, as_new_groups
 from svcr_stats.validation.observed_curves import expected_curve
 from svcr_stats.validation.scores import Validation
@@ -35,7 +37,7 @@ _MAX_POINTS = 1000
 
 
 def survival_curves(
-    fit: Any,
+    fit: Results,
     new: Any,
     *,
     times: ArrayLike | None = None,
@@ -46,7 +48,7 @@ def survival_curves(
 
     Pointwise confidence bands are drawn unless `alpha` is None.
     """
-    grid = fit._times(times)
+    grid = read_times(fit.data, times)
     grid = np.append(0, grid) if times is None and fit.data.log else grid
     ax = _curves(fit, new, "survival", alpha, ax, times=grid)
     ax.set(ylabel=survival_label(fit), ylim=(0, 1.02))
@@ -54,7 +56,7 @@ def survival_curves(
 
 
 def hazard_curves(
-    fit: Any,
+    fit: Results,
     new: Any,
     *,
     times: ArrayLike | None = None,
@@ -68,17 +70,23 @@ def hazard_curves(
     With competing risks it is that of `cause`, or else of all together.
     """
     quantity = "cumulative_hazard" if cumulative else "hazard"
-    of_cause = {} if fit._cause(cause) is None else {"cause": cause}
     ax = _curves(
-        fit, new, quantity, alpha, ax, times=fit._times(times), quantity=quantity, **of_cause
+        fit,
+        new,
+        quantity,
+        alpha,
+        ax,
+        times=read_times(fit.data, times),
+        quantity=quantity,
+        cause=cause,
     )
-    words = quantity.replace("_", " ").capitalize() + f" of {cause}" * bool(of_cause)
+    words = quantity.replace("_", " ").capitalize() + f" of {cause}" * (cause is not None)
     ax.set(ylabel=as_text(words), ylim=(0, None))
     return ax
 
 
 def _curves(
-    fit: Any, new: Any, column: str, alpha: float | None, ax: "Axes | None", **asked: Any
+    fit: Results, new: Any, column: str, alpha: float | None, ax: "Axes | None", **asked: Any
 ) -> "Axes":
     frame, grid = as_dataframe(new), asked["times"]
     if len(frame) > _MAX_CURVES:
@@ -92,13 +100,13 @@ def _curves(
         (line,) = ax.plot(grid, curve[column], label=as_text(label), **line_style(k))
         if alpha:
             draw_band(ax, grid, curve, line.get_color())
-    ax.set(xlabel=response_label(fit), xlim=grid[[0, -1]])
+    ax.set(xlabel=response_label(fit.data), xlim=grid[[0, -1]])
     if len(frame) > 1:
         ax.legend(frameon=False)
     return ax
 
 
-def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+def predictions(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
     """The fitted rows' observed values or intervals against their predicted medians.
 
     A triangle points the way that a censored value lies. At most 1,000 rows are drawn. On log
@@ -137,13 +145,16 @@ def predictions(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
             **GUIDE,
         )
     ax.set(
-        xlabel="Predicted median" + " (capped)" * capped, ylabel=f"Observed {response_label(fit)}"
+        xlabel="Predicted median" + " (capped)" * capped,
+        ylabel=f"Observed {response_label(fit.data)}",
     )
     ax.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
 
-def calibration(fit: Any, *, groups: int | None = None, ax: "Axes | None" = None) -> "Axes":
+def calibration(
+    fit: Results | Validation, *, groups: int | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """The mean predicted curve of each risk group, against Kaplan-Meier's or Turnbull's.
 
     The groups are quantiles of the fitted rows' predicted medians, so this is in-sample. Given
@@ -153,12 +164,12 @@ def calibration(fit: Any, *, groups: int | None = None, ax: "Axes | None" = None
         return _validated(
             fit.calibration(5 if groups is None else groups), fit, plain_axes(ax, 4.4, 4.8)
         )
-    if hasattr(fit, "causes"):
+    if fit.predictive_model.causes:
         raise ValueError(
             "With competing risks, plot the result of validate, or cumulative_incidence."
         )
     check_whole("groups", groups := 3 if groups is None else groups, 1)
-    sample = as_new_groups(fit._as_fitted)
+    sample = as_new_groups(fit.predictive_model.only.as_fitted)
     score = fit.decision_function(sample).to_numpy().round(9)
     shares = np.arange(1, groups) / groups
     edges = np.quantile(score, shares, weights=sample.weights, method="inverted_cdf")
@@ -169,10 +180,10 @@ def calibration(fit: Any, *, groups: int | None = None, ax: "Axes | None" = None
     for k in range(group.max() + 1):
         part, style = sample.take(np.flatnonzero(group == k)), line_style(k)
         label = f"group {k + 1}" if group.max() else "model"
-        ax.plot(grid, expected_curve(fit, part, grid).value, label=label, **style)
+        ax.plot(grid, expected_curve(fit.predictive_model, part, grid).value, label=label, **style)
         estimator = draw_observed(ax, part, None, grid[0], style["color"])
     ax.plot([], [], "k." if estimator == "Turnbull" else "k-", lw=0.7, label=estimator)
-    ax.set(xlabel=response_label(fit), ylabel=survival_label(fit))
+    ax.set(xlabel=response_label(fit.data), ylabel=survival_label(fit))
     ax.legend(frameon=False)
     return ax
 
@@ -192,17 +203,17 @@ def _validated(table: pd.DataFrame, validation: Validation, ax: "Axes") -> "Axes
     ax.plot([0, top], [0, top], **GUIDE)
     of = "" if validation.cause is None else f" of {as_text(validation.cause)}"
     ax.set(xlabel=f"Predicted risk{of}", ylabel="Observed risk", xlim=(0, top), ylim=(0, top))
-    ax.legend(frameon=False, title=response_label(validation), handlelength=3)
+    ax.legend(frameon=False, title=response_label(validation.data), handlelength=3)
     return ax
 
 
-def probability(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+def probability(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
     """The fitted error distribution against a nonparametric estimate from the censored residuals.
 
     Both axes are on the logit scale. If it fits, the points lie along the line.
     """
     check_one_cause(fit)
-    sample = as_new_groups(_thinned(fit._as_fitted, 5000))
+    sample = as_new_groups(_thinned(fit.predictive_model.only.as_fitted, 5000))
     distribution = fit.distribution(sample)
     errors = distribution.residuals(sample.y)
     observed = turnbull(errors, sample.weights)

@@ -20,6 +20,7 @@ from svcr_stats.plots.axes import (
     ratio_label,
     response_label,
 )
+from svcr_stats.results.results import Results
 from svcr_stats.validation.observed_curves import read_groups
 from svcr_stats.validation.scores import Validation
 from svcr_stats.validation.weibull_paper import height, weibull_paper
@@ -32,7 +33,7 @@ _SHARES = np.array([*10.0 ** np.arange(-7, -2), 0.003, 0.01, 0.03, 0.1, 0.3, 0.6
 
 
 def weibull(
-    fit: Any,
+    fit: Results,
     by: Any = None,
     *,
     given: float | None = None,
@@ -48,7 +49,7 @@ def weibull(
     check_one_cause(fit)
     ax, reach = plain_axes(ax, 4.4), []
     for k, (label, at) in enumerate(read_groups(fit.sample, by).items()):
-        paper = weibull_paper(fit, fit.sample.take(at), given, alpha or 0.05)
+        paper = weibull_paper(fit.predictive_model, fit.sample.take(at), given, alpha or 0.05)
         style, (curve, lower, upper), first = line_style(k), paper.curve, paper.first
         ax.plot(paper.times, paper.heights, MARKERS[k % 8], ms=3.5, alpha=0.6, color=style["color"])
         ax.plot(paper.grid, curve, label=as_text(label or "model"), **style)
@@ -68,7 +69,7 @@ def weibull(
     shown = _SHARES[(low <= height(_SHARES)) & (height(_SHARES) <= high)]
     ax.set_yticks(height(shown), [f"{100 * share:.3g}%" for share in shown])
     among = f" of those alive at {first:,.4g}" * bool(first)
-    ax.set(xlabel=response_label(fit), ylim=(low, high))
+    ax.set(xlabel=response_label(fit.data), ylim=(low, high))
     ax.set_ylabel("Share below" if fit.data.is_measurement else f"Share failed{among}")
     log_axis(ax, "x")
     ax.grid(color="0.9")
@@ -76,7 +77,7 @@ def weibull(
     return ax
 
 
-def explanation(fit: Any, row: Any, *, ax: "Axes | None" = None) -> "Axes":
+def explanation(fit: Results, row: Any, *, ax: "Axes | None" = None) -> "Axes":
     """Why one `row` is ranked where it is: a bar for each term of ``explain``, the largest
     first."""
     check_one_cause(fit)

@@ -10,6 +10,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.dtypes import read_column
 from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.hypotheses.wald import critical_value
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
 from svcr_stats.plots.axes import (
     GUIDE,
@@ -20,7 +21,7 @@ from svcr_stats.plots.axes import (
     plain_axes,
     ratio_label,
 )
-from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.results.results import Results
 from svcr_stats.samples.sample import Sample
 from svcr_stats.validation.observed_curves import MAX_GROUPS, read_covariate
 
@@ -33,7 +34,7 @@ _LEAST_EVENTS = 3  # so far, for the line itself
 
 
 def residuals(
-    fit: Any, variable: Any = None, *, type: str = "martingale", ax: "Axes | None" = None
+    fit: Results, variable: Any = None, *, type: str = "martingale", ax: "Axes | None" = None
 ) -> "Axes":
     """Residuals against a covariate, or else the linear predictor, with their means in ten bins.
 
@@ -65,7 +66,7 @@ def residuals(
     return ax
 
 
-def influence(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+def influence(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
     """Each fitted row's Cook's distance, with the largest three named by their labels."""
     check_one_cause(fit)
     distance, ax = fit.influence()["cooks_d"], plain_axes(ax)
@@ -80,7 +81,9 @@ def influence(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
+def time_ratio(
+    fit: Results, variable: str, *, alpha: float = 0.05, ax: "Axes | None" = None
+) -> "Axes":
     """Whether a time ratio is the same for early and late events.
 
     For each level against the first, it is the ratio of the times by which each share has had the
@@ -94,7 +97,7 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
     """
     check_one_cause(fit)
     check_choice("The variable", variable, list(fit.design.variables))
-    sample, log = fit._as_fitted, fit.data.log
+    sample, log = fit.predictive_model.only.as_fitted, fit.data.log
     column = read_column(sample.variables()[variable], variable)
     levels = fit.design.variables[variable].levels
     if column.is_coded and not 1 < len(levels) <= MAX_GROUPS:
@@ -143,10 +146,10 @@ def time_ratio(fit: Any, variable: str, *, alpha: float = 0.05, ax: "Axes | None
     return ax
 
 
-def _quantiles(fit: Any, rows: Sample, someone: Distribution, shares: Floats) -> Floats:
+def _quantiles(fit: Results, rows: Sample, someone: Distribution, shares: Floats) -> Floats:
     """Someone's quantiles by the model and by these rows' errors, with Greenwood's error; and
     whether the rows reach each. Where they do not, their last error stands in."""
-    errors, g = fit._distribution(rows).residuals(rows.y), someone.errors
+    errors, g = fit.distribution(rows).residuals(rows.y), someone.errors
     curve = turnbull(errors, rows.weights)
     survival = curve.values * np.exp(g.logsf(errors.start.min()))
     at = np.searchsorted(-survival, shares - 1 - 1e-12).clip(max=len(survival) - 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.data.arguments import check_choice
+from svcr_stats.effects.marginal import MarginalEffects
 from svcr_stats.plots.axes import (
     GUIDE,
     as_ratios,
@@ -23,12 +24,15 @@ from svcr_stats.plots.axes import (
     response_label,
 )
 from svcr_stats.plots.tables import MAX_ROWS
+from svcr_stats.results.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> "Axes":
+def coefficients(
+    fit: Results | Mapping[str, Results], *, alpha: float = 0.05, ax: "Axes | None" = None
+) -> "Axes":
     """The slopes with their confidence limits; on log time, as time ratios.
 
     `fit` may be a dict of fits, or have competing causes, to draw them side by side.
@@ -58,17 +62,19 @@ def coefficients(fit: Any, *, alpha: float = 0.05, ax: "Axes | None" = None) -> 
     return ax
 
 
-def random_effects(fit: Any, grouping: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+def random_effects(
+    fit: Results, grouping: str | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
     """A caterpillar plot: each group's effect with its 95% limits, from the least to the greatest.
 
     `grouping` is one of the keys of the fit's ``random_effects``, if it has several.
     """
     check_one_cause(fit)
-    if not (tables := getattr(fit, "random_effects", {})):
+    if not (tables := fit.random_effects):
         raise ValueError("The fit has no groups. Add frailty(g) or strata(g) to its formula.")
     grouping = next(iter(tables)) if grouping is None and len(tables) == 1 else grouping
     check_choice("grouping", grouping, list(tables))
-    table = tables[grouping].sort_values("estimate")[["estimate", "ci_lower", "ci_upper"]]
+    table = tables[str(grouping)].sort_values("estimate")[["estimate", "ci_lower", "ci_upper"]]
     is_named, place = len(table) <= MAX_ROWS, np.arange(len(table))
     ax = plain_axes(ax, height=1.4 + 0.17 * len(table) if is_named else 5)
     value, low, high = (np.exp(table) if fit.data.log else table).to_numpy().T
@@ -88,7 +94,9 @@ def random_effects(fit: Any, grouping: str | None = None, *, ax: "Axes | None" =
     return ax
 
 
-def marginal(effect: Any, *, scale: str | None = None, ax: "Axes | None" = None) -> "Axes":
+def marginal(
+    effect: MarginalEffects, *, scale: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """The standardised curves of ``fit.marginal(variable, times=...)``, with their limits.
 
     With a `scale` of ``"difference"`` or ``"ratio"``, their contrasts over time are drawn instead.
@@ -111,7 +119,7 @@ def marginal(effect: Any, *, scale: str | None = None, ax: "Axes | None" = None)
         draw_band(ax, curve["time"], curve, line_style(k)["color"])
     is_share = effect.data.is_measurement and quantity == "survival"
     words = "share above" if is_share else quantity.replace("_", " ")
-    ax.set(xlabel=response_label(effect), ylabel=f"Standardised {words}", xmargin=0)
+    ax.set(xlabel=response_label(effect.data), ylabel=f"Standardised {words}", xmargin=0)
     if scale is None:
         ax.set_ylim(0, 1.02 if quantity == "survival" else None)
     else:
@@ -126,7 +134,7 @@ def marginal(effect: Any, *, scale: str | None = None, ax: "Axes | None" = None)
     return ax
 
 
-def importance(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+def importance(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
     """A kernel fit's held-out permutation importance, with one standard error either side."""
     if fit.importance is None or fit.importance["importance"].isna().all():
         raise ValueError(
@@ -144,7 +152,7 @@ def importance(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def partial_effects(
-    fit: Any,
+    fit: Results,
     variable: str,
     *,
     at: Mapping[str, Any] | None = None,
@@ -191,5 +199,5 @@ def partial_effects(
         ax.legend(frameon=False)
     if fit.data.log:
         log_axis(ax, "y")
-    ax.set(xlabel=as_text(variable), ylabel=f"Median {response_label(fit)}")
+    ax.set(xlabel=as_text(variable), ylabel=f"Median {response_label(fit.data)}")
     return ax

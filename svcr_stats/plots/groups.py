@@ -10,9 +10,10 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.arguments import read_vector
 from svcr_stats.data.status import find_cause
 from svcr_stats.distributions.delta import limits
+from svcr_stats.hypotheses.wald import critical_value
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
 from svcr_stats.plots.axes import as_text, line_style, plain_axes, response_label, survival_label
-from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.results.results import Results
 from svcr_stats.samples.sample import Sample
 from svcr_stats.validation.observed_curves import (
     expected_curve,
@@ -29,7 +30,7 @@ _LINE_HEIGHT = 13  # of the numbers at risk, in points
 
 
 def survival_by_group(
-    fit: Any,
+    fit: Results,
     by: Any = None,
     *,
     times: ArrayLike | None = None,
@@ -61,7 +62,7 @@ def survival_by_group(
 
 
 def cumulative_incidence(
-    risks: Any,
+    risks: Results,
     by: Any = None,
     *,
     cause: Any = None,
@@ -75,9 +76,8 @@ def cumulative_incidence(
 
     The other arguments are those of `survival_by_group`.
     """
-    if not hasattr(risks, "causes"):
+    if not (causes := list(risks.predictive_model.causes)):
         raise ValueError("This plot is for competing risks: Surv(time, cause, censored=...).")
-    causes = list(risks.causes)
     shown = range(len(causes)) if cause is None else [find_cause(cause, causes)]
     groups = {
         (str(causes[k]) if cause is None else "", label): (rows, k)
@@ -91,7 +91,7 @@ def cumulative_incidence(
 
 
 def _draw(
-    fit: Any,
+    fit: Results,
     curves: Mapping[tuple[str, str], tuple[Ints, int | None]],
     times: ArrayLike | None,
     given: float | None,
@@ -109,16 +109,18 @@ def _draw(
     parts = {}
     for k, (names, (rows, cause)) in enumerate(curves.items()):
         part = parts[names[-1]] = outliving(fit.sample.take(rows), given)
-        style, expected = line_style(k), expected_curve(fit, part, grid, cause)
+        style, expected = line_style(k), expected_curve(fit.predictive_model, part, grid, cause)
         label = as_text(", ".join(filter(None, names)) or "model")
         seen = np.append(True, grid[:-1] < part.y.middle.max())  # to the group's own last time
         ax.plot(grid[seen], expected.value[seen], label=label, linewidth=2, **style)
         if alpha:
-            band = limits(expected.value, expected.se, critical_value(alpha, fit._limits_df), 0, 1)
+            band = limits(
+                expected.value, expected.se, critical_value(alpha, fit.predictive_model.df), 0, 1
+            )
             ax.fill_between(grid, *band, seen, color=style["color"], alpha=0.15, linewidth=0)
         estimator = draw_observed(ax, part, cause, grid[0], style["color"])
     ax.plot([], [], "k." if estimator == "Turnbull" else "k-", linewidth=0.7, label=estimator)
-    ax.set(xlabel=response_label(fit), xlim=grid[[0, -1]])
+    ax.set(xlabel=response_label(fit.data), xlim=grid[[0, -1]])
     if ticks is not None:
         ax.set_xticks(ticks[ticks >= grid[0]])
     ax.legend(frameon=False, handlelength=3)

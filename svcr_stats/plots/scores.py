@@ -1,13 +1,15 @@
 """Plots of cross-validated scores."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from svcr_stats.baselines.ranker import RankerResults
 from svcr_stats.comparing.comparison import METRICS, Comparison
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.plots.axes import GUIDE, as_text, draw_dots, line_style, name_rows, plain_axes
+from svcr_stats.results.kinds import SVCRResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 _MAX_TERMS = 30
 
 
-def tuning(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+def tuning(fit: SVCRResults | RankerResults, *, ax: "Axes | None" = None) -> "Axes":
     """The cross-validated score against C, a line for each setting, with the choice ringed.
 
     For a learned kernel, the effective degrees of freedom that each of its parts was given.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.effects.marginal import MarginalEffects, quantity_words
@@ -19,6 +20,7 @@ from svcr_stats.plots.axes import (
     plain_axes,
     ratio_label,
 )
+from svcr_stats.results.results import Results
 from svcr_stats.samples.sample import coefficient_terms
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ _NUMBERS = ["estimate", "ci_lower", "ci_upper"]
 
 
 def forest(
-    fit: Any,
+    fit: Results | MarginalEffects,
     *,
     terms: Sequence[str] | None = None,
     scale: str | None = None,
@@ -53,7 +55,8 @@ def forest(
     if scale is not None:
         raise ValueError("scale is for the result of marginal.")
     check_one_cause(fit)
-    table, log, shown = fit.coef_table(alpha)[1:], fit.data.log, captions(fit)
+    columns = [fit.params, fit.pvalues, fit.conf_int(alpha)]
+    table, log, shown = pd.concat(columns, axis=1)[1:], fit.data.log, captions(fit)
     if terms is not None:
         owners, wanted = [t.name for t in coefficient_terms(fit.design)], np.atleast_1d(terms)
         for name in wanted.tolist():
@@ -67,7 +70,7 @@ def forest(
         fit.design.columns[at]: name for at, name in getattr(fit.design, "references", {}).items()
     }
     rows: list[tuple[Any, ...]] = []
-    for name, (value, _, _, p, low, high, *_) in table.iterrows():
+    for name, (value, p, low, high) in table.iterrows():
         rows += [(references[name], 0, np.nan, np.nan, _REFERENCE)] if name in references else []
         rows.append((shown.get(name, name), value if low < high else np.nan, low, high, p))
     ax = _draw(rows, ratio_label(fit), log, alpha, ax)

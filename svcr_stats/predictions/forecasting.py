@@ -10,15 +10,18 @@ from scipy import sparse, special
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.data.arguments import read_numbers, read_vector
-from svcr_stats.data.frames import Frame, per_row
+from svcr_stats.data.frames import Frame, is_series, per_row
+from svcr_stats.distributions.cells import cumulative_hazard
 from svcr_stats.distributions.delta import limits, representatives
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.formula.design import columns_of
 from svcr_stats.formula.evaluate import Evaluator
+from svcr_stats.hypotheses.wald import critical_value
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.transition import Transition
 from svcr_stats.predictions.counts import count_interval, shared_variance
-from svcr_stats.predictions.lazy import in_rows
-from svcr_stats.predictions.prediction import critical_value
-from svcr_stats.predictions.quantities import Quantity, cumulative_hazard
+from svcr_stats.predictions.quantities import Causes, Incidence, Quantity, Risk
+from svcr_stats.predictions.requests import check_units, in_rows, per_subject, quantity_at
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import Rows
 
@@ -44,10 +47,10 @@ class Units:
     sharing: Mapping[str, Ints]
 
 
-def read_units(fit: Any, new: Any, by: Any, weights: Any) -> Units:
+def read_units(model: PredictiveModel, new: Any, by: Any, weights: Any) -> Units:
     if new is None:
         raise ValueError("forecast needs new: a table of the units that are still at risk.")
-    rows = fit._rows(new)
+    rows = model.read(new)
     is_table = not isinstance(new, Rows | np.ndarray)
     frame = Frame(new if is_table else pd.DataFrame(index=rows.index))
     is_names = isinstance(by, list | tuple) and all(isinstance(n, str) and n in frame for n in by)
@@ -59,25 +62,41 @@ def read_units(fit: Any, new: Any, by: Any, weights: Any) -> Units:
         labels = {getattr(by, "name", None) or "group": column.categories()}
     counts = np.ones(len(rows))
     if weights is not None:
-        given = in_rows(fit, new, weights)
+        given = in_rows(model, new, weights)
         given = per_row(given, len(frame), frame.labels, "weights") if np.ndim(given) else given
         counts = counts * read_numbers(given, "weights")
     sharing, everyone = {}, np.ones(len(frame), bool)
-    evaluator = Evaluator(frame, getattr(fit.design, "functions", {}))
-    for each in getattr(fit.design.auxiliary, "encodings", ()):
+    evaluator = Evaluator(frame, getattr(model.design, "functions", {}))
+    for each in getattr(model.design.auxiliary, "encodings", ()):
         if each.is_frailty and all(name in frame for name in each.node.names):
             (column,) = columns_of(evaluator.variable(each.node, everyone), "", frame)
             sharing[each.node.label] = column.categories().codes
     return Units(rows, counts, pd.DataFrame(labels, pd.RangeIndex(len(rows))), sharing)
 
 
+def forecast_of(
+    model: PredictiveModel,
+    new: Any,
+    within: Any,
+    given: Any,
+    by: Any,
+    weights: Any,
+    cause: Any,
+    alpha: float,
+) -> "Forecast":
+    units = read_units(model, new, by, weights)
+    if isinstance(within, str) or is_series(within):
+        within = per_subject(model.data, in_rows(model, new, within), units.rows, "within")
+    return forecast(model, units, within, in_rows(model, new, given), cause, alpha)
+
+
 def forecast(
-    fit: Any, units: Units, within: Any, given: Any, cause: Any, alpha: float
+    model: PredictiveModel, units: Units, within: Any, given: Any, cause: Any, alpha: float
 ) -> "Forecast":
     """`within` is a vector of lengths of time or, as a column, each unit's own."""
     rows, is_own = units.rows, np.ndim(within) == 2
     if not is_own:
-        fit._check_units(within=within)
+        check_units(model.data, within=within)
         within = read_vector(within, "within")[None]
     if (lengths := within[0] * (np.nan if is_own else 1)).size > MAX_LENGTHS:
         raise ValueError(
@@ -87,15 +106,15 @@ def forecast(
         raise ValueError(
             "forecast needs units, and weights that count them: 0 or more, none missing."
         )
-    quantity = fit._risk(rows, within, given, cause)
-    risks, alive = np.hsplit(fit._values(_Chances(**vars(quantity)), rows), 2)
+    quantity = quantity_at(model, Risk, rows, within, given, cause)
+    risks, alive = np.hsplit(quantity.as_a(_Chances).values(model, rows), 2)
     if (unknown := np.isnan(risks).any(axis=1) & (units.counts > 0)).any():
         raise ValueError(
             f"{unknown.sum():,} units lack a covariate or their age, the first being "
             f"{rows.index[unknown][:4].tolist()}, and a total without them would be too low. Fill "
             'those in or drop them. For covariates, you can also fit with missing="mean".'
         )
-    fleet = _Fleet(fit, units, quantity, *(np.nan_to_num(each, False) for each in (risks, alive)))
+    fleet = _Fleet(model, units, quantity, *(np.nan_to_num(each, False) for each in (risks, alive)))
     total = table = fleet.table(np.zeros(len(rows), np.intp), lengths, alpha)
     if by := list(units.labels):
         if taken := set(by) & set(total):
@@ -109,17 +128,23 @@ def forecast(
         first = np.unique(codes, return_index=True)[1].repeat(len(lengths))
         table = units.labels.iloc[first].reset_index(drop=True)
         table = table.join(fleet.table(codes, lengths, alpha))
-    return Forecast(table, total, tuple(by), fit.data, alpha, cause)
+    return Forecast(table, total, tuple(by), model.data, alpha, cause)
 
 
 class _Chances(Quantity):
     """The risks and then their complements, since either may be too near 1 to hold the other."""
 
-    def __call__(self, causes: Sequence[Distribution]) -> Floats:
+    name = "chances"
+
+    def __call__(self, causes: Causes) -> Floats:
         if self.cause is not None:
-            return np.hstack([risks := super().__call__(causes), 1 - risks])
-        hazards = self._cumulative_hazard(causes, self.at)
+            return np.hstack([risks := self.as_a(Incidence)(causes), 1 - risks])
+        hazards = self.hazard_to(causes, self.at)
         return np.hstack([-np.expm1(-hazards), np.exp(-hazards)])
+
+    @property
+    def is_integral(self) -> bool:
+        return self.cause is not None
 
     @property
     def width(self) -> int:
@@ -130,24 +155,24 @@ class _Fleet:
     """The units, with a column of `risks` and one of their complements for each length of time."""
 
     def __init__(
-        self, fit: Any, units: Units, quantity: Quantity, risks: Floats, alive: Floats
+        self, model: PredictiveModel, units: Units, quantity: Quantity, risks: Floats, alive: Floats
     ) -> None:
-        self.fit, self.units, self.quantity, self.risks = fit, units, quantity, risks
+        self.model, self.units, self.quantity, self.risks = model, units, quantity, risks
         self.alive, rows = alive, units.rows
-        outside = [fit.data.has_outside(rows.X[cut]) for cut in row_blocks(len(rows))]
-        self.is_outside = (quantity.at > fit.follow_up) | np.concatenate(outside)[:, None]
+        outside = [model.data.has_outside(rows.X[cut]) for cut in row_blocks(len(rows))]
+        self.is_outside = (quantity.at > model.data.follow_up) | np.concatenate(outside)[:, None]
         if quantity.given is not None:
-            self.is_outside |= quantity.given < fit.data.first_entry
+            self.is_outside |= quantity.given < model.data.first_entry
         self.new_groups = [
             self._of_new_groups(k, group.column, group.component.sd, units.sharing[group.term])
-            for k, cause in enumerate(fit._fits)
-            for group in cause._groups
-            if group.term in units.sharing
+            for k, cause in enumerate(model.transitions)
+            for group in cause.groups
+            if group.term in units.sharing and group.column is not None
         ]
 
     def table(self, groups: Ints, lengths: Floats, alpha: float) -> pd.DataFrame:
         """The count's variance is ``sum p (1 - p)``, that of its mean, and that of shared risks."""
-        counts, risks, df = self.units.counts, self.risks, self.fit._prediction_df
+        counts, risks, df = self.units.counts, self.risks, self.model.prediction_df
         sums = sparse.csr_array((counts, (groups, np.arange(len(groups)))))
         expected, size, z = sums @ risks, sums.sum(axis=1)[:, None], critical_value(alpha, df)
         survivors, (of_events, of_survivors) = (
@@ -184,7 +209,7 @@ class _Fleet:
         at = np.flatnonzero((self.units.rows.levels(column) < 0) & (sharing >= 0))
         slopes = np.empty(self.risks[at].shape)
         for cut in row_blocks(len(at)):
-            causes: list[Distribution] = self.fit._distributions(self.units.rows.part(at[cut]))
+            causes: list[Distribution] = self.model.distributions(self.units.rows.part(at[cut]))
             quantity, here = self.quantity.take(at[cut]), causes[cause]
             before, step = quantity(causes), _SHIFT * here.scale
             causes[cause] = replace(here, location=here.location + step)
@@ -199,7 +224,8 @@ class _Fleet:
             np.zeros((groups.max() + 1, 2 * self.risks.shape[1])),
         )
         levels = np.zeros(len(rows), np.intp)
-        for column in {g.column for cause in self.fit._fits for g in cause._groups} - {None}:
+        columns_of_groups = (g.column for cause in self.model.transitions for g in cause.groups)
+        for column in {column for column in columns_of_groups if column is not None}:
             own = rows.levels(column) + 1
             levels = pd.factorize(levels * (own.max() + 1) + own)[0]
         order = np.flatnonzero(counts)[np.argsort(groups[counts > 0], kind="stable")]
@@ -221,10 +247,10 @@ class _Fleet:
         at, shares = map(np.concatenate, zip(*chosen, strict=True))
         owners = np.repeat(np.arange(len(chosen)), [len(each) for each, _ in chosen])
         sums = sparse.csr_array((shares, (owners, np.arange(len(at)))))
-        chances, rows = _Chances(**vars(self.quantity.take(at))), self.units.rows.part(at)
+        chances, rows = self.quantity.take(at).as_a(_Chances), self.units.rows.part(at)
         se = np.empty((len(chosen), 2, lengths := self.risks.shape[1]))
         for cut in row_blocks(lengths, _CELLS // len(at) + 1):
-            found = self.fit._estimate(replace(chances, at=chances.at[:, cut]), rows, sums)
+            found = self.model.estimate(replace(chances, at=chances.at[:, cut]), rows, sums)
             value = np.maximum(found.value, 1e-150)
             se[..., cut] = found.each_through(np.log(value), 1 / value).se.reshape(len(se), 2, -1)
             bias = self._bias(at, chances.at[:, cut], self.alive[at, cut], sums)
@@ -236,30 +262,32 @@ class _Fleet:
         means of risks. A risk moves by ``-S log S`` with the log of its cumulative hazard."""
         rows, quantity = self.units.rows.part(at), self.quantity.take(at)
         start = np.full((1, 1), -np.inf) if quantity.given is None else quantity.given
-        parts = [part for k, part in enumerate(self.fit._fits) if quantity.cause in (None, k)]
-        fitted, total = [part._distribution(rows) for part in parts], np.zeros((sums.shape[0], 1))
+        parts = [
+            part for k, part in enumerate(self.model.transitions) if quantity.cause in (None, k)
+        ]
+        fitted, total = [part.distribution(rows) for part in parts], np.zeros((sums.shape[0], 1))
         hazards = [cumulative_hazard(each.log_survival, times, start) for each in fitted]
         rates = special.entr(alive) / (np.sum(hazards, axis=0) + 1e-300)
         for part, here, hazard in zip(parts, fitted, hazards, strict=True):
-            if part._misfit:
-                slopes = part._misfit.slopes(here, start, times) * rates[..., None, None]
+            if part.misfit:
+                slopes = part.misfit.slopes(here, start, times) * rates[..., None, None]
                 means = (sums @ slopes.reshape(len(at), -1)).reshape(-1, *slopes.shape[1:])
-                total = total + part._misfit.squared_bias(means)
-            if part._groups:
+                total = total + part.misfit.squared_bias(means)
+            if part.groups:
                 once = replace(here, location=here.location - _counted_twice(part, rows, start))
                 change = cumulative_hazard(once.log_survival, times, start) - hazard
                 total = total + (sums @ (rates * change)) ** 2
         return np.asarray(np.sqrt(total))
 
 
-def _counted_twice(fit: Any, rows: Rows, ages: Floats) -> Floats:
+def _counted_twice(fitted: Transition, rows: Rows, ages: Floats) -> Floats:
     """How far each unit's survival to its age has raised its group's effect, if it was fitted.
 
     Its risk is given that survival once more. Whether it was fitted cannot be told from its row.
     """
-    named = (group for group in fit._groups if group.column is not None)
-    variance = sum(np.append(group.se, 0)[rows.levels(group.column)] ** 2 for group in named)
-    here = fit._distribution(rows)
+    named = ((group.se, group.column) for group in fitted.groups if group.column is not None)
+    variance = sum(np.append(se, 0)[rows.levels(column)] ** 2 for se, column in named)
+    here = fitted.distribution(rows)
     later = replace(here, location=here.location + (step := _SHIFT * here.scale))
     slope = (later.log_survival(ages) - here.log_survival(ages))[:, 0] / step
     return np.asarray(np.nan_to_num(variance * slope))

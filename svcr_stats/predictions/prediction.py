@@ -1,152 +1,165 @@
-"""Predictions with their confidence limits, as `get_prediction` returns them."""
+"""Predictions for new rows: their values, and the table of their limits."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, stdtrit
 
-from svcr_stats.arrays import Bools, Floats, row_blocks
-from svcr_stats.data.arguments import read_probabilities
-from svcr_stats.distributions.delta import limits
-from svcr_stats.distributions.distribution import Distribution
-from svcr_stats.inference.few_events import ErrorLimits
-from svcr_stats.predictions.quantities import Quantity
-from svcr_stats.samples.info import DataInfo
+from svcr_stats.arrays import Floats, check_size, row_blocks
+from svcr_stats.data.arguments import check_whole
+from svcr_stats.data.paths import Paths, read_paths
+from svcr_stats.distributions.means import mean_and_tails
+from svcr_stats.exceptions import ExtrapolationWarning, warn
+from svcr_stats.hypotheses.wald import critical_value
+from svcr_stats.models.pooled import pooled_limits, pooled_mean
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.predictions.limits import SIDES, Curve, with_limits
+from svcr_stats.predictions.quantities import (
+    BLOCK,
+    Incidence,
+    Mean,
+    Median,
+    OfHazard,
+    Quantile,
+    Quantity,
+    RestrictedMean,
+)
+from svcr_stats.predictions.requests import check_units, in_rows, read_quantity
 from svcr_stats.samples.sample import Rows
 
-_SIDES = np.reshape([-1, 1], (2, 1, 1))
-_BLOCK = 4_000_000  # values held at once
-UNSEEN_SHARE = 0.05  # of a mean, from which it is marked as resting on a tail outside the data
-
-
-class _Limits(ABC):
-    @abstractmethod
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame: ...
-
-    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
-        """The two limits of each row of `summary_frame`; with `obs`, its prediction interval."""
-        frame, names = self.summary_frame(alpha), ["ci_lower", "ci_upper"]
-        if obs and "pi_lower" not in frame:
-            raise ValueError("obs is for the median, which alone has a prediction interval.")
-        return np.asarray(frame[["pi_lower", "pi_upper"] if obs else names])
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Prediction(_Limits):
-    """Predictions with their uncertainty; see `summary_frame`."""
-
-    rows: Rows
-    distribution_of: Callable[[Rows], Distribution]
-    error_se: Callable[[Rows], Callable[[Floats], Floats]]
-    limits_with_few: Callable[[Rows], ErrorLimits]
-    weight_of_few: float
-    errors_are_held_out: bool
-    data: DataInfo
-    df: float
-    q: Floats | None
-    times: Floats | None
-
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row per subject, or per subject and `q` or time, on the subjects' index.
-
-        Returns
-        -------
-        DataFrame
-            The estimate (``median``; or ``q`` and ``quantile``; or ``time`` and ``survival``), its
-            ``1 - alpha`` confidence limits ``ci_lower`` and ``ci_upper``, and ``extrapolated``,
-            true where it lies above or below every bound in the data, or a covariate lies
-            outside its fitted range. With the median come
-            ``pi_lower`` and ``pi_upper``, which hold a new subject's response with probability
-            ``1 - alpha``.
-        """
-        z = critical_value(alpha, self.df)
-        width = next((len(at) for at in (self.q, self.times) if at is not None), 1)
-        size = _BLOCK // (width * (self.rows.X.shape[1] + 20) + 300) + 1
-        whole: dict[str, Any] = {}
-        for cut in row_blocks(max(len(self.rows), 1), size):
-            rows = self.rows.part(cut)
-            block = _Batch(rows, self.distribution_of(rows), self.error_se(rows), self).columns(
-                alpha, z
-            )
-            for name, values in block.items():
-                if name not in whole:
-                    whole[name] = np.empty((len(self.rows), width), values.dtype)
-                whole[name][cut] = values
-            whole["extrapolated"][cut] |= self.data.has_outside(rows.X)[:, None]
-        return _frame(self.rows.index, whole)
+_UNSEEN_SHARE = 0.05  # of a mean, from which it is marked as resting on a tail outside the data
+_AT_COLUMNS = {"times": "time", "within": "time", "q": "q", "horizon": "horizon"}
+Columns = dict[str, Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class _Batch:
+class Request:
+    """What is asked of one model."""
+
+    model: PredictiveModel
     rows: Rows
-    distribution: Distribution
-    error_se: Callable[[Floats], Floats]
-    asked: Prediction
-
-    def columns(self, alpha: float, z: float) -> dict[str, Any]:
-        if self.asked.times is not None:
-            return self._survival(self.asked.times[None], z)
-        if self.asked.q is not None:
-            return {"q": self.asked.q[None], **self._quantiles("quantile", self.asked.q, z)}
-        columns = self._quantiles("median", np.array([0.5]), z)
-        extrapolated = columns.pop("extrapolated")
-        tails = self.distribution.errors.ppf(np.array([[alpha / 2, 1 - alpha / 2]]))
-        # A new subject varies about a median that is itself uncertain.
-        centre = self.distribution.errors.ppf(np.full((len(self.distribution.scale), 1), 0.5))
-        unsure = np.nan_to_num(z * self.error_se(centre))
-        spans = np.hypot(tails - centre, unsure * (not self.asked.errors_are_held_out)) * [-1, 1]
-        lower, upper = np.hsplit(self.distribution.response(centre + spans), 2)
-        return {**columns, "pi_lower": lower, "pi_upper": upper, "extrapolated": extrapolated}
-
-    def _quantiles(self, name: str, q: Floats, z: float) -> dict[str, Any]:
-        error = np.tile(self.distribution.errors.ppf(q), (len(self.distribution.scale), 1))
-        ends = error + _SIDES * z * self.error_se(error)
-        if weight := self.asked.weight_of_few:
-            ends += weight * (self.asked.limits_with_few(self.rows).of_quantile(error, z) - ends)
-        estimate = self.distribution.response(error)
-        return {
-            name: estimate,
-            "ci_lower": self.distribution.response(ends[0]),
-            "ci_upper": self.distribution.response(ends[1]),
-            "extrapolated": self.asked.data.is_outside(estimate),
-        }
-
-    def _survival(self, times: Floats, z: float) -> dict[str, Any]:
-        errors, error = self.distribution.errors, self.distribution.error(times)
-        with np.errstate(all="ignore"):
-            survived, failed = errors.logsf(error), errors.logcdf(error)
-            certain = np.isinf(survived) | np.isinf(failed)
-            error, odds = np.where(certain, 0, error), failed - survived
-            rate = np.exp(errors.logpdf(error) - survived - failed)
-            ends = odds + _SIDES * z * self.error_se(error) * rate  # symmetric in the log odds
-            if weight := self.asked.weight_of_few:
-                few = self.asked.limits_with_few(self.rows).of_value(error, z)
-                ends += weight * (np.clip(errors.logcdf(few) - errors.logsf(few), -700, 700) - ends)
-            ends = np.where(certain, odds, ends)
-        return {
-            "time": times,
-            "survival": np.exp(survived),
-            "ci_lower": expit(-ends[1]),
-            "ci_upper": expit(-ends[0]),
-            "extrapolated": self.asked.data.is_outside(times),
-        }
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Estimates(_Limits):
-    """Of a mean, an incidence, a hazard, or given survival; see `summary_frame`."""
-
-    index: pd.Index
     quantity: Quantity
-    value: Floats
-    se: Floats
-    has_outside: Bools  # a covariate beyond its fitted range
-    data: DataInfo
-    df: float
+    paths: Paths | None = None
+
+    @classmethod
+    def read(
+        cls,
+        model: PredictiveModel,
+        kind: type[Quantity],
+        new: Any,
+        given: Any = None,
+        cause: Any = None,
+        start: str | None = None,
+        id: str | None = None,
+        **at: Any,
+    ) -> "Request":
+        rows, paths = model.read(new), None
+        at |= {name: in_rows(model, new, at[name]) for name in at.keys() & {"horizon", "within"}}
+        subjects, given = rows, in_rows(model, new, given)
+        if start is not None or id is not None:
+            if start is None or new is None:
+                raise ValueError("start and id describe a path in new data. Give new and start.")
+            if not issubclass(kind, OfHazard) or cause is not None or kind.argument != "times":
+                raise ValueError(
+                    "start and id are for survival along a path. Give them with times."
+                )
+            paths = read_paths(new, start, id)
+            check_units(model.data, start=paths.column)
+            subjects = Rows(
+                np.empty((len(paths.index), 0)), np.zeros(len(paths.index)), paths.index
+            )
+        quantity = read_quantity(model, kind, subjects, given, cause, **at)
+        check_size(len(rows), quantity.width)
+        return cls(model, rows, quantity, paths)
+
+    def values(self) -> Floats:
+        if self.paths is None or not isinstance(self.quantity, OfHazard):
+            return self.quantity.values(self.model, self.rows)
+        curve = Curve(self.model, self.rows, self.quantity.given, self.paths)
+        return self.quantity.of_hazard(curve.hazard(self.quantity.at))
+
+    def columns(self, alpha: float) -> Columns:
+        """Each has a row a subject. They are worked out a block of rows at a time."""
+        model, rows, quantity = self.model, self.rows, self.quantity
+        z, whole = critical_value(alpha, model.prediction_df), dict[str, Floats]()
+        width = rows.X.shape[1] + (400 if quantity.is_integral else 60)
+        size = len(rows) + 1 if self.paths else 4 * BLOCK // (width * quantity.width) + 1
+        for cut in row_blocks(max(len(rows), 1), size):
+            block = replace(self, rows=rows.part(cut), quantity=quantity.take(cut))
+            for name, values in block.of_block(alpha, z).items():
+                if name not in whole:
+                    whole[name] = np.empty((len(self.index), quantity.width), values.dtype)
+                whole[name][cut] = values
+        return whole
+
+    @property
+    def index(self) -> pd.Index:
+        return self.rows.index if self.paths is None else self.paths.index
+
+    def of_block(self, alpha: float, z: float) -> Columns:
+        model, rows, quantity, data = self.model, self.rows, self.quantity, self.model.data
+        columns = with_limits(model, quantity, rows, z, self.paths)._asdict()
+        is_outside = data.has_outside(rows.X)[:, None]
+        is_outside = is_outside if self.paths is None else self.paths.sums @ is_outside > 0
+        if isinstance(quantity, Mean):
+            columns |= self._of_mean(columns, z)
+            return columns | {"extrapolated": is_outside | (columns["unseen"] > _UNSEEN_SHARE)}
+        if isinstance(quantity, Median) and quantity.given is None:
+            columns["pi_lower"], columns["pi_upper"] = self._prediction_interval(alpha, z)
+        if quantity.given is not None:
+            is_outside = is_outside | (quantity.given < data.first_entry)
+        times = columns["estimate"] if quantity.argument == "q" else quantity.at
+        return columns | {"extrapolated": is_outside | data.is_outside(times)}
+
+    def _prediction_interval(self, alpha: float, z: float) -> list[Floats]:
+        """A new subject varies about a median that is itself uncertain."""
+        curve = Curve(self.model, self.rows, None)
+        tails = curve.errors.ppf(np.array([alpha / 2, 1 - alpha / 2]))[:, None, None]
+        centre = curve.errors.ppf(np.full((len(self.rows), 1), 0.5))
+        unsure = np.nan_to_num(z * curve.se(centre))
+        unsure *= not any(each.errors_are_held_out for each in self.model.transitions)
+        return [curve.time(end) for end in centre + SIDES * np.hypot(tails - centre, unsure)]
+
+    def _of_mean(self, columns: Columns, z: float) -> Columns:
+        """However unsure its tail, a mean is no less than the one restricted to follow-up."""
+        since = -np.inf if self.quantity.given is None else self.quantity.given
+        within = self.quantity.as_a(
+            RestrictedMean, at=np.fmax([[self.model.data.follow_up]], since)
+        )
+        least = with_limits(self.model, within, self.rows, z).ci_lower
+        return {
+            "ci_lower": np.fmax(columns["ci_lower"], least),
+            "ci_upper": np.where(np.isinf(columns["estimate"]), np.inf, columns["ci_upper"]),
+            "unseen": self.means()[1],
+        }
+
+    def means(self) -> tuple[Floats, Floats]:
+        """With the share of each that lies outside the data.
+
+        That is a share of the life that remains or, for a response that is no time, of the range
+        of the data.
+        """
+        data, given = self.model.data, self.quantity.given
+        seen = max(data.origin, data.first_entry), data.follow_up
+        values, tails = np.empty((2, len(self.rows), 1))
+        for cut in row_blocks(len(self.rows), 5000):
+            causes = self.model.distributions(self.rows.part(cut))
+            values[cut], tails[cut] = mean_and_tails(causes, self.quantity.take(cut).given, seen)
+        whole = values - (0 if given is None else np.maximum(given, 0))
+        whole = whole if data.log else tails + data.follow_up - data.origin
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return values, np.minimum(np.where(np.isinf(values), 1, tails / whole), 1)
+
+
+class Prediction:
+    """Predictions with their uncertainty, as ``get_prediction`` returns them."""
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        """There is one for each imputation of a pooled fit, and otherwise only one."""
+        self._requests, first = requests, requests[0]
+        self._quantity, self._index, self._data = first.quantity, first.index, first.model.data
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row per subject, or per subject and `q` or time, on the subjects' index.
@@ -154,66 +167,101 @@ class Estimates(_Limits):
         Returns
         -------
         DataFrame
-            The estimate, in a column named for its quantity, such as ``rmst``; its standard error
-            ``se``, its ``1 - alpha`` confidence limits ``ci_lower`` and ``ci_upper``, and
-            ``extrapolated``. With `given`, a time comes also as the life that is ``remaining``,
-            between ``remaining_lower`` and ``remaining_upper``. A mean has the share of it that
-            lies outside the data as ``unseen``, and is ``extrapolated`` if that is over 5%.
+            The estimate, in a column named for its quantity, such as ``median`` or ``survival``;
+            its standard error ``se``; its ``1 - alpha`` confidence limits ``ci_lower`` and
+            ``ci_upper``; and ``extrapolated``, true where the time lies above or below every bound
+            in the data, or a covariate lies outside its fitted range.
+
+            - With the median come ``pi_lower`` and ``pi_upper``, which hold a new subject's
+              response with probability ``1 - alpha``.
+            - With `given`, a time comes also as the life that is ``remaining``, between
+              ``remaining_lower`` and ``remaining_upper``.
+            - A mean has the share of it that lies outside the data as ``unseen``, and is
+              ``extrapolated`` if that is over 5%.
         """
-        name, at, given = self.quantity.name, self.quantity.at, self.quantity.given
-        possible = self.quantity.limits_of_range(self.data.log)
-        lower, upper = limits(self.value, self.se, critical_value(alpha, self.df), *possible)
-        columns = {
-            {"quantile": "q", "rmst": "horizon"}.get(name, "time"): at,
-            name: self.value,
-            "se": self.se,
-            "ci_lower": lower,
-            "ci_upper": upper,
-        }
-        if given is not None and name in ("quantile", "rmst", "mean"):
-            ends = {"remaining": self.value, "remaining_lower": lower, "remaining_upper": upper}
-            columns |= {column: values - given for column, values in ends.items()}
-        outside = self.data.is_outside(self.value if name == "quantile" else at)
-        if given is not None:
-            outside = outside | (given < self.data.first_entry)
-        return _frame(self.index, columns | {"extrapolated": outside | self.has_outside[:, None]})
+        quantity, each = self._quantity, [request.columns(alpha) for request in self._requests]
+        found = pooled_limits(
+            each, quantity.range(self._data.log), _in_logs(self._requests[0]), alpha
+        )
+        has_at = quantity.argument and not isinstance(quantity, Median)
+        columns = {_AT_COLUMNS[quantity.argument]: quantity.at} if has_at else {}
+        columns[quantity.name] = estimate = found.pop("estimate")
+        columns |= {name: found.pop(name) for name in ("se", "ci_lower", "ci_upper")}
+        if quantity.given is not None and quantity.is_time:
+            ends = estimate, columns["ci_lower"], columns["ci_upper"]
+            names = "remaining", "remaining_lower", "remaining_upper"
+            columns |= {name: end - quantity.given for name, end in zip(names, ends, strict=True)}
+        flat = {n: np.broadcast_to(v, estimate.shape).ravel() for n, v in (columns | found).items()}
+        return pd.DataFrame(flat, self._index.repeat(estimate.shape[1]), copy=False)
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Floats:
+        """The two limits of each row of `summary_frame`; with `obs`, its prediction interval."""
+        frame = self.summary_frame(alpha)
+        if obs and "pi_lower" not in frame:
+            raise ValueError("obs is for the median, which alone has a prediction interval.")
+        return np.asarray(frame[["pi_lower", "pi_upper"] if obs else ["ci_lower", "ci_upper"]])
 
 
-class Risks(Estimates):
-    """They are held as cumulative hazards, whose limits stay in order as a risk nears 1."""
-
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        frame = super().summary_frame(alpha).rename(columns={"cumulative_hazard": "risk"})
-        frame["se"] *= np.exp(-frame["risk"].to_numpy())
-        ends = ["risk", "ci_lower", "ci_upper"]
-        frame[ends] = -np.expm1(-frame[ends].to_numpy())
-        return frame
+def _in_logs(request: Request) -> bool:
+    """Whether imputations are averaged as logs, which agrees with their pooled coefficients."""
+    return request.model.data.log and isinstance(request.quantity, Quantile)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Means(Estimates):
-    """However unsure its tail, a mean is no less than the one that is `restricted` to follow-up."""
-
-    unseen: Floats  # the share of each that lies outside the data
-    restricted: Estimates
-
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        frame = super().summary_frame(alpha).drop(columns=["time", "extrapolated"])
-        least = self.restricted.summary_frame(alpha)
-        for column in frame.filter(like="_lower"):
-            frame[column] = np.fmax(frame[column].to_numpy(), least[column].to_numpy())
-        for column in frame.filter(like="_upper"):
-            frame[column] = np.where(np.isinf(self.value[:, 0]), np.inf, frame[column])
-        unseen = self.unseen[:, 0]
-        return frame.assign(unseen=unseen, extrapolated=(unseen > UNSEEN_SHARE) | self.has_outside)
+def table(requests: Sequence[Request]) -> pd.DataFrame:
+    """The estimates alone: a row per subject, and a column per time or `q`."""
+    first = requests[0]
+    values = pooled_mean([each.values() for each in requests], _in_logs(first))
+    columns = pd.Index(first.quantity.at[0], name=_AT_COLUMNS[first.quantity.argument])
+    return pd.DataFrame(values, first.index, columns, copy=False)
 
 
-def _frame(index: pd.Index, columns: dict[str, Any]) -> pd.DataFrame:
-    shape = columns["ci_lower"].shape
-    flat = {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
-    return pd.DataFrame(flat, index.repeat(shape[1]), copy=False)
+def series(requests: Sequence[Request], name: str) -> pd.Series:
+    """The same, where each subject has one."""
+    values = pooled_mean([each.values() for each in requests], _in_logs(requests[0]))
+    return pd.Series(values[:, 0], requests[0].index, name=name, copy=False)
 
 
-def critical_value(alpha: float, df: float = np.inf) -> float:
-    """The normal quantile, or Student's, for two-sided ``1 - alpha`` limits."""
-    return float(-stdtrit(df, read_probabilities(alpha, "alpha")[0] / 2))
+def incidences(requests: Sequence[Request]) -> pd.DataFrame:
+    """Of the cause that was asked for, or else of each in turn."""
+    first = requests[0]
+    if first.quantity.cause is not None or not (causes := first.model.causes):
+        return table(requests)
+    columns = pd.MultiIndex.from_product([causes, first.quantity.at[0]], names=["cause", "time"])
+    check_size(len(first.rows), len(columns))
+    every = first.quantity.as_a(Incidence, causes=len(causes))
+    values = pooled_mean([every.values(each.model, each.rows) for each in requests])
+    return pd.DataFrame(values, first.index, columns, copy=False)
+
+
+def means(requests: Sequence[Request]) -> pd.Series:
+    """With a warning if any rests on a tail that the data do not show."""
+    values, unseen = map(pooled_mean, zip(*(each.means() for each in requests), strict=True))
+    if count := np.sum(unseen > _UNSEEN_SHARE):
+        warn(
+            f"For {count:,} of {len(values):,} rows, the mean rests on a tail that the data do "
+            f"not show: up to {np.nanmax(unseen):.0%} of it lies outside them. They end at "
+            f"{requests[0].model.data.follow_up:,.6g}, and a mean restricted to that horizon needs "
+            "no such tail.",
+            ExtrapolationWarning,
+        )
+    return pd.Series(values[:, 0], requests[0].index, name="mean")
+
+
+def simulate(requests: Sequence[Request], size: int, seed: Any) -> pd.DataFrame:
+    """The imputations of a pooled fit take the draws in turn."""
+    check_whole("size", size, 1)
+    index, causes, rng = requests[0].index, requests[0].model.causes, np.random.default_rng(seed)
+    check_size(len(index), size)
+    times, first = np.empty((len(index), size)), np.empty((len(index), size), np.int16)
+    for k, request in enumerate(requests[:size]):
+        for rows in row_blocks(len(index), BLOCK // size + 1):
+            cut, since = (rows, slice(k, None, len(requests))), request.quantity.take(rows).given
+            fitted = request.model.distributions(request.rows.part(rows))
+            # The first of independent times has the hazards of all the causes.
+            each = np.array([d.quantile(rng.random(times[cut].shape), since) for d in fitted])
+            times[cut], first[cut] = each.min(axis=0), each.argmin(axis=0)
+    draws = pd.DataFrame(times, index, pd.RangeIndex(size, name="draw"), copy=False)
+    if not causes:
+        return draws
+    names = pd.DataFrame(np.array(causes)[first], draws.index, draws.columns)
+    return pd.concat({"time": draws, "cause": names.where(~np.isnan(times))}, axis=1)

@@ -1,195 +1,282 @@
-"""What a prediction can be of, as a function of each cause's distribution."""
+"""What a prediction can be of. Each quantity is a function of the transitions' distributions.
 
-from collections.abc import Callable, Sequence
+A class in `QUANTITIES` is all that a new one needs. `get_prediction` and `marginal` then take its
+name, for every kind of fit, and give it limits.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, Ints, row_blocks
+from svcr_stats.arrays import STEP, Floats, Ints, row_blocks
+from svcr_stats.distributions.cells import cells_to, cumulative_hazard, first_time, incidence
+from svcr_stats.distributions.delta import Ends, Estimate
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.distributions.lattice import by_location
 from svcr_stats.distributions.means import mean_and_tails
+from svcr_stats.models.predictive import Predicts
+from svcr_stats.samples.sample import Rows
 
-# From times, a row for all subjects or a row each, to each subject's log survival of one cause.
-LogSurvival = Callable[[Floats], Floats]
+BLOCK = 500_000  # values held at once on the way to a prediction
+_NODES = 100  # about as many as an integral takes
+# One cause's hazard is integrated at these squared shares of the time, as it may start steeply.
+_SHARES, _SHARE_WEIGHTS = np.polynomial.legendre.leggauss(16)
 
-# Incidence is summed over cells of time: even ones, and ones that halve towards the origin, where a
-# hazard may be steep. Four times as many change it by under 1e-4.
-_EVEN_CELLS, _CELLS_A_HALVING = 60, 4
-HAZARDS = ("hazard", "cumulative_hazard")
-_LEAP = 4.0  # a rise in hazard from one cell to the next that no smooth curve has
-
-
-def time_cells(origin: float, earliest: float, follow_up: float) -> Floats:
-    """The cells' edges, from minus infinity to `follow_up`."""
-    span = follow_up - origin
-    halvings = np.log2(span / (earliest - origin)) + 3 if earliest > origin else 12
-    shares = 0.5 ** np.arange(0, min(halvings, 40), 1 / _CELLS_A_HALVING)
-    shares = np.union1d(shares[shares < 0.1], np.linspace(0, 1, _EVEN_CELLS + 1))
-    return np.append(-np.inf, origin + span * shares)
+Causes = Sequence[Distribution]
+Other = TypeVar("Other", bound="Quantity")
 
 
-def cumulative_hazard(log_survival: LogSurvival, times: Floats, given: Floats | None) -> Floats:
-    """From `given`, or the origin, to each time."""
-    hazard = np.minimum(-log_survival(times), 1e300)
-    if given is None:
-        return np.asarray(hazard)
-    before = -log_survival(given)
-    # Where survival to `given` has underflowed, nothing is left of it after.
-    since = np.where(before >= 1e300, 1e300, np.maximum(hazard - np.minimum(before, 1e300), 0))
-    return np.where((times <= given) & ~np.isnan(since), 0, since)
+class Population(Protocol):
+    """Rows to be averaged over, each by its chance of living to any `given`."""
 
+    is_log: bool
 
-def incidence_in_cells(before: Floats, after: Floats, cause: int | slice) -> Floats:
-    """``(S(a) - S(b)) dH_k / dH``, from the causes' cumulative hazards at each cell's two ends.
+    def value(self, quantity: "Quantity") -> Floats:
+        """The mean alone."""
 
-    Each cell's failures are shared among the causes, so the incidences and S sum to 1.
-    """
-    steps = np.maximum(after - before, 0)
-    total = steps.sum(axis=0)
-    failed = -np.exp(-before.sum(axis=0)) * np.expm1(-total)
-    return np.asarray(failed * steps[cause] / np.maximum(total, 1e-300))
-
-
-def incidence(
-    causes: Sequence[LogSurvival],
-    cause: int | slice,
-    times: Floats,
-    given: Floats | None,
-    edges: Floats,
-) -> Floats:
-    """``F_k(t) = integral of S(u) dH_k(u)``, where S is survival of every cause.
-
-    A slice of the causes gives one more axis, in front.
-    """
-    edges = _reaching(edges, times, beyond=2)
-    if given is not None:  # the cells before it are empty
-        first = np.searchsorted(edges, np.nanmin(given, initial=np.inf), "right") - 3
-        edges = edges[max(min(first, len(edges) - 4), 0) :]
-    at_edges, at_times = (
-        np.array([cumulative_hazard(each, at, given) for each in causes])
-        for at in (edges[None], times)
-    )
-    whole = incidence_in_cells(at_edges[..., :-1], at_edges[..., 1:], cause)
-    last = np.clip(np.searchsorted(edges, times, "right") - 1, 0, len(edges) - 2)
-
-    def at_last(values: Floats) -> Floats:
-        return np.take_along_axis(values, last[(None,) * (values.ndim - 2)], -1)
-
-    start = at_last(at_edges)
-    done = at_last(np.cumsum(whole, axis=-1)) - at_last(whole)
-    rest = incidence_in_cells(start, at_times, cause)
-    # Where a hazard leaps, the causes' shares so far can fall. The whole cell's shares cannot.
-    steps = np.diff(at_edges)
-    shares = at_last(steps)[cause] / np.maximum(at_last(steps).sum(axis=0), 1e-300)
-    failed = np.exp(-start.sum(axis=0)) - np.exp(-at_times.sum(axis=0))
-    if given is not None:
-        steps = np.diff([cumulative_hazard(each, edges[None], None) for each in causes])
-    is_leap = at_last(_leaps(steps / np.diff(edges)))
-    return np.asarray(done + np.where(is_leap, shares * failed, rest))
-
-
-def _leaps(rates: Floats) -> Bools:
-    """The two cells on either side of each leap in any cause's hazard."""
-    before, after = rates[..., :-1], rates[..., 1:]
-    rises = np.any(after > _LEAP * before, axis=0) & before.any(axis=0)
-    return np.pad(rises, ((0, 0), (1, 0))) | np.pad(rises, ((0, 0), (0, 1)))
-
-
-def _reaching(edges: Floats, times: Floats, beyond: int = 0) -> Floats:
-    """Those up to the last time and so many `beyond`, with ever wider cells after follow-up."""
-    last = np.max(times[np.isfinite(times)], initial=edges[1])
-    width = (edges[-1] - edges[1]) / _EVEN_CELLS
-    count = np.log1p(max(last - edges[-1], 0) / width) / np.log(1.05) + 1 + beyond
-    further = edges[-1] + width * (1.05 ** np.arange(1, min(count, 2000)) - 1)
-    edges = np.append(edges, further)
-    return np.asarray(edges[: np.searchsorted(edges, last, "right") + beyond])
+    def mean(self, quantity: "Quantity", among: "Quantity | None" = None) -> Estimate:
+        """With its errors. Rows count by the chances `among` too."""
 
 
 @dataclass(frozen=True, eq=False)
-class Quantity:
+class Quantity(ABC):
     """A value for each subject and each column of `at`: times, horizons or shares.
 
     `at` and `given` have a row for all subjects, or a row each. Times count from the origin.
     """
 
-    name: Literal[
-        "survival", "risk", "incidence", "rmst", "mean", "quantile", "hazard", "cumulative_hazard"
-    ]
+    name: ClassVar[str]  # by which it is asked for, and of its column in a table
+    argument: ClassVar[str] = "times"  # that gives `at`: "times", "horizon", "q", "within" or none
+    takes_cause: ClassVar[bool] = False
+    is_time: ClassVar[bool] = False  # if so, it comes with the life that remains after `given`
+    is_bounded: ClassVar[bool] = False  # whether `at` must be finite
+
     at: Floats
     given: Floats | None
     edges: Floats  # of `time_cells`
-    cause: int | None = None  # of an incidence or a hazard; None for all together
-    causes: int = 1  # of an incidence: so many from `cause` on, each with a block of columns
+    cause: int | None = None  # None for all together
+    causes: int = 1  # so many from `cause` on, each with a block of columns
+
+    @abstractmethod
+    def __call__(self, causes: Causes) -> Floats: ...
+
+    def range(self, is_positive: bool) -> Ends:
+        """What its values lie between. Its limits are symmetric on the scale that has no ends."""
+        if not self.is_time:
+            return 0.0, np.inf
+        return (0.0 if is_positive else -np.inf) if self.given is None else self.given, np.inf
+
+    def over(self, population: Population) -> Estimate:
+        """Its standardised value."""
+        return population.mean(self)
+
+    @property
+    def is_integral(self) -> bool:
+        """If so, fewer rows are worked on at once."""
+        return self.name in ("incidence", "mean")
 
     @property
     def width(self) -> int:
         """How many values each subject has."""
         return int(self.causes * self.at.shape[1])
 
-    def take(self, rows: slice | Ints) -> "Quantity":
+    def take(self, rows: slice | Ints) -> Self:
         given = self.given if self.given is None or len(self.given) == 1 else self.given[rows]
         return replace(self, at=self.at if len(self.at) == 1 else self.at[rows], given=given)
 
-    def __call__(self, causes: Sequence[Distribution]) -> Floats:
-        if self.name == "survival":
-            return self._survival(causes, self.at)
-        if self.name == "risk":
-            return -np.expm1(-self._cumulative_hazard(causes, self.at))
-        if self.name == "mean":
-            return mean_and_tails(causes, self.given, (-np.inf, np.inf))[0]
-        if self.name == "incidence":
-            curves = [each.log_survival for each in causes]
-            which = slice(first := self.cause or 0, first + self.causes)
-            return np.hstack(list(incidence(curves, which, self.at, self.given, self.edges)))
-        own = causes if self.cause is None else [causes[self.cause]]
-        if self.name == "hazard":
-            hazard = np.sum([each.hazard(self.at) for each in own], axis=0)
-            return np.asarray(hazard if self.given is None else hazard * (self.at >= self.given))
-        if self.name == "cumulative_hazard":
-            return self._cumulative_hazard(own, self.at)
-        if self.name == "quantile":
-            return causes[0].quantile(self.at, self.given)
-        each = (replace(self, at=horizon[:, None]) for horizon in self.at.T)
-        return np.column_stack([one._restricted_means(causes) for one in each])
+    def as_a(self, kind: type[Other], **changes: Any) -> Other:
+        return replace(kind(self.at, self.given, self.edges, self.cause), **changes)
 
-    def _restricted_means(self, causes: Sequence[Distribution]) -> Floats:
-        if len(causes) > 1:
-            cuts = row_blocks(max(len(causes[0].location), 1), 1000)
-            return np.concatenate(
-                [self.take(c)._restricted_mean([d.take(c) for d in causes]) for c in cuts]
-            )
-        others = [self.at] if self.given is None else [self.at, self.given]
-        values = by_location(
-            lambda few, at: self.take(at)._restricted_mean([few]), causes[0], others
-        )
-        return np.minimum(values, self.at[:, 0])
+    def values(self, model: Predicts, rows: Rows) -> Floats:
+        values = np.empty((len(rows), self.width))
+        width = self.width + _NODES * self.is_integral * len(model.transitions)
+        cuts: list[Any] = row_blocks(len(values), min(BLOCK // width + 1, 50_000))
+        if self.is_integral and self.given is not None and len(self.given) > 1:
+            order = np.argsort(self.given[:, 0])  # rows of like age need the same few cells
+            cuts = [order[cut] for cut in cuts]
+        for cut in cuts:
+            values[cut] = self.take(cut)(model.distributions(rows.part(cut)))
+        return values
 
-    def _cumulative_hazard(self, causes: Sequence[Distribution], times: Floats) -> Floats:
+    def hazard_to(self, causes: Causes, times: Floats) -> Floats:
+        """The cumulative hazard of these causes, from `given`."""
         hazards = [cumulative_hazard(each.log_survival, times, self.given) for each in causes]
         return np.asarray(np.sum(hazards, axis=0))
 
-    def _survival(self, causes: Sequence[Distribution], times: Floats) -> Floats:
-        return np.exp(-self._cumulative_hazard(causes, times))
 
-    def _restricted_mean(self, causes: Sequence[Distribution]) -> Floats:
+class OfHazard(Quantity):
+    """A function of the cumulative hazard H. Those of all causes together share one interval."""
+
+    @abstractmethod
+    def of_hazard(self, hazard: Floats) -> Floats: ...
+
+    def slope(self, hazard: Floats) -> Floats:
+        """The size of its derivative in H."""
+        return np.exp(-hazard)
+
+    def range(self, is_positive: bool) -> Ends:
+        return 0.0, 1.0
+
+    def __call__(self, causes: Causes) -> Floats:
+        own = causes if self.cause is None else [causes[self.cause]]
+        return self.of_hazard(self.hazard_to(own, self.at))
+
+
+class Survival(OfHazard):
+    name = "survival"
+
+    def of_hazard(self, hazard: Floats) -> Floats:
+        return np.exp(-hazard)
+
+
+class Risk(OfHazard):
+    name, argument = "risk", "within"
+
+    def of_hazard(self, hazard: Floats) -> Floats:
+        return -np.expm1(-hazard)
+
+    def over(self, population: Population) -> Estimate:
+        alive = population.mean(self.as_a(Survival))
+        return alive.each_through(1 - alive.value, -1)
+
+
+class CumulativeHazard(OfHazard):
+    name, takes_cause = "cumulative_hazard", True
+
+    def of_hazard(self, hazard: Floats) -> Floats:
+        return hazard
+
+    def slope(self, hazard: Floats) -> Floats:
+        return np.ones(hazard.shape)
+
+    def range(self, is_positive: bool) -> Ends:
+        return 0.0, np.inf
+
+    def over(self, population: Population) -> Estimate:
+        """That of the population, which is not the mean of its members'."""
+        if self.cause is None:
+            alive = population.mean(self.as_a(Survival))
+            with np.errstate(divide="ignore"):
+                return alive.each_through(-np.log(alive.value), -1 / alive.value)
+        start = 0.0 if self.given is None else self.given.item()
+        spans, shares = np.maximum(self.at[0] - start, 0), (_SHARES + 1) / 2
+        nodes = start + np.outer(spans, shares**2).reshape(1, -1)
+        hazard = self.as_a(Hazard, at=nodes).over(population)
+        weights = np.kron(np.diag(spans), _SHARE_WEIGHTS * shares)
+        return hazard.through(weights @ hazard.value, weights)
+
+
+class Hazard(Quantity):
+    name, takes_cause, is_bounded = "hazard", True, True
+
+    def __call__(self, causes: Causes) -> Floats:
+        own = causes if self.cause is None else [causes[self.cause]]
+        hazard = np.sum([each.hazard(self.at) for each in own], axis=0)
+        return np.asarray(hazard if self.given is None else hazard * (self.at >= self.given))
+
+    def over(self, population: Population) -> Estimate:
+        """Among those who are still at risk."""
+        return population.mean(self, among=self.as_a(Survival, cause=None))
+
+
+class Incidence(Quantity):
+    name, takes_cause, is_bounded = "incidence", True, True
+
+    def __call__(self, causes: Causes) -> Floats:
+        curves = [each.log_survival for each in causes]
+        which = slice(first := self.cause or 0, first + self.causes)
+        return np.hstack(list(incidence(curves, which, self.at, self.given, self.edges)))
+
+    def range(self, is_positive: bool) -> Ends:
+        return 0.0, 1.0
+
+
+class Quantile(Quantity):
+    """The time by which a share `at` of those alive at `given` has had an event."""
+
+    name, argument, is_time = "quantile", "q", True
+
+    def __call__(self, causes: Causes) -> Floats:
+        if len(causes) == 1:
+            return causes[0].quantile(self.at, self.given)
+        hazard = -np.log1p(-self.at)
+        return first_time(lambda times: self.hazard_to(causes, times), hazard, causes[0].log)
+
+    def over(self, population: Population) -> Estimate:
+        """Where the population's curve S reaches ``1 - q``. It moves by ``dS / -S'(t)``."""
+
+        def failed(times: Floats) -> Floats:
+            return 1 - population.value(self.as_a(Survival, at=times))[None]
+
+        times = first_time(failed, self.at, population.is_log)
+        step = STEP**0.5 * (times if population.is_log else np.ptp(self.edges[1:]))
+        density = (failed(times + step) - failed(times - step)) / (2 * step)
+        alive = population.mean(self.as_a(Survival, at=times))
+        return alive.each_through(times[0], 1 / np.maximum(density[0], 1e-300))
+
+
+class Median(Quantile):
+    name = "median"
+
+    def values(self, model: Predicts, rows: Rows) -> Floats:
+        if len(model.transitions) > 1 or self.given is not None:
+            return super().values(model, rows)
+        return model.transitions[0].median(rows)[:, None]
+
+
+class RestrictedMean(Quantity):
+    """``E[min(T, horizon) | T > given]``."""
+
+    name, argument, is_time, is_bounded = "rmst", "horizon", True, True
+
+    def __call__(self, causes: Causes) -> Floats:
+        return np.column_stack([self._to(horizon[:, None], causes) for horizon in self.at.T])
+
+    def range(self, is_positive: bool) -> Ends:
+        return super().range(is_positive)[0], self.at
+
+    def _to(self, horizon: Floats, causes: Causes) -> Floats:
+        one = replace(self, at=horizon)
+        if len(causes) > 1:
+            cuts = row_blocks(max(len(causes[0].location), 1), 1000)
+            return np.concatenate([one.take(c).area([d.take(c) for d in causes]) for c in cuts])
+        others = [horizon] if self.given is None else [horizon, self.given]
+        values = by_location(lambda few, at: one.take(at).area([few]), causes[0], others)
+        return np.minimum(values, horizon[:, 0])
+
+    def area(self, causes: Causes) -> Floats:
         """By Simpson's rule on each cell, where there is no quantile function or it is slow."""
         horizon = self.at
-        if len(causes) == 1 and not (causes[0].clock and causes[0].log):
+        if len(causes) == 1 and not (causes[0].own_scale and causes[0].log):
             return causes[0].restricted_mean(horizon, self.given)
         start = np.minimum(0.0 if self.given is None else self.given, horizon)
-        edges = np.clip(np.append(_reaching(self.edges, horizon), np.inf), start, horizon)
-        ends = self._survival(causes, edges)
-        middles = self._survival(causes, (edges[:, 1:] + edges[:, :-1]) / 2)
+        edges = np.clip(np.append(cells_to(self.edges, horizon), np.inf), start, horizon)
+        ends = np.exp(-self.hazard_to(causes, edges))
+        middles = np.exp(-self.hazard_to(causes, (edges[:, 1:] + edges[:, :-1]) / 2))
         areas = np.diff(edges) * (ends[:, 1:] + 4 * middles + ends[:, :-1]) / 6
         return np.asarray(start[:, 0] + areas.sum(axis=1))
 
-    def limits_of_range(self, is_positive: bool) -> tuple[Floats | float, Floats | float]:
-        """What its values must lie between."""
-        if self.name in ("survival", "risk", "incidence"):
-            return 0.0, 1.0
-        if self.name in HAZARDS:
-            return 0.0, np.inf
-        least = (0.0 if is_positive else -np.inf) if self.given is None else self.given
-        return least, self.at if self.name == "rmst" else np.inf
+
+class Mean(Quantity):
+    name, argument, is_time = "mean", "", True
+
+    def __call__(self, causes: Causes) -> Floats:
+        return mean_and_tails(causes, self.given, (-np.inf, np.inf))[0]
+
+
+QUANTITIES: dict[str, type[Quantity]] = {
+    kind.name: kind
+    for kind in (
+        Survival,
+        Risk,
+        Hazard,
+        CumulativeHazard,
+        Incidence,
+        Quantile,
+        RestrictedMean,
+        Mean,
+    )
+}

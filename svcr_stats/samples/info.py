@@ -34,6 +34,16 @@ class DataInfo:
         provenance = self.provenance
         return is_measurement(provenance.is_time, self.by_kind) and not provenance.events_at_zero
 
+    @property
+    def df(self) -> float:
+        """Of Student's t: one less than the clusters, or else infinite."""
+        return self.clusters - 1 if self.clusters else np.inf
+
+    @property
+    def ratio_name(self) -> str:
+        """What the exponential of a slope is; empty if the model is not on the log scale."""
+        return ("time ratio" if self.provenance.is_time else "ratio") * self.log
+
     def has_outside(self, X: Floats) -> Bools:
         """Whether each row has a covariate beyond those in the data."""
         low, high = self.column_ranges

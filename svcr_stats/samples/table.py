@@ -121,7 +121,7 @@ class Table:
         return replace(self, source=(self, change))
 
     def without_columns(self) -> "Table":
-        return self._located(_no_columns)
+        return self.located(_no_columns)
 
     def about(self, f: Callable[[Chunk], Floats], coef: Floats | None = None) -> "Table":
         """With held-out `f` as its one column, whose own slope can undo f's shrinkage.
@@ -130,7 +130,7 @@ class Table:
         That rest is then to have a slope of 1, once the form of the error model is chosen.
         """
         size = self.centre_and_spread[1]
-        table = self.map(partial(_with_held_out, f))._located(partial(_held_out, size, coef))
+        table = self.map(partial(_with_held_out, f)).located(partial(_held_out, size, coef))
         unit = float(size * table.layout.scaling.scale[-1])
         return replace(table, held_out_unit=unit, is_about_f_itself=coef is not None)
 
@@ -138,7 +138,7 @@ class Table:
         """The same for `f` on each row of a sample in memory."""
         return replace(self, can_thin=False).about(partial(_by_row, f))
 
-    def _located(self, columns: Callable[[Chunk], Floats]) -> "Table":
+    def located(self, columns: Callable[[Chunk], Floats]) -> "Table":
         moments = self.chunks.total(lambda chunk: Moments.of(columns(chunk), chunk.counts))
         located = self.map(partial(_with_design, scaling := moments.scaling(), columns))
         return replace(located, layout=replace(self.layout, moments=moments, scaling=scaling))

@@ -15,24 +15,23 @@ from uuid import uuid4
 import numpy as np
 
 from svcr_stats.formula.design import FormulaDesign
-from svcr_stats.hypotheses.small_studies import ScoreTests
 from svcr_stats.kernels.functions import Custom
-from svcr_stats.models.svcr import Inference
+from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.storage.migrations import migrate
-from svcr_stats.storage.schema import RECORDS, VERSION, Stored, StoredAFT, StoredRisks
+from svcr_stats.storage.schema import RECORDS, VERSION
 from svcr_stats.storage.tree import Record, from_json, map_leaves, to_json
 
 _FORMAT = "svcr-stats model"
 _NAMES = {layout.cls: name for name, layout in RECORDS.items()}
-_NAMES |= {Inference: "model", ScoreTests: "score_tests"}  # which have the same attributes
 
 FindFunction = Callable[[str], Callable[..., Any] | None]
 
 
-def packed(fit: Inference | Stored | StoredAFT | StoredRisks) -> bytes:
+def packed(model: PredictiveModel) -> bytes:
     arrays: list[np.ndarray] = []
-    model = to_json(_record(_NAMES[type(fit)], fit), arrays)
-    text = json.dumps({"format": _FORMAT, "version": VERSION, "model": model}, allow_nan=False)
+    kept = model.without_rows() if model.causes else model.only.without_rows()
+    tree = to_json(_record(_NAMES[type(kept)], kept), arrays)
+    text = json.dumps({"format": _FORMAT, "version": VERSION, "model": tree}, allow_nan=False)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("model.json", text)
@@ -42,8 +41,8 @@ def packed(fit: Inference | Stored | StoredAFT | StoredRisks) -> bytes:
     return content.getvalue()
 
 
-def write(fit: Inference | Stored | StoredAFT | StoredRisks, path: str | os.PathLike[str]) -> None:
-    content = packed(fit)
+def write(model: PredictiveModel, path: str | os.PathLike[str]) -> None:
+    content = packed(model)
     try:
         _replace(Path(path).resolve(), content)
     except OSError as error:
@@ -73,7 +72,7 @@ def _replace(target: Path, content: bytes) -> None:
     return None
 
 
-def read(content: bytes, source: str, find_function: FindFunction) -> Any:
+def read(content: bytes, source: str, find_function: FindFunction) -> PredictiveModel:
     """`source` names the file in messages, and `find_function` supplies the formula's own code."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -90,9 +89,10 @@ def read(content: bytes, source: str, find_function: FindFunction) -> Any:
                 lambda k: np.load(io.BytesIO(archive.read(f"{k}.npy")), allow_pickle=False),
             )
         stored = _build(migrate(tree, header["version"]), find_function)
-        for fit in stored.fits if isinstance(stored, StoredRisks) else [stored]:
-            scaling = (fit.identification if isinstance(fit, StoredAFT) else fit.expansion).scaling
-            if len(fit.design.columns) != len(scaling.mean):
+        model = stored if isinstance(stored, PredictiveModel) else PredictiveModel.of(stored)
+        for each in stored.transitions if model.causes else [stored]:
+            scaling = (each.identification if each.family else each.expansion).scaling
+            if len(each.design.columns) != len(scaling.mean):
                 raise KeyError("columns")
     except _Refusal as error:
         raise ValueError(str(error)) from None
@@ -104,7 +104,7 @@ def read(content: bytes, source: str, find_function: FindFunction) -> Any:
             f"{source} is damaged, or is not a model saved by svcr-stats ({error!r}). Save it "
             "again, or restore a copy."
         ) from error
-    return stored
+    return model
 
 
 class _Refusal(Exception):

@@ -32,6 +32,11 @@ _NAMES_OF_1: dict[str, tuple[str, dict[str, str]]] = {
     "Identification": ("identification", {"blind": "null_space"}),
     "Posterior": ("posterior", {}),
 }
+_ADDED_IN_5: dict[str, dict[str, Any]] = {
+    "aft_model": {"rounding": ""},
+    "model": {"misfit": None},
+    "covariance": {"df": np.inf},
+}
 
 
 def migrate(model: Any, version: int) -> Any:
@@ -41,11 +46,13 @@ def migrate(model: Any, version: int) -> Any:
 
 
 def _from_4(value: Any) -> Any:
-    """An AFT model of version 4 takes tied times as exact, and no model's misfit is known."""
+    """An AFT model of version 4 takes tied times as exact, and no model's misfit is known.
+
+    Its covariance is already as wide as few clusters ask, so no slope has fewer degrees of freedom.
+    """
     if not isinstance(value, Record):
         return value
-    added = {"aft_model": {"rounding": ""}, "model": {"misfit": None}}.get(value.name, {})
-    return Record(value.name, map_leaves(value.fields, _from_4) | added)
+    return Record(value.name, map_leaves(value.fields, _from_4) | _ADDED_IN_5.get(value.name, {}))
 
 
 def _from_3(value: Any) -> Any:

@@ -5,12 +5,7 @@ attribute, keep the file's name as a keyword: ``coef="new_attribute"``. Any othe
 version and a step in `migrations`.
 """
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
-
-import pandas as pd
-
-from svcr_stats.arrays import Floats
+from svcr_stats.classical.aft import AFTModel
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.distributions.delta import LevelErrors
 from svcr_stats.distributions.spline import Bend, Spline, SplineDistribution
@@ -19,84 +14,23 @@ from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.formula.design import Encoding, FormulaDesign
 from svcr_stats.formula.values import Contrast
 from svcr_stats.hypotheses.profile import Profile
+from svcr_stats.hypotheses.small_studies import SavedTests
 from svcr_stats.inference.few_events import LikelihoodRegion
 from svcr_stats.inference.group_effects import GroupEffects, VarianceComponent
 from svcr_stats.inference.misfit import Misfit
-from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, SavedTests
+from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Indicators, Learned, Surface, Warp
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.svcr import SVCRModel
 from svcr_stats.samples.info import DataInfo
-from svcr_stats.samples.sample import Design, Provenance, Rows, Term, Variable
+from svcr_stats.samples.sample import Provenance, Term, Variable
 from svcr_stats.samples.scaling import Scaling
 from svcr_stats.specification.identification import Identification
 
 VERSION = 5
-
-Copy = TypeVar("Copy", "Stored", SavedTests)
-
-
-@dataclass(frozen=True, eq=False)
-class Stored:
-    """The parts of a fitted model that need no training rows."""
-
-    design: Design
-    info: FitInfo
-    expansion: KernelExpansion
-    errors: ErrorModel
-    error_info: ErrorInfo
-    uncertainty: Uncertainty | None
-    covariance: Covariance
-    diagnostics: Diagnostics
-    tuning: pd.DataFrame | None
-    importance: pd.DataFrame | None
-    smooths: pd.DataFrame | None
-    groups: tuple[GroupEffects, ...]
-    inconstant: tuple[str, ...]  # the terms whose effects clearly change with time
-    score_tests: SavedTests | None  # None if every test is Wald's, as before version 4
-    misfit: Misfit | None  # None if it was not measured
-
-    @classmethod
-    def of(cls, fit: Any) -> "Stored":
-        stored = _copied(cls, fit)
-        return replace(stored, score_tests=fit.score_tests and _copied(SavedTests, fit.score_tests))
-
-    @property
-    def bend(self) -> Bend | None:
-        return self.errors.bend
-
-    def shift(self, rows: Rows) -> Floats | float:
-        return self.errors.shift(rows)
-
-
-def _copied(record: type[Copy], source: Any) -> Copy:
-    return record(*(getattr(source, field.name) for field in fields(record)))
-
-
-@dataclass(frozen=True, eq=False)
-class StoredAFT:
-    design: Design
-    data: DataInfo
-    dist: str
-    identification: Identification
-    estimates: Floats  # the intercept, the slopes of standardised columns, and the log scale
-    covariance: Floats
-    llf: float
-    aic: float
-    converged: bool
-    notes: tuple[str, ...]
-    tuning: pd.DataFrame | None
-    region: LikelihoodRegion | None  # with few events
-    rounding: str  # as for `ErrorInfo`
-
-
-@dataclass(frozen=True, eq=False)
-class StoredRisks:
-    causes: tuple[Any, ...]
-    fits: tuple[Any, ...]  # one a cause
-    data: DataInfo
-    covariance: Floats | None  # of all the fits' estimates
 
 
 class RecordType:
@@ -109,16 +43,19 @@ class RecordType:
 
 RECORDS = {
     "model": RecordType(
-        Stored,
+        SVCRModel,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
         "importance smooths groups score_tests inconstant misfit",
     ),
     "aft_model": RecordType(
-        StoredAFT,
-        "design data dist identification estimates covariance llf aic converged notes tuning "
-        "region rounding",
+        AFTModel,
+        "design data identification estimates llf aic converged notes tuning region rounding",
+        dist="family",
+        covariance="joint",
     ),
-    "competing_risks": RecordType(StoredRisks, "causes fits data covariance"),
+    "competing_risks": RecordType(
+        PredictiveModel, "causes data", fits="transitions", covariance="joint"
+    ),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
     "formula_design": RecordType(
         FormulaDesign,
@@ -154,7 +91,7 @@ RECORDS = {
         "loglik parameters expected_events aae rank_score extrapolated extrapolated_below held_out",
     ),
     "misfit": RecordType(Misfit, "ends centres estimates variances"),
-    "covariance": RecordType(Covariance, "matrix notes stretch_sd"),
+    "covariance": RecordType(Covariance, "matrix notes df", stretch_sd="unit_sd"),
     "score_tests": RecordType(SavedTests, "z profiles of_terms of_all_terms"),
     "profile": RecordType(Profile, "values z"),
     # The fitted function.

@@ -13,6 +13,9 @@ import pandas as pd
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
+from svcr_stats.samples.info import DataInfo
+
+MAX_COEFFICIENTS = 200
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -117,6 +120,19 @@ class Grid:
         return "\n".join(
             [rf"\begin{{tabular}}{{{sides}}}", r"\hline", *lines, r"\hline", r"\end{tabular}"]
         )
+
+
+def coefficient_grid(table: pd.DataFrame, data: DataInfo) -> Grid:
+    table = table.rename(columns={"time ratio": "ratio"}) if data.is_measurement else table
+
+    def write(column: str, value: float) -> str:
+        if column.startswith("P>") and value < 0.001:
+            return "<0.001"
+        if column in ("z", "t") or column.startswith("P>"):
+            return "" if np.isnan(value) else f"{value:.{2 if len(column) == 1 else 3}f}"
+        return number(value, 3 if "ratio" in column or column in ("[low", "high]") else 4)
+
+    return Grid.of(table[:MAX_COEFFICIENTS].dropna(axis=1, how="all"), write)
 
 
 def estimate_grid(table: pd.DataFrame, heading: str, alpha: float) -> Grid:

@@ -1,218 +1,69 @@
-"""What a summary says. `display` decides how it looks."""
+"""What the summary of each kind of fit says. `display` decides how it looks."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
-from svcr_stats.arrays import Ints
-from svcr_stats.inference.group_effects import components_table
-from svcr_stats.inference.records import FitInfo
-from svcr_stats.models.svcr import Inference
-from svcr_stats.samples.bounds import KINDS
-from svcr_stats.samples.info import DataInfo
-from svcr_stats.samples.sample import coefficient_terms
+from svcr_stats.classical.aft import AFTModel
+from svcr_stats.classical.lifelines_models import LifelinesModel
+from svcr_stats.models.coefficients import coefficient_table
+from svcr_stats.models.pooled import PooledTable
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.svcr import SVCRModel
+from svcr_stats.models.transition import Transition
+from svcr_stats.samples.description import ONE_CAUSE, ONE_CURVE, data_lines, data_notes
 from svcr_stats.specification.identification import listing
-from svcr_stats.specification.study import EVENTS_A_COLUMN, has_few_columns
-from svcr_stats.storage.schema import Stored
-from svcr_stats.tables.display import Grid, TextSummary, number
+from svcr_stats.tables.display import Grid, TextSummary, coefficient_grid, estimate_grid, number
+from svcr_stats.tables.svcr_summary import summarise_svcr
 
-MAX_COEFFICIENTS = 200
-_PLATEAU = 0.1  # of an earlier slope, at which the errors' log odds have stopped rising
-_ONE_CAUSE = (
-    "This is one of several competing causes. Its curves and medians ignore the others, and "
-    "overstate its risk."
-)
-_SOLVERS = {
-    "sums": "ridge rounds on summed features",
-    "features": "explicit features",
-    "dense": "kernel matrix",
-    "cg": "conjugate gradients",
-    "smo": "SMO",
-    "lowrank": "low-rank features (approximate)",
-}
-_ONE_CURVE = "This cause has too few events for covariates, so it has one curve for all."
-_GROUPINGS = {
-    "factor": "{} has too many levels for the events, so they are shrunk; the other terms are not. "
-    "Its levels are in random_effects and params. They are never pooled altogether, even if their "
-    "sd is estimated as 0.",
-    "strata": "Each level of {} has a baseline of its own, drawn to the common one as far as its "
-    "events are few.",
-}
-_BY_SCORE = "p and limits of slopes are the score test's; std err and z are Wald's"
-_BY_BOTH = "the score test's for slopes that rest on few events, and otherwise Wald's"
-_BY_WALD = "Wald's"
-_CRITERIA = {"loglik": "log-likelihood", "aae": "AAE", "rank_score": "RankScore"}
+_SAME_QUANTILE = 0.1  # a spread moves a time ratio little over this much of the curve
 
 
-def data_lines(data: DataInfo) -> list[list[str]]:
-    provenance = data.provenance
-    kinds = (f"{n:,.0f} {kind}" for n, kind in zip(data.by_kind, KINDS, strict=True) if n)
-    size = f"{data.subjects:,.0f}" + (
-        f" in {data.rows:,} rows" if data.rows != data.subjects else ""
-    )
-    size += f", in {data.clusters:,} clusters" if data.clusters else ""
-    size += f" ({', '.join(kinds)})"
-    if provenance.in_pieces:
-        size = f"{data.rows:,} rows" + (f" of {data.clusters:,} subjects" if data.clusters else "")
-        size += f", with {data.by_kind[0]:,.0f} events"
-    units = "rows" if provenance.in_pieces and not data.clusters else "subjects"
-    first = f", the first at {data.first_entry:,.6g}" if data.first_entry > -np.inf else ""
-    left_out = ", ".join(f"{n:,} for {reason}" for reason, n in provenance.left_out.items())
-    scale = f"log({provenance.response})" if data.log else f"{provenance.response} as given"
-    return [
-        *([["Formula:", provenance.formula]] if provenance.formula else []),
-        ["Observations:", size],
-        *([["Late entry:", f"{data.late:,.0f} {units}{first}"]] if data.late else []),
-        ["Rows left out:", left_out or "none"],
-        ["Scale:", scale + (f", in {provenance.unit}" if provenance.unit else "")],
-        *([["Weights:", provenance.weight_type]] if provenance.weight_type else []),
-        *(
-            [["Measured if:" if data.is_measurement else "Event:", provenance.event_code]]
-            if provenance.event_code
-            else []
-        ),
-    ]
+def summarise(models: Sequence[PredictiveModel], alpha: float) -> TextSummary:
+    if len(models) > 1:
+        return _of_pooled(models, alpha)
+    return _of_causes(models[0], alpha) if models[0].causes else _of_one(models[0].only, alpha)
 
 
-def data_notes(data: DataInfo, has_groups: bool = False, is_rounded: bool = False) -> list[str]:
-    notes = [_ONE_CAUSE] if data.provenance.cause else []
-    if data.provenance.cause and not np.any(data.column_ranges) and data.column_ranges.size:
-        notes.append(_ONE_CURVE)
-    if is_rounded:
-        notes.append(
-            "The direction of rounding is a guess. For another, give two different bounds: "
-            'Surv(lower, upper, type="interval2").'
-        )
-    elif count := data.provenance.events_at_zero:
-        notes.append(f"Events at time 0: {count:,}, left-censored at the smallest positive time.")
-    if data.filled_cells:
-        notes.append(f"Missing cells filled with their column's mean: {data.filled_cells:,}.")
-    if (kind := data.provenance.weight_type) and data.provenance.weight_type_is_guessed:
-        why, other = ("all", "sampling") if kind == "frequency" else ("not all", "frequency")
-        notes.append(
-            f"The weights are {why} whole numbers, so they are read as {kind} weights. If they are "
-            f'not, give weight_type="{other}".'
-        )
-    if data.first_entry > -np.inf:
-        notes.append(
-            f"No one was observed before {data.first_entry:,.6g}, so survival to there is "
-            "extrapolated. Predict with given, from a time at which enough are at risk."
-        )
-    elif data.provenance.in_pieces and data.late and not (data.clusters or has_groups):
-        notes.append("Each row is taken for a subject. If some have several, add cluster(id).")
-    if data.clusters:
-        notes.append(f"Standard errors allow for clusters; tests use t on {data.clusters - 1} df.")
-    return notes
-
-
-def _count_line(data: DataInfo, expected: float) -> list[str]:
-    if data.is_measurement and data.by_kind[2] and not data.by_kind[1]:
-        found = f"{data.subjects - data.by_kind[2]:,.0f} of {data.subjects:,.0f}"
-        return ["Detected:", f"{found} values ({expected:,.1f} values expected)"]
-    return ["Events:", f"{data.events:,.6g} observed, {expected:,.1f} expected"]
-
-
-def coefficient_grid(table: pd.DataFrame, data: DataInfo) -> Grid:
-    table = table.rename(columns={"time ratio": "ratio"}) if data.is_measurement else table
-
-    def write(column: str, value: float) -> str:
-        if column.startswith("P>") and value < 0.001:
-            return "<0.001"
-        if column in ("z", "t") or column.startswith("P>"):
-            return "" if np.isnan(value) else f"{value:.{2 if len(column) == 1 else 3}f}"
-        return number(value, 3 if "ratio" in column or column in ("[low", "high]") else 4)
-
-    return Grid.of(table[:MAX_COEFFICIENTS].dropna(axis=1, how="all"), write)
-
-
-def summarise(
-    fit: Inference | Stored,
-    coefficients: pd.DataFrame | None,
-    scales: pd.DataFrame,
-    test: tuple[float, float, int] | None,
-    notes: list[str],
-) -> TextSummary:
-    """The data and the model; the estimates; how well they do; and last, the solver."""
-    info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
+def _of_one(fitted: Transition, alpha: float) -> TextSummary:
+    if isinstance(fitted, LifelinesModel):
+        lines = [*data_lines(fitted.data), ["Fitter:", type(fitted.fitter).__name__]]
+        notes = ["Its own tables are in fitter.summary. Its predictions have no limits here."]
+        return TextSummary("Fitted by lifelines", [Grid(lines)], notes)
+    table = coefficient_table(PredictiveModel.of(fitted)) if hasattr(fitted, "params") else None
+    if isinstance(fitted, SVCRModel):
+        return summarise_svcr(fitted, table, alpha)
+    assert isinstance(fitted, AFTModel)
+    assert table
+    chosen = "" if fitted.tuning is None else " (lowest cross-validated AAE)"
     lines = [
-        *data_lines(info.data),
-        _count_line(info.data, diagnostics.expected_events),
-        *([["Ties:", errors.rounding]] if errors.rounding else []),
-        ["Error model:", errors.description],
+        *data_lines(fitted.data),
+        *([["Ties:", fitted.rounding]] if fitted.rounding else []),
+        ["Distribution:", fitted.family + chosen],
+        ["Log-likelihood:", f"{fitted.llf:.3f}"],
+        ["AIC:", f"{fitted.aic:.3f}"],
+        ["Converged:", "yes" if fitted.converged else "NO"],
     ]
-    grids = [Grid(lines)]
-    if coefficients is not None:
-        narrowest = _shown(fit)[:MAX_COEFFICIENTS]
-        grids.append(coefficient_grid(coefficients.iloc[np.sort(narrowest)], info.data))
-    if fit.smooths is not None:
-        names = {"statistic": "chi-squared", "df_constraint": "df", "pvalue": "P>chi2"}
-        grids.append(Grid.of(fit.smooths[["edf", *names]].rename(columns=names), _write_smooth))
-    elif fit.importance is not None:
-        ranked = fit.importance.sort_values(list(fit.importance), ascending=False)
-        ranked = ranked[:MAX_COEFFICIENTS].rename(columns={"se": "std err"})
-        grids.append(Grid.of(ranked.dropna(axis=1, how="all"), _write_importance))
-    if fit.groups:
-        names = {
-            "sd": "sd of levels",
-            "ci_lower": "[0.025",
-            "ci_upper": "0.975]",
-            "pvalue": "P>chi2",
-        }
-        table = components_table(fit.groups).set_axis([each.term for each in fit.groups])
-        grids.append(Grid.of(table[["levels", *names]].rename(columns=names), _write_component))
-    if len(scales) > 1:
-        ratios = scales[1:].rename(columns={"estimate": "spread ratio"}).dropna(axis=1, how="all")
-        grids.append(Grid.of(ratios, lambda _, value: number(value, 3)))
-    aae = "" if np.isnan(diagnostics.aae) else f" (AAE {diagnostics.aae:.4g})"
-    within = ", across groups, with each row left out of its group's effect" * bool(fit.groups)
-    closing = [
-        ["Concordance:", f"{diagnostics.rank_score:.3f} in-sample{within}{aae}"],
-        ["Estimator:", _estimator(info)],
-        ["Solver:", _solver(info)],
-    ]
-    closing = closing[1:] if np.isnan(diagnostics.rank_score) else closing
-    scores = fit.score_tests
-    if scores and coefficients is not None and (tested := coefficients.iloc[1:, 3].count()):
-        by_score = _BY_SCORE if len(scores.z) >= tested else _BY_BOTH
-        closing.insert(0, ["Tests:", by_score if scores.z else _BY_WALD])
-    if test and not np.isnan(test[0]):
-        statistic, p, df = test
-        label = "All terms:" if df == len(fit.design.columns) else "Coefficients:"
-        shown = "< 0.001" if p < 0.001 else f"= {p:.3f}"
-        shown += " by Hotelling's F" * bool(info.data.clusters)
-        kind = "score" if scores and scores.of_all_terms else "Wald"
-        closing.insert(0, [label, f"{kind} chi-squared {statistic:.2f} on {df} df, p {shown}"])
-    return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
+    grids = [Grid(lines), coefficient_grid(table.frame(alpha, fitted.data.ratio_name), fitted.data)]
+    if fitted.family != "exponential":
+        grids.append(Grid.of(fitted.scale_table(alpha), lambda _, value: number(value)))
+    return TextSummary("Accelerated Failure Time Regression", grids, fitted.notes)
 
 
-def _shown(fit: Inference | Stored) -> Ints:
-    """The coefficients, from those of the narrowest term on. A shrunken factor has one line."""
-    terms, shrunk = (
-        coefficient_terms(fit.design),
-        {g.term for g in fit.groups if g.kind == "factor"},
-    )
-    order = np.argsort([0, *(len(term.columns) for term in terms)], kind="stable")
-    return np.asarray(order[np.array([True, *(t.name not in shrunk for t in terms)])[order]])
-
-
-def summarise_causes(
-    data: DataInfo, causes: Mapping[Any, TextSummary], without_limits: list[Any], has_groups: bool
-) -> TextSummary:
+def _of_causes(model: PredictiveModel, alpha: float) -> TextSummary:
     """What the causes share, once; then the rest of each one's summary."""
-    shared, notes = data_lines(data), data_notes(data, has_groups)
+    causes = dict(zip(model.causes, model.transitions, strict=True))
+    shared = data_lines(model.data)
+    notes = data_notes(model.data, any(each.groups for each in model.transitions))
     grids, labels = [Grid(shared)], {label for label, _ in shared}
-    for cause, summary in causes.items():
-        head, *rest = summary.grids
+    for cause, fitted in causes.items():
+        head, *rest = (summary := _of_one(fitted, alpha)).grids
         own = [line for line in head.rows if line[0] not in labels]
         grids += [Grid([["Cause:", str(cause)], *own]), *rest]
-        said = (_ONE_CAUSE, "Constant, so") if _ONE_CURVE in summary.notes else _ONE_CAUSE
+        said = (ONE_CAUSE, "Constant, so") if ONE_CURVE in summary.notes else ONE_CAUSE
         notes += [f"{cause}: {n}" for n in summary.notes if not (n in notes or n.startswith(said))]
-    if without_limits:
-        notes.append(
-            f"There are no confidence limits for the incidence of: {listing(without_limits)}."
-        )
+    if unsure := [cause for cause, fitted in causes.items() if not fitted.has_limits]:
+        notes.append(f"There are no confidence limits for the incidence of: {listing(unsure)}.")
     notes.append(
         "Coefficients describe each cause's hazard: a positive one delays it among those still at "
         "risk. For the chance of each outcome, use predict_cif."
@@ -220,136 +71,26 @@ def summarise_causes(
     return TextSummary(f"{summary.title}: Competing Risks", grids, notes)
 
 
-def _write_importance(column: str, value: float) -> str:
-    return "" if np.isnan(value) else f"{value:.{2 if column == 'edf' else 4}f}"
-
-
-def _write_component(column: str, value: float) -> str:
-    if column.startswith("P"):
-        return "<0.001" if value < 0.001 else f"{value:.3f}"
-    return f"{value:,.0f}" if column == "levels" else number(value, 3)
-
-
-def _write_smooth(column: str, value: float) -> str:
-    if column.startswith("P>") and value < 0.001:
-        return "<0.001"
-    digits = 3 if column.startswith("P>") else 2
-    return "" if np.isnan(value) else f"{value:.{digits}f}"
-
-
-def fit_notes(fit: Inference | Stored, scales: pd.Index) -> list[str]:
-    """`scales` names the rows of the scale table."""
-    info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
-    coefficients = len(_shown(fit)) * (info.kernel == "linear")
-    notes, units = (
-        data_notes(info.data, bool(fit.groups), bool(errors.rounding)),
-        "rows" if info.data.provenance.in_pieces else "subjects",
-    )
-    notes += [
-        _GROUPINGS[each.kind].format(each.term) for each in fit.groups if each.kind in _GROUPINGS
+def _of_pooled(models: Sequence[PredictiveModel], alpha: float) -> TextSummary:
+    data, count = models[0].data, len(models)
+    lines = [["Formula:", data.provenance.formula or "none"], ["Imputations:", f"{count}"]]
+    if not all(hasattr(each, "params") for model in models for each in model.transitions):
+        notes = ["A kernel fit has no coefficients. Its predictions and marginal are pooled."]
+        return TextSummary("Pooled Estimates", [Grid(lines)], notes)
+    table = PooledTable.of(models)
+    grid = estimate_grid(table.frame(alpha, "").set_axis(table.names), "", alpha)
+    rows = [
+        [*row, number(df, 1), "" if np.isnan(fmi) else f"{fmi:.0%}"]
+        for row, df, fmi in zip(grid.rows, table.own_df, table.fmi, strict=True)
     ]
-    if zero := [
-        each.term for each in fit.groups if each.kind == "frailty" and not each.component.sd
-    ]:
+    notes = ["On log time, the slopes are log time ratios."] * data.log
+    if (most := np.fmax.reduce(table.fmi)) > count / 100:  # White, Royston and Wood's rule of 2011
+        notes.append(f"For stable limits, make about {100 * most:.0f} imputations.")
+    shares = np.array([[each.quantile for each in model.transitions] for model in models])
+    if np.ptp(shares, axis=0).max() > _SAME_QUANTILE:
         notes.append(
-            f"The variance of {' and '.join(zero)} is estimated as 0, so the fit is as without it."
+            "The copies give their time ratios at different quantiles. For one, give spread "
+            'a formula or "constant".'
         )
-    columns = len(_shown(fit)) - 1
-    if fit.score_tests and not has_few_columns(info.data.events, columns):
-        notes.append(
-            f"With under {EVENTS_A_COLUMN} events a column the tests hold, but the fit follows "
-            'noise. To predict, use kernel="auto", which shrinks it.'
-        )
-    if fit.errors.pivot:
-        notes.append(
-            f"Follow-up does not reach every median, so the coefficients, and the order of the "
-            f"{units}, are for the {fit.errors.quantile:.0%} quantile."
-        )
-    if fit.inconstant:
-        notes.append(
-            f"By test_constancy, no one ratio describes the effect of: {listing(fit.inconstant)}. "
-            "To report a factor's effect, use marginal(x, times=...); to adjust for it, write "
-            "strata(x). Cut a number into a factor for either."
-        )
-    if errors.spike:
-        notes.append(
-            f"There are {errors.spike}, a spike that a smooth curve may not follow. If they have a "
-            "cause of their own, such as the end of a contract, fit it as one or censor it."
-        )
-    if info.debias and (share := fit.errors.log_rank_share):
-        extent = "" if share == 1 else f"{share:.0%} "
-        notes.append(
-            f"Many events come where the fitted survival is slight, so the loss's psi is "
-            f"{extent}the log-rank's, which counts all events alike"
-            + " and has no epsilon" * bool(info.epsilon)
-            + "."
-        )
-    if fit.bend and len(fit.design.columns) * coefficients:
-        notes.append(
-            "On a bent scale a ratio is an average over the values at which events occur, not a "
-            "ratio of medians."
-        )
-    slopes = fit.errors.distribution.slopes
-    if (
-        info.debias
-        and len(fit.design.columns) * coefficients
-        and np.any(slopes < _PLATEAU * np.maximum.accumulate(slopes))
-    ):
-        notes.append(
-            "The curves level off, which no shift describes, so the slopes and their tests are "
-            'unreliable. Use transform="learned".'
-        )
-    if errors.unknown:
-        notes.append(
-            f"A group in the spread has no events, so there are no limits for: "
-            f"{listing(scales[list(errors.unknown)])}."
-        )
-    if diagnostics.extrapolated and not info.data.provenance.cause:
-        notes.append(
-            f"The median is extrapolated for {diagnostics.extrapolated:.1%} of {units}: it lies "
-            f"beyond the longest follow-up, {info.data.follow_up:,.6g}."
-        )
-    if diagnostics.extrapolated_below:
-        notes.append(
-            f"The median is extrapolated for {diagnostics.extrapolated_below:.1%} of {units}: it "
-            f"lies below the least value or limit, {info.data.earliest:,.6g}."
-        )
-    if not diagnostics.held_out:
-        notes.append(
-            "There are too few events to hold any out, so curves and intervals are too narrow."
-        )
-    if coefficients > MAX_COEFFICIENTS:
-        notes.append(
-            f"{MAX_COEFFICIENTS} of {coefficients:,} coefficients are shown; params has all."
-        )
-    if fit.importance is not None and fit.smooths is None:
-        notes.append(
-            "Importance is the fall in held-out log-likelihood per subject when a term is permuted."
-        )
-    return notes
-
-
-def _estimator(info: FitInfo) -> str:
-    parts = [f"{info.kernel} kernel"]
-    if info.kernel == "poly":
-        parts += [f"degree = {info.degree}", f"coef0 = {info.coef0:g}"]
-    if not np.isnan(info.gamma):
-        parts.append(f"gamma = {info.gamma:.4g}")
-    how = info.how_chosen
-    how += f" of {_CRITERIA[info.criterion]}" if how.endswith("validation") else ""
-    if np.isnan(info.C):
-        learned = "lines, curves and a joint kernel" if info.kernel == "auto" else "the terms"
-        parts = [f"{learned}, weighted {how}"]
-    else:
-        parts.append(f"C = {info.C:.4g} ({how})")
-    parts += [f"epsilon = {info.epsilon:g}"] if info.epsilon else []
-    parts += [] if info.standardize else ["on unscaled columns"]
-    parts += [] if info.debias else ["the paper's loss, not corrected for censoring"]
-    return ", ".join(parts)
-
-
-def _solver(info: FitInfo) -> str:
-    state = f"converged (gap {info.duality_gap:.0e})"
-    state = f"NOT CONVERGED: {info.trouble}" if info.trouble else state
-    support = f" {info.support_vectors:,} support vectors," * (info.solver != "sums")
-    return f"{_SOLVERS[info.solver]},{support} {state}"
+    grids = [Grid(lines), Grid(rows, [*(grid.header or ()), "df", "missing"])]
+    return TextSummary("Pooled Estimates", grids, notes)

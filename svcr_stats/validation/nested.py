@@ -1,7 +1,8 @@
 """Tests of a fit against a smaller one that it contains."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import pairwise, starmap
 
 import numpy as np
 import pandas as pd
@@ -10,90 +11,85 @@ from scipy.linalg import orth
 
 from svcr_stats.arrays import Floats, dense
 from svcr_stats.data.matrix import MatrixDesign
-from svcr_stats.hypotheses.small_studies import ScoreTests
 from svcr_stats.hypotheses.wald import leading_test, wald_pvalue
-from svcr_stats.samples.sample import Sample, ordinary_columns
+from svcr_stats.models.coefficients import coefficient_table
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.transition import Transition
+from svcr_stats.samples.sample import ordinary_columns
 
 _IN_SPAN = 1e-6  # of a column's length, that may be left outside a space which holds it
 _NESTED_FAMILIES = {"exponential", "weibull"}
 _COLUMNS = ["parameters", "loglik", "aic", "statistic", "df", "pvalue"]
+Test = tuple[float, float, float]  # chi-squared, its degrees of freedom and its p-value
 
 
-def anova(*fits: Any) -> pd.DataFrame:
-    """Test nested fits, each against the one before it; or one fit's terms, added in turn.
-
-    It is the larger fit's score test of whatever the smaller leaves out, or Wald's for an ``s()``
-    term. So it allows for clusters and weights, and can set ``s(x)`` or ``ns(x, 3)`` against ``x``.
-    For `aft` fits it is the likelihood ratio or, with clusters or sampling weights, Wald's. The
-    fits must have the same rows.
-
-    Returns
-    -------
-    DataFrame
-        A row per fit: its effective ``parameters``, ``loglik`` and ``aic``; and from the second on
-        the chi-squared ``statistic``, its ``df`` and its ``pvalue``.
-    """
-    if not fits or not all(hasattr(fit, "_refitted") for fit in fits):
-        raise TypeError("anova takes fits from svcr() or aft(). With competing risks, one cause's.")
-    if len(fits) == 1:
-        names, steps = ["NULL", *(term.name for term in fits[0].design.terms)], in_turn(fits[0])
-    else:
-        names, steps = (
-            [fit.data.provenance.formula.partition("~")[2].strip() for fit in fits],
-            list(fits),
-        )
-    return nested_table(steps, [fit.sample for fit in steps]).set_axis(names)
-
-
-def in_turn(fit: Any) -> list[Any]:
+def in_turn(model: PredictiveModel) -> list[PredictiveModel]:
     """The fits with none of its terms, its first term, its first two, and so on."""
-    _check_testable(fit)
-    sample, design, fits = fit.sample.as_read, fit.design, []
+    _check_testable(model.transitions[0])
+    sample, design, models = model.sample.as_read, model.design, []
     for count in range(len(design.terms)):
         columns: list[int] = []
         terms = []
         for term in design.terms[:count]:
-            terms.append(
-                replace(term, columns=tuple(len(columns) + k for k in range(len(term.columns))))
-            )
+            places = range(len(columns), len(columns) + len(term.columns))
+            terms.append(replace(term, columns=tuple(places)))
             columns += term.columns
         names = tuple(design.columns[c] for c in columns)
         fewer = MatrixDesign(names, tuple(terms), True, False, np.empty((0, 3)), design.auxiliary)
         X = sample.X[:, np.array(columns, np.intp)]
         X = X if len(columns) > 1 else dense(X)  # a sparse array cannot be without columns
-        fits.append(fit._refitted(replace(sample, X=X, design=fewer)))
-    return [*fits, fit]
+        models.append(model.refitted(replace(sample, X=X, design=fewer)))
+    return [*models, model]
 
 
-def nested_table(fits: list[Any], samples: list[Sample]) -> pd.DataFrame:
-    pairs = list(zip(fits, samples, strict=True))
-    tests = [(np.nan,) * 3, *map(_test, pairs[:-1], pairs[1:])]
-    rows = [(f._parameters, f.llf, f.aic, *test) for f, test in zip(fits, tests, strict=True)]
+def nested_table(models: Sequence[PredictiveModel]) -> pd.DataFrame:
+    tests, rows = [(np.nan,) * 3, *starmap(_of_all_causes, pairwise(models))], []
+    for model, test in zip(models, tests, strict=True):
+        llf = sum(each.llf for each in model.transitions)
+        rows.append((model.parameters, llf, 2 * (model.parameters - llf), *test))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def _check_testable(fit: Any) -> None:
-    if getattr(fit, "kernel", "linear") != "linear" or np.isnan(fit._parameters + fit.llf):
+def _of_all_causes(first: PredictiveModel, second: PredictiveModel) -> Test:
+    """The causes' scores are independent, so their statistics add up. Clusters can tie them
+    together, and then the p-value is the least of theirs, by Bonferroni's rule."""
+    if first.causes != second.causes:
+        raise ValueError("The fits must have the same causes.")
+    tests = np.array(list(map(_test, first.transitions, second.transitions)))
+    if not len(tests := tests[~np.isnan(tests[:, 2])] if first.causes else tests):
+        return np.nan, np.nan, np.nan
+    statistic, df = tests[:, :2].sum(axis=0)
+    if len(tests) == 1 or first.data.clusters:
+        return statistic, df, min(len(tests) * tests[:, 2].min(), 1)
+    alike = special.chdtri(tests[:, 1], np.maximum(tests[:, 2], 1e-300))
+    return statistic, df, special.chdtrc(df, alike.sum())
+
+
+def _check_testable(fit: Transition) -> None:
+    if not hasattr(fit, "params") or np.isnan(fit.parameters + fit.llf):
         raise ValueError(
             "anova needs fits with few linear or s() terms. For a kernel or a penalised fit, use "
-            "compare(); and fit a model from an older version again."
+            "compare()."
         )
 
 
-def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float, float, float]:
+def _test(first: Transition, second: Transition) -> Test:
     _check_alike(first, second)
-    both = [(fit, rows, fit._linearised(rows)[0]) for fit, rows in (first, second)]
-    if any(fit._root is None or part.factors.size for fit, _, part in both):
+    both = [(fit, fit.linearised(fit.sample)) for fit in (first, second)]
+    if any(not fit.has_limits or part.factors.size for fit, part in both):
         return np.nan, np.nan, np.nan
-    if getattr(first[0], "dist", "") != getattr(second[0], "dist", ""):
+    if first.family != second.family:
         return _test_of_shape(first, second)
-    if test := _test_of_grouping(first[0], second[0]):
+    if test := _test_of_grouping(first, second):
         return test
-    root = np.sqrt(first[1].weights)[:, None]
-    spans = [orth(_unit(root * part.design), 1e-10) for *_, part in both]
+    if first.data.provenance.cause and not any(t.data.column_ranges.any() for t, _ in both):
+        return np.nan, np.nan, np.nan  # a cause that is too rare for covariates
+    root = np.sqrt(first.sample.weights)[:, None]
+    spans = [orth(_unit(root * part.design), 1e-10) for _, part in both]
     if spans[0].shape[1] > spans[1].shape[1]:
         both, spans = both[::-1], spans[::-1]
-    (small, *_), (large, rows, part), (inner, outer) = *both, spans
+    (small, _), (large, part), (inner, outer) = *both, spans
+    rows = large.sample
     if np.abs(_outside(outer, inner)).max() > _IN_SPAN or inner.shape == outer.shape:
         raise ValueError(
             "Neither fit's terms lie strictly inside the other's, so there is no test. Use their "
@@ -103,31 +99,33 @@ def _test(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> tuple[float,
     shared = {term.name for term in small.design.terms}
     curves = [t for t in large.design.terms if t.is_smooth and t.name not in shared]
     rank = added.shape[1] * 1.0
-    if curves:  # a curve counts by its effective degrees of freedom
+    if curves and large.smooths is not None:  # a curve counts by its effective degrees of freedom
         lines = _unit(root * part.design[:, : 1 + rows.X.shape[1]])
         rank = np.sum(np.linalg.svd(_outside(inner, lines), compute_uv=False) > _IN_SPAN)
-        rank += sum(large._smooths.loc[t.name, "df_constraint"] - len(t.columns) for t in curves)
+        rank += sum(large.smooths.loc[t.name, "df_constraint"] - len(t.columns) for t in curves)
         rank = max(rank, 1.0)
-    if hasattr(large, "dist") and rows.clusters is None and rows.weights_are_counts:
+    if large.family and rows.clusters is None and rows.weights_are_counts:
         statistic = 2 * (large.llf - small.llf)
         return statistic, rank, float(special.chdtrc(rank, statistic))
-    hypothesis, scores = (added * root).T @ part.design, large._score_tests
-    if isinstance(scores, ScoreTests) and (found := scores.of_hypothesis(hypothesis)) is not None:
-        return found, rank, wald_pvalue(found, rank, large._limits_df)
+    hypothesis, scores = (added * root).T @ part.design, large.score_tests
+    if scores and (found := scores.of_hypothesis(hypothesis)) is not None:
+        return found, rank, wald_pvalue(found, rank, large.df)
     tested = np.abs(_outside(inner, _unit(root * part.design))).max(axis=0) > _IN_SPAN
+    alone = PredictiveModel.of(large)
+    assert alone.root is not None
     ordinary = np.flatnonzero(np.append(True, ordinary_columns(large.design)))
-    if np.isnan(rank) or np.any(tested[ordinary] & large.bse.isna().to_numpy()):
+    if np.isnan(rank) or np.any(tested[ordinary] & np.isnan(coefficient_table(alone).se)):
         return np.nan, rank, np.nan
-    loadings = hypothesis @ large._root[: part.design.shape[1]]
-    values = (added * root).T @ large._function(rows.X)
-    statistic, pvalue = leading_test(values, loadings @ loadings.T, rank, large._limits_df)
+    loadings = hypothesis @ alone.root[: part.design.shape[1]]
+    values = (added * root).T @ large.function(rows.X)
+    statistic, pvalue = leading_test(values, loadings @ loadings.T, rank, large.df)
     return statistic, rank, pvalue
 
 
-def _test_of_grouping(*fits: Any) -> tuple[float, float, float] | None:
+def _test_of_grouping(*fits: Transition) -> Test | None:
     """Of its variance, where one fit adds only a frailty, strata or a shrunken factor."""
     small, large = sorted(fits, key=lambda fit: len(_terms(fit)))
-    added, groups = _terms(large) - _terms(small), {each.term: each for each in large._groups}
+    added, groups = _terms(large) - _terms(small), {each.term: each for each in large.groups}
     if (
         len(added) == 1
         and _terms(small) < _terms(large)
@@ -135,7 +133,7 @@ def _test_of_grouping(*fits: Any) -> tuple[float, float, float] | None:
         and each.kind != "wide factor"
     ):
         return each.component.statistic, 1, each.component.pvalue
-    named = [{each.term for each in fit._groups if each.column is not None} for fit in fits]
+    named = [{each.term for each in fit.groups if each.column is not None} for fit in fits]
     if named[0] != named[1]:
         raise ValueError(
             "A strata() or frailty() term can be tested only against the same fit without it."
@@ -143,26 +141,27 @@ def _test_of_grouping(*fits: Any) -> tuple[float, float, float] | None:
     return None
 
 
-def _terms(fit: Any) -> set[str]:
-    return {term.name for term in fit.design.terms} | {each.term for each in fit._groups}
+def _terms(fit: Transition) -> set[str]:
+    return {term.name for term in fit.design.terms} | {each.term for each in fit.groups}
 
 
-def _test_of_shape(*pairs: tuple[Any, Sample]) -> tuple[float, float, float]:
+def _test_of_shape(*fits: Transition) -> Test:
     """The exponential against the Weibull with the same terms."""
-    (small, rows), (large, _) = sorted(pairs, key=lambda pair: pair[0].dist)
+    small, large = sorted(fits, key=lambda fit: fit.family)
+    rows = small.sample
     if small.design.columns != large.design.columns:
         raise ValueError("Test the Weibull against the exponential with the same terms in both.")
     statistic = 2 * (large.llf - small.llf)
     if rows.clusters is not None or not rows.weights_are_counts:
-        statistic = np.log(large.scale) ** 2 / large._joint[-1, -1]
+        statistic = np.divide(*large.log_scales().loc["scale"]) ** 2
     return statistic, 1, wald_pvalue(statistic, 1, rows.df)
 
 
-def _check_alike(first: tuple[Any, Sample], second: tuple[Any, Sample]) -> None:
-    (one, a), (other, b) = first, second
+def _check_alike(one: Transition, other: Transition) -> None:
+    a, b = one.sample, other.sample
     for fit in (one, other):
         _check_testable(fit)
-    families = {getattr(fit, "dist", "") for fit in (one, other)}
+    families = {fit.family for fit in (one, other)}
     if one.data.log != other.data.log or (len(families) > 1 and families != _NESTED_FAMILIES):
         raise ValueError("The fits must be of one kind, on one scale. Use their aic, or compare().")
     if len(a) != len(b):

@@ -11,11 +11,13 @@ from svcr_stats.arrays import Floats, Ints
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import Column
 from svcr_stats.data.dtypes import read_column
+from svcr_stats.distributions.cells import cumulative_hazard, incidence_in_cells
 from svcr_stats.distributions.delta import Estimate
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.metrics.nonparametric import Steps, aalen_johansen
-from svcr_stats.predictions.quantities import Quantity, cumulative_hazard, incidence_in_cells
-from svcr_stats.results.curves import Curves
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.predictions.quantities import Incidence, Survival
+from svcr_stats.predictions.requests import quantity_at
 from svcr_stats.samples.sample import Sample, as_new_groups
 
 MAX_GROUPS = 8
@@ -83,7 +85,9 @@ def _small_groups_as_new(rows: Sample) -> Sample:
     return replace(rows, auxiliary=levels)
 
 
-def expected_curve(fit: Curves, rows: Sample, grid: Floats, cause: int | None = None) -> Estimate:
+def expected_curve(
+    model: PredictiveModel, rows: Sample, grid: Floats, cause: int | None = None
+) -> Estimate:
     """Survival, or a cause's incidence, as Kaplan-Meier or Aalen-Johansen should find it in `rows`.
 
     That is the mean of the rows' curves. With late entry or pieces it is the curve of the mean
@@ -95,9 +99,11 @@ def expected_curve(fit: Curves, rows: Sample, grid: Floats, cause: int | None = 
         rows = rows.take(np.random.default_rng(0).choice(len(rows), _MAX_ROWS, replace=False))
     shares = rows.weights[None] / rows.weights.sum()
     if rows.y.entry is None:
-        name = "survival" if cause is None else "incidence"
-        quantity: Quantity = fit._quantity(name, rows, grid[None], None, cause or 0)
-        return fit._estimate(quantity, rows, shares).map(lambda values: values[0])
+        kind = Survival if cause is None else Incidence
+        quantity = quantity_at(model, Survival, rows, grid[None], None, None).as_a(
+            kind, cause=cause
+        )
+        return model.estimate(quantity, rows, shares).map(lambda values: values[0])
     watched = np.clip(grid, rows.y.start[:, None], rows.y.middle[:, None])
     share_of_cell = shares @ np.diff(watched) / np.diff(grid)
 
@@ -113,4 +119,4 @@ def expected_curve(fit: Curves, rows: Sample, grid: Floats, cause: int | None = 
             return np.asarray(np.exp(-total.sum(axis=0)))
         return np.append(0, np.cumsum(incidence_in_cells(total[:, :-1], total[:, 1:], cause)))
 
-    return fit._estimate(hazards, rows, shares).map(curve)
+    return model.estimate(hazards, rows, shares).map(curve)

@@ -1,7 +1,6 @@
 """Residuals and influence, for any kind of censoring."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,28 +9,25 @@ from scipy.sparse import coo_array
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.models.coefficients import coefficient_table
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.models.transition import Transition
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.rounding import read_rounding
 from svcr_stats.samples.sample import Sample
 
-if TYPE_CHECKING:
-    from svcr_stats.results.predictor import Predictor
-
 TYPES = ("martingale", "deviance", "cox-snell", "response", "dfbeta", "dfbetas")
 
 
-def residuals(fit: Any, rows: Sample, type: str) -> pd.Series | pd.DataFrame:
+def residuals(fit: Transition, rows: Sample, type: str) -> pd.Series | pd.DataFrame:
     check_choice("type", type, TYPES)
     if type.startswith("dfbeta"):
         changes = dfbeta(fit).iloc[:, : len(fit.params)]
-        return changes if type == "dfbeta" else changes / fit.bse.to_numpy()
+        return changes if type == "dfbeta" else changes / _se(fit)
     if type == "response":
-        distribution = fit._distribution(rows)
-        errors = distribution.residuals(rows.y)
-        values = np.clip(0, errors.lower, errors.upper) * distribution.scale
-        return pd.Series(values, rows.index)
-    read = read_rounding(rows) if fit._reads_rounding else rows
-    distribution = fit._distribution(read)
+        return pd.Series(fit.distances(rows), rows.index)
+    read = read_rounding(rows) if fit.reads_rounding else rows
+    distribution = fit.distribution(read)
     values = exposure = distribution.exposure(read.y)
     if type != "cox-snell":
         values = np.isfinite(read.y.upper) - exposure
@@ -63,38 +59,42 @@ def _by_row(values: Floats, fitted: Sample, rows: Sample) -> Floats:
     return np.asarray(coo_array(shares, (len(rows), len(at))).tocsr() @ values)
 
 
-def dfbeta(fit: Any) -> pd.DataFrame:
+def dfbeta(fit: Transition) -> pd.DataFrame:
     """How far each row moves the coefficients, and then the logs of the scale table's rows."""
-    influence = fit._influence
-    if influence is None or fit._root is None:
+    influence = fit.influence()
+    if influence is None or not fit.has_limits:
         raise ValueError(
             "dfbeta needs coefficients that have standard errors, which this fit lacks. Use the "
             "martingale or the deviance residuals."
         )
-    fitted, names = fit._as_fitted, [*fit.params.index]
+    fitted, names = fit.as_fitted, [*fit.params.index]
     size = (fitted.counts / fitted.subjects)[:, None]
-    changes = _by_row(size * influence @ fit._reported.T, fitted, fit.sample)
-    changes[:, : len(names)][:, fit.bse.isna()] = np.nan
-    names += [f"log({name})" for name in fit.scale_table().index[: changes.shape[1] - len(names)]]
+    changes = _by_row(size * influence @ fit.reported().T, fitted, fit.sample)
+    changes[:, : len(names)][:, np.isnan(_se(fit))] = np.nan
+    names += [f"log({name})" for name in fit.log_scales().index]
     return pd.DataFrame(changes, fit.sample.index, names)
 
 
-def influence(fit: Any) -> pd.DataFrame:
-    tested = fit.bse.notna().to_numpy()
-    scaled = (dfbeta(fit).iloc[:, : len(tested)] / fit.bse.to_numpy()).loc[:, tested]
-    se = fit.bse.to_numpy()[tested]
-    correlation = fit.cov_params().to_numpy()[np.ix_(tested, tested)] / np.outer(se, se)
+def _se(fit: Transition) -> Floats:
+    return coefficient_table(PredictiveModel.of(fit)).se
+
+
+def influence(fit: Transition) -> pd.DataFrame:
+    changes, table = dfbeta(fit), coefficient_table(PredictiveModel.of(fit))
+    at = np.flatnonzero(~np.isnan(table.se))
+    scaled = changes.iloc[:, at] / (se := table.se[at])
+    correlation = table.matrix[np.ix_(at, at)] / np.outer(se, se)
     distance = np.sum(scaled.to_numpy() @ np.linalg.pinv(correlation) * scaled.to_numpy(), axis=1)
     return pd.concat([pd.Series(distance / len(se), scaled.index, name="cooks_d"), scaled], axis=1)
 
 
-def likelihood_derivatives(fit: "Predictor", rows: Sample) -> Floats:
+def likelihood_derivatives(fit: Transition, rows: Sample) -> Floats:
     """Each row's log-likelihood and its derivatives in the location and the log scale.
 
     The columns are those of survreg's ``"matrix"``: g, dg, ddg, ds, dds and dsg.
     """
-    read, step = read_rounding(rows) if fit._reads_rounding else rows, 1e-3
-    here = fit._distribution(read)
+    read, step = read_rounding(rows) if fit.reads_rounding else rows, 1e-3
+    here = fit.distribution(read)
 
     def at(shift: int, stretch: int) -> Floats:
         location, scale = (

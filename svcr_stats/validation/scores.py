@@ -16,13 +16,17 @@ from svcr_stats.data.time_scale import on_scale
 from svcr_stats.distributions.delta import limits
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.effects.overlap import confounders
+from svcr_stats.hypotheses.wald import critical_value
 from svcr_stats.inference.sandwich import meat
 from svcr_stats.metrics import influence
 from svcr_stats.metrics.censoring import CensoringModel, Followed
 from svcr_stats.metrics.influence import Outcomes, Score
 from svcr_stats.metrics.nonparametric import at_risk, inverse_chance
-from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.predictions.quantities import Incidence, Risk, Survival
+from svcr_stats.predictions.requests import alive_at_first, quantity_at, read_times
 from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.description import data_lines
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.pieces import since_entry
 from svcr_stats.samples.sample import Sample
@@ -46,15 +50,15 @@ _MEASURES = {
 
 def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str) -> "Validation":
     check_choice("censoring", censoring, ["auto", "independent"])
-    fit, rows = held.fit, held.rows
-    at, counted = _of_cause(fit, rows, cause)
+    whole, rows = held.whole, held.rows
+    at, counted = _of_cause(whole, rows, cause)
     y, weights = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf)), rows.weights
     if not np.isfinite(y.upper).any():
         raise ValueError("These data have no events to validate on. Check the status's coding.")
 
-    def score(model: Any) -> Floats:
-        distribution = model._fits[at or 0]._distribution(rows)
-        return np.asarray(distribution.score / distribution.scale.mean())
+    def score(model: PredictiveModel) -> Floats:
+        fitted = model.transitions[at or 0]
+        return np.asarray(fitted.location(rows) / fitted.distribution(rows).scale.mean())
 
     result = partial(Validation, data=held.read, alpha=alpha, cause=cause, folds=held.folds)
     order = held.ranks(score)
@@ -70,13 +74,12 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str
     seen, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
     if times is None:
         times = np.quantile(seen.lower[counted & y.exact], 0.5, method="lower")
-    grid = np.unique(fit._times(times))
+    grid = np.unique(read_times(whole.data, times))
     seen, counted = seen.tied(grid), counted & seen.exact
-    quantity = fit._quantity("risk" if at is None else "incidence", rows, grid[None], None, at)
-    quantity = replace(quantity, at=quantity.at + (0 if start is None else start), given=start)
-    by_model = {
-        model: model._values(model._alive_at_first(quantity), rows) for model in held.models
-    }
+    quantity = quantity_at(whole, Survival, rows, grid[None], None, None)
+    ends = quantity.at + (0 if start is None else start)
+    quantity = quantity.as_a(Risk if at is None else Incidence, at=ends, given=start, cause=at)
+    by_model = {m: alive_at_first(quantity, m.data).values(m, rows) for m in held.models}
     risks = held.each(lambda model, own: by_model[model][own])
     ranks = [held.ranks(partial(_column, by_model, k)) for k in range(len(grid))]
     # After late entry, a row's place in the order depends on its age at entry too.
@@ -116,13 +119,13 @@ def _of_risks(outcomes: Outcomes, risk: Floats) -> dict[str, Score]:
     }
 
 
-def _column(tables: dict[Any, Floats], k: int, model: Any) -> Floats:
+def _column(tables: dict[Any, Floats], k: int, model: PredictiveModel) -> Floats:
     return tables[model][:, k]
 
 
-def _of_cause(fit: Any, rows: Sample, cause: Any) -> tuple[int | None, Bools]:
+def _of_cause(model: PredictiveModel, rows: Sample, cause: Any) -> tuple[int | None, Bools]:
     """The place among competing causes of the event that counts, and the rows with it."""
-    causes, named = list(getattr(fit, "causes", ())), fit.data.provenance.cause
+    causes, named = list(model.causes), model.data.provenance.cause
     if named:
         raise ValueError(f"Validate the competing risks together, with cause={named!r}.")
     if not causes:
@@ -140,10 +143,10 @@ def _of_cause(fit: Any, rows: Sample, cause: Any) -> tuple[int | None, Bools]:
 def _over_all_times(held: HeldOut, cause: int) -> dict[Any, Score]:
     """Events over the cumulative hazard; and b in ``a + b f``, by maximum likelihood."""
     rows = replace(held.rows, positions=np.arange(len(held.rows)))
-    scaled = on_scale(rows, "log" if held.fit.data.log else "identity")
+    scaled = on_scale(rows, "log" if held.whole.data.log else "identity")
     kept = replace(held, rows=scaled, model_of_row=held.model_of_row[scaled.positions])
     fitted = {
-        model: (model._fits[cause]._distribution(scaled.part(own)), scaled.y.take(own))
+        model: (model.transitions[cause].distribution(scaled.part(own)), scaled.y.take(own))
         for model, own in zip(kept.models, kept.members, strict=True)
     }
     y, weights = scaled.y, scaled.weights
@@ -154,7 +157,7 @@ def _over_all_times(held: HeldOut, cause: int) -> dict[Any, Score]:
     def logs(params: Floats) -> Floats:
         shift, slope, widening = params
 
-        def of(model: Any, own: Ints) -> Floats:
+        def of(model: PredictiveModel, own: Ints) -> Floats:
             here, outcomes = fitted[model]
             location, scale = (
                 here.location + unit * shift + slope * centred[own],
@@ -306,7 +309,6 @@ class Validation:
     def summary(self) -> "Summary":
         """The measures as a table. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.tables.display import Grid, TextSummary, estimate_grid
-        from svcr_stats.tables.summary import data_lines
 
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
         lines += [] if self.cause is None else [["Cause:", str(self.cause)]]

@@ -1,13 +1,17 @@
 """The points and the curve of a Weibull probability plot, on its own vertical scale."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from svcr_stats.arrays import Floats, column_ranges
 from svcr_stats.distributions.delta import limits
+from svcr_stats.hypotheses.wald import critical_value
 from svcr_stats.metrics.nonparametric import turnbull
-from svcr_stats.predictions.prediction import critical_value
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.predictions.limits import with_limits
+from svcr_stats.predictions.quantities import Survival
+from svcr_stats.predictions.requests import quantity_at, read_times
 from svcr_stats.samples.sample import Sample
 from svcr_stats.validation.observed_curves import expected_curve, outliving
 
@@ -22,16 +26,18 @@ class Paper(NamedTuple):
     curve: Floats  # a row of heights on the grid, and a row for each limit
 
 
-def weibull_paper(fit: Any, rows: Sample, given: float | None, alpha: float) -> Paper:
-    if not (fit.data.log or fit.data.earliest > 0):
+def weibull_paper(model: PredictiveModel, rows: Sample, given: float | None, alpha: float) -> Paper:
+    if not (model.data.log or model.data.earliest > 0):
         raise ValueError("Weibull paper is for a positive response.")
-    given = None if given is None else fit._times(given).item()
-    rows, first = outliving(rows, given), max(0, fit.data.first_entry) if given is None else given
+    given = None if given is None else read_times(model.data, given).item()
+    rows, first = outliving(rows, given), max(0, model.data.first_entry) if given is None else given
     times, failed = _plotting_positions(rows)
     last = max(rows.y.middle.max(), times.max(initial=0))
     nearest = 0.8 * (times.min() - first) if len(times) else (last - first) / 10
     grid = first + np.geomspace(max(nearest, 1e-9 * last), last - first, 100)
-    return Paper(first, times, height(failed), grid, height(_failed(fit, rows, first, grid, alpha)))
+    return Paper(
+        first, times, height(failed), grid, height(_failed(model, rows, first, grid, alpha))
+    )
 
 
 def height(failed: Floats) -> Floats:
@@ -54,14 +60,16 @@ def _plotting_positions(rows: Sample) -> tuple[Floats, Floats]:
     return steps.times[at], 1 - alive[at]
 
 
-def _failed(fit: Any, rows: Sample, first: float, grid: Floats, alpha: float) -> Floats:
+def _failed(
+    model: PredictiveModel, rows: Sample, first: float, grid: Floats, alpha: float
+) -> Floats:
     """The curve and its two limits. Rows that are all alike get those that allow for few events."""
     columns = (rows.X, rows.auxiliary, rows.offset[:, None])
+    z = critical_value(alpha, model.prediction_df)
     if not first and not any(np.diff(column_ranges(each), axis=0).any() for each in columns):
-        table = fit.get_prediction(rows.part(slice(1)), times=grid).summary_frame(alpha)
-        return np.asarray(1 - table[["survival", "ci_upper", "ci_lower"]].to_numpy().T)
-    alive, z = (
-        expected_curve(fit, rows, np.append(first, grid)),
-        critical_value(alpha, fit._prediction_df),
-    )
+        first_row = rows.part(slice(1))
+        survival = quantity_at(model, Survival, first_row, grid[None], None, None)
+        found = with_limits(model, survival, first_row, z)
+        return 1 - np.vstack([found.estimate, found.ci_upper, found.ci_lower])
+    alive = expected_curve(model, rows, np.append(first, grid))
     return np.array([1 - alive.value, *limits(1 - alive.value, alive.se, z, 0, 1)])[:, 1:]

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from svcr_stats import SVCR, aft, datasets, svcr
-from svcr_stats.classical.cox import cox
+from svcr_stats.comparing.registry import cox
 from tests.truths import LUNG, mixed_frame
 
 DISTS = ["weibull", "exponential", "lognormal", "loglogistic", "normal", "logistic"]

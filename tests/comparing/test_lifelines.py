@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 import r_bridge
 from svcr_stats import AFTResults, aft, compare, datasets
 from svcr_stats.classical import aft as own_solver
-from svcr_stats.classical.cox import CoxResults, cox
+from svcr_stats.comparing.registry import NAMED, cox
+from svcr_stats.formula.reader import read_formula
 
 LUNG = "Surv(time, status) ~ age + sex"
 FAMILIES = ["weibull", "lognormal", "loglogistic"]
@@ -79,7 +80,7 @@ def test_the_estimates_do_not_come_from_the_start(name, monkeypatch):
         own_solver, "family_estimates", lambda *given: estimates(*given[:-1], given[-1] + 0.1)
     )
     for dist, ours in expected.items():
-        theirs = own_solver.aft_by_lifelines(formula, data, dist=dist, **options)
+        theirs = NAMED[dist](read_formula(formula, data, **options))
         assert errors_apart(ours, theirs).max() < 0.01
 
 
@@ -102,7 +103,7 @@ def test_the_rivals_are_lifelines_own(lung, monkeypatch):
 def test_the_summary_says_who_fitted(lung):
     result = compare(LUNG, lung, ["svcr", "normal", "exponential", "cox"], cv=2)
     assert f"By lifelines {lifelines.__version__}: normal, cox " in " ".join(str(result).split())
-    assert isinstance(result.fits["cox"], CoxResults)
+    assert isinstance(result.fits["cox"].fitter, lifelines.CoxPHFitter)
     assert errors_apart(aft(LUNG, lung, "normal"), result.fits["normal"]).max() < 0.01
 
 

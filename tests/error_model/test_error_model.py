@@ -58,7 +58,11 @@ def test_the_likelihood_and_its_gradient(free, bent):
 @pytest.mark.parametrize("transform", ["log", "learned"])
 def test_the_gradient_of_a_quantile(lung, transform):
     fit = svcr(LUNG, lung, transform=transform, spread="~ age")
-    errors, rows, f = fit._fit.errors, fit.sample, fit.decision_function().to_numpy()
+    errors, rows, f = (
+        fit.predictive_model.only.errors,
+        fit.sample,
+        fit.decision_function().to_numpy(),
+    )
 
     def quantile(step):
         return np.log(
@@ -115,7 +119,7 @@ def test_a_plateau_bends_time_and_keeps_the_unit(nwtco):
     null = svcr("Surv(edrel, rel) ~ 1", nwtco)
     assert null.predict_survival(nwtco[:1], 730).iloc[0, 0] == pytest.approx(0.873, abs=0.004)
     events = np.log(nwtco.edrel[nwtco.rel == 1].to_numpy(float))
-    assert fit._fit.errors.bend(events)[1].mean() == pytest.approx(1)
+    assert fit.predictive_model.only.errors.bend(events)[1].mean() == pytest.approx(1)
 
 
 def test_a_bent_fit_is_one_distribution(lung):
@@ -223,5 +227,5 @@ def test_hundreds_of_slopes_leave_the_errors_one_peak():
     """The errors are normal, but so many slopes can gather the residuals into several peaks."""
     fit = svcr("Surv(time, status) ~ .", half_censored(12_000, 600))
     assert fit.converged
-    density = fit._fit.errors.distribution.logpdf(np.linspace(-4, 4, 200))
+    density = fit.predictive_model.only.errors.distribution.logpdf(np.linspace(-4, 4, 200))
     assert np.count_nonzero(np.diff(np.sign(np.diff(density)))) == 1

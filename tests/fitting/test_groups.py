@@ -175,7 +175,7 @@ def test_the_checks_of_a_fit_leave_each_row_out_of_its_group():
     data = r_bridge.load_dataset("retinopathy")
     fit = svcr("Surv(futime, status) ~ trt + risk + frailty(id)", data)
     assert fit.expected_events == pytest.approx(155, rel=0.03)
-    assert fit._fit.diagnostics.rank_score < 0.7
+    assert fit.predictive_model.only.diagnostics.rank_score < 0.7
     assert fit.validate().table.equals(fit.validate(data.drop(columns="id")).table)
 
 
@@ -236,7 +236,7 @@ def test_the_loss_derivatives_with_strata(entry, transform):
     data = data.assign(entry=np.linspace(0, 20, len(data)) % 0.3).query("time > entry")
     fit = svcr(
         MODEL + "strata(group)", data, entry=entry, transform=transform, spread="~ x"
-    )._fit.fit
+    ).predictive_model.only.fit
     sample, errors, f = fit.study.sample, fit.loss_errors, fit.fitted
     psi, curvature, sensitivity = AveragedLoss(sample, errors, 0).with_sensitivity(f)
     assert_allclose(
@@ -382,7 +382,9 @@ def test_both_sides_of_the_rules_for_a_factor(monkeypatch):
     wide = svcr(formula, data)
     monkeypatch.setattr(study, "EVENTS_A_LEVEL", 25)
     shrunk = svcr(formula, data)
-    assert [[g.kind for g in fit._groups] for fit in (plain, wide, shrunk)] == [
+    assert [
+        [g.kind for g in fit.predictive_model.only.groups] for fit in (plain, wide, shrunk)
+    ] == [
         [],
         ["wide factor"],
         ["factor"],

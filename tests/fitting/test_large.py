@@ -18,7 +18,7 @@ def test_a_thinned_start_changes_nothing_that_matters(censoring, errors, monkeyp
     frame = datasets.simulate(40_000, censoring=censoring, errors=errors)
     formula = 'Surv(lower, upper, type="interval2") ~ x1 + x2 + x3'
     quick = svcr(formula, frame)
-    assert quick._fit.fit.table.thinned
+    assert quick.predictive_model.only.fit.table.thinned
     monkeypatch.setattr(table, "_THIN_ROWS", 10**9)
     slow = svcr(formula, frame)
     assert_allclose((quick.params - slow.params) / slow.bse, 0, atol=0.03)

@@ -55,7 +55,7 @@ def test_a_smooth_has_the_variance_of_greatest_marginal_likelihood():
     x = rng.uniform(-2, 2, 400)
     y = np.sin(2 * x) + 0.5 * rng.standard_normal(400)
     fit = svcr("y ~ s(x)", {"x": x, "y": y})
-    expansion = fit._fit.expansion
+    expansion = fit.predictive_model.only.expansion
     features = expansion.kernel.surfaces[0](expansion.scaling(x[:, None]))
     line = np.column_stack([np.ones(400), x])
     basis = np.linalg.svd(line)[0][:, 2:]

@@ -74,7 +74,7 @@ def test_the_fit_balances_psi_against_the_penalty(kernel, transform):
     data = mixed_frame(120).assign(w=np.arange(120) % 3 + 1.0)
     options = {"kernel": kernel, "C": 0.2, "transform": transform, "standardize": False}
     fit = svcr(BOUNDED, data, weights="w", spread="~ x2", **options)
-    errors, X = fit._fit.fit.working.errors, fit.sample.X
+    errors, X = fit.predictive_model.only.fit.working.errors, fit.sample.X
     features = X if kernel == "linear" else root(rbf_kernel(X, gamma=fit.gamma))
     design, bounds = np.column_stack([np.ones(120), features]), data[["lower", "upper"]].to_numpy()
 

@@ -1,12 +1,15 @@
 # What is asked of each stored R object.
 
+# The columns that every release has given.
+without_se <- function(limits) limits[names(limits) != "se"]
+
 answers <- function(fit) {
   new <- survival::veteran[c(1, 20, 60, 137), ]
   found <- list(
     median = predict(fit, new), link = predict(fit, new, "link"),
     quantiles = predict(fit, new, "quantile"), survival = predict(fit, new, "survival", times = c(30, 200)),
-    rmst = predict(fit, new, "rmst"), limits = predict(fit, new, level = 0.95),
-    survival_limits = predict(fit, new, "survival", times = c(30, 200), level = 0.9),
+    rmst = predict(fit, new, "rmst"), limits = without_se(predict(fit, new, level = 0.95)),
+    survival_limits = without_se(predict(fit, new, "survival", times = c(30, 200), level = 0.9)),
     fitted = fitted(fit), residuals = residuals(fit), nobs = nobs(fit),
     summary = summary(fit)$text, importance = summary(fit)$importance
   )

@@ -29,6 +29,11 @@ def new_rows(name):
     return rows
 
 
+def limits(prediction, alpha=0.05):
+    """The columns that every release has given."""
+    return prediction.summary_frame(alpha).drop(columns="se", errors="ignore")
+
+
 def answers(fit, new):
     times = fit.follow_up * np.array([0.1, 0.4, 1.5])
     found = {
@@ -38,9 +43,9 @@ def answers(fit, new):
         "survival": fit.predict_survival(new, times),
         "conditional survival": fit.predict_survival(new, times, given=times[0]),
         "restricted mean": fit.predict_rmst(new),
-        "limits of the median": fit.get_prediction(new).summary_frame(),
-        "limits of quantiles": fit.get_prediction(new, q=[0.1, 0.75]).summary_frame(0.1),
-        "limits of survival": fit.get_prediction(new, times=times).summary_frame(),
+        "limits of the median": limits(fit.get_prediction(new)),
+        "limits of quantiles": limits(fit.get_prediction(new, q=[0.1, 0.75]), 0.1),
+        "limits of survival": limits(fit.get_prediction(new, times=times)),
         "facts": [fit.nobs, fit.C, fit.gamma, fit.expected_events, fit.follow_up, fit.converged],
         "certificate": [fit.objective, fit.duality_gap],
     }

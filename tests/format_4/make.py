@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from svcr_stats import aft, load, svcr
-from tests.format_1.answers import patients
+from tests.format_1.answers import limits, patients
 
 FOLDER = Path(__file__).parent
 # The records and fields that version 3 lacks.
@@ -31,10 +31,8 @@ FITS = {
 
 def answers(fit):
     new = patients()[:4].assign(pnodes=[1, 3, 9, 99])
-    limits = fit.get_prediction(new, times=[60, 900]).summary_frame()
-    return np.append(
-        limits.astype(float), fit.conf_int() if hasattr(fit, "params") else []
-    ).tolist()
+    found = limits(fit.get_prediction(new, times=[60, 900]))
+    return np.append(found.astype(float), fit.conf_int() if hasattr(fit, "params") else []).tolist()
 
 
 if __name__ == "__main__":

@@ -164,12 +164,14 @@ def test_residuals_of_a_weibull_fit_are_survregs(r, censoring):
     fit = aft(VISITS, frame)
     r(f"made <- survreg({VISITS}, d); NULL", d=frame.replace([0, np.inf], np.nan))
     assert_allclose(
-        likelihood_derivatives(fit, fit.sample)[:, 1:3],
+        likelihood_derivatives(fit.predictive_model.only, fit.sample)[:, 1:3],
         r("residuals(made, 'matrix')")[:, 1:3],
         atol=1e-5,
     )
     if censoring == "random":
-        assert_allclose(dfbeta(fit), r("residuals(made, 'dfbeta')"), atol=1e-6)
+        assert_allclose(
+            dfbeta(fit.predictive_model.only), r("residuals(made, 'dfbeta')"), atol=1e-6
+        )
     assert_allclose(
         fit.residuals("martingale"), -fit.scale * r("residuals(made, 'matrix')")[:, 1], atol=1e-5
     )

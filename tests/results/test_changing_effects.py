@@ -104,7 +104,8 @@ def test_hazards_of_a_weibull_model(lung):
     gradient = np.append(
         shape * np.array([1, *lung.loc[0, ["age", "sex"]]]), np.log(cumulative[0, 1])
     )
-    se = np.sqrt(gradient @ fit._reported @ fit._joint @ fit._reported.T @ gradient)
+    only = fit.predictive_model.only
+    se = np.sqrt(gradient @ only.reported() @ only.joint @ only.reported().T @ gradient)
     assert_allclose(np.log(found["ci_upper"] / cumulative[0, 1]), 1.959964 * se, rtol=1e-4)
 
 

@@ -113,7 +113,7 @@ def test_a_pooled_curve_is_tested(lung):
 
 
 def test_the_gap_is_large_until_the_fit_has_converged(lung):
-    blocks = svcr(LUNG, lung)._live.fit.blocks
+    blocks = svcr(LUNG, lung).predictive_model.only.fit.blocks
     table, errors, coef = blocks.featured, blocks.working.errors, blocks.rounds.coef
     assert isinstance(table, Table)
     penalty = FixedRidge(blocks.rounds.penalty.ridge, False)

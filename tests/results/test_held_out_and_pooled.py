@@ -116,11 +116,10 @@ def test_effects_are_pooled_as_by_mice(r, copies, scale):
 
 
 def test_unlike_fits_are_not_pooled(lung):
-    fit, kernel = svcr(LUNG, lung), svcr(LUNG, lung, kernel="auto")
+    fit = svcr(LUNG, lung)
     for fits, words in (
         ([fit], "two or more"),
         ([fit, svcr(LUNG + " + ph.karno", lung)], "differ in their formula"),
-        ([kernel, kernel], "marginal"),
         ([fit.marginal("sex", times=t) for t in (100, 200)], "same call"),
     ):
         with pytest.raises(ValueError, match=words):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from r_bridge.refit import read_inputs
 from svcr_stats import datasets, load, svcr
-from tests.format_1.answers import FOLDER, FUNCTIONS, answers, new_rows
+from tests.format_1.answers import FOLDER, FUNCTIONS, answers, limits, new_rows
 from tests.shell import run
 
 NAMES = sorted(path.stem for path in (FOLDER / "python").glob("*.svcr"))
@@ -58,8 +58,8 @@ def test_stored_answers(name, saved_again, tmp_path):
 def test_stored_limits(name):
     expected = json.loads((FOLDER / "expected.json").read_text())[name]
     fit = load(FOLDER / f"{name}.svcr")
-    limits = fit.get_prediction(datasets.load_gbsg2()[:3], times=[300, 900]).summary_frame()
-    assert_allclose(limits.astype(float), expected["limits"], rtol=1e-9)
+    found = limits(fit.get_prediction(datasets.load_gbsg2()[:3], times=[300, 900]))
+    assert_allclose(found.astype(float), expected["limits"], rtol=1e-9)
     assert fit.nobs == expected["nobs"]
     assert f"{expected['expected_events']:.1f} expected" in str(fit.summary())
 

@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import pickle
@@ -6,7 +7,6 @@ import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -142,7 +142,7 @@ def test_saves_to_one_name_at_once(lung, tmp_path):
 @pytest.mark.parametrize("name", RECORDS)
 def test_the_schema_lists_every_field(name):
     layout = RECORDS[name]
-    kept = {field.name for field in fields(layout.cls)} - {"dropped_levels"}  # used up in saving
+    kept = set(inspect.signature(layout.cls).parameters) - {"rows", "dropped_levels"}
     assert set(layout.attributes.values()) == kept
 
 

@@ -1,0 +1,228 @@
+"""The predictive model: a fit's transitions, and the joint covariance of their estimates.
+
+One kind of event is one transition, and competing risks are several from the same state.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from svcr_stats.arrays import STEP, Floats
+from svcr_stats.data.status import find_cause
+from svcr_stats.data.time_scale import on_scale
+from svcr_stats.distributions.delta import (
+    Estimate,
+    Linearised,
+    by_differences,
+    covariance_root,
+    delta_method,
+    fixed,
+)
+from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.exceptions import NO_ROWS, Unavailable
+from svcr_stats.inference.few_events import student_df
+from svcr_stats.inference.sandwich import unit_totals
+from svcr_stats.models.transition import Transition
+from svcr_stats.samples.info import DataInfo, data_info
+from svcr_stats.samples.sample import Rows, Sample, rows_of
+from svcr_stats.threads import cached_property
+
+MIN_EVENTS_FOR_COVARIATES = 5  # fewer barely show a location and a scale
+
+
+class Predicts(Protocol):
+    """A `PredictiveModel`, or one with a level's own curves laid over it."""
+
+    @property
+    def transitions(self) -> Sequence[Transition]: ...
+
+    def distributions(self, rows: Rows) -> list[Distribution]: ...
+
+    def estimate(self, function: Callable[..., Floats], rows: Rows, sums: Any) -> Estimate: ...
+
+
+class PredictiveModel:
+    """All that predictions, effects and validation need of a fit.
+
+    Attributes
+    ----------
+    transitions : tuple of Transition
+    causes : tuple
+        The name of each transition, if there are competing risks; otherwise empty.
+    data : DataInfo
+    rows : Sample or None
+        Those that were fitted, if they are in memory.
+    """
+
+    def __init__(
+        self,
+        transitions: Sequence[Transition],
+        data: DataInfo,
+        causes: Sequence[Any] = (),
+        rows: Sample | None = None,
+        joint: Floats | None = None,
+    ) -> None:
+        self.transitions, self.causes, self.data = tuple(transitions), tuple(causes), data
+        self.design, self.rows, self._saved_joint = transitions[0].design, rows, joint
+
+    @classmethod
+    def of(cls, transition: Transition) -> "PredictiveModel":
+        return cls([transition], transition.data, rows=transition.rows)
+
+    @classmethod
+    def of_causes(cls, causes: Mapping[Any, Transition], sample: Sample) -> "PredictiveModel":
+        whole = on_scale(sample, "auto")
+        return cls(list(causes.values()), data_info(whole), list(causes), whole)
+
+    @classmethod
+    def fitted(cls, sample: Sample, fit_one: Callable[[Sample], Transition]) -> "PredictiveModel":
+        """`fit_one` is given each kind of event in turn, with any others as censoring."""
+        if not sample.has_competing_causes:
+            return cls.of(fit_one(sample))
+        parts = parts_by_cause(sample)
+        return cls.of_causes({cause: fit_one(part) for cause, part in parts.items()}, sample)
+
+    def refitted(self, sample: Sample, **options: Any) -> "PredictiveModel":
+        return self.fitted(sample, lambda part: self._commonest.refitted(part, **options))
+
+    def learnt_again(self, sample: Sample) -> "PredictiveModel":
+        return self.fitted(sample, self._commonest.learnt_again)
+
+    @property
+    def _commonest(self) -> Transition:
+        """A rare cause may have been fitted without some of the options."""
+        return max(self.transitions, key=lambda each: each.data.events)
+
+    def without_rows(self) -> "PredictiveModel":
+        transitions = [each.without_rows() for each in self.transitions]
+        return PredictiveModel(transitions, self.data, self.causes, joint=self.joint)
+
+    @property
+    def sample(self) -> Sample:
+        if self.rows is None:
+            raise Unavailable(NO_ROWS)
+        return self.rows
+
+    @property
+    def only(self) -> Transition:
+        """For what is asked of one kind of event."""
+        if self.causes:
+            raise Unavailable(
+                f"This is of one cause. Ask its fit, such as causes[{self.causes[0]!r}]."
+            )
+        return self.transitions[0]
+
+    @property
+    def parameters(self) -> float:
+        return sum(each.parameters for each in self.transitions)
+
+    def constancy(self) -> pd.DataFrame:
+        """A cause that has no tests is left out, unless none has any."""
+        return self.by_cause(lambda t: t.constancy() if t.has_limits or not self.blocks else None)
+
+    def read(self, new: Any) -> Rows:
+        """New data as rows of the design; None stands for the fitted rows."""
+        return self.sample if new is None else rows_of(new, self.design)
+
+    def place_of(self, cause: Any) -> int | None:
+        if cause is not None and not self.causes:
+            raise ValueError("cause needs competing risks: Surv(time, cause, censored=...).")
+        return None if cause is None else find_cause(cause, list(self.causes))
+
+    def by_cause(
+        self, part: Callable[[Transition], Any], inner: str = "term", axis: int = 0
+    ) -> Any:
+        """Of the one transition; or each cause's table, under its name. None if none has one."""
+        if not self.causes:
+            return part(self.transitions[0])
+        parts = zip(self.causes, map(part, self.transitions), strict=True)
+        if not (tables := {cause: table for cause, table in parts if table is not None}):
+            return None
+        is_flat = axis == 1 and next(iter(tables.values())).ndim == 1
+        return pd.concat(tables, axis=axis, names=["cause"] if is_flat else ["cause", inner])
+
+    @property
+    def df(self) -> float:
+        """Of Student's t in confidence limits."""
+        return min(each.df for each in self.transitions)
+
+    @property
+    def events(self) -> float:
+        return self.transitions[0].events if not self.causes else np.inf
+
+    @property
+    def prediction_df(self) -> float:
+        """The same for one row's prediction."""
+        return student_df(self.df, self.events)
+
+    @cached_property
+    def joint(self) -> Floats | None:
+        """Causes share their subjects, so their influence functions are stacked.
+
+        A penalised fit has none, and is taken to be independent of the others.
+        """
+        if not self.causes:
+            return self.transitions[0].joint
+        if self.rows is None or not (blocks := self.blocks):
+            return self._saved_joint
+        totals = np.zeros((self.data.provenance.rows_given, max(b.stop for b in blocks.values())))
+        for transition, block in blocks.items():
+            if (influence := transition.influence()) is not None:
+                own = unit_totals(influence, transition.as_fitted)
+                totals[: len(own), block] = own
+        joint = totals.T @ totals
+        for transition, block in blocks.items():
+            joint[block, block] = transition.joint
+        return joint
+
+    @property
+    def blocks(self) -> dict[Transition, slice]:
+        """The place in `joint` of each transition that has limits."""
+        sizes = {t: len(t.joint) for t in self.transitions if t.joint is not None and t.has_limits}
+        ends = np.cumsum([0, *sizes.values()]).tolist()
+        return dict(zip(sizes, map(slice, ends, ends[1:]), strict=True))
+
+    @cached_property
+    def root(self) -> Floats | None:
+        return covariance_root(self.joint)
+
+    def distributions(self, rows: Rows) -> list[Distribution]:
+        return [each.distribution(rows) for each in self.transitions]
+
+    def linearised(self, rows: Rows) -> list[Linearised]:
+        return [
+            each.linearised(rows) if each.has_limits or not self.causes else _counted(each, rows)
+            for each in self.transitions
+        ]
+
+    def estimate(self, function: Callable[..., Floats], rows: Rows, sums: Any = None) -> Estimate:
+        """Of a function of `distributions`, for each row or for their totals by `sums`."""
+        causes = self.linearised(rows)
+        return delta_method(*by_differences(function, causes), causes, self.root, sums)
+
+
+def parts_by_cause(sample: Sample) -> dict[Any, Sample]:
+    """`Sample.by_cause`, with the covariates of a very rare cause all 0, to give it one curve."""
+    parts = sample.by_cause()
+    for cause, part in parts.items():
+        if part.subjects @ part.y.exact < MIN_EVENTS_FOR_COVARIATES:
+            parts[cause] = replace(
+                part, X=np.zeros(part.X.shape), auxiliary=np.zeros(part.auxiliary.shape)
+            )
+    return parts
+
+
+def _counted(transition: Transition, rows: Rows) -> Linearised:
+    """For a cause with no limits of its own: its hazard is as unsure as its count of events.
+
+    That is enough for the other causes, whose incidence it lowers only a little.
+    """
+    here, data = transition.distribution(rows), transition.data
+    shifted, end = replace(here, location=here.location + STEP * here.scale), [[data.follow_up]]
+    with np.errstate(all="ignore"):
+        rate = np.log(here.log_survival(np.array(end)) / shifted.log_survival(np.array(end))) / STEP
+        factors = here.scale[:, None] / rate / np.sqrt(data.by_kind[0] or 1)
+    return replace(fixed(here), factors=np.nan_to_num(factors, posinf=0))

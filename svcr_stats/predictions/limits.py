@@ -1,0 +1,169 @@
+"""The one route from a quantity to its confidence limits.
+
+They are the delta method's, symmetric on the scale on which the quantity's range has no ends.
+Survival, risk, the cumulative hazard and the quantiles are all read off one `Curve`, whose limits
+are symmetric in the log odds of the event. With few events, both kinds are drawn towards the limits
+of `inference.few_events`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from svcr_stats.arrays import Floats
+from svcr_stats.data.paths import Paths
+from svcr_stats.distributions.cells import cumulative_hazard, first_time
+from svcr_stats.distributions.delta import Derivatives, Linearised, delta_method, limits
+from svcr_stats.distributions.distribution import Distribution, ErrorDistribution
+from svcr_stats.distributions.spline import LOGISTIC, odds_of_log_survival
+from svcr_stats.inference.few_events import FEW_EVENTS, stabilised, weight_of_few
+from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.predictions.quantities import OfHazard, Quantile, Quantity
+from svcr_stats.samples.sample import Rows
+
+SIDES = np.reshape([-1, 1], (2, 1, 1))
+
+
+class Limits(NamedTuple):
+    estimate: Floats
+    se: Floats
+    ci_lower: Floats
+    ci_upper: Floats
+
+
+@np.errstate(all="ignore")
+def with_limits(
+    model: PredictiveModel, quantity: Quantity, rows: Rows, z: float, paths: Paths | None = None
+) -> Limits:
+    is_old = quantity.given is None and paths is None and not model.causes
+    if is_old and isinstance(quantity, Quantile):
+        return Curve(model, rows, quantity.given).quantiles(quantity.at, z)
+    if paths or (is_old and quantity.name == "survival"):
+        return Curve(model, rows, quantity.given, paths).at_times(quantity, z)
+    if quantity.name == "risk":
+        from svcr_stats.predictions.quantities import CumulativeHazard
+
+        H = with_limits(model, quantity.as_a(CumulativeHazard), rows, z)
+        return Limits(-np.expm1(-H[0]), H[1] * np.exp(-H[0]), -np.expm1(-H[2]), -np.expm1(-H[3]))
+    found = model.estimate(quantity, rows)
+    ends = np.array(limits(found.value, found.se, z, *quantity.range(model.data.log)))
+    return Limits(found.value, found.se, *ends)
+
+
+class Curve:
+    """Some subjects' cumulative hazard H of any event, from `given` on or along their `paths`.
+
+    A place on it is named by the error e at which ``-errors.logsf(e) = H``. For one kind of event,
+    seen from the origin, that is the subject's own standardised error.
+    """
+
+    def __init__(
+        self, model: PredictiveModel, rows: Rows, given: Floats | None, paths: Paths | None = None
+    ) -> None:
+        self.model, self.causes, self.paths = model, model.linearised(rows), paths
+        self.here = [cause.distribution for cause in self.causes]
+        self.start = given if paths is None else paths.begins(given)
+        self.is_one = len(self.here) == 1 and paths is None
+        self.is_plain = self.is_one and given is None
+        self.errors: ErrorDistribution = self.here[0].errors if self.is_one else LOGISTIC
+
+    def hazard(self, times: Floats, causes: Sequence[Distribution] = ()) -> Floats:
+        """By these distributions in place of the fitted ones, if there are any."""
+        ends = times if self.paths is None else self.paths.ends(times)
+        each = [cumulative_hazard(d.log_survival, ends, self.start) for d in causes or self.here]
+        hazard = np.sum(each, axis=0)
+        return np.asarray(hazard if self.paths is None else self.paths.sums @ hazard)
+
+    def error(self, times: Floats, causes: Sequence[Distribution] = ()) -> Floats:
+        if self.is_plain:
+            return (causes or self.here)[0].error(times)
+        return np.asarray(self.errors.ilogsf(-self.hazard(times, causes)))
+
+    def time(self, error: Floats) -> Floats:
+        if self.is_plain:
+            return self.here[0].response(error)
+        if self.is_one and self.start is not None:
+            return self.here[0].time_of(-self.errors.logsf(error), self.start)
+        return first_time(self.hazard, -self.errors.logsf(error), self.model.data.log)
+
+    def se(self, error: Floats) -> Floats:
+        """Of the place that is estimated to be at `error`, in units of the error."""
+        if not self.is_plain:
+            return self._hazard_se(self.time(error)) / _hazard_of(self.errors, error)
+        (cause,) = self.causes
+        found = delta_method(error, [cause.of_quantiles(error)], [cause], self.model.root)
+        return np.asarray(found.se / cause.distribution.scale[:, None])
+
+    def _hazard_se(self, times: Floats) -> Floats:
+        ends, derivatives = times if self.paths is None else self.paths.ends(times), []
+        for cause in self.causes:
+            own = _of_hazard(cause, ends if self.start is None else np.maximum(ends, self.start))
+            if self.start is not None:
+                own = Derivatives(*map(np.subtract, own, _of_hazard(cause, self.start)))
+            derivatives.append(own)
+        sums = None if self.paths is None else self.paths.sums
+        values = derivatives[0].by_location
+        return delta_method(values, derivatives, self.causes, self.model.root, sums).se
+
+    def quantiles(self, q: Floats, z: float) -> Limits:
+        error = self.errors.ppf(q) + np.zeros((len(self.here[0].scale), 1))
+        times, se = self.time(error), self.se(error)
+
+        def of_quantile(other: Distribution) -> Floats:
+            return self.error(other.quantile(q, self.start))
+
+        ends = self._with_few(error + SIDES * z * se, error, z, of_quantile, lambda e: e)
+        rate = _hazard_of(self.errors, error) / sum(d.hazard(times) for d in self.here)
+        return Limits(times, se * rate, self.time(ends[0]), self.time(ends[1]))
+
+    def at_times(self, quantity: OfHazard, z: float) -> Limits:
+        times, errors = quantity.at, self.errors
+        hazard = self.hazard(times)
+        is_sure = (hazard == 0) | (hazard >= 1e300)
+        error = np.where(is_sure, 0, self.error(times))
+        se = self.se(error) * _hazard_of(errors, error) if self.is_plain else self._hazard_se(times)
+        se = np.where(is_sure, 0, se)
+
+        def log_odds(error: Floats) -> Floats:
+            return np.asarray(np.clip(errors.logcdf(error) - errors.logsf(error), -700, 1e300))
+
+        odds = odds_of_log_survival(-hazard) + SIDES * z * se / -np.expm1(-hazard)
+        odds = self._with_few(odds, error, z, lambda other: self.error(times, [other]), log_odds)
+        ends = quantity.of_hazard(np.where(is_sure, hazard, np.logaddexp(0, odds)))
+        value = quantity.of_hazard(hazard)
+        return Limits(value, se * quantity.slope(hazard), ends.min(axis=0), ends.max(axis=0))
+
+    def _with_few(
+        self,
+        ends: Floats,
+        error: Floats,
+        z: float,
+        error_by: Callable[[Distribution], Floats],
+        on_scale: Callable[[Floats], Floats],
+    ) -> Floats:
+        """`error_by` gives the place that another distribution would give for `error`."""
+        if self.is_one and (region := self.model.transitions[0].region):
+            few = region.extremes(error_by, self.causes[0], z)
+            return _between(ends, on_scale(few), region.weight(self.model.data.events))
+        if weight := weight_of_few(self.model.events / FEW_EVENTS) * (self.paths is None):
+            return _between(ends, on_scale(stabilised(self.se, error, z)), weight)
+        return ends
+
+
+def _between(usual: Floats, few: Floats, weight: float) -> Floats:
+    return few if weight == 1 else (1 - weight) * usual + weight * few
+
+
+def _hazard_of(errors: ErrorDistribution, error: Floats) -> Floats:
+    return np.asarray(np.exp(errors.logpdf(error) - errors.logsf(error)))
+
+
+def _of_hazard(cause: Linearised, times: Floats) -> Derivatives:
+    """Of one cause's H at each time. It falls by its hazard as its quantile rises."""
+    here = cause.distribution
+    is_end = np.isinf(error := here.error(times))
+    error = np.where(is_end, 0, error)
+    rate, quantiles = -_hazard_of(here.errors, error) * ~is_end, cause.of_quantiles(error)
+    rate /= here.scale[:, None]
+    return Derivatives(rate * quantiles.by_location, rate[..., None] * quantiles.by_others)
