@@ -83,7 +83,7 @@ def _live_from(saved: bytes, message: bytes) -> Any:
         fit = svcr(read_sample(fitted["data"]), **plain(fitted["options"]))
     else:
         fit = refit_inputs(stored, fitted["refit"], fitted["rows"], {})
-    if stored.data.provenance.cause and hasattr(fit, "causes"):
+    if stored.data.provenance.cause and fit.causes:
         fit = {str(c): part for c, part in fit.causes.items()}[stored.data.provenance.cause]
     pairs = zip(fit.predictive_model.transitions, stored.predictive_model.transitions, strict=True)
     if not all(

@@ -36,7 +36,7 @@ def explain(saved: bytes, new: Packed) -> Packed:
 def simulate(saved: bytes, new: Packed, options: Packed) -> Packed:
     fit = open_fit(saved)
     draws = fit.simulate(new_rows(new), **plain(options))
-    if not hasattr(fit, "causes"):
+    if not fit.causes:
         return {"time": draws.to_numpy()}
     codes = pd.Index(list(fit.causes)).get_indexer(draws["cause"].to_numpy().ravel())
     return {"time": draws["time"].to_numpy(), "cause": codes.reshape(len(draws), -1) + 1}

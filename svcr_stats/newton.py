@@ -1,38 +1,77 @@
-"""Newton's method for a concave log-likelihood."""
+"""The one maximiser of likelihoods: Newton's method, with each step halved until it gains."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from svcr_stats.arrays import Floats, positive_definite
+from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.threads import cached_property
 
-_MAX_STEPS = 200
-_TOLERANCE = 1e-11  # twice the log-likelihood left to gain, per unit of its size
+_MOST_STEPS, _SHORTEST = 200, 1e-12  # the second as a share of Newton's step
+_LEAST_GAIN = 0.2  # of what the slope promises (Armijo's rule)
+_ROUND_OFF = 1e-13  # of a log-likelihood, for each unit of its size
+_CLOSE_ENOUGH = 1e-2  # twice the log-likelihood that may be left when the steps run out
 
-# The log-likelihood, its gradient and its information.
-Evaluation = tuple[float, Floats, Floats]
 
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A log-likelihood, with any priors, at one value of its parameters.
 
-def maximise(
-    evaluate: Callable[[Floats], Evaluation], start: Floats, settled: float = 0.0
-) -> tuple[Floats, Floats, bool]:
-    """The estimate, its inverse information, and whether the likelihood stopped rising.
-
-    It has if twice the gain in sight is under `settled`, or is lost in round-off.
+    The gradient and the information may go on to further parameters, which are held at 0.
     """
-    params, (value, gradient, information) = start, evaluate(start)
-    for _ in range(_MAX_STEPS):
-        inverse = np.linalg.pinv(positive_definite(information), rcond=1e-15, hermitian=True)
-        step = inverse @ gradient
-        if gradient @ step < max(settled, _TOLERANCE * (1 + abs(value)) / 100):
-            return params, inverse, True
-        for _ in range(60):
-            with np.errstate(all="ignore"):
-                trial = evaluate(params + step)
-            if trial[0] >= value - _TOLERANCE * abs(value) and np.isfinite(trial[2]).all():
+
+    params: Floats
+    value: float
+    gradient: Floats
+    information: Floats
+
+    def _solved(self, right: Floats) -> Floats:
+        own = self.information[: len(self.params), : len(self.params)]
+        return cholesky_solver(positive_definite(own).copy())(right)
+
+    @cached_property
+    def step(self) -> Floats:
+        return self._solved(self.gradient[: len(self.params)])
+
+    @cached_property
+    def covariance(self) -> Floats:
+        return self._solved(np.eye(len(self.params)))
+
+    @property
+    def decrement(self) -> float:
+        """Newton's: the step's squared length in standard errors, and twice its expected gain."""
+        return float(np.vdot(self.gradient[: len(self.params)], self.step))
+
+
+AnyPoint = TypeVar("AnyPoint", bound=Point)
+
+
+@np.errstate(all="ignore")
+def maximise(
+    evaluate: Callable[[Floats], AnyPoint],
+    point: AnyPoint,
+    tolerance: float = 0.0,
+    size: Callable[[Floats], float] = lambda step: 0.0,
+) -> tuple[AnyPoint, bool]:
+    """From this `point`, one whose decrement is under `tolerance`; and whether it was reached.
+
+    A step whose `size` is over 1 is first cut to that.
+    """
+    for _ in range(_MOST_STEPS):
+        decrement, noise = point.decrement, _ROUND_OFF * (1 + abs(point.value))
+        if decrement < max(tolerance, noise):
+            return point, True
+        length = 1 / max(size(point.step), 1)
+        while length > _SHORTEST:
+            trial = evaluate(point.params + length * point.step)
+            wanted = point.value + _LEAST_GAIN * length * decrement - 100 * noise
+            if trial.value >= wanted and np.isfinite(trial.information).all():
                 break
-            step /= 2
+            length /= 2
         else:
             break
-        params, (value, gradient, information) = params + step, trial
-    return params, inverse, False
+        point = trial
+    return point, decrement < _CLOSE_ENOUGH

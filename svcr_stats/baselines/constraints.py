@@ -11,7 +11,7 @@ from svcr_stats.baselines.ranker import (
     RankerResults,
     fit_ranker,
     pair_curvature,
-    pair_force,
+    pair_sum,
 )
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.metrics.pairs import Pairs, smaller_before
@@ -132,7 +132,7 @@ class _PairSystem:
 
         def step(coef: Floats, dual: Floats) -> tuple[Floats, Floats]:
             # By symmetry the intercept stays at zero.
-            change = np.append(solve(pair_force(features, i, j, dual) - coef[:-1]), 0)
+            change = np.append(solve(pair_sum(features, i, j, dual) - coef[:-1]), 0)
             return change, self.f(change)
 
         return step

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import log_ndtr
 
 from svcr_stats.arrays import Floats
-from svcr_stats.baselines.ranker import RankerResults, fit_ranker, pair_curvature, pair_force
+from svcr_stats.baselines.ranker import RankerResults, fit_ranker, pair_curvature, pair_sum
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.metrics.pairs import Pairs
-from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.newton import Point, maximise
 
 MAX_ROWS = 5000
 
@@ -44,23 +45,15 @@ def _solve(
     i, j = pairs.listed()
     w, share = np.zeros(features.shape[1]), weights[i] * weights[j]
 
-    def evaluate(w: Floats, C: float) -> tuple[float, Floats, Floats]:
+    def evaluate(C: float, w: Floats) -> Point:
         scores = features @ w
-        gaps = scores[j] - scores[i]
-        logs = log_ndtr(gaps)
-        return w @ w / 2 - C * np.sum(share * logs), gaps, logs
+        logs = log_ndtr(gaps := scores[j] - scores[i])
+        hazard = np.exp(-(gaps**2) / 2 - logs) / np.sqrt(2 * np.pi)
+        gradient = pair_sum(features, i, j, C * share * hazard) - w
+        curvature = pair_curvature(features, i, j, C * share * hazard * (hazard + gaps))
+        return Point(w, C * share @ logs - w @ w / 2, gradient, np.eye(len(w)) + curvature)
 
     for C in costs:
-        value, gaps, logs = evaluate(w, C)
-        for _ in range(100):
-            hazard = np.exp(-(gaps**2) / 2 - logs) / np.sqrt(2 * np.pi)
-            descent = pair_force(features, i, j, C * share * hazard) - w
-            curvature = pair_curvature(features, i, j, C * share * hazard * (hazard + gaps))
-            step = cholesky_solver(np.eye(len(w)) + curvature)(descent)
-            if converged := bool(descent @ step <= tolerance * value / 10):
-                w = w + step
-                break
-            while (trial := evaluate(w + step, C))[0] > value:
-                step /= 2
-            w, (value, gaps, logs) = w + step, trial
-        yield w, converged
+        start = evaluate(C, w)
+        best, converged = maximise(partial(evaluate, C), start, -tolerance * start.value / 100)
+        yield (w := best.params + best.step), converged

@@ -206,7 +206,7 @@ def pair_curvature(features: Floats, i: Any, j: Any, weights: Floats) -> Floats:
     return np.asarray(own - crossed - crossed.T)
 
 
-def pair_force(features: Floats, i: Any, j: Any, psi: Floats) -> Floats:
+def pair_sum(features: Floats, i: Any, j: Any, psi: Floats) -> Floats:
     """The sum over pairs of ``psi * d``."""
     n = len(features)
     return np.asarray((np.bincount(j, psi, n) - np.bincount(i, psi, n)) @ features)

@@ -21,7 +21,7 @@ FAMILY_FITTERS = {
 }
 # lifelines holds times between about e^-46 and e^57. Log times within this of 0, with a scale of at
 # most 1, leave no probability beyond those.
-_REACH = 10.0
+_MOST_LOG_TIME = 10.0
 _NEAR_ZERO = 1e-20  # for an interval's open lower end, as the log-normal fitter fails at 0
 TIGHT = {"ftol": 1e-11}  # the log-logistic fitter's own 1e-6 can stop whole standard errors short
 
@@ -87,7 +87,7 @@ def family_estimates(y: Bounds, X: Floats, counts: Floats, errors: str, start: F
     name, location, other, sign = FAMILY_FITTERS[errors]
     ends = np.concatenate([y.lower, y.upper, y.start])
     centre = (ends := ends[np.isfinite(ends)]).min() / 2 + ends.max() / 2
-    unit = max(np.exp(start[-1]), (ends.max() - centre) / _REACH)
+    unit = max(np.exp(start[-1]), (ends.max() - centre) / _MOST_LOG_TIME)
     lower, upper, entry = np.exp((np.array([y.lower, y.upper, y.start]) - centre) / unit)
     times = Bounds(np.where(lower > 0, lower, -np.inf), upper, None if y.entry is None else entry)
     moved = np.concatenate([start[:1] - centre, start[1:-1]]) / unit

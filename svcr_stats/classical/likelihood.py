@@ -6,7 +6,7 @@ for late entry: that is a second row, censored at the entry, with the opposite w
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit, log_ndtr, logit, ndtri, ndtri_exp
@@ -14,7 +14,7 @@ from scipy.special import expit, log_expit, log_ndtr, logit, ndtri, ndtri_exp
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.distributions.distribution import error_log_likelihood
 from svcr_stats.distributions.spline import odds_of_log_survival
-from svcr_stats.newton import Evaluation, maximise
+from svcr_stats.newton import Point, maximise
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.parts import InMemory
 
@@ -80,19 +80,19 @@ def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: b
     blocks = [(ends[:, at] / unit, design[at], counts[at]) for at in row_blocks(len(counts))]
     size, free = design.shape[1], design.shape[1] + (not fixed_scale)
 
-    def evaluate(params: Floats) -> Evaluation:
+    def evaluate(params: Floats) -> Point:
         at = np.append(params, 1)[: size + 1]
         value, gradient, information = InMemory(blocks).total(lambda b: _sums(*b, errors, at))
-        return value, gradient[:free], information[:free, :free]
+        return Point(params, value, gradient[:free], information[:free, :free])
 
     start = np.append(np.zeros(size), 1)[:free]
     start[0] = max(ends[np.isfinite(ends)].max() - 3, 0) * fixed_scale
-    found, inverse, converged = maximise(evaluate, start)
-    *alpha, tau = whole = np.append(found, 1)[: size + 1]
+    best, converged = maximise(evaluate, evaluate(start))
+    *alpha, tau = whole = np.append(best.params, 1)[: size + 1]
     params = np.append(np.divide(alpha, tau) * unit, np.log(unit / tau))
     jacobian = np.diag(np.append(np.full(size, unit / tau), -1 / tau))
     jacobian[:size, size] = -params[:size] / tau
-    carried = jacobian[:, :free] @ inverse
+    carried = jacobian[:, :free] @ best.covariance
     params[0] += centre
     scores = (row_terms(*block, errors, whole)[1] for block in blocks)
     influence = np.concatenate([each[:, :free] @ carried.T for each in scores])
@@ -100,7 +100,9 @@ def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: b
     return Estimate(params, carried @ jacobian[:, :free].T, influence[: len(y)], converged)
 
 
-def _sums(ends: Floats, design: Floats, counts: Floats, errors: str, params: Floats) -> Evaluation:
+def _sums(
+    ends: Floats, design: Floats, counts: Floats, errors: str, params: Floats
+) -> tuple[Any, ...]:
     value, scores, information, _ = row_terms(ends, design, counts, errors, params)
     return value, counts @ scores, information
 

@@ -153,7 +153,7 @@ def _set_up(
 
 def _by_cause(model: Any) -> dict[Any, Any]:
     """A user's own function may return anything."""
-    return model if isinstance(model, dict) else getattr(model, "causes", {None: model})
+    return model if isinstance(model, dict) else getattr(model, "causes", {}) or {None: model}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

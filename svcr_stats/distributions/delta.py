@@ -26,7 +26,7 @@ class LevelErrors:
     loadings: Floats  # on the estimates that all rows share
     own: Floats  # on standard normals that are the level's alone
     # The error of its log scale beyond those. It is left out of totals over rows, where it cancels.
-    stretch: Floats
+    log_scale_sd: Floats
 
 
 class ByLevel(NamedTuple):
@@ -182,7 +182,7 @@ def delta_method(
         for (errors, levels, _), by_own in zip(cause.levels, by_levels, strict=True):
             by_level = np.concatenate([by_location[..., None], by_own[..., :-1]], axis=-1)
             if sums is None:
-                own += (by_own[..., -1] * errors.stretch[levels, None]) ** 2
+                own += (by_own[..., -1] * errors.log_scale_sd[levels, None]) ** 2
             present, which = np.unique(levels, return_inverse=True)
             shared += summed(by_level @ (errors.loadings[present] @ of_cause)[which])
             loadings, variance = _level_totals(

@@ -15,27 +15,27 @@ from svcr_stats.samples.sample import HasCovariates
 from svcr_stats.threads import cached_property
 
 # Standard deviations of a frailty, in scales, at which its convolution is worked out.
-_BLURS = np.append(0, 0.25 * 1.3 ** np.arange(19))
+_FRAILTY_SDS = np.append(0, 0.25 * 1.3 ** np.arange(19))
 _FITTED_ODDS = np.linspace(-9, 6, 46)  # the log odds at which a spline is fitted to one
 _KNOT_ODDS = np.array([-6.5, -4.5, -2.5, -1, 0.5, 2, 4])
 
 
 @dataclass(frozen=True, eq=False)
 class RowSplines:
-    """``w(e) = spline(e / stretch) - shift``, with each row's own. Errors have a row each."""
+    """``w(e) = spline(e / scale) - shift``, with each row's own. Errors have a row each."""
 
     spline: Spline
     slopes: Floats
-    stretch: Floats | float = 1.0
+    scale: Floats | float = 1.0
     shift: Floats | float = 0.0
 
     def __call__(self, e: Floats) -> tuple[Floats, Floats]:
         """The value and the derivative."""
-        n, stretch = len(self.slopes), np.reshape(self.stretch, (-1, 1))
+        n, scale = len(self.slopes), np.reshape(self.scale, (-1, 1))
         grid = np.broadcast_to(
             e[:, None] if e.ndim == 1 else e, (n, 1 if e.ndim == 1 else e.shape[1])
         )
-        (value, rate), finite = np.empty((2, *grid.shape)), np.clip(grid / stretch, -1e12, 1e12)
+        (value, rate), finite = np.empty((2, *grid.shape)), np.clip(grid / scale, -1e12, 1e12)
         for cut in row_blocks(n, 4096 // max(grid.shape[1], 1) + 1):
             weights = self.slopes[cut] @ self.spline.mixing
             for out, ramps in zip(
@@ -44,22 +44,22 @@ class RowSplines:
                 out[cut] = np.einsum("nk,knt->nt", weights, ramps.reshape(-1, *out[cut].shape))
         value, rate = (
             np.where(np.isinf(grid), grid, value - np.reshape(self.shift, (-1, 1))),
-            rate / stretch,
+            rate / scale,
         )
         return (value[:, 0], rate[:, 0]) if e.ndim == 1 else (value, rate)
 
     def take(self, rows: Ints | slice) -> "RowSplines":
-        each = (np.broadcast_to(v, len(self.slopes))[rows] for v in (self.stretch, self.shift))
+        each = (np.broadcast_to(v, len(self.slopes))[rows] for v in (self.scale, self.shift))
         return RowSplines(self.spline, self.slopes[rows], *each)
 
     def shapes(self) -> list[Floats | float]:
-        return [self.slopes, self.stretch, self.shift]
+        return [self.slopes, self.scale, self.shift]
 
     def inverse(self, value: Floats) -> Floats:
         """By Newton's method, from the line between the two knots on either side."""
         knots = self.spline.knots
         nodes = np.concatenate([[-1e9], np.sort(np.append(knots, 0)), [1e9]])
-        unit = replace(self, stretch=1.0)
+        unit = replace(self, scale=1.0)
         finite = np.clip(np.atleast_2d(value), -1e6, 1e6)
         at = unit(nodes[None])[0]
         shares = (
@@ -71,7 +71,7 @@ class RowSplines:
         for _ in range(4):
             reached, rate = unit(np.asarray(e))
             e = e - (reached - finite) / rate
-        return np.where(np.isinf(value), value, e * np.reshape(self.stretch, (-1, 1)))
+        return np.where(np.isinf(value), value, e * np.reshape(self.scale, (-1, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Strata:
     spline: Spline  # for the knots
     log_slopes: Floats  # a row a level, and a last one of zeros for any other
     pivots: Floats  # the error that each spline turns about
-    lifts: Floats  # and how far it moves that one
+    pivot_shifts: Floats  # and how far it moves that one
 
     def warp(self, rows: HasCovariates) -> RowSplines:
         levels, slopes = rows.levels(self.column), np.exp(self.log_slopes)
@@ -93,7 +93,7 @@ class Strata:
         return (
             RowSplines(self.spline, np.exp(self.log_slopes))(self.pivots)[0]
             - self.pivots
-            - self.lifts
+            - self.pivot_shifts
         )
 
     @property
@@ -103,7 +103,7 @@ class Strata:
 
 @dataclass(frozen=True, eq=False)
 class Convolutions:
-    """For each of `_BLURS`, the spline that takes the error plus a normal one to the error."""
+    """For each of `_FRAILTY_SDS`, the spline from the error plus a normal one to the error."""
 
     spline: Spline
     width: float  # of the error alone, as a standard deviation
@@ -118,12 +118,12 @@ class Convolutions:
         spline = Spline(knots, float(np.diff(knots).min()), np.ones(len(knots) + 1))
         normal = np.linspace(-6, 6, 97)
         logs = -(normal**2) / 2
-        params = np.zeros((len(_BLURS), len(knots) + 2))
+        params = np.zeros((len(_FRAILTY_SDS), len(knots) + 2))
         basis = np.column_stack([-np.ones(len(errors)), spline.basis(errors)[0].T])
         steady = 1e-3 * np.diff(np.eye(len(knots) + 2)[1:], axis=0)
-        for k, sd in enumerate(_BLURS[1:], 1):
-            stretch = np.hypot(1, sd / width)
-            odds = g(stretch * errors[:, None] + sd * normal)[0]
+        for k, sd in enumerate(_FRAILTY_SDS[1:], 1):
+            scale = np.hypot(1, sd / width)
+            odds = g(scale * errors[:, None] + sd * normal)[0]
             below, above = (logsumexp(logs - np.logaddexp(0, s * odds), axis=1) for s in (-1, 1))
             # A miss counts as it moves the log odds, and less in the far tails.
             wanted = g.inverse(below - above)
@@ -137,7 +137,7 @@ class Convolutions:
 
 
 @dataclass(frozen=True, eq=False)
-class Blur:
+class FrailtyMixture:
     """What is unknown of a group's effect widens the errors of its subjects.
 
     The error model holds as much of that as a usual fitted row has. These are the variances beyond
@@ -157,7 +157,7 @@ class Blur:
         parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
         variance, table = np.maximum(np.sum(list(parts), axis=0), 0), Convolutions.of(g)
         ratios = np.nan_to_num(variance / scale**2)
-        shift, *logs = (np.interp(ratios, _BLURS**2, each) for each in table.params.T)
+        shift, *logs = (np.interp(ratios, _FRAILTY_SDS**2, each) for each in table.params.T)
         normal = RowSplines(
             table.spline, np.exp(logs).T, np.sqrt(1 + ratios / table.width**2), shift
         )

@@ -9,20 +9,23 @@ time. So follow-up is cut into epochs, and the chances are among those at risk i
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
 from svcr_stats.arrays import Floats, Ints, dense, indicators, weighted_gram
+from svcr_stats.newton import Point, maximise
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.sample import Sample
+from svcr_stats.threads import cached_property
 
 _EPOCHS = 12  # in a stratum; one with no more entries than this has an epoch for each
 _MOST_COLUMNS = 50  # of those that go most closely with the outcome, since only they can confound
 _MOST_SDS = 4.0  # from a column's mean, so that no outlier decides its slope
 _SLOPE_SD = 2.0  # of the prior on the log odds of a level, for a standard deviation of a column
-_MOST_STEPS, _LONGEST_STEP, _SETTLED = 30, 4.0, 0.01  # the last two in a row's log odds
+_SETTLED = 0.01  # the last step's squared length, in standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,28 +121,43 @@ def _chance(has_level: Floats, groups: Ints, X: Floats, counts: Floats) -> Float
     mixed = np.flatnonzero((chances > 0) & (chances < 1))
     if not (len(mixed) and X.size):
         return np.asarray(chances)
-    has_level, X, counts, odds = has_level[mixed], X[mixed], counts[mixed], logit(chances[mixed])
+    has_level, X, counts, start = has_level[mixed], X[mixed], counts[mixed], logit(chances[mixed])
     groups, distinct = pd.factorize(groups[mixed])
-    by_group, slopes, prior = indicators(groups, len(distinct)).T, np.zeros(X.shape[1]), None
-    for _ in range(_MOST_STEPS):
-        fitted = expit(odds)
+    by_group, size = indicators(groups, len(distinct)).T, X.shape[1]
+
+    def log_odds(params: Floats) -> Floats:
+        return np.asarray(start + X @ params[:size] + params[size:][groups])
+
+    def evaluate(prior: Floats, params: Floats) -> _WithIntercepts:
+        fitted, slopes = expit(odds := log_odds(params)), params[:size]
         residuals, weights = counts * (has_level - fitted), counts * fitted * (1 - fitted) + 1e-12
-        totals = by_group @ weights
-        centred = X - (by_group @ (X * weights[:, None]) / totals[:, None])[groups]
-        score, information = residuals @ centred, weighted_gram(centred, weights)
-        if prior is None:
-            prior = np.eye(len(score)) / _SLOPE_SD**2
-            solved = np.linalg.solve(information + prior, np.column_stack([score, information]))
-            statistic, df = score @ solved[:, 0], np.trace(solved, 1)
-            if statistic <= df + 1e-9:
-                return np.asarray(chances)
-            prior += information * df / (statistic - df)
-        step = np.linalg.solve(information + prior, score - prior @ slopes)
-        moves = centred @ step + (by_group @ residuals / totals)[groups]
-        longest = np.abs(moves).max()
-        share = 1 / max(longest / _LONGEST_STEP, 1)
-        odds, slopes = odds + share * moves, slopes + share * step
-        if longest < _SETTLED:
-            break
-    chances[mixed] = np.clip(expit(odds), 1e-9, 1 - 1e-9)
+        means = by_group @ (X * weights[:, None]) / (totals := by_group @ weights)[:, None]
+        value = counts @ (has_level * odds - np.logaddexp(0, odds)) - slopes @ prior @ slopes / 2
+        gradient = np.append(residuals @ X - prior @ slopes, by_group @ residuals)
+        information = weighted_gram(X - means[groups], weights) + prior
+        return _WithIntercepts(params, value, gradient, information, means, totals)
+
+    weak = np.eye(size) / _SLOPE_SD**2
+    null = evaluate(weak, np.zeros(size + len(distinct)))
+    information = null.information - weak
+    statistic, df = null.decrement, np.trace(np.linalg.solve(null.information, information))
+    if statistic > df + 1e-9:
+        prior = weak + information * df / (statistic - df)
+        null = replace(null, information=information + prior)
+        best = maximise(partial(evaluate, prior), null, _SETTLED)[0]
+        chances[mixed] = np.clip(expit(log_odds(best.params + best.step)), 1e-9, 1 - 1e-9)
     return np.asarray(chances)
+
+
+@dataclass(frozen=True, eq=False)
+class _WithIntercepts(Point):
+    """Slopes, and then an intercept for each group. The information is the slopes', given those."""
+
+    means: Floats  # of the columns in each group
+    totals: Floats  # the information on each intercept
+
+    @cached_property
+    def step(self) -> Floats:
+        of_slopes, of_groups = np.split(self.gradient, [len(self.information)])
+        slopes = np.linalg.solve(self.information, of_slopes - of_groups @ self.means)
+        return np.append(slopes, of_groups / self.totals - self.means @ slopes)

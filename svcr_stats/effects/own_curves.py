@@ -4,10 +4,10 @@ With u a time on the model's scale, and G a row's log odds by the fit at each u,
 
     G(w(u) - shift - slope * f)
 
-The increasing spline w is the level's own clock, so an effect may start late, fade or cross. The
-shift undoes any shrinkage of the level's effect. The slope mends the strength of the covariates,
-which a wrongly constant effect weakens. Weak priors leave a level with few events near the fit.
-The rows count by their `overlap` weights.
+The increasing spline w is the level's own scale of time, so an effect may start late, fade or
+cross. The shift undoes any shrinkage of the level's effect. The slope mends the strength of the
+covariates, which a wrongly constant effect weakens. Weak priors leave a level with few events near
+the fit. The rows count by their `overlap` weights.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from svcr_stats.arrays import STEP, Floats, Ints, indicators, positive_definite, row_blocks
+from svcr_stats.arrays import STEP, Floats, Ints, indicators, row_blocks
 from svcr_stats.distributions.delta import (
     Derivatives,
     Estimate,
@@ -30,27 +30,26 @@ from svcr_stats.distributions.spline import Bend, Spline
 from svcr_stats.effects.overlap import Weighted
 from svcr_stats.error_model import knots as placing
 from svcr_stats.error_model.likelihood import SMOOTHNESS, roughness
-from svcr_stats.error_model.strata import warped_terms
+from svcr_stats.error_model.own_splines import SplineTerms, fit_splines
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.metrics.nonparametric import at_risk
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.transition import Transition
-from svcr_stats.newton import Evaluation, maximise
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.parts import InMemory
 from svcr_stats.samples.sample import Rows, Sample
 from svcr_stats.samples.table import Chunk, Table
 
 # Standard deviations of the priors: of the shift, in scales; of the slope on f, which is seldom
-# wrong by half; and of the clock's mean log slope.
+# wrong by half; and of w's mean log slope.
 _SHIFT_SD, _SLOPE_SD, _PACE_SD = 2.5, 0.25, 1.0
-# A hazard may change at once where a treatment starts to work. So the clock has more knots than the
+# A hazard may change at once where a treatment starts to work. So w has more knots than the
 # errors' shape, this many times the cube root of the events, and sharper corners between them.
 _KNOTS, _FEWEST_AND_MOST_KNOTS, _ROUNDING = 2.0, (4, 24), 0.25
 # It is also smoothed less than true curves would bear, so that its bias is slight beside its error.
 _SMOOTHNESS = SMOOTHNESS / 4
-# Before a level's first event and after its last, the clock keeps its pace. This is the doubt in
+# Before a level's first event and after its last, w keeps its pace. This is the doubt in
 # the log of that pace.
 _END_SD = 0.7
 # With fewer at risk, one early death can halve a curve. It must not steepen what comes after a
@@ -61,11 +60,13 @@ _ENOUGH_AT_RISK = 10
 _EVENTS_FOR_A_SANDWICH = 10.0
 _GRADIENT_ROWS = 100  # for a mean's gradient in the spline, which is smooth in f
 _MOST_LEVERAGE = 0.9
-_SETTLED = 1e-4  # twice the log-likelihood that is left to gain: a hundredth of a standard error
+_SETTLED = 0.01  # the last step's squared length, in standard errors
+
+Block = tuple[SplineTerms, Floats]  # with each term's weight in the variance of their sum
 
 
 @dataclass(frozen=True, eq=False)
-class Clock:
+class OwnScale:
     """Its parameters are the shift, the slope on f, and the spline's log slopes."""
 
     origin: float
@@ -81,7 +82,7 @@ class Clock:
         location = fitted.location + self.unit * shift + slope * f
         return replace(fitted, location=location, own_scale=Bend(spline, self.origin))
 
-    def with_open_ends(self) -> tuple["Clock", Floats]:
+    def with_open_ends(self) -> tuple["OwnScale", Floats]:
         """With a slope of its own beyond each end of the events; and what repeats the old ones."""
         knots, size = self.spline.knots, len(self.spline.slopes) + 2
         ends = min(self.events[0], knots[0]), max(self.events[1], knots[-1])
@@ -96,7 +97,7 @@ class Clock:
 
 @dataclass(frozen=True, eq=False)
 class OwnCurve:
-    clock: Clock
+    own_scale: OwnScale
     params: Floats
     response: Floats  # their loadings on the fit's own errors
     units: Ints  # the subjects or clusters that it rests on
@@ -116,19 +117,15 @@ def fit_own_curve(
     owner, weights = (pieces.rows[at], pieces.weights[at]) if len(at) else (pieces.rows, 0.0)
     cut, fitted = replace(rows.take(owner), y=y), part.distribution(rows)
     weights = rows.counts[owner] / rows.weights[owner] * weights  # for each unit of a row's own
-    clock = _clock(fitted.take(owner), y, weights * cut.weights)
-    params = np.zeros(len(precision := clock.precision(_SMOOTHNESS)))
+    own_scale = _own_scale(fitted.take(owner), y, weights * cut.weights)
+    precision = own_scale.precision(_SMOOTHNESS)
     if part.errors_are_held_out or part.groups:
-        fitted = _left_out(PredictiveModel.of(part), rows, fitted, clock)
-    blocks = _blocks(cut, fitted.take(owner), clock, weights)
-
-    def evaluate(params: Floats) -> Evaluation:
-        value, score, information = InMemory(blocks).total(lambda block: block.sums(params))
-        pull = precision @ params
-        return value - params @ pull / 2, score - pull, positive_definite(information + precision)
-
-    params, inverse, _ = maximise(evaluate, params, _SETTLED)
-    scores, by_location, expected = _by_row(blocks, params)
+        fitted = _left_out(PredictiveModel.of(part), rows, fitted, own_scale)
+    blocks = _blocks(cut, fitted.take(owner), own_scale, weights)
+    prior = np.linalg.cholesky(np.linalg.inv(precision))[None]
+    fit = fit_splines(InMemory([part for part, _ in blocks]), prior, 2, _SETTLED)
+    params, inverse = fit.estimates[0], fit.root[0] @ fit.root[0].T
+    scores, by_location, expected = _by_row(blocks, params, own_scale.unit)
     by_row = indicators(owner, len(rows)).T * (weights * rows.weights[owner] / rows.counts[owner])
     scores, by_location, response = by_row @ scores, by_row @ by_location, np.zeros(1)
     for block in row_blocks(len(rows), 8192):
@@ -138,13 +135,13 @@ def fit_own_curve(
     totals = unit_totals(scores, rows)[units]
     events = rows.counts @ np.isfinite(rows.y.upper)
     lack = _lack(totals.T @ totals, expected, inverse) / (1 + events / _EVENTS_FOR_A_SANDWICH)
-    pull = inverse @ precision  # of the priors, for each unit that the truth lies from their centre
-    bias = pull @ np.linalg.solve(clock.precision(SMOOTHNESS), pull.T) + lack
-    clock, repeat = clock.with_open_ends()
+    shrinkage = inverse @ precision  # for each unit that the truth lies from the priors' centre
+    bias = shrinkage @ np.linalg.solve(own_scale.precision(SMOOTHNESS), shrinkage.T) + lack
+    own_scale, repeat = own_scale.with_open_ends()
     bias, inverse = repeat @ bias @ repeat.T, repeat @ inverse
     bias[[2, -1], [2, -1]] += _END_SD**2
     estimates = repeat @ params, inverse @ response, units, totals @ inverse.T
-    return OwnCurve(clock, *estimates, bias, _span(y), inverse[:, 1])
+    return OwnCurve(own_scale, *estimates, bias, _span(y), inverse[:, 1])
 
 
 def with_mean_slope(curves: Sequence[OwnCurve], plain: Sequence[OwnCurve]) -> list[OwnCurve]:
@@ -209,7 +206,7 @@ def _span(y: Bounds) -> tuple[float, float]:
     return y.lower[y.upper < np.inf].min(initial=np.inf), ends[np.isfinite(ends)].max()
 
 
-def _clock(fitted: Distribution, observed: Bounds, counts: Floats) -> Clock:
+def _own_scale(fitted: Distribution, observed: Bounds, counts: Floats) -> OwnScale:
     y, unit = _on_scale(fitted, observed), float(np.median(fitted.scale))
     ends, counts = np.concatenate([y.lower, y.upper]), counts + 1e-6 * counts.mean() + 1e-12
     weights = placing.event_weights(
@@ -223,77 +220,64 @@ def _clock(fitted: Distribution, observed: Bounds, counts: Floats) -> Clock:
     knots, width = placing.in_windows(places, np.linspace(0, 1, count + 1), _ROUNDING)
     centre = float(np.average(fitted.location - fitted.offset, weights=counts))
     span = (events.min() - origin) / unit, (events.max() - origin) / unit
-    return Clock(origin, unit, Spline(knots, width, np.ones(len(knots) + 1)), centre, span)
+    return OwnScale(origin, unit, Spline(knots, width, np.ones(len(knots) + 1)), centre, span)
 
 
 def _on_scale(fitted: Distribution, y: Bounds) -> Bounds:
     return y.map(lambda ends: fitted.transformed(ends[:, None])[0][:, 0])
 
 
-def _blocks(rows: Sample, fitted: Distribution, clock: Clock, factors: Floats) -> list["_Block"]:
+def _blocks(
+    rows: Sample, fitted: Distribution, own_scale: OwnScale, factors: Floats
+) -> list[Block]:
     """Each row counts by its weight times its factor."""
-    y = _on_scale(fitted, rows.y).minus(clock.origin).over(clock.unit)
-    scaled = replace(rows, y=y, log=False, offset=0 * y.middle)
-    chunks = Table.of(scaled, columns=np.arange(0)).chunks.total(lambda chunk: [chunk])
-    return [_Block(chunk, fitted, clock, rows.weights, factors) for chunk in chunks]
+    y = _on_scale(fitted, rows.y).minus(own_scale.origin).over(own_scale.unit)
+    scaled, weights = replace(rows, y=y, log=False, offset=0 * y.middle), rows.weights * factors
+
+    def block(chunk: Chunk) -> list[Block]:
+        terms = LikelihoodTerms(0.0, replace(chunk, counts=weights[chunk.rows]))
+        owner = terms.at_terms(chunk.rows)
+        here = replace(fitted.take(owner[: len(terms.bound)]), log=False, bend=None)
+
+        def log_odds(value: Floats) -> tuple[Floats, Floats]:
+            odds, rate = here.odds_and_slope(own_scale.origin + own_scale.unit * value[:, None])
+            return odds[:, 0], rate[:, 0] * own_scale.unit
+
+        f = (here.location - here.offset - own_scale.centre) / own_scale.unit
+        squares = terms.counts * (factors[owner] if rows.weights_are_counts else terms.counts)
+        return [(SplineTerms(terms, own_scale.spline, log_odds, np.array([1 + 0 * f, f])), squares)]
+
+    return list(Table.of(scaled, columns=np.arange(0)).chunks.total(block))
 
 
-def _by_row(blocks: Sequence["_Block"], params: Floats) -> tuple[Floats, Floats, Floats]:
+def _by_row(blocks: Sequence[Block], params: Floats, unit: float) -> tuple[Floats, Floats, Floats]:
     """Each subject's score, and its derivative in the subject's f; and the expected variance of
     the scores' weighted sum."""
-    scores, by_location, expected = zip(*(block.by_row(params) for block in blocks), strict=True)
-    order = np.argsort(np.concatenate([block.rows for block in blocks]))
-    return np.vstack(scores)[order], np.vstack(by_location)[order], np.sum(expected, axis=0)
+    scores, by_location, expected = [], [], np.zeros((len(params),) * 2)
+    for part, squares in blocks:
+        _, jacobian, first, second = part.derivatives(params[None])
+        expected += jacobian * (squares * second) @ jacobian.T
+        slopes = -jacobian * second * jacobian[0] * (1 + params[1]) / unit
+        scores.append(part.terms.by_row(jacobian * first).T)
+        by_location.append(part.terms.by_row(slopes).T)
+    order = np.argsort(np.concatenate([part.terms.chunk.rows for part, _ in blocks]))
+    return np.vstack(scores)[order], np.vstack(by_location)[order], expected
 
 
 def _left_out(
-    model: PredictiveModel, rows: Sample, fitted: Distribution, clock: Clock
+    model: PredictiveModel, rows: Sample, fitted: Distribution, own_scale: OwnScale
 ) -> Distribution:
     """With each f as it would be without its row, which a kernel or a group's effect follows."""
-    blocks = _blocks(rows, fitted, clock, np.ones(len(rows)))
-    scores, by_location, _ = _by_row(blocks, np.zeros(len(clock.spline.slopes) + 2))
+    blocks = _blocks(rows, fitted, own_scale, np.ones(len(rows)))
+    scores, by_location, _ = _by_row(
+        blocks, np.zeros(len(own_scale.spline.slopes) + 2), own_scale.unit
+    )
     se = [model.estimate(_location, rows.part(cut)).se[:, 0] for cut in row_blocks(len(rows), 8192)]
-    variance = np.nan_to_num(np.concatenate(se) ** 2) / clock.unit
-    pull = variance * scores[:, 0] / (1 - np.clip(-variance * by_location[:, 0], 0, _MOST_LEVERAGE))
-    return replace(fitted, location=fitted.location - pull)
-
-
-class _Block:
-    """Some of a level's rows, with the fit's distribution at each of their bounds."""
-
-    def __init__(
-        self, chunk: Chunk, fitted: Distribution, clock: Clock, weights: Floats, factors: Floats
-    ) -> None:
-        self.rows, self.clock = chunk.rows, clock
-        counted = replace(chunk, counts=weights[chunk.rows] * factors[chunk.rows])
-        self.terms = terms = LikelihoodTerms(0.0, counted)
-        owner = terms.at_terms(chunk.rows)
-        self.squares = terms.counts * factors[owner]
-        if not chunk.source.weights_are_counts:
-            self.squares = terms.counts**2
-        self.fitted = replace(fitted.take(owner[: len(terms.bound)]), log=False, bend=None)
-
-    def _log_odds(self, value: Floats) -> tuple[Floats, Floats]:
-        odds, rate = self.fitted.odds_and_slope(
-            self.clock.origin + self.clock.unit * value[:, None]
-        )
-        return odds[:, 0], rate[:, 0] * self.clock.unit
-
-    def _terms(self, params: Floats) -> tuple[float, Floats, Floats, Floats]:
-        f = (self.fitted.location - self.fitted.offset - self.clock.centre) / self.clock.unit
-        columns = np.array([np.ones(len(f)), f])
-        return warped_terms(self.terms, self._log_odds, self.clock.spline, params[:, None], columns)
-
-    def sums(self, params: Floats) -> Evaluation:
-        value, jacobian, first, second = self._terms(params)
-        counts = self.terms.counts
-        return value, jacobian @ (counts * first), jacobian * (counts * second) @ jacobian.T
-
-    def by_row(self, params: Floats) -> tuple[Floats, Floats, Floats]:
-        _, jacobian, first, second = self._terms(params)
-        expected = jacobian * (self.squares * second) @ jacobian.T
-        by_location = -jacobian * second * jacobian[0] * (1 + params[1]) / self.clock.unit
-        return self.terms.by_row(jacobian * first).T, self.terms.by_row(by_location).T, expected
+    variance = np.nan_to_num(np.concatenate(se) ** 2) / own_scale.unit
+    own_part = (
+        variance * scores[:, 0] / (1 - np.clip(-variance * by_location[:, 0], 0, _MOST_LEVERAGE))
+    )
+    return replace(fitted, location=fitted.location - own_part)
 
 
 def _location(causes: Sequence[Distribution]) -> Floats:
@@ -344,7 +328,7 @@ class WithOwnCurves:
         return self.model.transitions
 
     def _over(self, fitted: Sequence[Distribution]) -> list[Distribution]:
-        return [c.clock.over(d, c.params) for c, d in zip(self.curves, fitted, strict=True)]
+        return [c.own_scale.over(d, c.params) for c, d in zip(self.curves, fitted, strict=True)]
 
     def distributions(self, rows: Rows) -> list[Distribution]:
         return self._over(self.model.distributions(rows))
@@ -358,12 +342,14 @@ class WithOwnCurves:
         values, slopes, of_fit, of_curves = function(here := self._over(fitted)), {}, 0, 0
         for k, (curve, root) in enumerate(zip(self.curves, self.roots, strict=True)):
             shift, *steps = curve.params + STEP * np.eye(len(curve.params))
-            shifted = [*here[:k], curve.clock.over(fitted[k], shift), *here[k + 1 :]]
+            shifted = [*here[:k], curve.own_scale.over(fitted[k], shift), *here[k + 1 :]]
             by_shift = (function(shifted) - values) / STEP
-            slopes[k] = by_shift * (1 + curve.params[1]) / curve.clock.unit
+            slopes[k] = by_shift * (1 + curve.params[1]) / curve.own_scale.unit
             at, shares = representatives(fitted[k].location, weights, by_shift, _GRADIENT_ROWS)
             few = self._over(fitted_few := self.model.distributions(rows.part(at)))
-            moved = ([*few[:k], curve.clock.over(fitted_few[k], s), *few[k + 1 :]] for s in steps)
+            moved = (
+                [*few[:k], curve.own_scale.over(fitted_few[k], s), *few[k + 1 :]] for s in steps
+            )
             by_others = (shares @ (function(causes, at) - values[at]) / STEP for causes in moved)
             gradient = np.column_stack([weights @ by_shift, *by_others])
             of_fit, of_curves = of_fit + gradient @ curve.response, of_curves + gradient @ root

@@ -32,7 +32,7 @@ class MeanSlope:
     at_first: Floats  # the same at the first bound
     unseen: float  # the share of the events that lie before it
     constant_hazard: float
-    lean: float = 1.0  # by which it is divided; see `choice.CLEAR_MARGIN`
+    unit_factor: float = 1.0  # by which it is divided; see `choice.CLEAR_MARGIN`
 
     @classmethod
     def of(
@@ -65,7 +65,7 @@ class MeanSlope:
         return max(self.constant_hazard - self.at_first @ slopes, 0.0)
 
     def __call__(self, slopes: Floats) -> float:
-        return self._mean(slopes) / self.lean
+        return self._mean(slopes) / self.unit_factor
 
     def _mean(self, slopes: Floats) -> float:
         return float(self.rates @ slopes + self.unseen * self._shortfall(slopes))

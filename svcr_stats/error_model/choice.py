@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dgesv
 
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.error_model.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
+from svcr_stats.error_model.likelihood import attainable
 from svcr_stats.qp.cholesky import cholesky_solver
 from svcr_stats.samples.sample import Term
 
@@ -21,7 +22,7 @@ BEND_GAIN = 3.0
 PLATEAU_SLOPES, STRAIGHT_GAIN = (0.3, 0.4), 4.0
 # A bent scale's unit is a convention, which moves no prediction and no test. Until the bend has won
 # by this much, and by this much more for each standard error between the two models' slopes, the
-# unit leans towards the one that gives the straight scale's slopes. A plateau has no such guide.
+# unit is drawn towards the one that gives the straight scale's slopes. A plateau has no such guide.
 CLEAR_MARGIN, MARGIN_AN_ERROR = 4.0, 2.0
 # A term enters the spread for this gain on top of Schwarz's penalty, half the log of the events for
 # each column. The bar is high, since a wrong spread makes slopes speak of unobserved medians.
@@ -38,7 +39,7 @@ class ErrorForms:
     bend: bool | None = False  # None if the data decide
     spread: tuple[Term, ...] = ()
     candidates: tuple[Term, ...] = ()  # terms that the data may add to the spread
-    lean: float = 1.0  # the factor on a bent scale's unit
+    unit_factor: float = 1.0  # the factor on a bent scale's unit
     spread_ridge: Floats | None = None  # which holds back the terms that barely entered the spread
     pivot: float = 0.0  # as for `Likelihood`
 
@@ -63,7 +64,7 @@ def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
         _with_spread(estimator, forms, True, rivals[0].merit - STRAIGHT_GAIN) for _ in bends[1:]
     ]
     best, why = rivals[0], "as asked" if forms.bend else ""
-    lean = forms.lean
+    unit_factor = forms.unit_factor
     if len(rivals) == 2:
         straight, bent = rivals
         gain = bent.merit - straight.merit
@@ -75,16 +76,18 @@ def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
             why = why if is_rising > 0.5 else "as the curves level off"
             ratio, errors_apart = bent.fit.slope_ratio(straight.fit)
             doubt = max(1 - (gain - bar) / (CLEAR_MARGIN + MARGIN_AN_ERROR * errors_apart), 0)
-            lean = ratio ** (doubt * is_rising)
+            unit_factor = ratio ** (doubt * is_rising)
     model = best.fit.model
     form = ErrorForms(
         model.bent,
         forms.spread + best.added,
-        lean=lean,
+        unit_factor=unit_factor,
         spread_ridge=model.spread_ridge,
         pivot=model.pivot,
     )
-    return Chosen(best.fit.polished().leaning(lean), form, _describe(forms, best, why), best.scores)
+    return Chosen(
+        best.fit.polished().rescaled(unit_factor), form, _describe(forms, best, why), best.scores
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +112,7 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
         to_beat=to_beat,
     )
     plain = _Rival(fit, merit=fit.value)
-    if not sizes or (to_beat > -np.inf and fit.point.attainable < to_beat):
+    if not sizes or (to_beat > -np.inf and attainable(fit.point) < to_beat):
         return plain
     places = [
         np.arange(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)

@@ -12,14 +12,14 @@ from svcr_stats.distributions.spline import Bend, Spline, SplineDistribution, on
 from svcr_stats.error_model import knots as placing
 from svcr_stats.error_model.bent_unit import MeanSlope
 from svcr_stats.error_model.design_effect import design_effects
-from svcr_stats.error_model.likelihood import SMOOTHNESS, Likelihood, Point
+from svcr_stats.error_model.likelihood import SMOOTHNESS, Likelihood, attainable
 from svcr_stats.error_model.log_rank import (
     event_sums,
     log_rank_share,
 )
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.error_model.terms import LikelihoodTerms
-from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.newton import Point
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.parts import gathered
 from svcr_stats.samples.sample import Sample
@@ -42,7 +42,7 @@ _EVENTS_A_COLUMN_FOR_A_SHAPE = 20
 _COLUMNS_FOR_A_FIXED_PRIOR = 200
 _BEYOND_REACH = 0.1  # follow-up reaches an error if this share of the rows is seen beyond it
 _PINNED_SD = 0.01  # a prior that holds a slope at 1, as no data can outweigh
-_MOST_LEAN = 2.0  # slopes that differ by more than this factor are not the same slopes
+_MOST_UNIT_FACTOR = 2.0  # slopes that differ by more than this factor are not the same slopes
 
 
 class Estimator:
@@ -168,21 +168,25 @@ class Estimator:
             smoothness=SMOOTHNESS * stiffer,
         )
         start = np.concatenate([self.start, np.zeros(len(knots) + 1 + len(spread))])
-        stretch = self._mean_slope(model.spline(start)) if bent else None
+        bent_unit = self._mean_slope(model.spline(start)) if bent else None
         may_give_up = self._thin is not None and to_beat > -np.inf
         point = self._started(model, start, scored if may_give_up else NO_COLUMNS)
-        if may_give_up and point.attainable < to_beat:
-            return ErrorFit(self, model, stretch, point, True)
-        return self.climbed(model, stretch, point, scored)
+        if may_give_up and attainable(point) < to_beat:
+            return ErrorFit(self, model, bent_unit, point, True)
+        return self.climbed(model, bent_unit, point, scored)
 
     def climbed(
-        self, model: Likelihood, stretch: MeanSlope | None, point: Point, scored: Ints = NO_COLUMNS
+        self,
+        model: Likelihood,
+        bent_unit: MeanSlope | None,
+        point: Point,
+        scored: Ints = NO_COLUMNS,
     ) -> "ErrorFit":
         tolerance, near = (_IF_LARGE, np.inf) if self._thin else (_RIVAL, _NEAR)
-        point, converged = model.maximise(point, tolerance, scored, near)
+        point, converged = model.maximise(model.maximise(point, near)[0], tolerance, scored)
         if len(point.gradient) < len(point.params) + len(scored):
             point = model.evaluate(point.params + converged * point.step, scored)
-        return ErrorFit(self, model, stretch, point, converged)
+        return ErrorFit(self, model, bent_unit, point, converged)
 
     def _mean_slope(self, spline: Spline) -> MeanSlope:
         constant_hazard = self.pilot.unit * self.table.is_log  # a slope of 1 in log time
@@ -218,7 +222,7 @@ def _bounds_by_spread(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[A
 class ErrorFit:
     estimator: Estimator
     model: Likelihood
-    stretch: MeanSlope | None  # of a bent scale
+    bent_unit: MeanSlope | None  # of a bent scale
     point: Point  # one step short of the maximum
     converged: bool
 
@@ -234,7 +238,7 @@ class ErrorFit:
         """With these further columns of spread."""
         model = replace(self.model.with_spread(spread), pivot=pivot)
         start = model.evaluate(np.append(self.params, np.zeros(len(spread))))
-        return self.estimator.climbed(model, self.stretch, start)
+        return self.estimator.climbed(model, self.bent_unit, start)
 
     def reached_pivot(self) -> float:
         """The `pivot` nearest the median that follow-up reaches, where the spread is wide and where
@@ -249,19 +253,19 @@ class ErrorFit:
     def shrunk(self, spread_ridge: Floats) -> "ErrorFit":
         """With this further precision on the spread's coefficients."""
         model = replace(self.model, spread_ridge=spread_ridge)
-        return self.estimator.climbed(model, self.stretch, model.evaluate(self.params))
+        return self.estimator.climbed(model, self.bent_unit, model.evaluate(self.params))
 
     def pinned(self) -> "ErrorFit":
         """With a slope of 1 on the held-out f, so that these are the errors about f itself."""
         unit = self.model.held_out_unit * self._mean_slope(self.model.spline(self.params))
         model = replace(self.model, held_out_unit=unit, held_out_sd=_PINNED_SD)
         start = np.where(model.prior_mean, model.prior_mean, self.params)
-        return self.estimator.climbed(model, self.stretch, model.evaluate(start)).polished()
+        return self.estimator.climbed(model, self.bent_unit, model.evaluate(start)).polished()
 
     def overdispersion(self, scored: Ints) -> Floats:
         """Of each scored column's efficient score, beyond the intercept's design effect."""
         params, count = self.point.params, len(scored)
-        carried = self.point.information[len(params) :, : len(params)] @ self._inverse
+        carried = self.point.information[len(params) :, : len(params)] @ self.point.covariance
         effects = design_effects(
             self.model.with_spread(scored),
             np.append(params, np.zeros(count)),
@@ -280,24 +284,32 @@ class ErrorFit:
         it moves them. It is 1 as far as they are noise."""
         size = len(self.coef)
         per_unit = self._mean_slope(self.model.spline(self.params)) / self.model.unit
-        weighted = per_unit * np.linalg.solve(self._inverse[1:size, 1:size], self.params[1:size])
+        weighted = per_unit * np.linalg.solve(
+            self.point.covariance[1:size, 1:size], self.params[1:size]
+        )
         chi_squared = weighted @ self.coef[1:]
         ratio = np.clip(
-            (weighted @ other.coef[1:] + 1) / (chi_squared + 1), 1 / _MOST_LEAN, _MOST_LEAN
+            (weighted @ other.coef[1:] + 1) / (chi_squared + 1),
+            1 / _MOST_UNIT_FACTOR,
+            _MOST_UNIT_FACTOR,
         )
         return float(ratio), float(abs(np.log(ratio)) * np.sqrt(abs(chi_squared)))
 
-    def leaning(self, factor: float) -> "ErrorFit":
+    def rescaled(self, factor: float) -> "ErrorFit":
         """With a bent scale, and so the slopes, multiplied by `factor`."""
-        return replace(self, stretch=self.stretch and replace(self.stretch, lean=factor))
+        return replace(
+            self, bent_unit=self.bent_unit and replace(self.bent_unit, unit_factor=factor)
+        )
 
     def _mean_slope(self, spline: Spline) -> float:
-        return self.stretch(spline.slopes) if self.stretch else 1.0
+        return self.bent_unit(spline.slopes) if self.bent_unit else 1.0
 
     @property
     def unit_sd(self) -> float:
         """Of the log of a factor by which every slope is uncertain; see `MeanSlope`."""
-        return self.stretch.log_sd(self.model.spline(self.params).slopes) if self.stretch else 0.0
+        return (
+            self.bent_unit.log_sd(self.model.spline(self.params).slopes) if self.bent_unit else 0.0
+        )
 
     @property
     def last_slope(self) -> float:
@@ -341,26 +353,21 @@ class ErrorFit:
         coef = self.coef
         return gathered(self.estimator.table.chunks, lambda c: (c.rows, c.design @ coef))
 
-    @cached_property
-    def _inverse(self) -> Floats:
-        size = len(self.point.params)
-        return cholesky_solver(self.point.information[:size, :size].copy())(np.eye(size))
-
     @property
     def edf(self) -> float:
         """Of the shape and the spread: the trace of their part of ``1 - I^-1 P``."""
-        shares = 1 - np.einsum("ij,ji->i", self._inverse, self.model.precision)
+        shares = 1 - np.einsum("ij,ji->i", self.point.covariance, self.model.precision)
         return float(np.concatenate(self.model.split(shares)[2:]).sum())
 
     @cached_property
     def _loadings(self) -> Floats:
         """``J I^-1``, with I the information and J the derivative of `errors.parameters` in the
         likelihood's."""
-        shift, _, shape, gamma = self.model.split(self._inverse)
+        shift, _, shape, gamma = self.model.split(self.point.covariance)
         gamma = gamma / self.estimator.spread_scaling.scale[self.model.spread, None]
-        if self.stretch is None:
+        if self.bent_unit is None:
             return np.vstack([-shift.sum(axis=0), shape, gamma])
-        mean = self.stretch.log_gradient(self.model.spline(self.params).slopes) @ shape
+        mean = self.bent_unit.log_gradient(self.model.spline(self.params).slopes) @ shape
         return np.vstack([0 * mean, mean, gamma, shape - mean])
 
     @property

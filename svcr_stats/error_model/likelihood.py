@@ -17,6 +17,7 @@ import numpy as np
 from svcr_stats.arrays import Bools, Floats, Ints, diagonal_of, positive_definite
 from svcr_stats.distributions.spline import SplineDistribution
 from svcr_stats.error_model.terms import LikelihoodTerms, Shape
+from svcr_stats.newton import Point, maximise
 from svcr_stats.qp.cholesky import cholesky_solver
 from svcr_stats.samples.parts import Parts
 from svcr_stats.samples.table import NO_COLUMNS
@@ -34,35 +35,13 @@ _STEEPNESS_CHARGE = 0.01
 # A held-out f has a slope near 1. Where it hardly varies, all that is left of it is minus a trace
 # of each row's own error, which a free slope would magnify into a perfect fit.
 _HELD_OUT_SD = 0.25
-_MAX_STEPS = 200
-_CLOSE_ENOUGH = 1e-2  # twice the log-likelihood that may be left when the steps run out
 
 
-@dataclass(frozen=True, eq=False)
-class Point:
-    """The likelihood at one value of the parameters."""
-
-    params: Floats
-    value: float  # with the priors, as are the next two
-    gradient: Floats  # this and the information go on to any columns that were scored
-    information: Floats
-
-    @cached_property
-    def step(self) -> Floats:
-        size = len(self.params)
-        return cholesky_solver(self.information[:size, :size].copy())(self.gradient[:size])
-
-    @property
-    def decrement(self) -> float:
-        """Newton's: the step's squared length in standard errors, and twice its expected gain."""
-        return float(self.gradient[: len(self.params)] @ self.step)
-
-    @property
-    def attainable(self) -> float:
-        """The value with half as much again as the gain that is in sight. That from the scored
-        columns counts twice, as it is foreseen less well."""
-        whole = self.gradient @ cholesky_solver(self.information.copy())(self.gradient)
-        return float(self.value + whole - self.decrement / 4)
+def attainable(point: Point) -> float:
+    """The value with half as much again as the gain that is in sight. That from the scored
+    columns counts twice, as it is foreseen less well."""
+    whole = point.gradient @ cholesky_solver(point.information.copy())(point.gradient)
+    return float(point.value + whole - point.decrement / 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,31 +168,15 @@ class Likelihood:
         )
 
     def maximise(
-        self, point: Point, tolerance: float, scored: Ints = NO_COLUMNS, near: float = np.inf
+        self, point: Point, tolerance: float, scored: Ints = NO_COLUMNS
     ) -> tuple[Point, bool]:
-        """A point whose decrement is under `tolerance`, and whether one was reached.
+        """No log slope, nor any row's log spread, moves by more than 1 in a step."""
 
-        Steps are halved until they gain. One with a decrement under `near` may be the
-        last, so it takes the score of the columns `scored` too.
-        """
-        for _ in range(_MAX_STEPS):
-            step, decrement = point.step, point.decrement
-            if decrement < tolerance:
-                return point, True
+        def size(step: Floats) -> float:
             *_, shape, gamma = self.split(step)
-            moves = shape.tolist() + (gamma * self.spread_prior_units[self.spread]).tolist()
-            length = 1 / max(1, *map(abs, moves))
-            while True:
-                trial = self.evaluate(
-                    point.params + length * step, scored if decrement < near else NO_COLUMNS
-                )
-                if trial.value >= point.value + 0.2 * length * decrement:
-                    break
-                length /= 2
-                if length < 1e-6:
-                    return point, bool(decrement < _CLOSE_ENOUGH)
-            point = trial
-        return point, bool(decrement < _CLOSE_ENOUGH)
+            return max(map(abs, [*shape, *(gamma * self.spread_prior_units[self.spread])]))
+
+        return maximise(partial(self.evaluate, scored=scored), point, tolerance, size)
 
     def row_scores(self, params: Floats, directions: Floats) -> Callable[[LikelihoodTerms], Floats]:
         """For a chunk, each row's derivative of its log-likelihood along each of `directions`."""

@@ -7,7 +7,7 @@ import numpy as np
 from svcr_stats.arrays import STEP, Floats, Ints, row_blocks
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.distributions.spline import Bend, SplineDistribution, on_bent_scale
-from svcr_stats.distributions.warps import Blur, Strata
+from svcr_stats.distributions.warps import FrailtyMixture, Strata
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.sample import HasCovariates, Rows
 from svcr_stats.samples.table import Chunk
@@ -17,9 +17,9 @@ from svcr_stats.threads import cached_property
 _MAX_LOG_SPREAD = 4.0
 
 
-def bounded(log_spread: Floats, most: float = _MAX_LOG_SPREAD) -> tuple[Floats, Floats]:
+def bounded(log_spread: Floats) -> tuple[Floats, Floats]:
     """``v / (1 + (v / 4)^4)^(1/4)`` and its derivative: v itself, until it levels off."""
-    squeeze = 1 + np.square(np.square(log_spread / most))
+    squeeze = 1 + np.square(np.square(log_spread / _MAX_LOG_SPREAD))
     root = np.sqrt(np.sqrt(squeeze))
     return log_spread / root, 1 / (squeeze * root)
 
@@ -35,8 +35,6 @@ class Spread:
     coef: Floats
     # The centred row with each dummy at 0 and every other column at its mean.
     reference: Floats = field(default_factory=lambda: np.empty(0))
-    # Where `gradient` levels off. It must be as in the covariance that was saved beside it.
-    gradient_bound: float = _MAX_LOG_SPREAD
 
     def centred(self, rows: HasCovariates, cut: slice = slice(None)) -> Floats:
         z = rows.covariates(self.columns, cut)
@@ -45,7 +43,7 @@ class Spread:
     def gradient(self, rows: HasCovariates) -> Floats:
         """Of each row's log spread in `coef`."""
         centred = self.centred(rows)
-        return centred * bounded(centred @ self.coef, self.gradient_bound)[1][:, None]
+        return centred * bounded(centred @ self.coef)[1][:, None]
 
     def __call__(self, rows: HasCovariates) -> Floats:
         if not len(self.coef):
@@ -64,7 +62,7 @@ class ErrorModel:
     bend: Bend | None
     log_rank_share: float = 0.0  # of the loss's psi; see `AveragedLoss`
     strata: Strata | None = None
-    blur: Blur | None = None  # only for predictions
+    mixture: FrailtyMixture | None = None  # only for predictions
     pivot: float = 0.0  # the error that the spread leaves in place, and at which f ranks the rows
 
     @property
@@ -91,8 +89,8 @@ class ErrorModel:
         """The response's distribution on each row, where `f` is without the offset."""
         scale = self.scale(rows)
         warps = [self.strata.warp(rows)] if self.strata else []
-        if self.blur:
-            warps = self.blur.warps(rows, self.distribution, scale, self.stratum(rows)) + warps
+        if self.mixture:
+            warps = self.mixture.warps(rows, self.distribution, scale, self.stratum(rows)) + warps
         given = self.distribution, log, self.bend, rows.offset
         return Distribution(
             f + self.shift(rows) + rows.offset, scale, *given, warps=tuple(warps), pivot=self.pivot
@@ -151,7 +149,7 @@ class ErrorModel:
         by_spread = self.split(np.eye(size))[2]
         by_shape = np.diff(self._error_gradient(quartiles), axis=0)[0] / np.ptp(quartiles)
         at = spread.reference @ spread.coef
-        log_spread, rate = bounded(at)[0], bounded(at, spread.gradient_bound)[1]
+        log_spread, rate = bounded(at)
         first = np.pad(by_shape, (0, size - len(by_shape))) + rate * spread.reference @ by_spread
         logs = np.append(np.log(scale) + log_spread, spread.coef)
         return logs, np.vstack([first, by_spread])

@@ -84,19 +84,19 @@ class LikelihoodTerms:
         spline, exact, points = at.spline, self.exact, len(self.bound)
         weights, median = spline.weights, self._at_bounds(self.location @ at.slopes + at.shift)
         narrow: Any = 1.0
-        if stretches := any(at.gamma.tolist()):
+        if has_spread := any(at.gamma.tolist()):
             log_scale, by_gamma = map(self._at_bounds, bounded(self._spread(at.spread) @ at.gamma))
             narrow = np.exp(-log_scale)
         jacobian = np.empty((3 + len(weights), len(self.counts)))
         bounds, densities = jacobian[:, :points], jacobian[:, self.densities]
         e, centre = self.bound / at.unit, median + at.pivot
         if not at.bent:
-            e = (stretched := (e - centre) * narrow) + at.pivot
+            e = (scaled := (e - centre) * narrow) + at.pivot
         values, rates, roots = spline.ramps(e)
         z = weights @ values
         dz: Any
         if at.bent:
-            z = (stretched := (z - centre) * narrow) + at.pivot
+            z = (scaled := (z - centre) * narrow) + at.pivot
             np.multiply(values, narrow, out=bounds[3:])
             steepness, dz, dlog = weights @ rates[:, exact], 1.0, 0.0
         else:
@@ -105,7 +105,7 @@ class LikelihoodTerms:
             dlog = weights[1:] * spline.width**2 @ (1 / (near * near * near)) / steepness
         np.divide(rates[:, exact], steepness, out=densities[3:])
         bounds[0], densities[0] = -dz, -dlog
-        bounds[1], densities[1] = bounds[0] * stretched, densities[0] * stretched[exact] - 1
+        bounds[1], densities[1] = bounds[0] * scaled, densities[0] * scaled[exact] - 1
         log_density = np.log(steepness / at.unit)
         if at.tests_constancy:
             late = expit((weights @ values if at.bent else self.bound / at.unit) - at.shift)
@@ -117,7 +117,7 @@ class LikelihoodTerms:
             densities += bending[exact] * bounds[:, exact]
             bounds *= rate
             log_density += np.log(rate[exact])
-        if stretches:
+        if has_spread:
             bounds[0] *= narrow
             densities[0] *= narrow[exact]
             bounds[1] *= by_gamma

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats
-from svcr_stats.distributions.warps import Blur
+from svcr_stats.distributions.warps import FrailtyMixture
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
@@ -22,7 +22,7 @@ from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.penalised.deletion import Deletion
 from svcr_stats.penalised.fit import Penalised, fit_penalised
-from svcr_stats.penalised.levels import Census
+from svcr_stats.penalised.levels import GroupCounts
 from svcr_stats.penalised.posterior import Posterior, posterior
 from svcr_stats.penalised.separation import held_finite
 from svcr_stats.qp.elimination import Schur
@@ -75,13 +75,13 @@ def _with_factors(part: KernelExpansion, study: Study, fit: Penalised) -> Kernel
         part.scaling.scale,
     )
     coef[kept] = part.coef[: len(kept)]
-    for census in fit.censuses:
-        if (factor := census.grouping).coding is not None:
+    for counted in fit.group_counts:
+        if (factor := counted.grouping).coding is not None:
             at = list(factor.term.columns)
             first, *coef[at] = factor.contrasts @ fit.by_level(factor, fit.rounds.coef)
             intercept, mean[at] = (
                 intercept + first,
-                census.counts @ factor.coding / census.counts.sum(),
+                counted.counts @ factor.coding / counted.counts.sum(),
             )
     kernel = part.kernel
     if isinstance(kernel, Learned):
@@ -152,11 +152,11 @@ class BlockFit(Fit):
         if not columns:
             return errors
         frailties = [b for b in blocks.basis.levels if b.grouping and b.grouping.kind == "frailty"]
-        coef, blur = blocks.rounds.coef.copy(), Blur(tuple(columns), tuple(variances))
+        coef, mixture = blocks.rounds.coef.copy(), FrailtyMixture(tuple(columns), tuple(variances))
         for block in frailties:
             coef[blocks.basis.at(block)] = 0
-        errors = replace(errors, blur=blur)
-        if not frailties or blur.of_new_group <= 0:
+        errors = replace(errors, mixture=mixture)
+        if not frailties or mixture.of_new_group <= 0:
             return errors
         groups = min(block.size for block in frailties)
         table = self.chosen.fit.estimator.table
@@ -228,7 +228,7 @@ class BlockFit(Fit):
         return Deletion.of(sample, expansion, found, self.derivatives, design_effect)
 
 
-def _until_first_event(subjects: Census, chunk: Chunk) -> Chunk:
+def _until_first_event(subjects: GroupCounts, chunk: Chunk) -> Chunk:
     is_counted = subjects.until_first_event(chunk.source, chunk.rows)
     return replace(chunk, counts=chunk.counts * is_counted)
 

@@ -236,11 +236,11 @@ class LinearFit(_DualFit):
     @cached_property
     def equations(self) -> Equations:
         layout, expansion = self.table.layout, self.solved.expansion
-        # A coefficient of the solver's is `stretch` times one of the table's.
-        stretch, scale = np.ones(len(expansion.coef)), layout.scaling.scale
-        np.divide(expansion.scaling.scale, scale, stretch, where=np.isfinite(scale))
-        ridge = np.append(0, stretch**2) * layout.count_of_weight / self.solved.cost
-        return Equations(np.append(0, expansion.coef / stretch), ridge)
+        # A coefficient of the solver's is `ratio` times one of the table's.
+        ratio, scale = np.ones(len(expansion.coef)), layout.scaling.scale
+        np.divide(expansion.scaling.scale, scale, ratio, where=np.isfinite(scale))
+        ridge = np.append(0, ratio**2) * layout.count_of_weight / self.solved.cost
+        return Equations(np.append(0, expansion.coef / ratio), ridge)
 
 
 @dataclass(frozen=True, eq=False)

@@ -152,7 +152,7 @@ def _dual_step(
     d_dual, d_f = goal.beta - dual, goal.f - f
 
     def slope(length: float) -> float:
-        force = cost * loss.derivatives(f + length * d_f)[0]
-        return float((dual + length * d_dual - force) @ d_f)
+        multipliers = cost * loss.derivatives(f + length * d_f)[0]
+        return float((dual + length * d_dual - multipliers) @ d_f)
 
     return step_length(slope, (goal.beta - cost * psi) @ d_f)

@@ -88,7 +88,7 @@ class Moved(NamedTuple):
 Terms = tuple[Chunk, Floats, Equation]
 
 
-class Nearby:
+class LocalEquation:
     def __init__(self, fit: Fit, equations: Equations) -> None:
         self.errors, self.epsilon = fit.loss_errors, fit.options.epsilon
         self.ridge, table = equations.ridge, fit.chosen.fit.estimator.table
@@ -123,7 +123,7 @@ class Nearby:
 class Remainder:
     """The equation as a function of the step from the estimate, where its gradient is 0."""
 
-    whole: Nearby
+    whole: LocalEquation
     rows: Picked = field(repr=False)
     widening: float = 1.0  # the factor on the errors' scale
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Profile:
     z: Floats
 
     @cached_property
-    def _interpolant(self) -> Callable[[Floats], Floats]:
+    def _interpolant(self) -> Any:
         from scipy.interpolate import PchipInterpolator
 
         known = np.isfinite(self.values)
@@ -44,12 +45,12 @@ class Profile:
 
 
 def trace(
-    z_at: Callable[[float], float], estimate: float, se: float, reach: float, open_side: float
+    z_at: Callable[[float], float], estimate: float, se: float, farthest: float, open_side: float
 ) -> Profile:
     """`z_at` gives the size of z at a value, which rises by about 1 for each `se`.
 
     Where rows have no events, the `open_side` is the estimate's sign, and otherwise it is 0. Then
-    it is the log of z that rises so. A side is open too if z is still small at the `reach`,
+    it is the log of z that rises so. A side is open too if z is still small at the `farthest`,
     or at the last try.
     """
     sides = []
@@ -60,9 +61,9 @@ def trace(
         for _ in range(0 if is_open else _MOST_TRIES):
             distances, sizes = _rising(tried, at_zero)
             wanted = _wanted(distances, sizes, se)
-            if wanted is None or (is_open := distances[-1] >= reach and sizes[-1] < wanted):
+            if wanted is None or (is_open := distances[-1] >= farthest and sizes[-1] < wanted):
                 break
-            distance = min(_guess(distances, sizes, wanted, se, bool(open_side)), reach)
+            distance = min(_guess(distances, sizes, wanted, se, bool(open_side)), farthest)
             distance = distance if distance not in tried else _GROWTH * distances[-1]
             tried[distance] = z_at(estimate + side * distance)
         distances, sizes = _rising(tried, at_zero)

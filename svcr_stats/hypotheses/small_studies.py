@@ -13,7 +13,7 @@ import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.fitting.fits import Equations, Fit
-from svcr_stats.hypotheses.local_equation import Nearby
+from svcr_stats.hypotheses.local_equation import LocalEquation
 from svcr_stats.hypotheses.profile import Profile, trace
 from svcr_stats.hypotheses.score import Restricted, ScoreTest
 from svcr_stats.hypotheses.wald import wald_statistic
@@ -24,7 +24,7 @@ from svcr_stats.inference.sandwich import FEW_OWN_EVENTS, Sandwich
 from svcr_stats.threads import cached_property
 
 _FEW_EVENTS_A_COLUMN = 2.5  # at twice which, simulated Wald's tests hold
-_REACH = 40.0  # scales of the error across a column's range, which no effect is
+_FARTHEST = 40.0  # scales of the error across a column's range, which no effect is
 
 
 @dataclass(eq=False, repr=False)
@@ -53,8 +53,8 @@ class ScoreTests(SavedTests):
         self.size, known = len(self.names), slopes.identification
         assert slopes.on_few_clusters is not None
         has_no_test = known.aliased.unknown_coefficients | slopes.shrunk | slopes.on_few_clusters
-        for census in fit.blocks.censuses if fit.blocks else ():
-            has_no_test[1:][census.confounded] = True
+        for counted in fit.blocks.group_counts if fit.blocks else ():
+            has_no_test[1:][counted.confounded] = True
         self.is_testable, self.null_space = ~has_no_test, known.null_space
         self.is_separated = known.unknown_coefficients & self.is_testable
         self.terms = {
@@ -62,26 +62,26 @@ class ScoreTests(SavedTests):
         }
 
     @cached_property
-    def _plenty(self) -> Floats:
+    def _event_ratios(self) -> Floats:
         """Of each coefficient: what it rests on, as a multiple of the least number."""
         sandwich, events, cut = self.sandwich, self.fit.study.events, slice(self.size)
         square = self.equations.coef[cut] ** 2 + sandwich.covariance.diagonal()[cut]
         # Where the scale is ill known, as with age for time, many events count for few.
         for_the_scale = square / np.maximum(sandwich.from_errors[cut], 1e-300)
-        plenty = np.minimum(for_the_scale / FEW_EVENTS, sandwich.own_events[cut] / FEW_OWN_EVENTS)
+        ratio = np.minimum(for_the_scale / FEW_EVENTS, sandwich.own_events[cut] / FEW_OWN_EVENTS)
         overall = events / max(FEW_EVENTS, _FEW_EVENTS_A_COLUMN * (self.size - 1))
-        return np.minimum(plenty, overall) * ~self.is_separated
+        return np.minimum(ratio, overall) * ~self.is_separated
 
     def _weight(self, places: Ints | Bools) -> float:
         """The loss's score is no test of a slope that comes from within the risk sets."""
         within = self.fit.blocks and self.fit.blocks.within
         if within and np.isin(np.arange(self.size)[places], within.places).any():
             return 0.0
-        return weight_of_few(float(np.median(self._plenty[places])))
+        return weight_of_few(float(np.median(self._event_ratios[places])))
 
     @cached_property
-    def _nearby(self) -> Nearby:
-        return Nearby(self.fit, self.equations)
+    def _local_equation(self) -> LocalEquation:
+        return LocalEquation(self.fit, self.equations)
 
     @cached_property
     def _independent(self) -> Floats:
@@ -103,7 +103,7 @@ class ScoreTests(SavedTests):
         scale = smoothing.scale if smoothing and errors.estimator.table.has_repeats else None
         covariance = errors.covariance / errors.estimator.design_effect
         padded = [np.pad(R, ((0, 0), (0, size - self.size))) for R in hypotheses]
-        pairs = zip(self._nearby.for_each(padded), padded, strict=True)
+        pairs = zip(self._local_equation.for_each(padded), padded, strict=True)
         return [
             self._blended(ScoreTest(rows, R, covariance, fit.study.events, scale))
             for rows, R in pairs
@@ -159,8 +159,8 @@ class ScoreTests(SavedTests):
                 else min(np.sqrt(test.wald.item()), per_range * 5)
             )
             open_side = np.sign(estimate) * (test.wald is None)
-            reach = abs(estimate) + _REACH * max(per_range, se)
-            found = trace(partial(_z, test), estimate, se, reach, open_side)
+            farthest = abs(estimate) + _FARTHEST * max(per_range, se)
+            found = trace(partial(_z, test), estimate, se, farthest, open_side)
             profiles[self.names[k]] = Profile(found.values / scale, found.z)
         return profiles
 

@@ -19,9 +19,9 @@ def leading_test(values: Floats, covariance: Floats, rank: float, df: float) -> 
     variances, directions = np.linalg.eigh(covariance)
     parts = (values @ directions) ** 2 / np.maximum(variances, 1e-300)
     shares = np.clip(rank - np.arange(len(values)), 0, 1)
-    statistic, stretch = shares @ parts[::-1], rank / (shares @ shares)
+    statistic, factor = shares @ parts[::-1], rank / (shares @ shares)
     # A chi-squared with the mean and variance of that weighted sum.
-    return statistic, wald_pvalue(statistic * stretch, rank * stretch, df)
+    return statistic, wald_pvalue(statistic * factor, rank * factor, df)
 
 
 def wald_statistic(values: Floats, covariance: Floats) -> tuple[float, int]:

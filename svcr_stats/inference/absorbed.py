@@ -43,11 +43,13 @@ class Absorbed:
         ridge = smoothing.ridge[len(gram.dense) :]
         factorisation = gram.of_levels().factor(np.append(1, ridge))
         means = factorisation.solve(np.pad(gram.crossed, ((1, 0), (0, 0))))[1:]
-        nested = {census.grouping: census.is_within_clusters for census in fit.censuses}
+        nested = {counted.grouping: counted.is_within_clusters for counted in fit.group_counts}
         in_clusters = np.concatenate(
             [np.full(b.size, nested[b.grouping]) for b in fit.basis.levels if b.grouping]
         )
-        counts = next(c.counts for c in fit.censuses if c.grouping is fit.basis.levels[-1].grouping)
+        counts = next(
+            c.counts for c in fit.group_counts if c.grouping is fit.basis.levels[-1].grouping
+        )
         by_group = (
             0
             if fit.featured.has_clusters

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtridf, stdtrit
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense
 from svcr_stats.samples.parts import Keyed, summed_by_key
@@ -44,17 +44,23 @@ def _sums(clusters: Ints, rows: Any) -> tuple[Floats, Floats]:
     return shares.sum(axis=0), (shares * shares).sum(axis=0)
 
 
-def widening(effective: Floats, clusters: float) -> Floats:
-    """The factor on each standard error that gives 95% limits the width they need.
+def widening(effective: Floats, clusters: float) -> tuple[Floats, Floats]:
+    """Two factors on each standard error, which give 95% limits the width that they need.
 
-    That is t on one less than the effective number, and the variance that so few clusters hide.
+    The first is for t on one less than the effective number, and the second for the variance that
+    so few clusters hide. The intercept, which is first, has neither.
     """
+    usual = max(min(clusters, _ENOUGH_CLUSTERS), LEAST_CLUSTERS)
+    own = np.append(usual, np.clip(effective[1:], LEAST_CLUSTERS, usual))
+    for_df = stdtrit(own - 1, 0.975) / stdtrit(usual - 1, 0.975)
+    return for_df, np.sqrt(own / (own - 1) * (usual - 1) / usual)
 
-    def width(count: Floats | float) -> Floats:
-        count = np.maximum(count, LEAST_CLUSTERS)
-        return np.asarray(stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1)))
 
-    return np.maximum(width(effective) / width(min(clusters, _ENOUGH_CLUSTERS)), 1)
+@np.errstate(all="ignore")
+def df_of_width(wide: Floats, plain: Floats, df: float) -> Floats:
+    """Those at which each `plain` variance has the 95% limits that the `wide` one has at `df`."""
+    t = np.sqrt(wide / plain) * stdtrit(df, 0.975)
+    return np.where(wide > plain * (1 + 1e-6), stdtridf(0.975, t), df)
 
 
 def withheld(known: Identification, effective: Floats, columns: Sequence[str]) -> Identification:

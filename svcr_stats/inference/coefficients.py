@@ -10,7 +10,13 @@ import numpy as np
 from svcr_stats.arrays import STEP, Bools, Floats
 from svcr_stats.fitting.fits import Equations, Fit
 from svcr_stats.inference.absorbed import Absorbed
-from svcr_stats.inference.clusters import LEAST_CLUSTERS, effective_clusters, widening, withheld
+from svcr_stats.inference.clusters import (
+    LEAST_CLUSTERS,
+    df_of_width,
+    effective_clusters,
+    widening,
+    withheld,
+)
 from svcr_stats.inference.level_errors import Joint, joint_with_levels
 from svcr_stats.inference.records import Covariance
 from svcr_stats.inference.sandwich import (
@@ -35,7 +41,7 @@ _MAX_PENALTY_SHARE, _MAX_BIAS = 0.05, 0.25
 # A spike with more of the events than this holds the median. The errors' density closes on it, and
 # every slope goes to 0 with no standard error to speak of.
 _MOSTLY_AT_ONE_TIME = 0.5
-_NOTABLE_UNIT_SD = 0.02  # under which the limits look like the estimate plus or minus a margin
+_NOTABLE = 0.02  # a share of the limits' width, under which they look like the usual ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +121,7 @@ def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
     known, too_few = identification, np.zeros(p + 1, bool)
     if fit.table.has_clusters:
         effective = effective_clusters(fit.table, sandwich.df + 1)
-        sandwich = sandwich.widened(np.append(1, widening(effective[1:], sandwich.df + 1)))
+        sandwich = sandwich.widened(*widening(effective, sandwich.df + 1))
         known, too_few = withheld(known, effective, names), effective < LEAST_CLUSTERS
     joint = (
         joint_with_levels(fit, sandwich, known)
@@ -182,14 +188,20 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     unit_sd = fit.working.chosen.fit.unit_sd if fit.working else 0.0
     design, why_not = fit.study.design, why_no_limits(fit)
     notes = list(slopes.identification.notes)
-    if (joint := slopes.joint) is None:
+    if (joint := slopes.joint) is None or slopes.sandwich is None:
         return Covariance(None, (*notes, f"No standard errors or p-values: {why_not}."))
     # An s() term is centred, so the intercept is for its columns at their means.
     scaling, ordinary = joint.identification.scaling, ordinary_columns(design)
     size = len(ordinary) + 1
-    matrix = replace(scaling, centre=scaling.centre * ordinary).covariance(
-        joint.of_coefficients(size)
-    )
+    wide, for_df = joint.of_coefficients(size), np.ones(size)
+    for_df[np.append(0, fit.study.columns + 1)] = slopes.sandwich.for_df[
+        : len(fit.study.columns) + 1
+    ]
+    unscaled = replace(scaling, centre=scaling.centre * ordinary).covariance
+    matrix, df = unscaled(wide), np.full(size, np.inf)
+    if np.any(for_df > 1):
+        wide, matrix = matrix, unscaled(wide / np.outer(for_df, for_df))
+        df = df_of_width(wide.diagonal(), matrix.diagonal(), slopes.sandwich.df)
     is_shrunk, withheld = np.zeros((2, size), bool)
     is_shrunk[np.append(0, fit.study.columns + 1)] = slopes.shrunk
     if is_shrunk.any():
@@ -198,13 +210,13 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
             f"No standard error or p-value for {shrunk}: the penalty shrinks the estimate too much "
             "for a valid test. Use a larger C."
         )
-    for census in fit.blocks.censuses if fit.blocks else ():
-        if len(at := fit.study.columns[census.confounded]):
+    for counted in fit.blocks.group_counts if fit.blocks else ():
+        if len(at := fit.study.columns[counted.confounded]):
             withheld[at + 1] = True
             notes.append(
-                f"Constant within each level of {census.grouping.term.name}, so not identified "
+                f"Constant within each level of {counted.grouping.term.name}, so not identified "
                 f"apart from it: {listing(names[at])}. For a test, write "
-                f"frailty({census.grouping.name})."
+                f"frailty({counted.grouping.name})."
             )
     if fit.blocks and (within := fit.blocks.within):
         notes.append(
@@ -214,9 +226,14 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     withheld |= is_shrunk | joint.identification.unknown_coefficients
     matrix[withheld] = matrix[:, withheld] = np.nan
     kept = np.append(True, ordinary)
-    if unit_sd > _NOTABLE_UNIT_SD and kept.sum() > 1:
+    if len(on_few := names[((for_df > 1 + _NOTABLE) & kept & ~withheld)[1:]]):
+        notes.append(
+            "Few clusters or groups bear on these, so their tests use t on fewer degrees of "
+            f"freedom, which are in df: {listing(on_few)}."
+        )
+    if unit_sd > _NOTABLE and kept.sum() > 1:
         notes.append(
             "Many events are known only to lie before the first bound, which leaves the size of "
             "the ratios unsure. Their limits are wider for that; the tests are not affected."
         )
-    return Covariance(matrix[kept][:, kept], tuple(notes), unit_sd)
+    return Covariance(matrix[kept][:, kept], tuple(notes), unit_sd, df[kept])

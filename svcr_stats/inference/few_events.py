@@ -21,9 +21,9 @@ _DF_AN_EVENT = 0.6
 _ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 41)  # along half of a region's edge
 
 
-def weight_of_few(plenty: float) -> float:
-    """1 up to a `plenty` of 1, which is a least number of events, and 0 from twice that."""
-    return float(np.clip(2 - plenty, 0, 1))
+def weight_of_few(ratio: float) -> float:
+    """1 while the events' `ratio` to some least number is under 1, and 0 from twice that."""
+    return float(np.clip(2 - ratio, 0, 1))
 
 
 def student_df(df: float, events: float) -> float:

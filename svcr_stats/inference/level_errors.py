@@ -23,7 +23,7 @@ from svcr_stats.specification.groupings import Grouping
 from svcr_stats.specification.identification import Identification
 
 _STEADY = 1e-3  # of an event, which keeps the match finite where a stratum has none
-_MOST_BLUR = 0.75  # of the errors' variance, which leaves a true curve twice as steep
+_MOST_FRAILTY_SHARE = 0.75  # of the errors' variance, which leaves a true curve twice as steep
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,10 +131,10 @@ def level_errors(
     else:
         sd, lower = effects.component.sd, effects.component.lower
         root[-1, 1, 1] = 2 * sd * (sd - lower) / 1.96 / fit.errors.unit**2
-    return LevelErrors(effects.column, whole, root, np.append(_stretch(fit, grouping, own), 0))
+    return LevelErrors(effects.column, whole, root, np.append(_log_scale_sd(fit, grouping, own), 0))
 
 
-def _stretch(fit: Fit, grouping: Grouping, se: Floats) -> Floats:
+def _log_scale_sd(fit: Fit, grouping: Grouping, se: Floats) -> Floats:
     """How far each level's true log scale may lie from that of its curve.
 
     The curve is averaged over what is unknown of the level's effect, so the true one is steeper.
@@ -142,7 +142,7 @@ def _stretch(fit: Fit, grouping: Grouping, se: Floats) -> Floats:
     """
     assert fit.blocks
     width = fit.errors.unit * Convolutions.of(fit.errors.distribution).width
-    steeper = -np.log1p(-np.minimum((se / width) ** 2, _MOST_BLUR)) / 2
+    steeper = -np.log1p(-np.minimum((se / width) ** 2, _MOST_FRAILTY_SHARE)) / 2
     if grouping.kind != "strata":
         return np.asarray(steeper)
     unlearnt = shapes.unlearnt if (shapes := fit.blocks.working.strata) else 1.0

@@ -63,12 +63,16 @@ class Sandwich:
     own_events: Floats  # that each coefficient rests on; infinite where there are plainly many
     from_errors: Floats  # the part of each coefficient's variance that the error model's adds
     widening: Floats  # the factor in each standard error for its few clusters or groups
+    for_df: Floats  # the part of that which stands for fewer degrees of freedom, at 95%
 
-    def widened(self, factors: Floats) -> "Sandwich":
-        """With each coefficient's standard error multiplied by its factor."""
-        every = np.pad(factors, (0, len(self.covariance) - len(factors)), constant_values=1)
+    def widened(self, for_df: Floats, for_bias: Floats | float = 1.0) -> "Sandwich":
+        """With each coefficient's standard error multiplied by both factors."""
+        size = 0, len(self.covariance) - len(for_df)
+        every, for_df = (np.pad(f, size, constant_values=1) for f in (for_df * for_bias, for_df))
         covariance = self.covariance * np.outer(every, every)
-        return replace(self, covariance=covariance, widening=self.widening * every)
+        return replace(
+            self, covariance=covariance, widening=self.widening * every, for_df=self.for_df * for_df
+        )
 
     def with_covariance(self, places: Ints, covariance: Floats) -> "Sandwich":
         """With this for some coefficients, and the same as before for the others given those."""
@@ -161,6 +165,7 @@ def stacked_sandwich(
         own_events=own_events,
         from_errors=np.sum(through_errors @ meat[size:, size:] * through_errors, axis=1),
         widening=np.ones(len(meat)),
+        for_df=np.ones(len(meat)),
     )
 
 

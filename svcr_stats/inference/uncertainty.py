@@ -76,10 +76,10 @@ def _moved(errors: ErrorModel, levels: LevelErrors) -> list[ErrorModel]:
     if errors.strata and errors.strata.column == levels.column:
         wider = replace(errors.strata, log_slopes=errors.strata.log_slopes - STEP)
         return [*errors.with_strata_moved(), replace(errors, strata=wider)]
-    assert errors.blur
-    first, *others = errors.blur.variances  # which only count by their sum
-    blur = replace(errors.blur, variances=(first + STEP * errors.unit**2, *others))
-    return [replace(errors, blur=blur), replace(errors, unit=errors.unit * (1 + STEP))]
+    assert errors.mixture
+    first, *others = errors.mixture.variances  # which only count by their sum
+    mixture = replace(errors.mixture, variances=(first + STEP * errors.unit**2, *others))
+    return [replace(errors, mixture=mixture), replace(errors, unit=errors.unit * (1 + STEP))]
 
 
 def uncertainty_of(

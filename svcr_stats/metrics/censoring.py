@@ -11,7 +11,7 @@ from scipy.special import chdtri
 
 from svcr_stats.arrays import Bools, Floats
 from svcr_stats.metrics.nonparametric import Steps, at_risk
-from svcr_stats.newton import Evaluation, maximise
+from svcr_stats.newton import Point, maximise
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.risk_sets import PartialLikelihood, RiskSets
 
@@ -48,13 +48,14 @@ class CensoringModel:
             return None
         prior += information / ((statistic / bar) ** 2 - 1)
 
-        def evaluate(slopes: Floats) -> Evaluation:
-            cox, pull = at(slopes), prior @ slopes
-            return cox.value - float(slopes @ pull) / 2, cox.score - pull, cox.information + prior
+        def evaluate(slopes: Floats) -> Point:
+            cox, of_prior = at(slopes), prior @ slopes
+            value = cox.value - float(slopes @ of_prior) / 2
+            return Point(slopes, value, cox.score - of_prior, cox.information + prior)
 
-        slopes, inverse, _ = maximise(evaluate, start, 1e-4)
-        cox = at(slopes)
-        return cls(cox, counts[:, None] * cox.residuals @ inverse)
+        best = maximise(evaluate, evaluate(start), 1e-4)[0]
+        cox = at(best.params)
+        return cls(cox, counts[:, None] * cox.residuals @ best.covariance)
 
     def error(self, parts: Floats, time: float) -> Floats:
         """What the slopes' error adds to the rows' `parts` in a score weighted to `time`."""

@@ -13,6 +13,7 @@ from svcr_stats.metrics.censoring import CensoringModel, Followed
 from svcr_stats.metrics.nonparametric import inverse_chance
 from svcr_stats.metrics.pairs import Pairs, smaller_before
 from svcr_stats.metrics.scores import known_outcome_weights
+from svcr_stats.newton import Point, maximise
 from svcr_stats.samples.bounds import Bounds
 
 _PERIODS = 4  # with equal numbers of events, for the weights in Uno's concordance
@@ -114,16 +115,17 @@ class Outcomes:
         """Of the logistic regression of the outcome on the predicted log odds."""
         odds = logit(np.clip(risk, _SURE, 1 - _SURE))
         centre = np.average(odds, weights=self.known)
-        X, coef = np.column_stack([np.ones(len(odds)), odds - centre]), np.zeros(2)
-        for _ in range(50):
-            fitted = expit(X @ coef)
+        X = np.column_stack([np.ones(len(odds)), odds - centre])
+
+        def evaluate(coef: Floats) -> Point:
+            fitted = expit(linear := X @ coef)
+            value = self.known @ (self.happened * linear - np.logaddexp(0, linear))
             information = X.T * (self.known * fitted * (1 - fitted)) @ X
-            if np.linalg.cond(information) > 1e12:
-                break
-            parts = (
-                (self.known * (self.happened - fitted))[:, None] * X @ np.linalg.inv(information)
-            )
-            coef += parts.sum(axis=0)
-            if np.abs(parts.sum(axis=0)).max() < 1e-10:
-                return Score(coef[1], self._with_censoring(parts[:, 1]))
-        return Score(np.nan, np.full(len(odds), np.nan))
+            return Point(coef, value, self.known * (self.happened - fitted) @ X, information)
+
+        best, converged = maximise(evaluate, evaluate(np.zeros(2)))
+        # Where the risks separate the outcomes, the likelihood levels off but the step does not.
+        if not converged or np.linalg.cond(best.information) > 1e12 or abs(best.step).max() > 1e-3:
+            return Score(np.nan, np.full(len(odds), np.nan))
+        parts = self.known * (self.happened - expit(X @ best.params)) * (X @ best.covariance[1])
+        return Score(best.params[1] + best.step[1], self._with_censoring(parts))

@@ -18,6 +18,7 @@ from svcr_stats.hypotheses.contrasts import read_hypotheses
 from svcr_stats.hypotheses.profile import Profile
 from svcr_stats.hypotheses.small_studies import SavedTests
 from svcr_stats.hypotheses.wald import critical_value, wald_pvalue, wald_statistic
+from svcr_stats.inference.clusters import df_of_width
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.transition import Transition
 from svcr_stats.samples.sample import ordinary_columns
@@ -99,7 +100,7 @@ class CoefficientTable:
 
     def frame(self, alpha: float, ratio: str) -> pd.DataFrame:
         """With their exponentials too, if those have a name as a `ratio`."""
-        limits, letter = self.limits(alpha), "t" if np.isfinite(self.own_df).any() else "z"
+        limits, letter = self.limits(alpha), "t" if np.isfinite(self.df) else "z"
         values, se = self.params.to_numpy(), self.se
         names = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}"]
         names += [f"{1 - alpha / 2:g}]", *([ratio, "[low", "high]"] if ratio else ())]
@@ -147,13 +148,7 @@ class CoefficientTable:
             plain = wide
         wide[withheld] = wide[:, withheld] = np.nan
         sd = np.sqrt(np.where(withheld, np.nan, plain.diagonal()))
-        with np.errstate(all="ignore"):  # the df at which the plain sd gives the wide limits
-            ratio = np.sqrt(wide.diagonal()) / sd
-            df = np.where(
-                ratio > 1 + 1e-9,
-                special.stdtridf(0.975, ratio * special.stdtrit(self.df, 0.975)),
-                self.df,
-            )
+        df = df_of_width(wide.diagonal(), plain.diagonal(), self.df)
         unit_sd = np.max(self.unit_sd * (matrix != 0), axis=1) * ~matrix[:, ~self.is_slope].any(1)
         return _Combinations(matrix, values, matrix @ self.params.to_numpy(), sd, df, wide, unit_sd)
 
@@ -163,11 +158,11 @@ class CoefficientTable:
         _, values, effect, sd, df, _, unit_sd = self._combinations(hypotheses)
         # Doubt about a bent scale's unit moves a slope by a share of its hypothesised value.
         z = (effect - values) / np.hypot(sd, unit_sd * values)
-        if np.isfinite(df).any():
+        if np.isfinite(self.df):
             result = ContrastResults(effect=effect, t=z, sd=sd, df_denom=df.min())
-            result.pvalue = np.squeeze(2 * special.stdtr(df, -np.abs(z)))
         else:
             result = ContrastResults(effect=effect, statistic=z, sd=sd, distribution="norm")
+        result.pvalue = np.squeeze(2 * special.stdtr(df, -np.abs(z)))
         result.conf_int = partial(_limits, effect, sd, unit_sd, df)
         return result
 

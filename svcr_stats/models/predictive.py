@@ -151,7 +151,7 @@ class PredictiveModel:
 
     @property
     def events(self) -> float:
-        return self.transitions[0].events if not self.causes else np.inf
+        return sum(each.events for each in self.transitions)
 
     @property
     def prediction_df(self) -> float:

@@ -19,7 +19,7 @@ import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense
 from svcr_stats.error_model.model import ErrorModel
-from svcr_stats.penalised.levels import Census
+from svcr_stats.penalised.levels import GroupCounts
 from svcr_stats.samples.parts import Keyed, summed_by_key
 from svcr_stats.samples.pieces import changing_columns
 from svcr_stats.samples.risk_sets import PartialLikelihood, RiskSets
@@ -61,7 +61,12 @@ class WithinSets:
 
 
 def within_risk_sets(
-    table: Table, lines: Ints, size: int, coef: Floats, errors: ErrorModel, strata: Census | None
+    table: Table,
+    lines: Ints,
+    size: int,
+    coef: Floats,
+    errors: ErrorModel,
+    strata: GroupCounts | None,
 ) -> WithinSets | None:
     """For those of the coefficients `lines` whose columns change; None if none does.
 
@@ -80,7 +85,7 @@ def within_risk_sets(
     return None
 
 
-def changing(table: Table, lines: Ints, strata: Census | None = None) -> Bools:
+def changing(table: Table, lines: Ints, strata: GroupCounts | None = None) -> Bools:
     """Whether the column of each of these coefficients changes between a subject's pieces."""
     is_named = table.has_clusters or (strata and strata.are_subjects)
 
@@ -95,7 +100,7 @@ def changing(table: Table, lines: Ints, strata: Census | None = None) -> Bools:
     return np.asarray(table.chunks.by_key(rows, changes, 2 + len(lines)))
 
 
-def _levels(strata: Census | None, chunk: Chunk) -> Ints:
+def _levels(strata: GroupCounts | None, chunk: Chunk) -> Ints:
     if strata:
         return strata.grouping.codes(chunk.source, chunk.rows)
     return np.zeros(len(chunk), np.intp)
@@ -150,7 +155,7 @@ class _Reader:
     size: int
     coef: Floats
     errors: ErrorModel
-    strata: Census | None
+    strata: GroupCounts | None
     edges: Floats  # of the periods
     windows: Floats  # the two ends of a typical event's time in each
     splits: int  # of each set
@@ -160,7 +165,7 @@ class _Reader:
 
     @classmethod
     def of(
-        cls, table: Table, size: int, coef: Floats, errors: ErrorModel, strata: Census | None
+        cls, table: Table, size: int, coef: Floats, errors: ErrorModel, strata: GroupCounts | None
     ) -> "_Reader":
         lower, upper = table.chunks.total(_event_times)
         periods = _PERIODS_OF_A_SUBJECT if strata and strata.are_subjects else _PERIODS

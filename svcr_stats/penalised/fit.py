@@ -17,7 +17,7 @@ from svcr_stats.penalised import surfaces
 from svcr_stats.penalised.blocks import LINE, Basis, Block
 from svcr_stats.penalised.changing import WithinSets, changing, within_risk_sets
 from svcr_stats.penalised.deletion import deleted_psi
-from svcr_stats.penalised.levels import Census
+from svcr_stats.penalised.levels import GroupCounts
 from svcr_stats.penalised.loss import AveragedLoss
 from svcr_stats.penalised.rounds import FixedRidge, Rounds, newton
 from svcr_stats.penalised.smoothing import Smoothing
@@ -45,22 +45,24 @@ class Penalised:
     rounds: Rounds[FixedRidge]
     working: WorkingModel
     smoothing: Smoothing | None  # None if no variance was learnt
-    censuses: tuple[Census, ...]  # of the study's groupings
+    group_counts: tuple[GroupCounts, ...]  # of the study's groupings
     within: WithinSets | None = None  # of the slopes of columns that change during follow-up
 
     def blocks_of(self, grouping: Grouping) -> list[Block]:
         """Its indicators, and then any group means."""
         return [block for block in self.basis.blocks if block.grouping is grouping]
 
-    def subjects(self, kind: str) -> Census | None:
+    def subjects(self, kind: str) -> GroupCounts | None:
         """The grouping of this kind whose levels are subjects with repeated events, if any is."""
-        return next((c for c in self.censuses if c.grouping.kind == kind and c.are_subjects), None)
+        return next(
+            (c for c in self.group_counts if c.grouping.kind == kind and c.are_subjects), None
+        )
 
     @property
-    def finest_strata(self) -> Census | None:
+    def finest_strata(self) -> GroupCounts | None:
         """Of the groupings that adjust for their levels, as a frailty does not."""
-        adjusting = (census for census in self.censuses if census.grouping.kind != "frailty")
-        return max(adjusting, key=lambda census: len(census.counts), default=None)
+        adjusting = (counted for counted in self.group_counts if counted.grouping.kind != "frailty")
+        return max(adjusting, key=lambda counted: len(counted.counts), default=None)
 
     def by_level(self, grouping: Grouping, values: Floats) -> Floats:
         """Each level's effect, where `values` are the coefficients or have a row for each."""
@@ -110,9 +112,9 @@ def _fit(
 
     So terms enter the spread only once the variances are learnt, and for ``"auto"`` never.
     """
-    censuses = tuple(Census.of(grouping, table) for grouping in study.groupings)
-    basis, support = basis_for(study, table, censuses, options)
-    table = _for_groups(table, censuses) if censuses else table
+    group_counts = tuple(GroupCounts.of(grouping, table) for grouping in study.groupings)
+    basis, support = basis_for(study, table, group_counts, options)
+    table = _for_groups(table, group_counts) if group_counts else table
     first = replace(forms, candidates=()) if basis.by_prior else forms
     uses_columns = study.has_few_columns or not basis.penalises_lines
     working, smoothing = WorkingModel.pilot(table, first, uses_columns), None
@@ -126,7 +128,7 @@ def _fit(
             if joint := surfaces.joint_block(lines, learner.effects(lines), support):
                 learner.use(basis.plus(joint))
         learner.settle()
-        strata = next((c for c in censuses if c.grouping.kind == "strata"), None)
+        strata = next((c for c in group_counts if c.grouping.kind == "strata"), None)
         if forms.candidates and not support:
             forms = learner.working.shown_within(strata, forms) if strata else forms
             learner.working = replace(learner.working, forms=forms, updates=0)
@@ -138,7 +140,7 @@ def _fit(
         basis, ridge = (smoothing := learner.smoothing).basis, smoothing.ridge
     penalty = FixedRidge(ridge, bool(table.thinned or basis.levels))
     rounds = newton(table, working.errors, options.epsilon, coef, penalty)
-    fit = Penalised(basis, table, rounds, working, smoothing, censuses)
+    fit = Penalised(basis, table, rounds, working, smoothing, group_counts)
     may_change = study.data.provenance.in_pieces and table.has_entry
     is_tested = options.C is None and not basis.penalises_lines
     return _with_changes(fit, study, options.epsilon) if may_change and is_tested else fit
@@ -147,7 +149,7 @@ def _fit(
 def _with_changes(fit: Penalised, study: Study, epsilon: float) -> Penalised:
     """A frailty alone has no sets to compare within, and its effects hold the rows' outcomes."""
     lines = np.array([c + 1 for t in study.lines if not t.is_smooth for c in t.columns], np.intp)
-    if not len(lines) or (fit.censuses and not fit.finest_strata):
+    if not len(lines) or (fit.group_counts and not fit.finest_strata):
         return fit
     rounds, errors = fit.rounds, fit.working.errors
     given = fit.featured, lines, fit.basis.smooth_size, rounds.coef, errors, fit.finest_strata
@@ -159,21 +161,21 @@ def _with_changes(fit: Penalised, study: Study, epsilon: float) -> Penalised:
     return replace(fit, rounds=rounds, within=within)
 
 
-def _for_groups(table: Table, censuses: Sequence[Census]) -> Table:
-    events = min(each.events @ each.events / each.events.sum() for each in censuses)
+def _for_groups(table: Table, group_counts: Sequence[GroupCounts]) -> Table:
+    events = min(each.events @ each.events / each.events.sum() for each in group_counts)
     return replace(
         table,
         most_log_rank=table.most_log_rank * np.interp(events, _EVENTS_FOR_LOG_RANK, (0, 1)),
-        has_repeats=any(each.has_repeats for each in censuses),
-        has_design_effect=not any(each.is_within_clusters for each in censuses),
+        has_repeats=any(each.has_repeats for each in group_counts),
+        has_design_effect=not any(each.is_within_clusters for each in group_counts),
     )
 
 
 def basis_for(
-    study: Study, table: Table, censuses: Sequence[Census], options: Options
+    study: Study, table: Table, group_counts: Sequence[GroupCounts], options: Options
 ) -> tuple[Basis, surfaces.Support | None]:
     """The model's blocks; and for ``"auto"``, the rows among which to place its joint kernel."""
-    groups = [block for census in censuses for block in census.blocks()]
+    groups = [block for counted in group_counts for block in counted.blocks()]
     terms, scaling = study.lines, table.layout.scaling
     smooth, support = [term for term in terms if term.is_smooth], None
     if study.in_memory and (smooth or options.kernel == "auto"):
@@ -217,7 +219,7 @@ class _Learner:
         self.coef, coef = np.zeros(len(known)), self.coef
         self.coef[known] = coef
 
-    def settle(self, alternations: int = _ALTERNATIONS, strata: Census | None = None) -> None:
+    def settle(self, alternations: int = _ALTERNATIONS, strata: GroupCounts | None = None) -> None:
         """Alternate with the error model, or with the shapes of the `strata`, until neither
         moves."""
         basis = self.smoothing.basis

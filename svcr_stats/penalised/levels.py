@@ -26,7 +26,7 @@ _PRIORS = {"frailty": FRAILTY, "strata": STRATA, "factor": FACTOR, "wide factor"
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class GroupCounts:
     """What a table holds of one grouping."""
 
     grouping: Grouping
@@ -44,7 +44,7 @@ class Census:
         return self.first_events is not None
 
     @classmethod
-    def of(cls, grouping: Grouping, table: Table) -> "Census":
+    def of(cls, grouping: Grouping, table: Table) -> "GroupCounts":
         sums, squares, events, ends = table.chunks.total(partial(_sums, grouping))
         counts, within = sums[:, 0], squares[1:] - sums[:, 0] @ _means(sums) ** 2
         if table.has_entry:  # a later piece of follow-up exists only if its subject lived to see it

@@ -9,7 +9,7 @@ from svcr_stats.error_model.choice import Chosen, ErrorForms, choose_errors
 from svcr_stats.error_model.estimation import ErrorFit, Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.strata import StrataFit, fit_strata
-from svcr_stats.penalised.levels import Census, with_spread
+from svcr_stats.penalised.levels import GroupCounts, with_spread
 from svcr_stats.penalised.loss import AveragedLoss
 from svcr_stats.samples.table import Chunk, Table
 from svcr_stats.threads import cached_property
@@ -70,7 +70,7 @@ class WorkingModel:
             chosen = replace(chosen, fit=chosen.fit.pinned())
         return self._after(replace(self, chosen=chosen, updates=self.updates + 1), table, epsilon)
 
-    def shown_within(self, strata: Census, forms: ErrorForms) -> ErrorForms:
+    def shown_within(self, strata: GroupCounts, forms: ErrorForms) -> ErrorForms:
         """With only those candidates whose spread shows within the strata. The strata's own shapes
         would pass for a spread by any term that differs between them."""
         assert self.held_out
@@ -78,7 +78,7 @@ class WorkingModel:
         shown = choose_errors(Estimator(table), replace(forms, bend=self.chosen.form.bend))
         return replace(forms, candidates=shown.form.spread[len(forms.spread) :])
 
-    def with_strata(self, table: Table, epsilon: float, strata: Census) -> "WorkingModel":
+    def with_strata(self, table: Table, epsilon: float, strata: GroupCounts) -> "WorkingModel":
         """With each stratum's shape fitted about the common one, which stays as it is.
 
         Fitted again, that would chase the shapes of the largest strata, and they would chase it.

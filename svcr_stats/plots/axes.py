@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from svcr_stats.results.kinds import CompetingResults
 from svcr_stats.results.results import Results
 from svcr_stats.samples.info import DataInfo
 
@@ -81,7 +80,7 @@ def log_axis(ax: "Axes", which: str) -> None:
 
 
 def check_one_cause(fit: Results) -> None:
-    if isinstance(fit, CompetingResults):
+    if fit.causes:
         first = next(iter(fit.causes))
         raise ValueError(f"This plot is of one cause. Pass its fit, such as fit.causes[{first!r}].")
 

@@ -164,7 +164,7 @@ def calibration(
         return _validated(
             fit.calibration(5 if groups is None else groups), fit, plain_axes(ax, 4.4, 4.8)
         )
-    if fit.predictive_model.causes:
+    if fit.causes:
         raise ValueError(
             "With competing risks, plot the result of validate, or cumulative_incidence."
         )

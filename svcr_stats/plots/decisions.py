@@ -47,7 +47,7 @@ def weibull(
     rows. The arguments are those of `survival_by_group`.
     """
     check_one_cause(fit)
-    ax, reach = plain_axes(ax, 4.4), []
+    ax, heights = plain_axes(ax, 4.4), []
     for k, (label, at) in enumerate(read_groups(fit.sample, by).items()):
         paper = weibull_paper(fit.predictive_model, fit.sample.take(at), given, alpha or 0.05)
         style, (curve, lower, upper), first = line_style(k), paper.curve, paper.first
@@ -55,7 +55,7 @@ def weibull(
         ax.plot(paper.grid, curve, label=as_text(label or "model"), **style)
         if alpha:
             ax.fill_between(paper.grid, lower, upper, color=style["color"], alpha=0.15, linewidth=0)
-        reach += [*paper.heights, curve[-1]]
+        heights += [*paper.heights, curve[-1]]
     ax.plot(
         [],
         [],
@@ -65,7 +65,7 @@ def weibull(
         ms=3.5,
         label="Turnbull" if fit.sample.y.kind.max() > 1 else "Kaplan-Meier",
     )
-    low, high = min(reach) - 0.7, min(max(reach) + 0.7, 2.2)
+    low, high = min(heights) - 0.7, min(max(heights) + 0.7, 2.2)
     shown = _SHARES[(low <= height(_SHARES)) & (height(_SHARES) <= high)]
     ax.set_yticks(height(shown), [f"{100 * share:.3g}%" for share in shown])
     among = f" of those alive at {first:,.4g}" * bool(first)

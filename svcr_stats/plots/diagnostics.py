@@ -81,6 +81,7 @@ def influence(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+@np.errstate(invalid="ignore")  # a curve of steps may never reach a share
 def time_ratio(
     fit: Results, variable: str, *, alpha: float = 0.05, ax: "Axes | None" = None
 ) -> "Axes":

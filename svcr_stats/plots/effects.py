@@ -37,7 +37,7 @@ def coefficients(
 
     `fit` may be a dict of fits, or have competing causes, to draw them side by side.
     """
-    fits = fit if isinstance(fit, Mapping) else getattr(fit, "causes", {"": fit})
+    fits = fit if isinstance(fit, Mapping) else fit.causes or {"": fit}
     logs = {each.data.log for each in fits.values()}
     if len(logs) != 1:
         raise ValueError("The fits must all be on one scale, log or not.")

@@ -76,7 +76,7 @@ def cumulative_incidence(
 
     The other arguments are those of `survival_by_group`.
     """
-    if not (causes := list(risks.predictive_model.causes)):
+    if not (causes := list(risks.causes)):
         raise ValueError("This plot is for competing risks: Surv(time, cause, censored=...).")
     shown = range(len(causes)) if cause is None else [find_cause(cause, causes)]
     groups = {

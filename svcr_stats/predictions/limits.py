@@ -2,8 +2,8 @@
 
 They are the delta method's, symmetric on the scale on which the quantity's range has no ends.
 Survival, risk, the cumulative hazard and the quantiles are all read off one `Curve`, whose limits
-are symmetric in the log odds of the event. With few events, both kinds are drawn towards the limits
-of `inference.few_events`.
+are symmetric in the log odds of the event. With few events, they are drawn towards the limits of
+`inference.few_events`: a curve's in any model, and every quantity's in a named family.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,18 +36,15 @@ class Limits(NamedTuple):
 def with_limits(
     model: PredictiveModel, quantity: Quantity, rows: Rows, z: float, paths: Paths | None = None
 ) -> Limits:
-    is_old = quantity.given is None and paths is None and not model.causes
-    if is_old and isinstance(quantity, Quantile):
+    if isinstance(quantity, Quantile):
         return Curve(model, rows, quantity.given).quantiles(quantity.at, z)
-    if paths or (is_old and quantity.name == "survival"):
+    if isinstance(quantity, OfHazard) and quantity.cause is None:
         return Curve(model, rows, quantity.given, paths).at_times(quantity, z)
-    if quantity.name == "risk":
-        from svcr_stats.predictions.quantities import CumulativeHazard
-
-        H = with_limits(model, quantity.as_a(CumulativeHazard), rows, z)
-        return Limits(-np.expm1(-H[0]), H[1] * np.exp(-H[0]), -np.expm1(-H[2]), -np.expm1(-H[3]))
     found = model.estimate(quantity, rows)
     ends = np.array(limits(found.value, found.se, z, *quantity.range(model.data.log)))
+    if not model.causes and (region := model.only.region):
+        few = region.extremes(lambda other: quantity([other]), model.only.linearised(rows), z)
+        ends = _between(ends, few, region.weight(model.data.events))
     return Limits(found.value, found.se, *ends)
 
 
@@ -143,16 +140,18 @@ class Curve:
         on_scale: Callable[[Floats], Floats],
     ) -> Floats:
         """`error_by` gives the place that another distribution would give for `error`."""
-        if self.is_one and (region := self.model.transitions[0].region):
+        if not self.model.causes and (region := self.model.only.region):
             few = region.extremes(error_by, self.causes[0], z)
             return _between(ends, on_scale(few), region.weight(self.model.data.events))
-        if weight := weight_of_few(self.model.events / FEW_EVENTS) * (self.paths is None):
+        if weight := weight_of_few(self.model.events / FEW_EVENTS):
             return _between(ends, on_scale(stabilised(self.se, error, z)), weight)
         return ends
 
 
 def _between(usual: Floats, few: Floats, weight: float) -> Floats:
-    return few if weight == 1 else (1 - weight) * usual + weight * few
+    return np.where(
+        np.isnan(usual), np.nan, few if weight == 1 else (1 - weight) * usual + weight * few
+    )
 
 
 def _hazard_of(errors: ErrorDistribution, error: Floats) -> Floats:

@@ -40,10 +40,10 @@ class SummedSolution:
     def holding(self, places: Ints) -> "SummedSolution":
         """With these coefficients kept where they are, by multipliers that join the score."""
         along = self.along(places)
-        pull = np.zeros(len(self.step))
-        pull[places] = np.linalg.solve(along[places], self.step[places])
-        problem = replace(self.problem, score=self.problem.score - pull)
-        step = self.step - along @ pull[places]
+        multipliers = np.zeros(len(self.step))
+        multipliers[places] = np.linalg.solve(along[places], self.step[places])
+        problem = replace(self.problem, score=self.problem.score - multipliers)
+        step = self.step - along @ multipliers[places]
         decrement = float((problem.score - self.ridge * problem.coef) @ step)
         return SummedSolution(problem, self.ridge, self.factorisation, step, decrement)
 

@@ -127,14 +127,7 @@ class LifelinesResults(Results):
 
 
 class CompetingResults(Results):
-    """A fit for each of several competing causes, as `svcr` and `aft` return it.
-
-    Attributes
-    ----------
-    causes : dict
-        Each cause's own fit, with the other causes as censoring. Its coefficients describe that
-        cause's hazard. Its curves are not risks, since they ignore the other causes.
-    """
+    """A fit for each of several competing `causes`, as `svcr` and `aft` return it."""
 
     def __init__(self, model: PredictiveModel, frame: Any = None) -> None:
         super().__init__(model, frame=frame)
@@ -161,6 +154,10 @@ class PooledResults(Results):
     def __init__(self, *models: PredictiveModel, frame: Any = None) -> None:
         super().__init__(*models, frame=frame)
         self.imputations = len(models)
+        for k, cause in enumerate(models[0].causes):
+            self.causes[cause] = PooledResults(
+                *(PredictiveModel.of(m.transitions[k]) for m in models)
+            )
 
     @property
     def fmi(self) -> pd.Series:

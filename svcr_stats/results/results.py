@@ -70,6 +70,10 @@ class Results:
     data : DataInfo
         Counts of the rows by kind of censoring, and of those left out.
     converged : bool
+    causes : dict
+        With competing risks, each cause's own fit, with the other causes as censoring; otherwise
+        empty. Its coefficients describe that cause's hazard. Its curves are not risks, since they
+        ignore the other causes.
     """
 
     def __init__(self, *models: PredictiveModel, frame: Any = None) -> None:
@@ -77,6 +81,7 @@ class Results:
         self._models, self._frame = models, frame
         self.design, self.data = models[0].design, models[0].data
         self.converged = all(each.converged for model in models for each in model.transitions)
+        self.causes: dict[Any, Any] = {}
 
     # The two records.
 

@@ -31,8 +31,8 @@ _ZEROS, _ZERO_SHARE = 3, 0.01
 # And only as ties pass these shares. On a finer grid the direction hardly moves a slope, and "up"
 # keeps the curves on Kaplan-Meier's.
 _COARSE_TIES = (_HEAVY_TIES, 2 * _HEAVY_TIES)
-# A blurred heap has four events or more, and a window four times as wide holds at most half as many
-# again. Where values are spread evenly, it holds four times as many.
+# A jittered heap has four events or more, and a window four times as wide holds at most half as
+# many again. Where values are spread evenly, it holds four times as many.
 _LEAST_IN_A_HEAP, _ISOLATION, _MOST_AROUND = 4, 4.0, 1.5
 _WINDOWS = 1.5 ** -np.arange(20.0) / _ISOLATION  # half-widths to try, in medians of the values
 _PROBES = (np.arange(48) + 0.5) / 48  # the quantiles at which each window is tried
@@ -41,7 +41,7 @@ _MOST_HEAPS = 200  # more make light ties
 _EXPLAINED = 0.9
 # One value is a spike if it has this share of the events, and this many times any other's.
 _SPIKE_SHARE, _SPIKE_HEIGHT = 0.05, 5
-_SPIKE_BLUR = 0.005  # of its time: two days in a year
+_SPIKE_JITTER = 0.005  # of its time: two days in a year
 
 Direction = Literal["up", "down", "partly down", "to the nearest"]
 
@@ -51,11 +51,11 @@ class Grid:
     """The values that rounding gave, in order. A recorded value is one of them or a stray."""
 
     values: Floats
-    blur: Floats  # how far from each a recorded value may lie
+    jitter: Floats  # how far from each a recorded value may lie
     below: Floats  # the width of the step under each
     above: Floats
     step: float
-    openness: float  # the share of a step that an interval takes; under 1 for lighter ties
+    heaping: float  # the share of a step that an interval takes; under 1 for lighter ties
     completed: float  # 0 if the values were rounded up, and 1 if down; NaN if to the nearest
 
     @property
@@ -68,16 +68,16 @@ class Grid:
     def intervals(self) -> tuple[Floats, Floats]:
         """The lower and upper end of what each value stands for."""
         if np.isnan(self.completed):
-            half = self.openness * np.minimum(self.below, self.above) / 2
+            half = self.heaping * np.minimum(self.below, self.above) / 2
             return self.values - half, self.values + half
-        lower = self.values - self.openness * (1 - self.completed) * self.below
-        upper = self.values + self.openness * self.completed * self.above
+        lower = self.values - self.heaping * (1 - self.completed) * self.below
+        upper = self.values + self.heaping * self.completed * self.above
         return lower * (lower > ROUND_OFF * self.step), np.where(self.values, upper, self.above)
 
     def locate(self, recorded: Floats) -> tuple[Ints, Bools]:
         """The place of each one's nearest value, and whether it is that value."""
         nearest = _nearest(self.values, recorded)
-        return nearest, np.abs(recorded - self.values[nearest]) <= self.blur[nearest]
+        return nearest, np.abs(recorded - self.values[nearest]) <= self.jitter[nearest]
 
     def intervals_of(self, recorded: Floats, entry: Floats) -> tuple[Floats, Floats, Bools]:
         """The ends of each event's interval after its `entry`, and whether it was rounded.
@@ -87,9 +87,9 @@ class Grid:
         """
         (lower, upper), (at, is_rounded) = self.intervals, self.locate(recorded)
         # A value just after an entry at its own heap is a stray in the next step.
-        is_next = is_rounded & (upper[at] <= entry + self.blur[at])
+        is_next = is_rounded & (upper[at] <= entry + self.jitter[at])
         is_rounded &= ~is_next
-        enclosing = self.enclose(np.where(is_next, upper[at] + 2 * self.blur[at], recorded))
+        enclosing = self.enclose(np.where(is_next, upper[at] + 2 * self.jitter[at], recorded))
         of_strays = np.where(np.less(*enclosing), enclosing, recorded)
         ends = np.where(is_rounded, [lower[at], upper[at]], of_strays)
         return np.maximum(ends[0], entry), ends[1], is_rounded
@@ -98,7 +98,7 @@ class Grid:
         """The ends of the interval that each time is strictly inside; or else that time twice."""
         lower, upper = self.intervals
         at = np.searchsorted(upper, times).clip(max=len(upper) - 1)
-        inside = (lower[at] + self.blur[at] < times) & (times < upper[at] - self.blur[at])
+        inside = (lower[at] + self.jitter[at] < times) & (times < upper[at] - self.jitter[at])
         return np.where(inside, lower[at], times), np.where(inside, upper[at], times)
 
 
@@ -113,7 +113,7 @@ class Evidence:
 
 def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
     """None if the events' values are not heaped."""
-    values, counts, blur = _heaped(events, evidence)
+    values, counts, jitter = _heaped(events, evidence)
     if len(values) < 2 or counts.sum() - len(values) <= _REPEATS[0]:
         return None
     if _tied_pairs(counts, counts.sum()) < _LIGHT_TIES / 2:  # even without its strays
@@ -122,18 +122,18 @@ def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
     step = _step(values[is_major], counts[is_major], evidence.is_time)
     if not step:
         return None
-    on_grid = _on_grid(values, counts, blur, is_major, step)
-    openness = _openness(values, counts, on_grid, step, evidence)
-    if not openness:
+    on_grid = _on_grid(values, counts, jitter, is_major, step)
+    heaping = _heaping(values, counts, on_grid, step, evidence)
+    if not heaping:
         return None
     completed = np.nan
     if evidence.is_time:
         zeros, few = counts[values == 0].sum(), _ZERO_SHARE * counts.sum()
         completed = float(np.clip((zeros - 1 - few) / (_ZEROS + few), 0, 1))
         completed *= float(np.interp(_tied_pairs(counts, counts.sum()), _COARSE_TIES, (0, 1)))
-    values, counts, blur = values[on_grid], counts[on_grid], blur[on_grid]
+    values, counts, jitter = values[on_grid], counts[on_grid], jitter[on_grid]
     if evidence.is_time:
-        values, blur = _evened(values, counts, blur, step)
+        values, jitter = _evened(values, counts, jitter, step)
     gaps = np.diff(values)
     below = np.append(values[0] if evidence.is_time else gaps[0], gaps)
     radius = np.where(counts >= _FULL_CELL, np.inf, step)
@@ -141,7 +141,7 @@ def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
         np.where(width < _NEARLY_A_STEP * step, width, np.minimum(width, radius))
         for width in (below, np.append(gaps, gaps[-1]))
     )
-    return Grid(values, blur, below, above, step, openness, completed)
+    return Grid(values, jitter, below, above, step, heaping, completed)
 
 
 def find_spike(events: Sketch, grid: Grid | None, is_time: bool) -> tuple[float, float] | None:
@@ -158,11 +158,15 @@ def find_spike(events: Sketch, grid: Grid | None, is_time: bool) -> tuple[float,
 
 
 def _sharpened(events: Sketch) -> Sketch:
-    """With the times about the median as one, if they are a blurred heap and not all there is."""
+    """With the times about the median as one, if they are a jittered heap and not all there is."""
     tally = _Tally(events.values, np.append(0, np.cumsum(events.counts)))
     middle = events.quantiles(np.array([0.5]))
-    is_all = tally.count(middle, _ISOLATION * (blur := _SPIKE_BLUR * middle)) == tally.before[-1]
-    is_in = (np.abs(events.values - middle) <= blur) & tally.is_heaped(middle, blur, 1) & ~is_all
+    is_all = (
+        tally.count(middle, _ISOLATION * (jitter := _SPIKE_JITTER * middle)) == tally.before[-1]
+    )
+    is_in = (
+        (np.abs(events.values - middle) <= jitter) & tally.is_heaped(middle, jitter, 1) & ~is_all
+    )
     return Sketch.of(np.where(is_in, middle, events.values), events.counts)
 
 
@@ -181,17 +185,17 @@ def _merged(events: Sketch, tolerance: Floats) -> tuple[Floats, Floats]:
 
 
 def _heaped(events: Sketch, evidence: Evidence) -> tuple[Floats, Floats, Floats]:
-    """The distinct values and their counts, with a blurred heap as one; and the blur of each."""
+    """The distinct values and their counts, with a jittered heap as one; and the jitter of each."""
     size = np.abs(events.values)
     usual = np.median(size)
     values, counts = _merged(events, ROUND_OFF * (size + usual))
     tally = _Tally(values, np.append(0, np.cumsum(counts)))
-    for window, radius in _blurs(tally) if evidence.is_time else ():
+    for window, radius in _jitters(tally) if evidence.is_time else ():
         heaps, sizes = _merged(Sketch.of(_centres(tally, radius), counts), np.zeros(1))
         if len(heaps) == len(values) == len(events.values):
             break
         if _are_rounded(tally, heaps, window, radius) and evidence.explained() < _EXPLAINED:
-            return heaps, sizes, _blur_at(heaps, radius)
+            return heaps, sizes, _jitter_at(heaps, radius)
     lasts = events.values[np.append(np.searchsorted(events.values, values[1:]), 0) - 1]
     return values, counts, lasts - values + ROUND_OFF * (np.abs(values) + usual)
 
@@ -247,11 +251,11 @@ def _are_whole_steps(heaps: Floats, tolerance: float) -> bool:
     return bool(np.all(np.abs(heaps - step * np.round(heaps / step)) < tolerance))
 
 
-def _blur_at(heaps: Floats, radius: float) -> Floats:
+def _jitter_at(heaps: Floats, radius: float) -> Floats:
     return np.minimum(radius, heaps / (_ISOLATION + 1))
 
 
-def _blurs(tally: _Tally) -> Iterator[tuple[float, float]]:
+def _jitters(tally: _Tally) -> Iterator[tuple[float, float]]:
     """Each window in which most values are heaped, widest first; and the heaps' radius."""
     probes = tally.at_rank(_PROBES * tally.before[-1])
     if not len(probes := probes[probes > 0]):
@@ -260,25 +264,25 @@ def _blurs(tally: _Tally) -> Iterator[tuple[float, float]]:
     is_heaped = tally.is_heaped(probes, windows[:, None], _LEAST_IN_A_HEAP)
     for k in np.flatnonzero(is_heaped.mean(axis=1) > 0.5):
         heaped = probes[is_heaped[k]]
-        # Three times the upper quartile holds nearly all of a normal or a uniform blur. The least
-        # figure is for a blur that few have, such as a leap day.
+        # Three times the upper quartile holds nearly all of a normal or a uniform jitter. The least
+        # figure is for a jitter that few have, such as a leap day.
         usual = np.quantile(np.abs(heaped - tally.median(heaped, windows[k])), 0.75)
         yield windows[k], float(np.clip(3 * usual, windows[k] / 8, 2 * windows[k]))
 
 
 def _centres(tally: _Tally, radius: float) -> Floats:
     """Each value moved to the median of any heap that it is in. The fullest heaps choose first."""
-    values, blur = tally.values, _blur_at(tally.values, radius)
-    fullness, medians = tally.count(values, blur), tally.median(values, blur)
-    fullness *= (fullness > 1) & (tally.count(values, 2 * blur) <= _MOST_AROUND * fullness)
+    values, jitter = tally.values, _jitter_at(tally.values, radius)
+    fullness, medians = tally.count(values, jitter), tally.median(values, jitter)
+    fullness *= (fullness > 1) & (tally.count(values, 2 * jitter) <= _MOST_AROUND * fullness)
     centres, is_free = values.copy(), np.ones(len(values), bool)
     for _ in range(_MOST_HEAPS):
         if not fullness[peak := fullness.argmax()]:
             break
         distance = np.abs(values - medians[peak])
-        centres[is_own := is_free & (distance <= blur[peak])] = medians[peak]
+        centres[is_own := is_free & (distance <= jitter[peak])] = medians[peak]
         is_free &= ~is_own
-        fullness[distance <= 2 * blur[peak]] = 0
+        fullness[distance <= 2 * jitter[peak]] = 0
     return centres
 
 
@@ -290,7 +294,7 @@ def _step(heaps: Floats, counts: Floats, is_time: bool) -> float:
     return float(np.quantile(np.diff(heaps), 0.5, weights=weights, method="inverted_cdf"))
 
 
-def _on_grid(values: Floats, counts: Floats, blur: Floats, is_major: Bools, step: float) -> Bools:
+def _on_grid(values: Floats, counts: Floats, jitter: Floats, is_major: Bools, step: float) -> Bools:
     """The values that are not strays: whole steps from a larger heap, or nearly as full as it."""
     on_grid = np.zeros(len(values), bool)
     on_grid[counts.argmax()] = True
@@ -300,7 +304,7 @@ def _on_grid(values: Floats, counts: Floats, blur: Floats, is_major: Bools, step
         known = np.flatnonzero(on_grid)
         nearest = known[_nearest(values[known], values[judged])]
         steps = (values[judged] - values[nearest]) / step
-        is_whole = np.abs(steps - steps.round()) <= _ON_A_STEP + blur[judged] / step
+        is_whole = np.abs(steps - steps.round()) <= _ON_A_STEP + jitter[judged] / step
         is_full = counts[judged] >= np.maximum(2, _STRAY * counts[nearest])
         is_whole &= (np.abs(steps) > 0.5) & ~((values[judged] > 0) & (values[judged] < step / 2))
         on_grid[judged] = is_whole | is_full
@@ -312,15 +316,15 @@ def _on_grid(values: Floats, counts: Floats, blur: Floats, is_major: Bools, step
     return on_grid | (values == 0)
 
 
-def _evened(values: Floats, counts: Floats, blur: Floats, step: float) -> tuple[Floats, Floats]:
-    """As whole steps from the origin if they are within their blur of that, as months are."""
+def _evened(values: Floats, counts: Floats, jitter: Floats, step: float) -> tuple[Floats, Floats]:
+    """As whole steps from the origin if they are within their jitter of that, as months are."""
     steps = np.cumsum(np.round(np.diff(values, prepend=0) / step))
     even = steps * (counts * steps @ values) / (counts @ steps**2 + 1e-300)
     shift = np.abs(even - values)
-    return (even, blur + shift) if np.all(shift <= blur) else (values, blur)
+    return (even, jitter + shift) if np.all(shift <= jitter) else (values, jitter)
 
 
-def _openness(
+def _heaping(
     values: Floats, counts: Floats, on_grid: Bools, step: float, evidence: Evidence
 ) -> float:
     """From 0 for light ties to 1 for heavy ones. One spike alone does not make them heavy."""

@@ -132,10 +132,10 @@ def join_pieces(sample: Sample) -> Sample:
     return _joined(sample, order, joins) if joins.any() else sample
 
 
-def delay_cuts(sample: Sample, later: Callable[[Floats], Floats], blur: float) -> Sample:
+def delay_cuts(sample: Sample, later: Callable[[Floats], Floats], jitter: float) -> Sample:
     """With each cut between a subject's pieces moved to the time that `later` gives for it.
 
-    A piece that ends by then, give or take `blur`, hands its outcome to the piece before it.
+    A piece that ends by then, give or take `jitter`, hands its outcome to the piece before it.
     """
     y, (order, continues) = sample.y, _links(sample)
     before, after = order[:-1], order[1:]
@@ -143,7 +143,7 @@ def delay_cuts(sample: Sample, later: Callable[[Floats], Floats], blur: float) -
     is_moved = continues & (cuts > y.start[after])
     lower, entry = y.lower.copy(), y.start.copy()
     lower[before[is_moved]] = cuts[is_moved]
-    is_empty = is_moved & (lower[after] <= cuts + blur)
+    is_empty = is_moved & (lower[after] <= cuts + jitter)
     entry[after[is_moved & ~is_empty]] = cuts[is_moved & ~is_empty]
     return _joined(replace(sample, y=Bounds(lower, y.upper, entry)), order, is_empty)
 

@@ -39,9 +39,9 @@ class Rounding:
             return ""
         is_even = np.abs(grid.below[grid.values != 0] - grid.step).max() < 0.15 * grid.step
         wide = f"{grid.step:.4g} wide" if is_even else "between recorded values"
-        if grid.openness < 1:
+        if grid.heaping < 1:
             return (
-                f"often tied, so read as rounded {grid.direction}, by {grid.openness:.0%} of a step"
+                f"often tied, so read as rounded {grid.direction}, by {grid.heaping:.0%} of a step"
             )
         return f"heavily tied, so read as rounded {grid.direction}: intervals {wide}"
 
@@ -186,7 +186,7 @@ def _cut_at_steps(sample: Sample, grid: Grid, cuts: Floats) -> Sample:
     move to the step's start, which is as sound if a schedule made them.
     """
     if sample.clusters is not None:
-        return delay_cuts(sample, lambda times: grid.enclose(times)[1], grid.blur.max())
+        return delay_cuts(sample, lambda times: grid.enclose(times)[1], grid.jitter.max())
 
     def moved(times: Floats) -> Floats:
         earlier = np.where(np.isin(times, cuts), grid.enclose(times)[0], times)
@@ -208,8 +208,8 @@ def _limits_at_steps(sample: Sample, grid: Grid, recorded: Bounds) -> Sample:
     Left at 1.0, it would overlap that heap, and the curve would crowd both into the overlap.
     """
     (starts, ends), last = grid.intervals, len(grid.values) - 1
-    above = np.searchsorted(grid.values + grid.blur, recorded.upper).clip(max=last)
-    below = (np.searchsorted(grid.values - grid.blur, recorded.lower, "right") - 1).clip(min=0)
+    above = np.searchsorted(grid.values + grid.jitter, recorded.upper).clip(max=last)
+    below = (np.searchsorted(grid.values - grid.jitter, recorded.lower, "right") - 1).clip(min=0)
     is_under = (recorded.kind == 2) & (np.abs(starts[above] - recorded.upper) < grid.step)
     is_under &= (starts[above] > 0) | (not sample.log)
     is_under &= sample.y.upper == recorded.upper  # and not a value of 0, which is read already

@@ -245,8 +245,8 @@ def _thinned(steps: Ints, sample: Sample) -> Sample:
     kind = sample.y.kind
     rows = np.concatenate([np.flatnonzero(kind == k)[::step] for k, step in enumerate(steps)])
     stands_for = np.bincount(kind, minlength=4) / np.bincount(kind[rows], minlength=4).clip(1)
-    lean = replace(sample, factors={}, table=None)
-    return lean.take(rows, sample.weights[rows] * stands_for[kind[rows]])
+    bare = replace(sample, factors={}, table=None)
+    return bare.take(rows, sample.weights[rows] * stands_for[kind[rows]])
 
 
 def table_rank(table: Table) -> int:

@@ -87,7 +87,6 @@ def _from_3(value: Any) -> Any:
         case "spread":
             is_dummy = (fields["low"] == 0) & (fields["high"] == 1)
             fields["reference"] = np.where(is_dummy, -fields["centre"], 0)
-            fields["gradient_bound"] = np.inf
         case "learned_kernel":
             fields["factors"] = ()
     return Record(value.name, fields)

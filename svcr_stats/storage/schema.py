@@ -9,7 +9,7 @@ from svcr_stats.classical.aft import AFTModel
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.distributions.delta import LevelErrors
 from svcr_stats.distributions.spline import Bend, Spline, SplineDistribution
-from svcr_stats.distributions.warps import Blur, Strata
+from svcr_stats.distributions.warps import FrailtyMixture, Strata
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.formula.design import Encoding, FormulaDesign
 from svcr_stats.formula.values import Contrast
@@ -113,14 +113,14 @@ RECORDS = {
     "warp": RecordType(Warp, "column knots values"),
     # The errors about it, and the confidence limits.
     "error_model": RecordType(
-        ErrorModel, "distribution unit spread bend log_rank_share strata blur pivot"
+        ErrorModel, "distribution unit spread bend log_rank_share strata pivot", blur="mixture"
     ),
     "error_distribution": RecordType(SplineDistribution, "knots width slopes"),
-    "spread": RecordType(Spread, "columns centre low high coef reference gradient_bound"),
+    "spread": RecordType(Spread, "columns centre low high coef reference"),
     "bend": RecordType(Bend, "spline origin"),
-    "strata": RecordType(Strata, "column spline log_slopes pivots lifts"),
-    "blur": RecordType(Blur, "columns variances spline correction"),
-    "level_errors": RecordType(LevelErrors, "column loadings own stretch"),
+    "strata": RecordType(Strata, "column spline log_slopes pivots", lifts="pivot_shifts"),
+    "blur": RecordType(FrailtyMixture, "columns variances spline correction"),
+    "level_errors": RecordType(LevelErrors, "column loadings own", stretch="log_scale_sd"),
     "spline": RecordType(Spline, "knots width slopes"),
     "uncertainty": RecordType(
         Uncertainty, "covariance scaling identification surfaces posterior df levels events"

@@ -96,14 +96,14 @@ def likelihood_derivatives(fit: Transition, rows: Sample) -> Floats:
     read, step = read_rounding(rows) if fit.reads_rounding else rows, 1e-3
     here = fit.distribution(read)
 
-    def at(shift: int, stretch: int) -> Floats:
+    def at(shift: int, log_scale: int) -> Floats:
         location, scale = (
             here.location + shift * step * here.scale,
-            here.scale * np.exp(stretch * step),
+            here.scale * np.exp(log_scale * step),
         )
         return replace(here, location=location, scale=scale).log_likelihood(read.y)
 
-    g = np.array([[at(shift, stretch) for stretch in (-1, 0, 1)] for shift in (-1, 0, 1)])
+    g = np.array([[at(shift, log_scale) for log_scale in (-1, 0, 1)] for shift in (-1, 0, 1)])
     first, second, middle = (
         np.array([[-0.5, 0, 0.5], [1 / step, -2 / step, 1 / step], [0, step, 0]]) / step
     )

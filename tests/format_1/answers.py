@@ -29,6 +29,11 @@ def new_rows(name):
     return rows
 
 
+def tolerance(question):
+    """Estimates stay. Limits follow today's method, whose gradient in a spread levels off."""
+    return 1e-4 if question.startswith("limits") else 1e-8
+
+
 def limits(prediction, alpha=0.05):
     """The columns that every release has given."""
     return prediction.summary_frame(alpha).drop(columns="se", errors="ignore")

@@ -20,7 +20,7 @@ FITS = {
 
 
 def answers(fit):
-    new, cause = patients()[:4], {"cause": "a"} if hasattr(fit, "causes") else {}
+    new, cause = patients()[:4], {"cause": "a"} if fit.causes else {}
     limits = fit.get_prediction(new, times=[60, 900], given=55, **cause).summary_frame()
     return np.append(limits.astype(float), [*fit.params, *fit.bse, fit.aic]).tolist()
 

@@ -13,8 +13,7 @@ import r_bridge
 from benchmarks import trials
 from svcr_stats import aft, anova, load, plots, svcr
 from svcr_stats.error_model.estimation import ErrorFit
-from svcr_stats.hypotheses import local_equation as nearby
-from svcr_stats.hypotheses import small_studies
+from svcr_stats.hypotheses import local_equation, small_studies
 
 ARM = "Surv(time, status) ~ arm"
 
@@ -195,7 +194,7 @@ def test_picked_rows_stand_for_all(entry, monkeypatch):
 
     picked = [answers(svcr(formula, d, entry=entry)) for d in (rows, rows[::-1])]
     parts = answers(svcr(formula, dd.from_pandas(rows, npartitions=3), entry=entry))
-    monkeypatch.setattr(nearby, "_ROWS", 10**6)
+    monkeypatch.setattr(local_equation, "_ROWS", 10**6)
     whole = answers(svcr(formula, rows, entry=entry))
     for found in (*picked, parts):
         assert_allclose(found[:, 0], whole[:, 0], rtol=0.015)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from r_bridge.refit import read_inputs
 from svcr_stats import datasets, load, svcr
-from tests.format_1.answers import FOLDER, FUNCTIONS, answers, limits, new_rows
+from tests.format_1.answers import FOLDER, FUNCTIONS, answers, limits, new_rows, tolerance
 from tests.shell import run
 
 NAMES = sorted(path.stem for path in (FOLDER / "python").glob("*.svcr"))
@@ -47,7 +47,9 @@ def test_stored_answers(name, saved_again, tmp_path):
     found = answers(fit, new_rows(name))
     assert found.keys() == stored["answers"].keys()
     for question, expected in stored["answers"].items():
-        assert_allclose(found[question], expected, rtol=1e-8, atol=1e-14, err_msg=question)
+        assert_allclose(
+            found[question], expected, rtol=tolerance(question), atol=1e-14, err_msg=question
+        )
     # The layout is today's, with every figure and table row of the stored summary.
     assert not figures(stored["summary"]) - figures(str(fit.summary()))
     for row in "".join(re.findall(r"^-+$(.*?)^=", stored["summary"], re.S | re.M)).splitlines():

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from svcr_stats import load
-from tests.format_1.answers import answers, patients
+from tests.format_1.answers import answers, patients, tolerance
 from tests.format_2.make import FITS, FOLDER
 
 
@@ -13,4 +13,6 @@ def test_stored_answers(name):
     fit = load(FOLDER / f"{name}.svcr")
     found = answers(fit, patients()[:6]) | {"scales": fit.scale_table()}
     for question, expected in json.loads((FOLDER / f"{name}.json").read_text()).items():
-        assert_allclose(found[question], expected, rtol=1e-8, atol=1e-14, err_msg=question)
+        assert_allclose(
+            found[question], expected, rtol=tolerance(question), atol=1e-14, err_msg=question
+        )
