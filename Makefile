@@ -39,6 +39,7 @@ lint: .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(WITH_R) Rscript -e 'found <- lintr::lint_dir("r_bridge/svcr/R"); print(found); quit(status = length(found) > 0)'
 
 docs: .venv/tools
 	TQDM_DISABLE=1 $(WITH_R) sphinx-build -q -W --keep-going -c docs -d build/doctrees . build/site

@@ -12,7 +12,7 @@ import pandas as pd
 
 from r_bridge import server, wire
 from r_bridge.tables import pack, unpack
-from svcr_stats import AFTResults, CompetingResults, SVCRResults
+from svcr_stats import Results
 
 R_PACKAGE = Path(__file__).with_name("svcr")
 _ONE_AT_A_TIME = threading.RLock()  # R is not thread-safe
@@ -43,7 +43,7 @@ def from_r(obj: Any) -> Any:
 
 def to_r(obj: Any) -> Any:
     """The reverse of `from_r`; or, for a fit, the object that ``svcr()`` returns in R."""
-    is_fit = isinstance(obj, SVCRResults | AFTResults | CompetingResults)
+    is_fit = isinstance(obj, Results)
     message = wire.encode(server.describe_own(obj) if is_fit else pack(obj))
     with _ONE_AT_A_TIME:
         functions, _, robjects = _session()
@@ -104,7 +104,10 @@ def _session() -> tuple[Any, Any, Any]:
     if libraries is not None:
         os.environ["LD_LIBRARY_PATH"] = libraries
     base = rinterface.baseenv
-    functions = base["new.env"](parent=base["asNamespace"]("stats"))
+    imports = base["list2env"](
+        base["as.list"](base["asNamespace"]("graphics")), parent=base["asNamespace"]("stats")
+    )
+    functions = base["new.env"](parent=imports)
     for path in sorted((R_PACKAGE / "R").glob("*.R")):
         base["sys.source"](str(path), envir=functions)
     functions["state"]["python"] = _server(rinterface)

@@ -1,14 +1,13 @@
 """What a fit from Python takes into R so that `update` can fit it again: rows and options."""
 
-import io
 import json
-import pickle
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from r_bridge.migrations import read_inputs
 from r_bridge.tables import Packed, pack, row_names, unpack
 from svcr_stats import Results, aft
 from svcr_stats.data.matrix import dummy_factors
@@ -26,7 +25,19 @@ def pack_inputs(fit: Results) -> Packed:
         max(fit.predictive_model.transitions, key=lambda t: t.data.events),
     )
     options = asdict(first.fit.options) if isinstance(first, FittedSVCR) else {"dist": first.family}
-    return _packed(sample, row_names(sample.index), options)
+    return {
+        "x": sample.X,
+        "spread": sample.auxiliary,
+        "offset": sample.offset,
+        "rows": row_names(sample.index),
+        "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
+        "entry": sample.y.entry,
+        "causes": None if sample.causes is None else pack(pd.Series(sample.causes)),
+        "weights": sample.weights,
+        "clusters": sample.clusters,
+        "positions": sample.positions,
+        "options": json.dumps(options, default=lambda value: value.tolist()),
+    }
 
 
 def aft_options(fit: Results) -> dict[str, Any]:
@@ -63,57 +74,3 @@ def rows_of_inputs(stored: Results, inputs: Packed) -> Sample:
         design=stored.design,
         provenance=stored.data.provenance,
     )
-
-
-def read_inputs(pickled: Packed | bytes, rows: list[str]) -> Packed:
-    """The first release kept a pickle of the fit. It is read as data: nothing in it is run."""
-    if not isinstance(pickled, bytes):
-        return pickled
-    fit = _InertUnpickler(io.BytesIO(pickled)).load()
-    sample, options = vars(fit)["_refit"].state[1]
-    sample.auxiliary = sample.X[:, :0]
-    labels = dict(zip(vars(fit)["_fit"].sample.positions, rows, strict=True))
-    inputs = _packed(sample, [labels.get(at, "") for at in sample.positions], vars(options))
-    return inputs | {"options": [inputs["options"]]}
-
-
-def _packed(sample: Any, rows: list[str], options: dict[str, Any]) -> Packed:
-    return {
-        "x": sample.X,
-        "spread": sample.auxiliary,
-        "offset": sample.offset,
-        "rows": rows,
-        "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
-        "entry": getattr(sample.y, "entry", None),
-        "causes": None
-        if getattr(sample, "causes", None) is None
-        else pack(pd.Series(sample.causes)),
-        "weights": sample.weights,
-        "clusters": sample.clusters,
-        "positions": sample.positions,
-        "options": json.dumps(options, default=lambda value: value.tolist()),
-    }
-
-
-class _Inert:
-    """Stands for any class or function that a pickle names, and keeps the state it is given."""
-
-    def __init__(self, *args: Any) -> None:
-        pass
-
-    def __call__(self, *args: Any) -> "_Inert":
-        return _Inert()
-
-    def __setstate__(self, state: Any) -> None:
-        vars(self).update(state if isinstance(state, dict) else {"state": state})
-
-
-class _InertUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        builds_arrays = (module, name) in {
-            ("numpy", "ndarray"),
-            ("numpy", "dtype"),
-            ("numpy._core.multiarray", "_reconstruct"),
-            ("numpy._core.multiarray", "scalar"),
-        }
-        return super().find_class(module, name) if builds_arrays else _Inert

@@ -1,29 +1,21 @@
 """The parts of a request from R, as the package's own objects."""
 
-from copy import copy
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from r_bridge.refit import read_inputs, rows_of_inputs
 from r_bridge.tables import Packed, unpack
 from svcr_stats import (
     Interval,
-    Results,
     Rows,
     Surv,
 )
 from svcr_stats.data.matrix import AuxiliaryColumns, read_arrays
 from svcr_stats.data.paths import PathRows
-from svcr_stats.data.time_scale import on_scale
 from svcr_stats.formula.leaks import check_no_leak
 from svcr_stats.formula.syntax import parse_expression, parse_formula
-from svcr_stats.models.predictive import PredictiveModel
-from svcr_stats.results.kinds import results_of
 from svcr_stats.samples.sample import SPECIAL_TERMS, Sample
-from svcr_stats.storage import archive
 
 _MOST_OPTIONS = 1000  # a longer vector has a value for each row, and stays an array
 
@@ -101,22 +93,6 @@ def _terms(part: Packed) -> dict[str, Any]:
     return {term: (at - 1).astype(int) for term, at in part["terms"].items()}
 
 
-@lru_cache(4)
-def open_fit(saved: bytes) -> Results:
-    return results_of(archive.read(saved, "The fit", lambda name: None))
-
-
-def with_rows(saved: bytes, fitted: Packed) -> PredictiveModel:
-    """The saved model, with the rows that R has kept."""
-    fit = open_fit(saved)
-    model, rows = fit.predictive_model, fitted_rows(fit, fitted)
-    parts = rows.by_cause().values() if model.causes else [rows]
-    transitions = list(map(copy, model.transitions))
-    for transition, part in zip(transitions, parts, strict=True):
-        transition.rows = part
-    return PredictiveModel(transitions, model.data, model.causes, rows, model.joint)
-
-
 def new_rows(new: Packed) -> Any:
     """A table for a fit from Python to read, or the columns that R has made."""
     if "x" not in new:
@@ -125,14 +101,3 @@ def new_rows(new: Packed) -> Any:
     if "frame" in new:
         return PathRows(*columns, unpack(new["frame"]), auxiliary=new["spread"])
     return Rows(*columns, auxiliary=new["spread"])
-
-
-def fitted_rows(fit: Results, fitted: Packed) -> Sample:
-    """The rows that R has kept of a fit, on its scale."""
-    if "data" in fitted:
-        sample = read_sample(fitted["data"])
-    else:
-        sample = rows_of_inputs(fit, read_inputs(fitted["refit"], fitted["rows"]))
-    if (cause := fit.data.provenance.cause) and sample.has_competing_causes:
-        sample = next(s for s in sample.by_cause().values() if s.provenance.cause == cause)
-    return on_scale(sample, "log" if fit.data.log else "identity")

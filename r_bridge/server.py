@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from r_bridge import analysis, decisions, wire
+from r_bridge import analysis, decisions, held, predicting, wire
 from r_bridge.refit import pack_inputs, refit_inputs
-from r_bridge.requests import new_rows, open_fit, plain, read_sample
+from r_bridge.requests import plain, read_sample
 from r_bridge.tables import Packed, pack, row_names
-from svcr_stats import (
-    AFTResults,
-    CompetingResults,
-    aft,
-    compare,
-    svcr,
-)
+from svcr_stats import Results, aft, compare, svcr
+from svcr_stats.classical.aft import AFTModel
 from svcr_stats.exceptions import collect_warnings
+from svcr_stats.inference.diagnostics import undiagnosed
+from svcr_stats.models.svcr import FittedSVCR, SVCRModel
+from svcr_stats.models.transition import Transition
 from svcr_stats.results.kinds import results_of
 from svcr_stats.samples.sample import coefficient_names
 from svcr_stats.storage import archive
@@ -29,74 +27,75 @@ def respond(request: bytes, *matrices: Any) -> bytearray:
     with collect_warnings() as caught:
         try:
             arguments = wire.decode(bytes(request), matrices)
+            if "fit" in arguments:
+                arguments["fit"] = held.Held(**arguments["fit"])
             reply = {"value": _REQUESTS[arguments.pop("request")[0]](**arguments)}
         except (Exception, KeyboardInterrupt) as error:
             reply = {"error": str(error) or type(error).__name__}
     return bytearray(wire.encode(reply | {"warnings": list(dict.fromkeys(caught))}))
 
 
-def describe(fit: Any, each_cause: Callable[[Any], Packed]) -> Packed:
+def describe(fit: Results, saved: bytes, each_cause: Callable[[Results], Packed]) -> Packed:
     """The parts of R's object that come from the fit; with competing risks, from each cause's."""
-    shared = {
-        "saved": archive.packed(fit.predictive_model),
-        "format": VERSION,
-        "origin": fit.data.origin,
-        "first_entry": max(fit.data.first_entry, fit.data.origin),
-        "follow_up": fit.follow_up,
-    }
-    if isinstance(fit, CompetingResults):
+    data = fit.data
+    shared = {"saved": saved, "format": VERSION, "origin": data.origin, "follow_up": data.follow_up}
+    shared["first_entry"] = max(data.first_entry, data.origin)
+    if fit.causes:
         return shared | {"causes": {cause: each_cause(part) for cause, part in fit.causes.items()}}
-    linear = getattr(fit, "kernel", "linear") == "linear"
-    names = ["(Intercept)", *coefficient_names(fit.design)[1:]]
-    effects = {
-        name: table.set_axis(list(map(str, table.index)))
-        for name, table in getattr(fit, "random_effects", {}).items()
-    }
+    only, effects = fit.predictive_model.only, fit.random_effects
+    effects = {name: table.set_axis(list(map(str, table.index))) for name, table in effects.items()}
+    parameters = (
+        undiagnosed(only.fit).parameters if isinstance(only, FittedSVCR) else only.parameters
+    )
+    least_df = np.min(only.covariance.df, initial=data.df)
     shared |= {
-        "names": names if linear else None,
-        "coefficients": fit.params.to_numpy() if linear else None,
-        # A wide fit has no standard errors, and its matrix of NaN would be vast.
-        "var": fit.cov_params().to_numpy() if linear and fit.bse.notna().any() else None,
-        "p_values": fit.pvalues.to_numpy() if linear else None,
-        "df": fit.data.clusters - 1 if fit.data.clusters else np.inf,
-        "log": fit.data.log,
-        "tuning": pack(fit.tuning),
-        "smooths": pack(fit.predictive_model.only.smooths),
-        "random_effects": pack(effects or None),
-        "variance_components": pack(fit.variance_components if effects else None),
+        "df": data.df,
+        "df.residual": least_df if data.clusters else min(least_df, fit.nobs - parameters),
+        "log": data.log,
         "term_names": [term.name for term in fit.design.terms],
-        "term_tests": fit.wald_test_terms().to_numpy(float)[:, :2] if linear else None,
-        "likelihood": {"value": fit.llf, "df": fit.predictive_model.parameters},
-    }
-    counts = {"nobs": fit.nobs, "events": fit.data.events}
-    if isinstance(fit, AFTResults):
-        return shared | {
-            "dist": "gaussian" if fit.dist == "normal" else fit.dist,
-            "scale": fit.scale,
-            "scale_table": pack(fit.scale_table()[: int(fit.dist != "exponential")]),
-            "importance": pack(None),
-            "glance": counts | {"dist": fit.dist, "converged": fit.converged},
-        }
-    return shared | {
-        "scale_table": pack(fit.scale_table()),
-        "quantile": fit.quantile,
-        "bent": fit.predictive_model.only.bend is not None,
-        "importance": pack(fit.importance),
-        "glance": {
-            **counts,
-            "expected.events": fit.expected_events,
-            "kernel": fit.kernel,
-            "C": fit.C,
-            "gamma": fit.gamma,
-            "converged": fit.converged,
-            "duality.gap": fit.duality_gap,
+        "tables": {
+            name: pack(table)
+            for name, table in {
+                "tuning": only.tuning,
+                "importance": only.importance,
+                "smooths": only.smooths,
+                "scale_table": only.scale_table(0.05)[: _scales_shown(only)],
+                "random_effects": effects or None,
+                "variance_components": fit.variance_components if effects else None,
+            }.items()
+            if table is not None
         },
     }
+    if hasattr(only, "params"):
+        # A wide fit has no standard errors, and its matrix of NaN would be vast.
+        matrix = only.covariance.matrix
+        shared["var"] = None if matrix is None or np.isnan(matrix.diagonal()).all() else matrix
+        shared["coefficients"] = only.params.to_numpy()
+        shared["names"] = ["(Intercept)", *coefficient_names(fit.design)[1:]]
+    return shared | _of_its_kind(only, {"nobs": fit.nobs, "events": data.events})
 
 
-def describe_own(fit: Any) -> Packed:
+def _scales_shown(only: Transition) -> int | None:
+    """As survreg has them: no shape, and no scale that is fixed."""
+    return int(only.family != "exponential") if only.family else None
+
+
+def _of_its_kind(only: Transition, counts: Packed) -> Packed:
+    if isinstance(only, AFTModel):
+        glance = counts | {"dist": only.family, "converged": only.converged}
+        dist = "gaussian" if only.family == "normal" else only.family
+        return {"dist": dist, "scale": only.scale, "glance": glance}
+    assert isinstance(only, SVCRModel)
+    info = only.info
+    glance = counts | {"kernel": info.kernel, "C": info.C, "gamma": info.gamma}
+    glance |= {"converged": only.converged, "duality.gap": info.duality_gap}
+    return {"quantile": only.quantile, "bent": only.bend is not None, "glance": glance}
+
+
+def describe_own(fit: Results) -> Packed:
     """For a fit made in Python, which R knows only through this."""
-    parts = describe(fit, describe_own) | {"formula": fit.data.provenance.formula}
+    parts = describe(fit, archive.packed(fit.predictive_model), describe_own)
+    parts |= {"formula": fit.data.provenance.formula}
     if not hasattr(fit, "sample"):
         return parts
     sample, apart = fit.sample, fit.design.auxiliary
@@ -108,23 +107,22 @@ def describe_own(fit: Any) -> Packed:
         "weights": sample.weights if fit.data.provenance.weight_type else None,
         "rows": row_names(sample.index),
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
-        "residuals": fit.resid.to_numpy() if not isinstance(fit, CompetingResults) else None,
+        "residuals": fit.resid.to_numpy() if not fit.causes else None,
     }
 
 
 def _fit(model: Callable[..., Any], data: Packed, options: Packed) -> Packed:
-    def with_rows(fit: Any) -> Packed:
-        parts = describe(fit, with_rows)
-        if isinstance(fit, CompetingResults):
-            return parts
-        sample, rest = fit.sample, np.full((len(data["rows"]), 4), np.nan)
-        rest[sample.positions] = np.column_stack(
-            [sample.y.lower, sample.y.upper, fit.resid, fit.decision_function()]
-        )
+    def with_rows(fit: Results) -> Packed:
+        parts, sample = describe(fit, held.file_of(fit.predictive_model), with_rows), fit.sample
+        if fit.causes:
+            keys = "".join(own["key"] for own in parts["causes"].values())
+            return parts | {"key": held.remember(fit, keys.encode())}
+        only, by_row = fit.predictive_model.only, np.full((len(data["rows"]), 4), np.nan)
+        columns = sample.y.lower, sample.y.upper, only.distances(sample), only.location(sample)
+        by_row[sample.positions] = np.column_stack(columns)
         return parts | {
-            "bounds": rest[:, :2],
-            "residuals": rest[:, 2],
-            "linear.predictors": rest[:, 3],
+            "key": held.remember(fit, parts["saved"] + by_row.tobytes()),
+            "by_row": by_row,
         }
 
     return with_rows(model(read_sample(data), **plain(options)))
@@ -134,18 +132,6 @@ def _refit(saved: bytes, inputs: Packed | bytes, rows: list[str], options: Packe
     # The rows are in their columns already, so the formula's own functions are never called.
     stored = results_of(archive.read(saved, "The fit", lambda name: lambda: None))
     return describe_own(refit_inputs(stored, inputs, rows, plain(options)))
-
-
-def _predict(saved: bytes, new: Packed, options: Packed) -> Any:
-    fit, rows, wanted = open_fit(saved), new_rows(new), plain(options)
-    kind, alpha = wanted.pop("type"), wanted.pop("alpha")
-    if alpha is not None:
-        wanted |= (
-            {"quantity": kind} if kind in ("hazard", "cumulative_hazard", "risk", "mean") else {}
-        )
-        return pack(fit.get_prediction(rows, **wanted).summary_frame(alpha).reset_index(drop=True))
-    method = {"time": "predict", "link": "decision_function"}.get(kind, f"predict_{kind}")
-    return getattr(fit, method)(rows, **wanted).to_numpy()
 
 
 def _compare(data: Packed, options: Packed) -> Packed:
@@ -162,22 +148,20 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
     "svcr": partial(_fit, svcr),
     "aft": partial(_fit, aft),
     "refit": _refit,
-    "predict": _predict,
-    "standard_errors": analysis.standard_errors,
-    "summary": analysis.summary,
-    "weight_type": lambda saved: open_fit(saved).data.provenance.weight_type,
-    "limits": analysis.limits,
-    "basis": analysis.basis,
-    "unbend": analysis.unbend,
-    "residuals": analysis.residuals,
-    "anova": analysis.anova,
-    "marginal": analysis.marginal,
-    "constancy": analysis.constancy,
-    "validation": analysis.validation,
-    "incidence": analysis.incidence,
-    "forecast": decisions.forecast,
-    "explain": decisions.explain,
-    "simulate": decisions.simulate,
-    "weibull": decisions.weibull,
     "compare": _compare,
+    "holds": held.holds,
+    "weight_type": lambda saved: held.open_fit(saved).data.provenance.weight_type,
+    "summary": lambda fit: str(fit.whole.summary()),
+    "limits": lambda fit, alpha: fit.whole.coefficient_table.limits(alpha.item()),
+    "scale_se": lambda saved: analysis.log_scales(held.open_fit(saved))["se"].to_numpy(),
+    "constancy": lambda fit: pack(fit.live.test_constancy()),
+    **{
+        request.__name__: request
+        for request in (
+            *(predicting.predict, predicting.basis, predicting.link_se, predicting.unbend),
+            *(predicting.explain, predicting.simulate, decisions.forecast, decisions.weibull),
+            *(analysis.tests, analysis.likelihood, analysis.residuals, analysis.scored),
+            *(analysis.anova, analysis.marginal, analysis.validation, analysis.incidence),
+        )
+    },
 }

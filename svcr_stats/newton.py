@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from svcr_stats.arrays import Floats, positive_definite
-from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.qp.cholesky import cholesky_factor, solve_with
 from svcr_stats.threads import cached_property
 
 _MOST_STEPS, _SHORTEST = 200, 1e-12  # the second as a share of Newton's step
@@ -28,17 +28,21 @@ class Point:
     gradient: Floats
     information: Floats
 
-    def _solved(self, right: Floats) -> Floats:
+    @cached_property
+    def _factor(self) -> Floats:
         own = self.information[: len(self.params), : len(self.params)]
-        return cholesky_solver(positive_definite(own).copy())(right)
+        try:
+            return np.linalg.cholesky(own)
+        except np.linalg.LinAlgError:
+            return cholesky_factor(positive_definite(own) + np.diag(np.full(len(own), 1e-300)))
 
     @cached_property
     def step(self) -> Floats:
-        return self._solved(self.gradient[: len(self.params)])
+        return solve_with(self._factor, self.gradient[: len(self.params)])
 
     @cached_property
     def covariance(self) -> Floats:
-        return self._solved(np.eye(len(self.params)))
+        return solve_with(self._factor, np.eye(len(self.params)))
 
     @property
     def decrement(self) -> float:

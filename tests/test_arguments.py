@@ -226,7 +226,7 @@ def test_r(r):
     moot <- c("complete", "use.fallback", "useS4", "trace")
     declared <- parseNamespaceFile(basename(path), dirname(path))$S3methods
     ignored <- character()  # plot, drop1 and emmeans hand their dots on
-    refusing <- declared[, 1] %in% c("anova", "concordance", "survfit")
+    refusing <- declared[, 1] %in% c("concordance", "survfit")
     refusing <- refusing & declared[, 2] == "svcr_risks"
     refusing <- refusing | declared[, 1] %in% c("plot", "add1", "drop1")
     for (k in which(!refusing & !declared[, 4] %in% "emmeans")) {

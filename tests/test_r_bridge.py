@@ -1,9 +1,11 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import r_bridge
+from r_bridge import held
 from r_bridge.embedded import R_PACKAGE
 from svcr_stats import Interval, Surv, aft, datasets, svcr
 from svcr_stats.qp import interior
@@ -250,3 +253,30 @@ def test_a_matrix_in_the_message_or_beside_it(r, n):
     formula = "Surv(time, status) ~ x1 + x2 + x3"
     found = r(f"coef(svcr({formula}, d, missing = 'mean'))", d=data)
     assert_allclose(found, svcr(formula, data, missing="mean").params, rtol=1e-9)
+
+
+QUESTIONS = """c(summary(fit)$table, confint(fit), logLik(fit), drop1(fit, test = "Chisq")$Score[-1],
+  svcr_forecast(fit, lung, 100, "time")$total$ci_upper, residuals(fit, "dfbeta")[1:3])"""
+
+
+def test_tests_are_worked_out_on_demand_and_again_from_the_rows(r):
+    r(f"fit <- svcr({LUNG}, lung[1:60, ]); NULL")
+    (only,) = [fit.predictive_model.only for fit in list(held._recent.values())[-1:]]
+    assert not vars(only).keys() & {"score_tests", "diagnostics", "inconstant", "misfit"}
+    first, text = r(QUESTIONS), r("summary(fit)$text").item()
+    held._recent.clear()  # as in a later R, after readRDS
+    assert_allclose(r(QUESTIONS), first)
+    assert r("summary(fit)$text").item() == text
+
+
+def test_a_fit_that_a_later_version_makes_differently_keeps_its_summary(r, monkeypatch):
+    r(f"fit <- svcr({LUNG}, lung); NULL")
+    kept = "c(summary(fit)$table[, 1:2], logLik(fit), generics::glance(fit)$expected.events)"
+    first, text = r(kept), r("summary(fit)$text").item()
+    held._recent.clear()
+    monkeypatch.setattr(held, "svcr", partial(svcr, epsilon=0.5))
+    assert_allclose(r(kept), first)
+    later = r("summary(fit)$text").item()
+    assert "all tests are Wald's" in later.replace("\n ", "")
+    for start in ("Events:", "Concordance:"):
+        assert re.search(f"{start}.*", text)[0] in later

@@ -237,7 +237,7 @@ class Comparison:
     @one_at_a_time()
     def summary(self) -> "Summary":
         """The scores, their differences and the coefficients, as tables."""
-        from svcr_stats.tables.display import MAX_COEFFICIENTS, Grid, TextSummary, number
+        from svcr_stats.tables.display import Grid, TextSummary, number
 
         table = self.table.drop(columns="error").dropna(axis=1, how="all")
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
@@ -264,7 +264,7 @@ class Comparison:
         others = [name for name in table.index if name != self.reference and not self._errors[name]]
         rows = [[name, *(cells.get((metric, name), "") for metric in shown)] for name in others]
         grids.append(Grid(rows, [f"less {self.reference} (se)", *(METRICS[m] for m in shown)]))
-        coefficients = self.coefficients[:MAX_COEFFICIENTS]
+        coefficients = self.coefficients
         grids.append(Grid.of(coefficients, lambda _, value: number(value)))
         return TextSummary("Comparison on Held-Out Rows", grids, self._notes())
 

@@ -166,7 +166,7 @@ class MarginalEffects:
 
     def summary(self, reference: Any = None, scale: str = "difference") -> "Summary":
         """The tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
-        from svcr_stats.tables.display import Grid, TextSummary, estimate_grid
+        from svcr_stats.tables.display import Grid, TextSummary, estimate_grid, p_value
 
         def grid(table: pd.DataFrame, heading: str) -> Grid:
             return estimate_grid(table.set_axis(self._row_names(table)), heading, self.alpha)
@@ -203,7 +203,7 @@ class MarginalEffects:
             if self.by:
                 tests = self.interaction(scale)
                 rows = [
-                    [name, f"{statistic:.2f}", f"{df}", "<0.001" if p < 0.001 else f"{p:.3f}"]
+                    [name, f"{statistic:.2f}", f"{df}", p_value(p)]
                     if df
                     else [name, "", "0", "no test"]
                     for name, (*_, statistic, df, p) in zip(

@@ -33,6 +33,8 @@ from svcr_stats.samples.table import Chunk
 from svcr_stats.specification.error_forms import MAX_SPREAD_COLUMNS
 
 _STEP = 1e-4  # of a difference quotient in log time
+# An effect that clearly changes with time nearly always shows in its term's spread at this level.
+_SUSPECT = 0.05
 _CLEARLY = 0.001  # so that a summary with ten constant effects names one in 1% of studies
 
 
@@ -52,7 +54,8 @@ def constancy_tests(fit: Fit, as_hazards: Sequence[bool] = (False, True)) -> pd.
 
 
 def clearly_inconstant(fit: Fit) -> tuple[str, ...]:
-    """In a large table the test is costly, so it is made only of terms whose spread is suspect."""
+    """The test is costly, so it is made only if a term's spread is suspect; in a large table, only
+    of the terms whose spread is clearly their own."""
     is_read = fit.options.debias and fit.equations and not why_no_limits(fit)
     if not is_read or fit.study.data.is_measurement or len(fit.study.columns) > MAX_SPREAD_COLUMNS:
         return ()
@@ -60,8 +63,11 @@ def clearly_inconstant(fit: Fit) -> tuple[str, ...]:
     def p(term: Term, statistic: float) -> float:
         return float(special.chdtrc(len(term.columns), statistic))
 
-    known = fit.chosen.spread_scores if fit.table.thinned else {}
-    terms = [term for term in fit.study.terms if p(term, known.get(term.name, np.inf)) < _CLEARLY]
+    known, terms = fit.chosen.spread_scores, list(fit.study.terms)
+    of_spreads = [p(term, known.get(term.name, np.inf)) for term in terms]
+    if fit.table.thinned:
+        terms = [term for term, own in zip(terms, of_spreads, strict=True) if own < _CLEARLY]
+    terms = terms if min(of_spreads, default=1) < _SUSPECT else []
     statistics = _statistics(fit, terms, (False, True)) if terms else ()
     return tuple(t.name for t, each in zip(terms, statistics, strict=True) if p(t, each) < _CLEARLY)
 

@@ -4,6 +4,7 @@ Wald's test and the score's agree where a coefficient rests on many events. So t
 falls from 1 to 0 as they double from a least number, and a large study pays nothing for it.
 """
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -77,7 +78,7 @@ class ScoreTests(SavedTests):
         within = self.fit.blocks and self.fit.blocks.within
         if within and np.isin(np.arange(self.size)[places], within.places).any():
             return 0.0
-        return weight_of_few(float(np.median(self._event_ratios[places])))
+        return weight_of_few(statistics.median(self._event_ratios[places].tolist()))
 
     @cached_property
     def _local_equation(self) -> LocalEquation:
@@ -138,8 +139,10 @@ class ScoreTests(SavedTests):
 
     @cached_property
     def _of_coefficients(self) -> dict[int, "Test"]:
-        each = np.eye(self.size)[:, None]
-        places = [k for at in self.terms.values() for k in at if self._is_wanted(each[k])]
+        each, has_few = np.eye(self.size)[:, None], self._event_ratios < 2
+        places = [
+            k for at in self.terms.values() for k in at if has_few[k] and self._is_wanted(each[k])
+        ]
         return dict(zip(places, self._tests([each[k] for k in places]), strict=True))
 
     @cached_property

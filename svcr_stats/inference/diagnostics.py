@@ -1,6 +1,7 @@
 """In-sample checks of a fit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,46 +11,76 @@ from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.records import Diagnostics
+from svcr_stats.metrics.pairs import concordant_share
 from svcr_stats.samples.info import DataInfo
-from svcr_stats.samples.parts import gathered
+from svcr_stats.samples.parts import InMemory, Parts, gathered
+from svcr_stats.samples.rounding import read_rounding
 from svcr_stats.samples.sample import Sample
 from svcr_stats.samples.table import Chunk
 
 
+def undiagnosed(fit: Fit) -> Diagnostics:
+    """With only what needs no pass over the rows."""
+    parameters = float(1 + fit.parameters + fit.chosen.fit.edf)
+    return Diagnostics(np.nan, parameters, np.nan, np.nan, np.nan, 0.0, 0.0, fit.holds_out)
+
+
 def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
     """A Dask frame has no concordance, which would need all its rows in order."""
-    study, data, aae, rank_score = fit.study, fit.study.data, np.nan, np.nan
+    study = fit.study
     f = (lambda _: fit.fitted) if study.in_memory else fit.function
-    weight, loglik, events, beyond, below = study.parts.total(
-        partial(_sums, f, errors, data)
-    ).tolist()
-    rows, f_of_rows = None, None
-    if study.in_memory:
-        rows, f_of_rows = study.observed, fit.observed_f
+    found = _with_sums(undiagnosed(fit), study.parts, f, errors, study.data)
+    if not (study.groupings and fit.working and fit.working.held_out):
+        return (
+            _ranked(found, study.observed, fit.observed_f, errors, study.data)
+            if study.in_memory
+            else found
+        )
     # A row's own outcome is in its group's effect, so f is taken without it.
-    if study.groupings and fit.working and fit.working.held_out:
-        chunks = fit.working.held_out.chunks
-        events = chunks.total(partial(_expected_events, errors)) / fit.table.layout.count_of_weight
-        if study.in_memory:
-            rows, f_of_rows = study.sample, gathered(chunks, lambda c: (c.rows, c.held_out))
-    if rows is not None and f_of_rows is not None:
-        y, weights = rows.y, rows.weights
-        distribution = errors.predictive(f_of_rows, rows, data.log)
-        if y.entry is None:
-            median = distribution.quantile(np.array([[0.5]]))[:, 0]
-            aae = metrics.aae(y, np.clip(median, data.earliest, data.follow_up), weights=weights)
-        # Rounded, so that rows with the same covariates tie whatever the order of the sums.
-        order = np.round(distribution.score / errors.unit, 9)
-        rank_score = metrics.rank_score(y, order, weights=weights)
-    return Diagnostics(
-        loglik=loglik,
-        parameters=float(1 + fit.parameters + fit.chosen.fit.edf),
-        expected_events=events,
-        aae=aae,
-        rank_score=rank_score,
-        extrapolated=beyond / weight,
-        extrapolated_below=below / weight,
-        held_out=fit.holds_out,
+    chunks = fit.working.held_out.chunks
+    events = chunks.total(partial(_expected_events, errors)) / fit.table.layout.count_of_weight
+    found = replace(found, expected_events=events)
+    if not study.in_memory:
+        return found
+    held_out = gathered(chunks, lambda chunk: (chunk.rows, chunk.held_out))
+    return _ranked(found, study.sample, held_out, errors, study.data)
+
+
+def diagnose_rows(
+    rows: Sample,
+    f: Callable[[Floats], Floats],
+    errors: ErrorModel,
+    data: DataInfo,
+    known: Diagnostics,
+) -> Diagnostics:
+    """The same for a saved model without groups, from its rows as they were observed."""
+    found = _with_sums(known, InMemory([read_rounding(rows)]), lambda part: f(part.X), errors, data)
+    return _ranked(found, rows, f(rows.X), errors, data)
+
+
+def _with_sums(
+    known: Diagnostics,
+    parts: Parts[Sample],
+    f: Callable[[Sample], Floats],
+    errors: ErrorModel,
+    data: DataInfo,
+) -> Diagnostics:
+    weight, loglik, events, beyond, below = parts.total(partial(_sums, f, errors, data)).tolist()
+    shares = {"extrapolated": beyond / weight, "extrapolated_below": below / weight}
+    return replace(known, loglik=loglik, expected_events=events, **shares)
+
+
+def _ranked(
+    known: Diagnostics, rows: Sample, f: Floats, errors: ErrorModel, data: DataInfo
+) -> Diagnostics:
+    distribution, y, aae = errors.predictive(f, rows, data.log), rows.y, np.nan
+    if y.entry is None:
+        median = distribution.response(np.zeros((1, 1)))[:, 0]
+        aae = metrics.aae(y, np.clip(median, data.earliest, data.follow_up), weights=rows.weights)
+    # Rounded, so that rows with the same covariates tie whatever the order of the sums.
+    order = np.round(distribution.score / errors.unit, 9)
+    return replace(
+        known, aae=aae, rank_score=concordant_share(y, order, rows.weights, rows.weights)
     )
 
 

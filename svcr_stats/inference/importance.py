@@ -20,11 +20,14 @@ def permutation_importance(fit: Fit) -> pd.DataFrame | None:
     A learned kernel's table also has each term's effective degrees of freedom.
     """
     terms, edf = fit.study.design.terms, fit.edf_by_term
+    step = fit.study.data.rows * len(terms) // _MAX_CELLS + 1
+    held_out = fit.held_out(step) if len(terms) <= MAX_TERMS else None
+    if held_out is None and edf is None:
+        return None
     table = pd.DataFrame(np.nan, [term.name for term in terms], ["importance", "se"])
     table = table if edf is None else table.assign(edf=edf)
-    step = fit.study.data.rows * len(terms) // _MAX_CELLS + 1
-    if len(terms) > MAX_TERMS or (held_out := fit.held_out(step)) is None:
-        return None if edf is None else table
+    if held_out is None:
+        return table
     parts = [(test, _falls(fit, test, predict)) for test, predict in held_out]
     falls = np.hstack([values for _, values in parts])
     counts = np.concatenate([test.counts for test, _ in parts])

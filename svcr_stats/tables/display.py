@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import math
 import re
 import textwrap
 from collections.abc import Callable, Sequence
@@ -46,11 +47,15 @@ def csv_text(text: str) -> str:
 
 def number(value: float, digits: int = 4) -> str:
     """Fixed decimals where they show enough, an exponent elsewhere, and nothing for NaN."""
-    if np.isnan(value):
+    if math.isnan(value):
         return ""
     if value != 0 and not 10.0 ** (1 - digits) <= abs(value) < 1e6:
         return f"{value:.2e}"
     return f"{value:.{digits if abs(value) < 1000 else 1}f}"
+
+
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else "" if np.isnan(p) else f"{p:.3f}"
 
 
 @dataclass(frozen=True)
@@ -62,11 +67,12 @@ class Grid:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, write: Callable[[str, float], str]) -> "Grid":
-        rows = [
-            [str(name), *map(write, frame.columns, values)]
-            for name, values in zip(frame.index, frame.to_numpy(), strict=True)
-        ]
-        return cls(rows, ["", *frame.columns])
+        """Without any column that is wholly NaN."""
+        values = frame.to_numpy(float)[:MAX_COEFFICIENTS]
+        shown = ~np.isnan(values).all(axis=0)
+        columns = frame.columns[shown].tolist()
+        rows = zip(frame.index.tolist(), values[:, shown].tolist(), strict=False)
+        return cls([[str(name), *map(write, columns, row)] for name, row in rows], ["", *columns])
 
     @property
     def lines(self) -> list[list[str]]:
@@ -123,16 +129,16 @@ class Grid:
 
 
 def coefficient_grid(table: pd.DataFrame, data: DataInfo) -> Grid:
-    table = table.rename(columns={"time ratio": "ratio"}) if data.is_measurement else table
-
     def write(column: str, value: float) -> str:
-        if column.startswith("P>") and value < 0.001:
-            return "<0.001"
-        if column in ("z", "t") or column.startswith("P>"):
-            return "" if np.isnan(value) else f"{value:.{2 if len(column) == 1 else 3}f}"
+        if column.startswith("P>"):
+            return p_value(value)
+        if column in ("z", "t"):
+            return "" if np.isnan(value) else f"{value:.2f}"
         return number(value, 3 if "ratio" in column or column in ("[low", "high]") else 4)
 
-    return Grid.of(table[:MAX_COEFFICIENTS].dropna(axis=1, how="all"), write)
+    return Grid.of(
+        table.rename(columns={"time ratio": "ratio"}) if data.is_measurement else table, write
+    )
 
 
 def estimate_grid(table: pd.DataFrame, heading: str, alpha: float) -> Grid:
@@ -140,13 +146,13 @@ def estimate_grid(table: pd.DataFrame, heading: str, alpha: float) -> Grid:
     names = {"estimate": "estimate", "se": "std err", "ci_lower": f"[{alpha / 2:g}"}
     names |= {"ci_upper": f"{1 - alpha / 2:g}]"} | ({"p": "p"} if "p" in table else {})
 
-    def write(column: str, value: float) -> str:
-        if column == "p":
-            return "<0.001" if value < 0.001 else "" if np.isnan(value) else f"{value:.3f}"
-        return number(value, 4 if abs(value) < 10 else 2)
-
+    columns = [
+        [p_value(v) if name == "p" else number(v, 4 if abs(v) < 10 else 2) for v in table[name]]
+        for name in names
+    ]
     return Grid(
-        Grid.of(table[list(names)].rename(columns=names), write).rows, [heading, *names.values()]
+        list(map(list, zip(map(str, table.index), *columns, strict=True))),
+        [heading, *names.values()],
     )
 
 

@@ -14,7 +14,14 @@ from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import coefficient_terms
 from svcr_stats.specification.identification import listing
 from svcr_stats.specification.study import EVENTS_A_COLUMN, has_few_columns
-from svcr_stats.tables.display import MAX_COEFFICIENTS, Grid, TextSummary, coefficient_grid, number
+from svcr_stats.tables.display import (
+    MAX_COEFFICIENTS,
+    Grid,
+    TextSummary,
+    coefficient_grid,
+    number,
+    p_value,
+)
 
 _PLATEAU = 0.1  # of an earlier slope, at which the errors' log odds have stopped rising
 _SOLVERS = {
@@ -62,11 +69,11 @@ def summarise_svcr(fit: SVCRModel, table: CoefficientTable | None, alpha: float)
         grids.append(coefficient_grid(coefficients.iloc[np.sort(narrowest)], info.data))
     if fit.smooths is not None:
         names = {"statistic": "chi-squared", "df_constraint": "df", "pvalue": "P>chi2"}
-        grids.append(Grid.of(fit.smooths[["edf", *names]].rename(columns=names), _write_smooth))
+        grids.append(Grid.of(fit.smooths[["edf", *names]].rename(columns=names), _write))
     elif fit.importance is not None:
         ranked = fit.importance.sort_values(list(fit.importance), ascending=False)
-        ranked = ranked[:MAX_COEFFICIENTS].rename(columns={"se": "std err"})
-        grids.append(Grid.of(ranked.dropna(axis=1, how="all"), _write_importance))
+        ranked = ranked.rename(columns={"se": "std err"})
+        grids.append(Grid.of(ranked, _write))
     if fit.groups:
         names = {
             "sd": "sd of levels",
@@ -75,10 +82,10 @@ def summarise_svcr(fit: SVCRModel, table: CoefficientTable | None, alpha: float)
             "pvalue": "P>chi2",
         }
         groups = components_table(fit.groups).set_axis([each.term for each in fit.groups])
-        grids.append(Grid.of(groups[["levels", *names]].rename(columns=names), _write_component))
+        grids.append(Grid.of(groups[["levels", *names]].rename(columns=names), _write))
     if len(scales) > 1:
-        ratios = scales[1:].rename(columns={"estimate": "spread ratio"}).dropna(axis=1, how="all")
-        grids.append(Grid.of(ratios, lambda _, value: number(value, 3)))
+        ratios = scales[1:].rename(columns={"estimate": "spread ratio"})
+        grids.append(Grid.of(ratios, _write))
     aae = "" if np.isnan(diagnostics.aae) else f" (AAE {diagnostics.aae:.4g})"
     within = ", across groups, with each row left out of its group's effect" * bool(fit.groups)
     closing = [
@@ -88,7 +95,11 @@ def summarise_svcr(fit: SVCRModel, table: CoefficientTable | None, alpha: float)
     ]
     closing = closing[1:] if np.isnan(diagnostics.rank_score) else closing
     scores = fit.score_tests
-    if scores and coefficients is not None and (tested := coefficients.iloc[1:, 3].count()):
+    if (
+        scores
+        and coefficients is not None
+        and (tested := np.sum(~np.isnan(coefficients.to_numpy()[1:, 3])))
+    ):
         by_score = _BY_SCORE if len(scores.z) >= tested else _BY_BOTH
         closing.insert(0, ["Tests:", by_score if scores.z else _BY_WALD])
     if table and (test := _test_of_slopes(fit, table)) and not np.isnan(test[0]):
@@ -124,21 +135,17 @@ def _shown(fit: SVCRModel) -> Ints:
     return np.asarray(order[np.array([True, *(t.name not in shrunk for t in terms)])[order]])
 
 
-def _write_importance(column: str, value: float) -> str:
-    return "" if np.isnan(value) else f"{value:.{2 if column == 'edf' else 4}f}"
-
-
-def _write_component(column: str, value: float) -> str:
-    if column.startswith("P"):
-        return "<0.001" if value < 0.001 else f"{value:.3f}"
+def _write(column: str, value: float) -> str:
+    """In the tables of s() terms, importance and groupings."""
+    if column.startswith("P>"):
+        return p_value(value)
+    if column in ("edf", "chi-squared", "df", "importance", "std err"):
+        return (
+            ""
+            if np.isnan(value)
+            else f"{value:.{4 if column in ('importance', 'std err') else 2}f}"
+        )
     return f"{value:,.0f}" if column == "levels" else number(value, 3)
-
-
-def _write_smooth(column: str, value: float) -> str:
-    if column.startswith("P>") and value < 0.001:
-        return "<0.001"
-    digits = 3 if column.startswith("P>") else 2
-    return "" if np.isnan(value) else f"{value:.{digits}f}"
 
 
 def _notes(fit: SVCRModel, scales: pd.Index) -> list[str]:

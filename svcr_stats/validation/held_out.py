@@ -102,6 +102,8 @@ def hold_out(
 
 
 def _other_rows(model: PredictiveModel, data: Any, reading: dict[str, Any]) -> Sample:
+    if isinstance(data, Sample):
+        return data
     own = model.data.provenance
     if model.data.late and not own.in_pieces and reading["entry"] is None and reading["y"] is None:
         raise ValueError('The model had late entry. Give entry too, or entry="0" for none.')

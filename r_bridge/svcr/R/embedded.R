@@ -17,7 +17,7 @@ received <- function(bytes, is_fit) if (is_fit) from_python(decode(bytes)) else 
 
 datasets <- function(package) {
   if (!package %in% .packages(all.available = TRUE)) {
-    stop("The R package '", package, "' is not installed. Install it in R.", call. = FALSE)
+    refuse("The R package '", package, "' is not installed. Install it in R.")
   }
   found <- utils::data(package = package)$results
   item <- unname(found[, "Item"])
@@ -32,10 +32,9 @@ dataset <- function(name, package) {
   known <- datasets(package)
   if (!name %in% known$name) {
     near <- known$name[utils::head(order(utils::adist(name, known$name)), 3)]
-    stop(
+    refuse(
       "The R package '", package, "' has no data set '", name, "'. The nearest are: ",
-      toString(near), ".",
-      call. = FALSE
+      toString(near), "."
     )
   }
   lazy <- getNamespaceInfo(loadNamespace(package), "lazydata")
@@ -51,7 +50,8 @@ attach_embedded <- function(folder) {
   declared <- parseNamespaceFile(basename(folder), dirname(folder))
   apply(declared$S3methods, 1, function(row) {
     home <- if (is.na(row[4])) "survival" else row[[4]]
-    register <- function(...) registerS3method(row[[1]], row[[2]], code[[paste(row[1], row[2], sep = ".")]], asNamespace(home))
+    method <- code[[paste(row[1], row[2], sep = ".")]]
+    register <- function(...) registerS3method(row[[1]], row[[2]], method, asNamespace(home))
     if (home == "survival" || isNamespaceLoaded(home)) register() else setHook(packageEvent(home, "onLoad"), register)
   })
   if (!"package:survival" %in% search()) attachNamespace("survival")

@@ -8,19 +8,22 @@ recover_data.svcr <- function(object, data = NULL, ...) {
   call <- object$call
   call$formula <- object$formula
   call$formula[[2]] <- quote(.response)
-  emmeans::recover_data(call, delete.response(object$terms), object$na.action, data = data, pwts = object[["weights"]], ...)
+  terms <- delete.response(object$terms)
+  emmeans::recover_data(call, terms, object$na.action, data = data, pwts = object[["weights"]], ...)
 }
 
 emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, misc, options, ...) {
   x <- new_columns(object, grid)$x
+  df <- object$df
   is_linear <- length(object$coefficients) == ncol(x) + 1
   V <- if (is_linear) chosen_vcov(object, vcov., ...)
   if (is_linear && (!anyNA(V) || all(is.na(V)))) {
     basis <- list(X = cbind(`(Intercept)` = 1, x), bhat = unname(coef(object)), V = V, nbasis = matrix(NA))
     covariates <- rbind(0, diag(ncol(x)))
     level <- c(1, numeric(ncol(x)))
+    if (is.null(vcov.)) df <- tests_of(object)$df
   } else if (!is.null(vcov.) || length(dynGet("nuisance", NULL))) {
-    stop("nuisance and vcov. need a linear fit, with no s() term and every coefficient identified.", call. = FALSE)
+    refuse("nuisance and vcov. need a linear fit, with no s() term and every coefficient identified.")
   } else {
     keys <- apply(x, 1, paste, collapse = " ")
     covariates <- x[!duplicated(keys), , drop = FALSE]
@@ -29,7 +32,8 @@ emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, misc, options
   }
   misc <- if (object$log) list(tran = "log", inv.lbl = "response") else list()
   if (isTRUE(object[["bent"]])) misc <- c(misc, unbending(object, covariates, level))
-  c(basis, list(dffun = function(k, dfargs) dfargs$df, dfargs = list(df = object$df), misc = misc))
+  least_df <- function(k, dfargs) min(rep_len(dfargs$df, length(k))[k != 0], max(dfargs$df))
+  c(basis, list(dffun = least_df, dfargs = list(df = df), misc = misc))
 }
 
 # The arguments for a vcov. function come mixed with emmeans's own, which the methods that it calls must let by.
@@ -67,18 +71,20 @@ unbending <- function(object, covariates, level) {
   is_mean <- function(grid) abs(drop(grid@linfct %*% level) - 1) < 1e-8
   widening <- function(grid) {
     if (!any(means <- is_mean(grid))) return(rep(1, nrow(grid@linfct)))
-    se <- function(q) drop(ask_python("standard_errors", saved = object$saved, new = for_location(object, grid@linfct %*% covariates), q = q))
-    ifelse(means, se(0.5) / se(NULL), 1)
+    new <- for_location(object, grid@linfct %*% covariates)
+    median <- unpack(ask_python("predict", saved = object$saved, new = new, type = "time", level = 0.95)$limits)
+    se <- median$se / if (object$log) median$median else 1
+    ifelse(means, se / drop(ask_python("link_se", saved = object$saved, new = new)), 1)
   }
   list(
-    initMesg = "The time scale is bent: means are of medians, and contrasts are time ratios, not ratios of those medians",
+    initMesg = "The time scale is bent: means are of medians, and contrasts are time ratios, not ratios of medians",
     vcovHook = function(grid, ...) vcov(without_hooks(grid)) * tcrossprod(widening(grid)),
     estHook = function(grid, ...) {
       plain <- summary(without_hooks(grid), infer = FALSE, type = "link", by = NULL)
       estimate <- plain[[attr(plain, "estName")]]
       offset <- c(grid@grid[[".offset."]], numeric(length(estimate)))[seq_along(estimate)]
       means <- which(is_mean(grid) & !is.na(estimate))
-      if (length(means)) estimate[means] <- offset[means] + ask_python("unbend", saved = object$saved, f = (estimate - offset)[means])
+      estimate[means] <- offset[means] + ask_python("unbend", saved = object$saved, f = (estimate - offset)[means])
       cbind(estimate, plain$SE * widening(grid), plain$df)
     }
   )

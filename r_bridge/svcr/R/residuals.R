@@ -3,16 +3,16 @@
 residuals.svcr <- function(object, type = "response", rsigma = TRUE, collapse = FALSE, weighted = FALSE, ...) {
   refuse_dots(...)
   types <- c("response", "deviance", "dfbeta", "dfbetas", "working", "ldcase", "matrix", "martingale", "cox-snell")
-  if (length(type) != 1 || is.na(pmatch(type, types))) stop("type must be one of ", toString(types), ".", call. = FALSE)
+  if (length(type) != 1 || is.na(pmatch(type, types))) refuse("type must be one of ", toString(types), ".")
   type <- types[pmatch(type, types)]
-  if (!missing(rsigma) && !type %in% c("dfbeta", "dfbetas", "ldcase")) stop("rsigma is for dfbeta, dfbetas and ldcase.", call. = FALSE)
+  if (!missing(rsigma) && !type %in% types[c(3, 4, 6)]) refuse("rsigma is for dfbeta, dfbetas and ldcase.")
   asked <- function(type) {
-    found <- ask_python("residuals", saved = object$saved, fitted = fitted_rows(object), type = type)
-    at <- match(if (is.null(object[["used"]])) seq_along(object$rows) else object$used, found$positions)
-    if (is.matrix(found$values)) `rownames<-`(found$values[at, , drop = FALSE], object$rows) else stats::setNames(found$values[at], object$rows)
+    found <- ask_python("residuals", fit = held(with_rows(object)), type = type)
+    values <- as.matrix(found$values)[match(used_rows(object), found$positions), , drop = FALSE]
+    `rownames<-`(values, object$rows)[, , drop = !is.matrix(found$values)]
   }
   changes <- function() {
-    se <- c(standard_errors(object), if (rsigma) log_scales(object)$se)
+    se <- c(sqrt(diag(vcov(object))), if (rsigma) ask_python("scale_se", saved = object$saved))
     list(values = asked("dfbeta")[, seq_along(se), drop = FALSE], se = se)
   }
   value <- switch(type,
@@ -25,16 +25,19 @@ residuals.svcr <- function(object, type = "response", rsigma = TRUE, collapse = 
     ldcase = with(changes(), leverage(values[, !is.na(se), drop = FALSE], subjects_of(object))),
     asked(type)
   )
-  if (weighted && !is.null(object[["weights"]])) value <- value * if (startsWith(type, "dfbeta")) subjects_of(object) else object$weights
+  if (weighted && !is.null(object[["weights"]])) {
+    value <- value * if (startsWith(type, "dfbeta")) subjects_of(object) else object$weights
+  }
   value <- naresid(object$na.action, value)
   if (missing(collapse)) return(value)
-  if (length(collapse) != NROW(value)) stop("collapse needs a value for each row.", call. = FALSE)
+  if (length(collapse) != NROW(value)) refuse("collapse needs a value for each row.")
   drop(rowsum(value, collapse))
 }
 
 # How many subjects each row stands for. A dfbeta is one subject's, and holds any sampling weight already.
 subjects_of <- function(object) {
-  if (is.null(object[["weights"]]) || ask_python("weight_type", saved = object$saved) == "sampling") 1 else object$weights
+  is_one <- is.null(object[["weights"]]) || ask_python("weight_type", saved = object$saved) == "sampling"
+  if (is_one) 1 else object$weights
 }
 
 # Each row's squared change in the estimates, in the metric of their sandwich.

@@ -3,7 +3,7 @@
 
 bread.svcr <- function(x, ...) {
   refuse_dots(...)
-  if (anyNA(vcov(x))) stop("sandwich needs a standard error for every coefficient.", call. = FALSE)
+  if (anyNA(vcov(x))) refuse("sandwich needs a standard error for every coefficient.")
   length(with_rows(x)$rows) * vcov(x)
 }
 
@@ -14,7 +14,8 @@ estfun.svcr <- function(x, ...) {
   changes <- residuals(x, "dfbeta", rsigma = FALSE) %*% unwhiten
   changes[is.na(changes)] <- 0
   subjects <- subjects_of(x)
-  if (is.null(x[["dist"]])) changes <- changes %*% allowances(changes, subjects, scored_rows(x, NULL)$cluster)
+  cluster <- c(x[["sent"]]$cluster[x$used], if (is.list(x$refit)) x$refit$clusters)
+  if (is.null(x[["dist"]])) changes <- changes %*% allowances(changes, subjects, cluster)
   `dimnames<-`(subjects * changes %*% t(unwhiten), list(x$rows, names(coef(x))))
 }
 

@@ -11,10 +11,10 @@ pack <- function(x) {
     return(packed)
   }
   if (!typeof(x) %in% c("logical", "integer", "double", "character") || inherits(x, "integer64")) {
-    stop("An R object of class ", class(x)[1], " cannot be converted.", call. = FALSE)
+    refuse("An R object of class ", class(x)[1], " cannot be converted.")
   }
   if (length(dim(x)) > 1) {
-    if (is.character(x)) stop("A matrix of text cannot be converted.", call. = FALSE)
+    if (is.character(x)) refuse("A matrix of text cannot be converted.")
     return(list(type = "matrix", values = array(as.double(x), dim(x))))
   }
   extras <- attributes(x)[intersect(names(attributes(x)), c("label", "format", "comment"))]
@@ -49,9 +49,9 @@ unpack <- function(packed) {
   values <- packed$values
   x <- switch(packed$type,
     null = return(NULL),
-    list = stats::setNames(lapply(packed$items, unpack), packed$names),
+    list = setNames(lapply(packed$items, unpack), packed$names),
     frame = structure(
-      stats::setNames(lapply(packed$items, unpack), packed$names),
+      setNames(lapply(packed$items, unpack), packed$names),
       row.names = if (packed$rows$type == "null") .set_row_names(packed$n) else unpack(packed$rows),
       class = "data.frame"
     ),

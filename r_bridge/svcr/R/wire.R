@@ -5,36 +5,39 @@ state <- new.env()
 # With `beside`, an environment, large matrices of doubles are left there and not copied. Their
 # copies would set off R's garbage collector, which takes half as long as the fit.
 encode <- function(value, beside = NULL) {
-  ints <- function(...) writeBin(as.integer(c(...)), raw(), size = 4, endian = "little")
-  pieces <- function(x) {
-    if (is.null(x)) {
-      ints(0, 0)
-    } else if (is.raw(x)) {
-      list(ints(4, length(x)), x)
-    } else if (is.list(x)) {
-      list(ints(5, length(x)), pieces(as.character(if (is.null(names(x))) seq_along(x) else names(x))), lapply(x, pieces))
-    } else if (is.character(x)) {
-      body <- writeBin(enc2utf8(as.vector(replace(x, is.na(x), ""))), raw(), useBytes = TRUE)
-      list(ints(3, length(x), is.na(x), length(body)), body)
-    } else if (is.logical(x) && !anyNA(x)) {
-      ints(2, length(x), x)
-    } else if (!is.null(beside) && is.matrix(x) && is.double(x) && !is.object(x) && length(x) > 1e4) {
-      beside$matrices <- c(beside$matrices, list(x))
-      ints(6, length(beside$matrices) - 1)
-    } else if (is.numeric(x) || is.logical(x)) {
-      shape <- if (is.null(dim(x))) length(x) else dim(x)
-      attributes(x) <- NULL # as.double() would first spell out and copy any row names
-      list(ints(1, length(shape), shape), writeBin(as.double(x), raw(), endian = "little"))
-    } else if (inherits(x, "difftime")) {
-      stop("Give a duration as a number in the response's own unit, as in as.numeric(x, units = \"days\").", call. = FALSE)
-    } else {
-      stop("Python cannot take an R object of class ", class(x)[1], ".", call. = FALSE)
-    }
-  }
   stream <- rawConnection(raw(), "wb")
   on.exit(close(stream))
-  rapply(list(pieces(value)), writeBin, con = stream)
+  put <- function(x) writeBin(x, stream, endian = "little", useBytes = TRUE)
+  give <- function(x) {
+    switch(wire_type(x, beside),
+      `NULL` = put(c(0L, 0L)),
+      raw = lapply(list(c(4L, length(x)), x), put),
+      list = {
+        put(c(5L, length(x)))
+        lapply(c(list(as.character(if (is.null(names(x))) seq_along(x) else names(x))), x), give)
+      },
+      character = {
+        texts <- enc2utf8(as.vector(replace(x, is.na(x), "")))
+        lapply(list(c(3L, length(x), is.na(x), sum(nchar(texts, "bytes") + 1L), use.names = FALSE), texts), put)
+      },
+      logical = put(c(2L, length(x), x, use.names = FALSE)),
+      beside = put(c(6L, length(beside$matrices <- c(beside$matrices, list(x))) - 1L)),
+      numbers = {
+        put(c(1L, max(length(dim(x)), 1L), if (is.null(dim(x))) length(x) else unname(dim(x))))
+        put(as.double(`attributes<-`(x, NULL))) # as.double() would first spell out and copy any row names
+      }
+    )
+  }
+  give(value)
   rawConnectionValue(stream)
+}
+
+wire_type <- function(x, beside) {
+  if (!is.numeric(x) && typeof(x) %in% c("NULL", "raw", "list", "character")) return(typeof(x))
+  if (is.logical(x)) return(if (anyNA(x)) "numbers" else "logical")
+  if (inherits(x, "difftime")) refuse("Give a duration as a number in the response's own unit, with as.numeric().")
+  if (!is.numeric(x)) refuse("Python cannot take an R object of class ", class(x)[1], ".")
+  if (length(x) > 1e4 && all(!is.null(beside), is.matrix(x), is.double(x), !is.object(x))) "beside" else "numbers"
 }
 
 decode <- function(bytes) {
@@ -63,7 +66,7 @@ decode <- function(bytes) {
       readBin(stream, "raw", n),
       {
         labels <- take()
-        stats::setNames(lapply(seq_len(n), function(k) take()), labels)
+        setNames(lapply(seq_len(n), function(k) take()), labels)
       }
     )
   }

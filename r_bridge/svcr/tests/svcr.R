@@ -182,7 +182,9 @@ effects <- predict(fit, new[1, ], "terms", se.fit = TRUE)
 same(c(effects$fit[, "age"], effects$se.fit[, "age"]), c(coef(fit)[2], -sqrt(vcov(fit)[2, 2])) * (60 - mean(lung$age)), 1e-5)
 same(is.na(predict(padded, type = "rmst", se.fit = TRUE)$se.fit), is.na(lung$wt.loss))
 same(crossprod(residuals(fit, "dfbeta", rsigma = FALSE)), vcov(fit), 0.03)
-same(sum(residuals(padded, "martingale"), na.rm = TRUE), with(padded$glance, events - expected.events))
+if (requireNamespace("generics", quietly = TRUE)) {
+  same(sum(residuals(padded, "martingale"), na.rm = TRUE), with(generics::glance(padded), events - expected.events))
+}
 same(sum(residuals(fit, "matrix")[, "g"]), c(logLik(fit)))
 same(anova(update(fit, . ~ age), fit)$Deviance[2], qchisq(summary(fit)$table["sex", "p"], 1, lower.tail = FALSE))
 same(anova(fit)["sex", "Pr(>Chi)"], summary(fit)$table["sex", "p"])

@@ -1,0 +1,76 @@
+"""What R asks of new rows, which needs only the saved file."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from r_bridge.held import open_fit
+from r_bridge.requests import new_rows, plain
+from r_bridge.tables import Packed, pack
+from svcr_stats.arrays import Floats, row_blocks
+from svcr_stats.models.svcr import SVCRModel
+from svcr_stats.predictions.prediction import Prediction, Request, means
+from svcr_stats.predictions.quantities import QUANTITIES, Incidence, Mean, Median, Quantity
+from svcr_stats.predictions.requests import USUAL
+
+_TYPES: dict[str, type[Quantity]] = {**QUANTITIES, "time": Median, "cif": Incidence}
+
+
+def predict(saved: bytes, new: Packed, type: list[str], level: Any, options: Any = None) -> Packed:
+    """The values, with what each column is `at`; or with a `level`, the table of their limits."""
+    fit, rows, asked = open_fit(saved), new_rows(new), plain(options or {})
+    if type == ["link"]:
+        for name in asked:
+            raise ValueError(f"{name} has no use for the linear predictor.")
+        return {"values": fit.decision_function(rows).to_numpy(), "at": None}
+    kind = _TYPES[type[0]]
+    for name in asked.keys() & USUAL.keys() - {kind.argument}:
+        types = " or ".join(
+            f'"{k}"' for k, each in _TYPES.items() if each.argument == name and k != "incidence"
+        )
+        raise ValueError(f"{name} needs type = {types}.")
+    request = Request.read(fit.predictive_model, kind, rows, **asked)
+    at = request.quantity.at[0] if kind.argument in ("times", "q") and kind is not Median else None
+    if level is not None:
+        frame = Prediction([request]).summary_frame(1 - level.item())
+        return {"limits": pack(frame.reset_index(drop=True)), "at": at}
+    values = means([request]).to_numpy() if kind is Mean else request.values()
+    return {"values": values if at is not None else values.ravel(), "at": at}
+
+
+def basis(saved: bytes, new: Packed) -> Packed:
+    """The linear predictor without its offset, and its errors as loadings on standard normals."""
+    model = open_fit(saved).predictive_model
+    found = model.estimate(
+        lambda each: each[0].location[:, None], rows := model.read(new_rows(new))
+    )
+    f = found.value[:, 0] - rows.offset
+    return {"f": f, "loadings": found.loadings[:, 0], "own": found.own[:, 0]}
+
+
+def link_se(saved: bytes, new: Packed) -> Floats:
+    model = open_fit(saved).predictive_model
+    rows = model.read(new_rows(new))
+    parts = (rows.part(cut) for cut in row_blocks(len(rows)))
+    return np.vstack([model.estimate(lambda d: d[0].location[:, None], part).se for part in parts])
+
+
+def unbend(saved: bytes, f: Floats) -> Floats:
+    """The median at each linear predictor, on the scale before it was bent."""
+    only = open_fit(saved).predictive_model.only
+    return only.bend.inverse(f) if isinstance(only, SVCRModel) and only.bend else f
+
+
+def explain(saved: bytes, new: Packed) -> Packed:
+    table = open_fit(saved).explain(new_rows(new))
+    return {"parts": table.to_numpy(), "terms": list(table), "constant": table.attrs["constant"]}
+
+
+def simulate(saved: bytes, new: Packed, options: Packed) -> Packed:
+    fit = open_fit(saved)
+    draws = fit.simulate(new_rows(new), **plain(options))
+    if not fit.causes:
+        return {"time": draws.to_numpy()}
+    codes = pd.Index(list(fit.causes)).get_indexer(draws["cause"].to_numpy().ravel())
+    return {"time": draws["time"].to_numpy(), "cause": codes.reshape(len(draws), -1) + 1}
