@@ -255,7 +255,8 @@ def test_a_matrix_in_the_message_or_beside_it(r, n):
     assert_allclose(found, svcr(formula, data, missing="mean").params, rtol=1e-9)
 
 
-QUESTIONS = """c(summary(fit)$table, confint(fit), logLik(fit), drop1(fit, test = "Chisq")$Score[-1],
+QUESTIONS = """c(summary(fit)$table, confint(fit), logLik(fit),
+  drop1(fit, test = "Chisq")$Score[-1],
   svcr_forecast(fit, lung, 100, "time")$total$ci_upper, residuals(fit, "dfbeta")[1:3])"""
 
 

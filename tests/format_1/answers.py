@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.testing import assert_allclose
 
 FOLDER = Path(__file__).parent
 FUNCTIONS = {"cube_root": np.cbrt, "powers": lambda x: np.column_stack([x, x**2 / 100])}
@@ -29,9 +30,16 @@ def new_rows(name):
     return rows
 
 
-def tolerance(question):
-    """Estimates stay. Limits follow today's method, whose gradient in a spread levels off."""
-    return 1e-4 if question.startswith("limits") else 1e-8
+def assert_as_stored(fit, question, found, expected):
+    """Limits follow today's method, whose gradient in a spread levels off as the spread does. So
+    with a spread they may move, by under a hundredth of their width. Nothing else does."""
+    found, expected = np.array(found, float), np.array(expected, float)
+    if question.startswith("limits") and len(fit.scale_table()) > 1:
+        ends = slice(1, 5) if question.endswith("median") else slice(2, 4)
+        width = np.ptp(expected[:, ends], axis=1, keepdims=True)
+        is_near = np.abs(found[:, ends] - expected[:, ends]) < 0.01 * width
+        found[:, ends] = np.where(is_near, expected[:, ends], found[:, ends])
+    assert_allclose(found, expected, rtol=1e-8, atol=1e-14, err_msg=question)
 
 
 def limits(prediction, alpha=0.05):

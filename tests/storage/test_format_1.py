@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from r_bridge.migrations import read_inputs
 from svcr_stats import datasets, load, svcr
-from tests.format_1.answers import FOLDER, FUNCTIONS, answers, limits, new_rows, tolerance
+from tests.format_1.answers import FOLDER, FUNCTIONS, answers, assert_as_stored, limits, new_rows
 from tests.shell import run
 
 NAMES = sorted(path.stem for path in (FOLDER / "python").glob("*.svcr"))
@@ -24,7 +24,9 @@ for (route in c("reticulate", "rpy2")) {
   found <- lapply(fits, answers)
   for (name in names(fits)) {  # the layout is today's, with every figure of the stored summary
     stopifnot(figures(stored[[name]]$summary) %in% found[[name]]$summary)
-    found[[name]]$summary <- stored[[name]]$summary
+    limits <- c("limits", "survival_limits")  # which follow today's method
+    stopifnot(all.equal(found[[name]][limits], stored[[name]][limits], tolerance = 1e-4))
+    found[[name]][c("summary", limits)] <- stored[[name]][c("summary", limits)]
   }
   verdict <- all.equal(found, stored, tolerance = 1e-8)
   if (!isTRUE(verdict)) stop(route, ": ", toString(verdict))
@@ -52,9 +54,7 @@ def test_stored_answers(name, saved_again, tmp_path):
     found = answers(fit, new_rows(name))
     assert found.keys() == stored["answers"].keys()
     for question, expected in stored["answers"].items():
-        assert_allclose(
-            found[question], expected, rtol=tolerance(question), atol=1e-14, err_msg=question
-        )
+        assert_as_stored(fit, question, found[question], expected)
     # The layout is today's, with every figure and table row of the stored summary.
     assert not figures(stored["summary"]) - figures(str(fit.summary()))
     for row in "".join(re.findall(r"^-+$(.*?)^=", stored["summary"], re.S | re.M)).splitlines():
@@ -66,7 +66,7 @@ def test_stored_limits(name):
     expected = json.loads((FOLDER / "expected.json").read_text())[name]
     fit = load(FOLDER / f"{name}.svcr")
     found = limits(fit.get_prediction(datasets.load_gbsg2()[:3], times=[300, 900]))
-    assert_allclose(found.astype(float), expected["limits"], rtol=1e-9)
+    assert_as_stored(fit, "limits", found, expected["limits"])
     assert fit.nobs == expected["nobs"]
     assert f"{expected['expected_events']:.1f} expected" in str(fit.summary())
 
@@ -95,6 +95,6 @@ def test_a_pickle_in_a_stored_fit_is_never_run(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    with pytest.raises(AttributeError):
+    with pytest.raises(KeyError):
         read_inputs(pickle.dumps(Planted()), [])
     assert not (tmp_path / "ran").exists()

@@ -1,10 +1,9 @@
 import json
 
 import pytest
-from numpy.testing import assert_allclose
 
 from svcr_stats import load
-from tests.format_1.answers import answers, patients, tolerance
+from tests.format_1.answers import answers, assert_as_stored, patients
 from tests.format_2.make import FITS, FOLDER
 
 
@@ -13,6 +12,4 @@ def test_stored_answers(name):
     fit = load(FOLDER / f"{name}.svcr")
     found = answers(fit, patients()[:6]) | {"scales": fit.scale_table()}
     for question, expected in json.loads((FOLDER / f"{name}.json").read_text()).items():
-        assert_allclose(
-            found[question], expected, rtol=tolerance(question), atol=1e-14, err_msg=question
-        )
+        assert_as_stored(fit, question, found[question], expected)

@@ -142,7 +142,8 @@ def test_saves_to_one_name_at_once(lung, tmp_path):
 @pytest.mark.parametrize("name", RECORDS)
 def test_the_schema_lists_every_field(name):
     layout = RECORDS[name]
-    kept = set(inspect.signature(layout.cls).parameters) - {"rows", "dropped_levels"}
+    kept = set(inspect.signature(layout.cls).parameters) - {"dropped_levels"}  # used up in saving
+    kept -= {"rows"} if name == "competing_risks" else set()
     assert set(layout.attributes.values()) == kept
 
 

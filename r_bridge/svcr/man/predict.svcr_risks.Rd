@@ -10,21 +10,23 @@
   There are also \code{print}, \code{summary}, \code{coef}, \code{nobs}, \code{update}, \code{tidy}
   and \code{glance}. \code{vcov}, \code{confint} and \code{residuals} give a list by cause.
   \code{tidy} has the cause in the columns \code{cause} and, for \code{mice::pool}, \code{y.level}.
-  \code{df.residual} is the least of the causes'.
+  \code{df.residual} is the least of the causes'. \code{anova} tests all the causes together.
 }
 \usage{
 \method{predict}{svcr_risks}(object, newdata = NULL,
-        type = c("cif", "survival", "rmst", "hazard", "cumulative_hazard", "risk", "mean"),
+        type = c("cif", "survival", "rmst", "hazard", "cumulative_hazard", "risk", "mean",
+                 "time", "quantile"),
         cause = NULL, times = NULL, given = NULL, horizon = NULL,
-        level = NULL, within = NULL, ...)
+        level = NULL, within = NULL, p = NULL, ...)
 \method{plot}{svcr_risks}(x, newdata = NULL, cause = names(x$causes), given = NULL, ...)
 }
 \arguments{
   \item{object, x}{A fit of competing risks.}
   \item{type}{The cumulative incidence; or survival, or the restricted mean, free of every cause;
-    or a hazard; or the risk within a stretch of time; or the mean.}
+    or a hazard; or the risk within a length of time; or the mean, the median or the quantiles
+    \code{p} of the time to any event.}
   \item{cause}{By default, all: each one's incidence, or the sum of their hazards or risks.}
-  \item{newdata, times, given, horizon, level, within}{As for \code{\link{predict.svcr}}.}
+  \item{newdata, times, given, horizon, level, within, p}{As for \code{\link{predict.svcr}}.}
   \item{...}{Graphical parameters, for \code{plot}. \code{predict} refuses any.}
 }
 \value{

@@ -63,7 +63,8 @@ Interval(lower, upper = lower)
   \code{NULL}, and \code{scale_table} has the errors' scale and the ratios
   of the spread, with limits. Only \code{aft} has a \code{scale} for \code{psurvreg}. For the methods that a \code{survreg} script calls, see
   \code{\link{anova.svcr}}.
-  It holds no reference to Python, so \code{saveRDS} keeps it whole. With competing risks it
+  It holds its model and its rows, so \code{saveRDS} keeps it whole. Tests and diagnostics are worked
+  out when they are asked for. With competing risks it
   returns an \code{\link[=predict.svcr_risks]{svcr_risks}}.
 
   \code{svcr_compare} returns the data frames \code{table}, \code{differences} and

@@ -7,17 +7,18 @@
 \title{Standardised effects, and validation on other data}
 \description{
   \code{svcr_marginal} gives everyone each level of a variable in turn, and averages their survival,
-  risk, hazard, restricted mean or cumulative incidence. Each level gets a curve of its own, so the
+  risk, hazard, restricted mean or cumulative incidence, or gives the quantiles of that survival. Each level gets a curve of its own, so the
   effect may change with time. The limits allow for the variation of the covariates, and
   for weights and clusters. \code{svcr_constancy} tests whether each term's effect is one time ratio
-  or one hazard ratio throughout. \code{svcr_validate} scores a fit's predictions on other data, or by
+  or one hazard ratio throughout; for \code{aft}, one time ratio. \code{svcr_validate} scores a fit's predictions on other data, or by
   cross-validation.
 }
 \usage{
 svcr_marginal(object, variable, times = NULL, horizon = NULL, levels = NULL,
               reference = NULL, given = NULL, cause = NULL, data = NULL,
               weights = NULL, weight_type = "auto", level = 0.95,
-              quantity = "survival", scale = "difference", by = NULL, refit = TRUE)
+              quantity = "survival", scale = "difference", by = NULL, refit = TRUE,
+              p = NULL)
 \method{plot}{svcr_marginal}(x, contrasts = !is.null(x[["interaction"]]), ...)
 svcr_constancy(object)
 svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
@@ -32,6 +33,7 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{variable}{The name of a covariate.}
   \item{times, horizon}{Of survival or incidence, and of the restricted mean. In
     \code{svcr_validate}, after late entry, times count from each row's entry.}
+  \item{p}{Shares of events, for the quantiles of each level's averaged curve: 0.5 for its median.}
   \item{levels, reference}{The values to compare, and the one that the others are set against.}
   \item{quantity}{What to give at \code{times}: \code{"survival"}, \code{"risk"}, \code{"hazard"} or
     \code{"cumulative_hazard"}. The ratio of the last is the one to set beside Cox's hazard ratio.}
