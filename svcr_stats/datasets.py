@@ -64,14 +64,9 @@ def load_nh4() -> pd.DataFrame:
     from lifelines.datasets import load_nh4
 
     raw = load_nh4().reset_index(drop=True)
-    return pd.DataFrame(
-        {
-            "date": pd.to_datetime(raw["Date.On"]),
-            "week": raw["Week"],
-            "nh4": raw["NH4.mg.per.L"],
-            "detected": ~raw["Censored"],
-        }
-    )
+    dates = pd.to_datetime(raw["Date.On"])
+    columns = {"date": dates, "week": raw["Week"], "nh4": raw["NH4.mg.per.L"]}
+    return pd.DataFrame(columns).assign(detected=~raw["Censored"])
 
 
 def simulate(

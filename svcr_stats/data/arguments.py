@@ -31,9 +31,8 @@ def _as_column(values: Any, name: str) -> Column:
 
 
 def is_duration(values: Any) -> bool:
-    return (isinstance(values, Column) or np.ndim(values) < 2) and _as_column(
-        values, ""
-    ).kind == "duration"
+    is_column = isinstance(values, Column) or np.ndim(values) < 2
+    return is_column and _as_column(values, "").kind == "duration"
 
 
 def read_numbers(values: Any, name: str) -> Floats:

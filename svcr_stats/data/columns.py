@@ -102,24 +102,22 @@ class Column:
         """A number for each value, the same in whichever partition it is met."""
         if not self.is_coded and self.exact is None:
             self._check_exact()
-            return np.asarray(pd.util.hash_array(self.data + 0.0).view(np.int64))
+            return pd.util.hash_array(self.data + 0.0).view(np.int64)
         values = self.categories()
-        hashes = pd.util.hash_array(np.array([*map(str, values.categories), ""], object))[
-            values.codes
-        ]
+        texts = np.array([*map(str, values.categories), ""], object)
+        hashes = pd.util.hash_array(texts)[values.codes]
         if not self.is_coded:
             is_long = np.abs(self.data) >= LARGEST_EXACT
             hashes = np.where(is_long, hashes, pd.util.hash_array(self.data + 0.0))
-        return np.asarray(hashes.view(np.int64))
+        return hashes.view(np.int64)
 
     def as_levels(self, values: Floats) -> list[Any]:
         """Some of its numbers, as a factor would name them."""
         if self.kind == "date":
             return list(map(_date_text, values.tolist()))
-        return [
-            bool(v) if self.kind == "logical" else int(v) if v.is_integer() else v
-            for v in values.tolist()
-        ]
+        if self.kind == "logical":
+            return list(map(bool, values.tolist()))
+        return [int(v) if v.is_integer() else v for v in values.tolist()]
 
     def with_blanks(self) -> "Column":
         """With an empty cell as the value "", which is how a comparison sees it."""
@@ -134,11 +132,8 @@ class Column:
         levels = [v for v in self.data.categories if v.lower() not in _PLACEHOLDERS]
         numeric = sum(bool(_NUMBER_LIKE.fullmatch(level)) for level in levels)
         name = self.spelling
-        if (
-            numeric
-            and numeric >= max(len(levels) / 2, min(2, len(levels)))
-            and not _are_bands(levels)
-        ):
+        mostly_numbers = numeric and numeric >= max(len(levels) / 2, min(2, len(levels)))
+        if mostly_numbers and not _are_bands(levels):
             self.numbers()
             if numeric > 2:
                 raise ValueError(

@@ -79,12 +79,8 @@ def _convert(series: pd.Series, name: str) -> dict[str, Any]:
         if not any(isinstance(value, float) for value in uniques):
             exact = categorical(codes, map(int, uniques))
     single = series.dtype.kind == "f" and series.dtype.itemsize == 4
-    return {
-        "kind": "logical" if code == "b" else "number",
-        "data": data,
-        "exact": exact,
-        "is_single": single,
-    }
+    kind = "logical" if code == "b" else "number"
+    return {"kind": kind, "data": data, "exact": exact, "is_single": single}
 
 
 def _floats(series: pd.Series) -> Floats:
@@ -99,7 +95,7 @@ def _days(series: pd.Series) -> Floats:
         stamps = series.to_numpy("M8[us]")
     else:
         stamps = np.array([None if pd.isna(v) else _naive(v) for v in series], "M8[us]")
-    return np.asarray((stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+    return (stamps - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def _naive(moment: date) -> date:

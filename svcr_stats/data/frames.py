@@ -57,12 +57,9 @@ class Frame:
             raise ValueError(f"The data has no column {name!r}. {hint}")
         if name in self._repeated:
             raise ValueError(f"The data has several columns named {name!r}. Rename or drop some.")
-        label = self.table.columns[self._positions[name]]
-        return (
-            self.table[label]
-            if isinstance(label, str)
-            else self.table.iloc[:, self._positions[name]]
-        )
+        at = self._positions[name]
+        label = self.table.columns[at]
+        return self.table[label] if isinstance(label, str) else self.table.iloc[:, at]
 
 
 def is_dask(data: Any) -> bool:
@@ -87,14 +84,12 @@ def as_dataframe(data: Any) -> pd.DataFrame:
         labels = next((v.index for v in data.values() if isinstance(v, pd.Series)), None)
         columns = {}
         for name, values in data.items():
-            at = match_rows(
-                labels, labels_of(values), f"{name!r} and the other columns", is_column=True
-            )
+            what = f"{name!r} and the other columns"
+            at = match_rows(labels, labels_of(values), what, is_column=True)
             columns[name] = as_series(values, name).array[at] if np.ndim(values) else values
         return pd.DataFrame(columns, labels)
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return pd.DataFrame(data)
-    if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
+    is_records = isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
+    if is_records or (isinstance(data, np.ndarray) and data.dtype.names):
         return pd.DataFrame(data)
     if is_dask(data):
         raise TypeError(
@@ -120,9 +115,8 @@ def per_row(
 ) -> Column:
     """A value for each of `n` rows, paired with them by `match_rows`."""
     if isinstance(values, pd.Series):
-        at = match_rows(
-            labels, values.index, f"{name} and {other}", is_column=values.name is not None
-        )
+        what = f"{name} and {other}"
+        at = match_rows(labels, values.index, what, is_column=values.name is not None)
         values = values.iloc[at]
     column = read_column(values, name)
     if len(column.index) != n:

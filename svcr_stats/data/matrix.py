@@ -95,12 +95,10 @@ def read_arrays(
         index, labels = response.index, response.labels
     if names is not None:
         # statsmodels' add_constant: the intercept is always there already.
-        wanted = [
-            j
-            for j, name in enumerate(names)
-            if name not in _INTERCEPTS or np.any(matrix[:, j] != 1)
-        ]
-        if len(wanted) < len(names) and terms is None:
+        suspects = (j for j, name in enumerate(names) if name in _INTERCEPTS)
+        ones = [j for j in suspects if np.all(matrix[:, j] == 1)]
+        wanted = [j for j in range(len(names)) if j not in ones]
+        if ones and terms is None:
             matrix, names = matrix[:, wanted], tuple(names[j] for j in wanted)
     columns = names or tuple(f"x{j + 1}" for j in range(matrix.shape[1]))
 
@@ -131,9 +129,8 @@ def read_arrays(
     if auxiliary:
         apart, headings = auxiliary.table.to_numpy(float), tuple(auxiliary.table)
         _check_finite(apart, headings, index, mask.keep)
-        own = _design(
-            apart := apart[mask.keep], headings, auxiliary.terms, named=True, has_offset=False
-        )
+        apart = apart[mask.keep]
+        own = _design(apart, headings, auxiliary.terms, named=True, has_offset=False)
         grouped = (replace(t, levels=tuple(auxiliary.levels.get(t.name, ()))) for t in own.terms)
         own = replace(own, terms=tuple(grouped))
         design = replace(design, auxiliary=_with_functions(own, functions or {}))

@@ -36,9 +36,8 @@ class SurvCell:
             return f"({times[0]:g}, {times[1]:g}{end}]" if times[1:] else f"{times[0]:g}{end}"
         if self.type == "counting" or status == 3:
             return f"({times[0]:g}, {times[1]:g}{'+' * (status == 0)}]"
-        return f"{times[0]:g}" + (
-            "" if status == 1 else "-" if self.type == "left" or status else "+"
-        )
+        mark = "" if status == 1 else "-" if self.type == "left" or status else "+"
+        return f"{times[0]:g}{mark}"
 
 
 def holds_cells(values: Any) -> bool:
@@ -114,14 +113,12 @@ class Interval:
         return late
 
     def _set_entry(self, column: Column) -> None:
-        if (column.kind == "duration") != bool(self.unit) and np.nan_to_num(
-            _quantities(column)
-        ).any():
+        entry = _quantities(column)
+        if (column.kind == "duration") != bool(self.unit) and np.nan_to_num(entry).any():
             raise ValueError(
                 f"One of {column.name!r} and {self.name!r} is a duration and the other is numbers. "
                 "Give both in the same way."
             )
-        entry = _quantities(column)
         if self.is_time:
             _check_not_negative(column)
             entry = np.where(entry == 0, -np.inf, entry)
@@ -211,9 +208,8 @@ class Surv(Interval):
         type = type or ("counting" if has_three else "right")
         check_choice("Surv's type", type, ("right", "left", "interval", "interval2", "counting"))
         _check_not_negative(first)
-        if censored is not None and (
-            type not in ("right", "counting") or (time2 is None and event is None)
-        ):
+        has_status = time2 is not None or event is not None
+        if censored is not None and not (has_status and type in ("right", "counting")):
             raise ValueError(
                 "Competing risks need a time and a cause, as in Surv(time, cause, censored=0), "
                 "with no left or interval censoring."
@@ -247,12 +243,10 @@ class Surv(Interval):
         """From a Series of `SurvCell`, with None for a missing row."""
         first = next(iter(cells.dropna()), SurvCell("right", (0, 0)))
         blank = [np.nan] * len(first.values)
-        time, *rest = (
-            np.array([getattr(c, "values", blank) for c in cells]).reshape(-1, len(blank)).T
-        )
-        return cls.from_r(
-            pd.Series(time, cells.index, name=cells.name), rest, first.type, first.states
-        )
+        table = np.array([getattr(cell, "values", blank) for cell in cells])
+        time, *rest = table.reshape(-1, len(blank)).T
+        times = pd.Series(time, cells.index, name=cells.name)
+        return cls.from_r(times, rest, first.type, first.states)
 
     @classmethod
     def from_r(cls, time: pd.Series, rest: list[Any], type: str, states: Sequence[str]) -> Self:

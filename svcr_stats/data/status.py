@@ -9,6 +9,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.columns import Column, level_key, recode, show
 
 MAX_CAUSES = 20
+_FATAL = ("dea", "die", "dec", "y", "t")  # how a word for the event may begin
 
 
 def decode_status(status: Column, time: Column, times: str) -> tuple[Floats, str]:
@@ -20,9 +21,7 @@ def decode_status(status: Column, time: Column, times: str) -> tuple[Floats, str
     if status.is_coded:
         levels = status.data.remove_unused_categories().categories
         if pd.to_numeric(pd.Series(levels), errors="coerce").isna().all():
-            fatal = [
-                v for v in levels if str(v).lower().startswith(("dea", "die", "dec", "y", "t"))
-            ]
+            fatal = [v for v in levels if str(v).lower().startswith(_FATAL)]
             raise ValueError(
                 f"The status {status.name!r} is text, with the values "
                 f"{', '.join(map(show, levels[:8]))}. Say which is the event, as in "

@@ -22,7 +22,7 @@ def on_scale(sample: Sample, transform: str) -> Sample:
     y = sample.target
     sides = np.isfinite(y.upper).any(), np.isfinite(y.lower).any()
     has_scale = np.isfinite(y.upper - y.lower).any() or (all(sides) and np.ptp(y.middle) > 0)
-    check_bounded(sample.provenance.response, sides[0], sides[1], has_scale)
+    check_bounded(sample.provenance.response, *sides, has_scale)
     return sample
 
 
@@ -57,9 +57,8 @@ def on_log_scale(sample: Sample, least: float) -> Sample:
     lower, upper, provenance = sample.y.lower, sample.y.upper, sample.provenance
     negative = (upper < 0) | ((lower < 0) & (lower > -np.inf))
     if negative.any() or least == np.inf:
-        column = Column(
-            "number", np.where(upper < 0, upper, lower), provenance.response, sample.index
-        )
+        shown = np.where(upper < 0, upper, lower)
+        column = Column("number", shown, provenance.response, sample.index)
         raise ValueError(
             f"A model on the log scale needs positive values of {provenance.response!r}; got "
             f'{column.cells(negative if negative.any() else ~negative)}. Use transform="identity".'
@@ -75,12 +74,10 @@ def on_log_scale(sample: Sample, least: float) -> Sample:
     at_zero, blank = upper == 0, (lower <= 0) & (upper == np.inf)
     y = Bounds(np.where(lower > 0, lower, -np.inf), np.where(at_zero, least, upper))
     y = y.entering(np.where(sample.y.start > 0, sample.y.start, -np.inf))
-    left_out = {**provenance.left_out, "censoring at time 0": int(blank.sum())}
-    provenance = replace(
-        provenance,
-        left_out=left_out if blank.any() else provenance.left_out,
-        events_at_zero=int(at_zero.sum()),
-    )
+    provenance = replace(provenance, events_at_zero=int(at_zero.sum()))
+    if blank.any():
+        left_out = {**provenance.left_out, "censoring at time 0": int(blank.sum())}
+        provenance = replace(provenance, left_out=left_out)
     logged = replace(sample, y=y, provenance=provenance, log=True)
     logged = logged.take(np.flatnonzero(~blank)) if blank.any() else logged
     return replace(logged, before_logs=sample)

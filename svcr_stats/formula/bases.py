@@ -66,9 +66,8 @@ def bs(
 ) -> Basis:
     values = context.column(x).numbers()
     degree = whole_number(degree, f"The degree in {context.label}", 1, 10)
-    full = context.flag(intercept, "intercept") | context.flag(
-        include_intercept, "include_intercept"
-    )
+    full = context.flag(intercept, "intercept")
+    full |= context.flag(include_intercept, "include_intercept")
     if Boundary_knots is not None and (lower_bound, upper_bound) != (None, None):
         raise ValueError(f"In {context.label}, give Boundary.knots or the two bounds, not both.")
     ends = [lower_bound, upper_bound] if Boundary_knots is None else Boundary_knots
@@ -120,9 +119,8 @@ def _breaks(
         size = fixed if df is None else whole_number(df, f"df in {context.label}", fixed, MAX_DF)
         within = np.where((low <= values) & (values <= high), values, np.nan)
         inner = context.quantiles(within, np.linspace(0, 1, size - fixed + 2)[1:-1])
-    if len(inner) > MAX_DF or not all(
-        -np.inf < low < k < high < np.inf for k in [*inner, (low + high) / 2]
-    ):
+    are_inside = all(-np.inf < low < k < high < np.inf for k in [*inner, (low + high) / 2])
+    if len(inner) > MAX_DF or not are_inside:
         raise ValueError(
             f"{context.label} needs at most {MAX_DF} knots, strictly between {low:g} and {high:g}; "
             f"got {inner[:6]}. Use a smaller df, or give knots."

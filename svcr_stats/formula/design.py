@@ -1,9 +1,9 @@
 """The recipe that builds a formula's design matrix, for the training data and for new data."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import product
+from itertools import chain, product
 from math import prod
 from typing import Any
 
@@ -109,28 +109,25 @@ class FormulaDesign:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(
-            ":".join(reversed(parts))
-            for blocks in self.blocks
-            for block in blocks
-            for parts in product(*(self.encodings[v].labels(r) for v, r in reversed(block)))
-        )
+        return self._crossed(Encoding.labels, ":")
 
     @property
     def captions(self) -> tuple[str, ...]:
         """`columns` for a figure, such as "rx: Lev+5FU"."""
+        return self._crossed(Encoding.captions, " \N{MULTIPLICATION SIGN} ")
+
+    def _crossed(self, names: Callable[[Encoding, bool], list[str]], sign: str) -> tuple[str, ...]:
         return tuple(
-            " \N{MULTIPLICATION SIGN} ".join(reversed(parts))
-            for blocks in self.blocks
-            for block in blocks
-            for parts in product(*(self.encodings[v].captions(r) for v, r in reversed(block)))
+            sign.join(reversed(parts))
+            for block in chain(*self.blocks)
+            for parts in product(*(names(self.encodings[v], r) for v, r in reversed(block)))
         )
 
     @property
     def references(self) -> dict[int, str]:
         """The caption of each plain factor's reference level, by the factor's first column."""
         found = {}
-        for term, ((block, *_)) in zip(self.terms, self.blocks, strict=True):
+        for term, (block, *_) in zip(self.terms, self.blocks, strict=True):
             encoding = self.encodings[block[0][0]]
             left = set(encoding.captions(False)) - set(encoding.captions(True))
             if len(block) == 1 and block[0][1] and len(left) == 1:
@@ -192,7 +189,7 @@ class FormulaDesign:
 
     def matrix(self, values: list[Value], rows: Bools, *, may_be_sparse: bool = False) -> Any:
         """The design matrix of `rows`, from each variable's value on all rows."""
-        blocks = [block for blocks in self.blocks for block in blocks]
+        blocks = list(chain(*self.blocks))
         n, width = int(rows.sum()), sum(map(self._size, blocks))
         coded = (encoding for encoding in self.encodings if not encoding.is_numbered)
         widest = max(coded, key=lambda encoding: encoding.size(False), default=None)
@@ -229,19 +226,15 @@ class FormulaDesign:
         evaluator = Evaluator(frame, self.functions, self.state)
         usable = np.ones(len(frame), bool)
         nobody = Column("number", np.full(len(frame), np.nan), "", frame.index)
-        values = [
-            nobody
-            if e.is_frailty and not all(name in frame for name in e.node.names)
-            else evaluator.variable(e.node, usable)
-            for e in self.encodings
-        ]
+        values: list[Value] = []
+        columns: list[Column] = []
+        for encoding in self.encodings:
+            node = encoding.node
+            is_absent = encoding.is_frailty and not all(name in frame for name in node.names)
+            values.append(nobody if is_absent else evaluator.variable(node, usable))
+            if not encoding.is_frailty:
+                columns += columns_of(values[-1], node.label, frame)
         offsets = [evaluator.column(parse_expression(text), usable) for text in self.offsets]
-        columns = [
-            c
-            for e, v in zip(self.encodings, values, strict=True)
-            for c in columns_of(v, e.node.label, frame)
-            if not e.is_frailty
-        ]
         check_finite([*columns, *offsets], usable)
         for name, variable in self.variables.items():
             kind = frame.column(name).kind if name in evaluator.columns_used else ""
@@ -293,10 +286,8 @@ def _interact(first: Any, second: Any) -> Any:
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
         is_first = first.shape[1] <= second.shape[1]
         narrow, wide = (first, second) if is_first else (second, first)
-        parts = [
-            times_rows(sparse.csr_array(wide), dense(narrow[:, [j]])[:, 0])
-            for j in range(narrow.shape[1])
-        ]
+        factors = (dense(narrow[:, [j]])[:, 0] for j in range(narrow.shape[1]))
+        parts = [times_rows(sparse.csr_array(wide), factor) for factor in factors]
         order = np.arange(width).reshape(len(parts), -1)
         return sparse.hstack(parts, "csr")[:, (order.T if is_first else order).ravel()]
     return (second[:, :, None] * first[:, None, :]).reshape(len(first), width)

@@ -35,13 +35,10 @@ class Evaluator:
         counts: Floats | None = None,
     ) -> None:
         self.frame, self.functions = frame, functions
-        self.context = Context(
-            frame.index,
-            np.ones(len(frame)) if counts is None else counts,
-            {} if state is None else state,
-            training=state is None,
-            whole=frame.whole,
-        )
+        counts = np.ones(len(frame)) if counts is None else counts
+        training = state is None
+        state = {} if state is None else state
+        self.context = Context(frame.index, counts, state, training, whole=frame.whole)
         self.columns_used: dict[str, None] = {}
         self.functions_used: dict[str, None] = {}
 
@@ -57,9 +54,7 @@ class Evaluator:
         if not isinstance(value, Basis):
             value = self._at(node).column(value)
         if self.context.undefined:
-            missing = (
-                value.missing if isinstance(value, Column) else np.isnan(value.data).any(axis=1)
-            )
+            missing = np.isnan(value.data).any(1) if isinstance(value, Basis) else value.missing
             wrong = rows & missing & reduce(np.logical_or, self.context.undefined)
             if wrong.any():
                 raise ValueError(
@@ -72,8 +67,7 @@ class Evaluator:
         return replace(value, name=node.label, is_computed=node.kind != "name")
 
     def column(self, node: Node, rows: Bools) -> Column:
-        value = self.variable(node, rows)
-        return self._at(node).column(value)
+        return self._at(node).column(self.variable(node, rows))
 
     def value(self, node: Node) -> Any:
         if node.kind == "constant":
@@ -134,9 +128,8 @@ class Evaluator:
             value = self.value(arg)
             if isinstance(value, Column):
                 np.logical_or(missing, value.missing, out=missing)
-                return pd.Series(
-                    value.data.astype(object) if value.is_coded else value.data, copy=True
-                )
+                cells = value.data.astype(object) if value.is_coded else value.data
+                return pd.Series(cells, copy=True)
             return int(value) if isinstance(value, float) and value.is_integer() else value
 
         args, keywords = map(plain, node.args), {key: plain(arg) for key, arg in node.keywords}
@@ -146,14 +139,9 @@ class Evaluator:
                 f"{node.label} must return a value, or a row of numbers, for each row."
             )
         if isinstance(result, pd.Series | pd.DataFrame):  # its arguments were numbered from 0
-            result = result.iloc[
-                match_rows(
-                    pd.RangeIndex(len(missing)),
-                    result.index,
-                    f"{node.label} and its arguments",
-                    is_column=True,
-                )
-            ]
+            numbered = pd.RangeIndex(len(missing))
+            what = f"{node.label} and its arguments"
+            result = result.iloc[match_rows(numbered, result.index, what, is_column=True)]
         if np.ndim(result) == 2:
             return Basis(np.where(missing[:, None], np.nan, np.asarray(result, dtype=float)))
         column = read_column(result, node.label).only(~missing)

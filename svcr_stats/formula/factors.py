@@ -48,17 +48,14 @@ def factor(
     if levels is not None:
         listed = relabel(context, [], as_list(levels)).data.categories
         values = column.with_blanks().data
-        values, column = (
-            recode(values, values.categories, list(listed)),
-            replace(column, blank=None),
-        )
+        values = recode(values, values.categories, list(listed))
+        column = replace(column, blank=None)
     if labels is not None:
         known = context.levels_of(lambda: replace(column, data=values))
         if len(as_list(labels)) != len(known):
             raise ValueError(f"{context.label} needs one label for each of {len(known)} levels.")
-        values = relabel(
-            context, known_codes(replace(column, data=values), known), as_list(labels)
-        ).data
+        codes = known_codes(replace(column, data=values), known)
+        values = relabel(context, codes, as_list(labels)).data
     is_ordered = is_ordered if ordered is None else context.flag(ordered, "ordered")
     return replace(column, data=values.set_ordered(is_ordered))
 

@@ -14,14 +14,7 @@ from svcr_stats.arrays import Floats
 from svcr_stats.data.columns import Column
 from svcr_stats.data.dtypes import read_column
 from svcr_stats.formula import bases, factors
-from svcr_stats.formula.values import (
-    Context,
-    as_date,
-    as_floats,
-    as_list,
-    relabel,
-    whole_number,
-)
+from svcr_stats.formula.values import Context, as_date, as_floats, as_list, relabel, whole_number
 
 CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(("TRUE", "True", "T"), True),
@@ -32,15 +25,13 @@ CONSTANTS: dict[str, Any] = {
     **dict.fromkeys(("NULL", "None")),
 }
 
+_FOR_SMOOTHS = "For a smooth term use s(x), s(x, z) or ns(x, df)."
+_FOR_RESPONSES = "Surv() and Interval() must be the formula's whole left side."
 UNSUPPORTED = {
     "tt": "Effects that change with time are not supported.",
-    **dict.fromkeys(
-        ("pspline", "rcs", "cr", "te", "ti"), "For a smooth term use s(x), s(x, z) or ns(x, df)."
-    ),
+    **dict.fromkeys(("pspline", "rcs", "cr", "te", "ti"), _FOR_SMOOTHS),
     "ridge": "Every term has a ridge penalty already: set its strength with C.",
-    **dict.fromkeys(
-        ("Surv", "Interval"), "Surv() and Interval() must be the formula's whole left side."
-    ),
+    **dict.fromkeys(("Surv", "Interval"), _FOR_RESPONSES),
     **dict.fromkeys(("offset", "cluster"), "offset() and cluster() must be terms of their own."),
 }
 
@@ -87,17 +78,14 @@ def _as_numeric(context: Context, x: Any) -> Any:
     column = context.column(x)
     if not context.remember(lambda: column.kind == "category"):
         return context.make("number", column.numbers())
-    levels = context.levels_of(lambda: column)
-    return context.make(
-        "number", np.where(column.missing, np.nan, factors.known_codes(column, levels) + 1)
-    )
+    codes = factors.known_codes(column, context.levels_of(lambda: column))
+    return context.make("number", np.where(column.missing, np.nan, codes + 1))
 
 
 def _text(change: Callable[[str], str]) -> Callable[..., Any]:
     def convert(context: Context, x: Any) -> Column:
-        values = pd.Series(
-            context.column(x).with_blanks().categories().astype(object), context.index
-        )
+        cells = context.column(x).with_blanks().categories().astype(object)
+        values = pd.Series(cells, context.index)
         return read_column(values.map(lambda v: change(str(v)), na_action="ignore"), context.label)
 
     return convert
@@ -109,36 +97,27 @@ def _ifelse(context: Context, test: Any, yes: Any, no: Any) -> Any:
     first, second = context.column(yes).with_blanks(), context.column(no).with_blanks()
     if first.is_coded or second.is_coded:
         a, b = first.categories(), second.categories()
-        codes = np.where(
-            chosen != 0, a.codes, np.where(b.codes < 0, -1, b.codes + len(a.categories))
-        )
-        merged = relabel(
-            context, np.where(np.isnan(chosen), -1, codes), [*a.categories, *b.categories]
-        )
-        return _text(str)(context, merged)
+        otherwise = np.where(b.codes < 0, -1, b.codes + len(a.categories))
+        codes = np.where(np.isnan(chosen), -1, np.where(chosen != 0, a.codes, otherwise))
+        return _text(str)(context, relabel(context, codes, [*a.categories, *b.categories]))
     values = np.where(np.isnan(chosen), np.nan, np.where(chosen != 0, first.data, second.data))
     kinds = {side.kind for side in (first, second) if not side.missing.all()}
     return context.make(kinds.pop() if len(kinds) == 1 else "number", values)
 
 
-def _moments(context: Context, x: Any, ddof: int) -> list[float]:
+def _moments(context: Context, x: Any, ddof: int, center: Any = True) -> list[float]:
+    """The mean, or the `center` if that is a number; and the standard deviation about it."""
     values, counts = context.observed(context.column(x).numbers())
-    mean = np.average(values, weights=counts)
-    return [
-        float(mean),
-        float(np.sqrt(counts @ (values - mean) ** 2 / max(counts.sum() - ddof, 1))),
-    ]
+    mean = np.average(values, weights=counts) if center is True else context.numbers(center)
+    variance = counts @ (values - mean) ** 2 / max(counts.sum() - ddof, 1)
+    return [float(mean), float(np.sqrt(variance))]
 
 
 def _scaled(ddof: int) -> Callable[..., Any]:
     def scale(context: Context, x: Any, center: Any = True, scale: Any = True) -> Any:
         def learn() -> list[float]:
-            values, counts = context.observed(context.column(x).numbers())
-            shift = (
-                np.average(values, weights=counts) if center is True else context.numbers(center)
-            )
-            spread = np.sqrt(counts @ (values - shift) ** 2 / max(counts.sum() - ddof, 1))
-            return [float(shift), float((spread if scale is True else context.numbers(scale)) or 1)]
+            shift, spread = _moments(context, x, ddof, center)
+            return [shift, float((spread if scale is True else context.numbers(scale)) or 1)]
 
         if not all(isinstance(option, bool | float) for option in (center, scale)):
             raise ValueError(f"center and scale in {context.label} are TRUE, FALSE or a number.")
@@ -176,27 +155,11 @@ def _quantile(context: Context, x: Any, probs: Any = None, *, na_rm: Any = True)
     return values[0] if len(values) == 1 else values
 
 
-_MATHS = {
-    name: _elementwise(getattr(np, name))
-    for name in [
-        "exp",
-        "expm1",
-        "log1p",
-        "log2",
-        "log10",
-        "sqrt",
-        "square",
-        "abs",
-        "sign",
-        "floor",
-        "ceil",
-        "trunc",
-        "sin",
-        "cos",
-        "tan",
-        "tanh",
-    ]
-} | {"log": _log, "round": _rounding(_round_as_r)}
+_POWERS = ("exp", "expm1", "log1p", "log2", "log10", "sqrt", "square")
+_STEPS = ("abs", "sign", "floor", "ceil", "trunc")
+_ANGLES = ("sin", "cos", "tan", "tanh")
+_MATHS = {name: _elementwise(getattr(np, name)) for name in (*_POWERS, *_STEPS, *_ANGLES)}
+_MATHS |= {"log": _log, "round": _rounding(_round_as_r)}
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **_MATHS,

@@ -57,9 +57,8 @@ def read_others(
     mask.require(response.name, np.isnan(response.lower))
     if entry is not None:
         response = mask.enter(response, read_beside(entry, "entry", evaluator, mask.keep))
-    mask.require(
-        "a covariate", missing_cells(rows.X) + missing_cells(rows.auxiliary) > 0, fillable=True
-    )
+    gaps = missing_cells(rows.X) + missing_cells(rows.auxiliary)
+    mask.require("a covariate", gaps > 0, fillable=True)
     mask.require("the offset", np.isnan(rows.offset))
     clusters, node = None, right and read_cluster(right)
     if node is not None and all(name in frame for name in node.names):

@@ -48,13 +48,9 @@ def read_formula(
             )
         formula, data = formula.provenance.formula, formula
     if isinstance(data, Sample):
-        changed = any(given is not None for given in (weights, subset, entry)) or functions
-        if (
-            changed
-            or missing != "drop"
-            or weight_type != "auto"
-            or " ".join(formula.split()) != data.provenance.formula
-        ):
+        has_columns = any(given is not None for given in (weights, subset, entry))
+        has_options = functions or missing != "drop" or weight_type != "auto"
+        if has_columns or has_options or " ".join(formula.split()) != data.provenance.formula:
             raise ValueError(
                 "These rows have been read already. Give weights, subset, entry, missing and "
                 'functions to compare() itself, and a formula for one model as {"formula": ...}.'
@@ -141,11 +137,9 @@ class Reading:
         for terms in self.sides:
             check_finite([*terms.covariates, *terms.offsets], mask.keep)
         X = design.matrix(location.values, mask.keep, may_be_sparse=may_be_sparse)
-        Z = (
-            design.auxiliary.matrix(self.sides[1].values, mask.keep)
-            if design.auxiliary
-            else np.empty((0, 0))
-        )
+        Z = np.empty((0, 0))
+        if design.auxiliary:
+            Z = design.auxiliary.matrix(self.sides[1].values, mask.keep)
         offset = sum((column.numbers() for column in location.offsets), np.zeros(len(self.frame)))
         factors = {
             column.name: column.data[mask.keep]
@@ -199,19 +193,16 @@ class _Terms:
 
     def design(self, mask: RowMask) -> FormulaDesign:
         side, evaluator, rows = self.side, self.evaluator, mask.keep
-        encodings = [
-            _encoding(n, v, rows) for n, v in zip(side.variables, self.values, strict=True)
-        ]
+        pairs = zip(side.variables, self.values, strict=True)
+        encodings = [_encoding(node, value, rows) for node, value in pairs]
+        used = map(evaluator.frame.column, evaluator.columns_used)
         coded = code_terms(side.terms, [bool(encoding.levels) for encoding in encodings])
         return FormulaDesign(
             encodings=tuple(encodings),
             blocks=tuple(tuple(blocks) for blocks in coded if blocks),
             offsets=tuple(node.text for node in side.offsets),
             state=evaluator.context.state,
-            variables={
-                c.name: _describe(c, rows)
-                for c in map(evaluator.frame.column, evaluator.columns_used)
-            },
+            variables={column.name: _describe(column, rows) for column in used},
             fills_missing=mask.missing == "mean",
             functions={name: evaluator.functions[name] for name in evaluator.functions_used},
             dropped_levels={
@@ -229,9 +220,8 @@ def split_reading(options: dict[str, Any]) -> dict[str, Any]:
 
 def read_cluster(right: Node) -> Node | None:
     """The argument of a top-level cluster()."""
-    parts = tuple(
-        part for part in (right.args if right.kind == "sum" else [right]) if part.is_call("cluster")
-    )
+    terms = right.args if right.kind == "sum" else [right]
+    parts = tuple(term for term in terms if term.is_call("cluster"))
     return expand(Node("sum", "+" * len(parts), right.text, parts), ()).cluster if parts else None
 
 
@@ -253,18 +243,17 @@ def _subset(subset: Any, evaluator: Evaluator) -> Bools:
         column = evaluator.column(_name_or_expression(subset, frame), np.zeros(len(frame), bool))
         if column.kind != "logical":
             raise ValueError(f'subset must be true or false in each row, as in "{subset} == 1".')
-        return np.asarray(column.data == 1)
+        return column.data == 1
     values = as_series(subset if np.ndim(subset) else [subset], "subset")
     if pd.api.types.infer_dtype(values, skipna=True) == "boolean":
-        column = per_row(subset, len(frame), frame.labels, "subset")
-        return np.asarray(column.data == 1)
+        return per_row(subset, len(frame), frame.labels, "subset").data == 1
     labels = subset if isinstance(subset, pd.Index) else pd.Index(values.tolist())
     if labels.has_duplicates or not labels.isin(frame.index).all():
         raise ValueError(
             'subset must be a condition such as "age > 50", True or False for each row, or labels '
             "of the data's index with none repeated."
         )
-    return np.asarray(frame.index.isin(labels))
+    return frame.index.isin(labels)
 
 
 def _name_or_expression(text: str, frame: Frame) -> Node:
@@ -276,9 +265,8 @@ def _encoding(node: Node, value: Value, rows: Bools) -> Encoding:
     encoding = Encoding(node.value if is_column else node.text, is_column)
     if isinstance(value, Basis):
         return replace(encoding, width=value.data.shape[1])
-    column, contrast = (
-        (value.column, value.contrast) if isinstance(value, Coded) else (value, Contrast())
-    )
+    column = value.column if isinstance(value, Coded) else value
+    contrast = value.contrast if isinstance(value, Coded) else Contrast()
     if column.kind == "logical":
         return replace(encoding, levels=(False, True))
     if not column.is_coded:

@@ -18,11 +18,8 @@ _MOSTLY_MISSING = 0.2  # a status is seldom unknown this often, and a remark is 
 def read_response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
     """Rows outside `rows` are blanked, so that what they hold cannot raise an error."""
     frame = evaluator.frame
-    if (
-        left.kind == "name"
-        and left.value in frame
-        and holds_cells(cells := frame.series(left.value))
-    ):
+    is_column = left.kind == "name" and left.value in frame
+    if is_column and holds_cells(cells := frame.series(left.value)):
         evaluator.columns_used[plain_text(left.value)] = None
         return Surv.from_cells(cells.where(rows, None))
     if not left.is_call("Surv", "Interval"):
@@ -46,9 +43,8 @@ def read_response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
             arguments[name] = kind if isinstance(kind, str) else node.label
             continue
         column = evaluator.column(node, rows)
-        is_status = name == "event" or (
-            name == "time2" and "event" not in given and kind in (None, "right", "left")
-        )
+        is_second = name == "time2" and "event" not in given and kind in (None, "right", "left")
+        is_status = name == "event" or is_second
         # NaN is an open end, unless it is not known which value the bound should take.
         undecided = column.missing & reduce(np.logical_or, evaluator.context.undecided, unknown)
         unknown |= undecided
@@ -58,9 +54,7 @@ def read_response(left: Node, evaluator: Evaluator, rows: Bools) -> Interval:
     for name, missing in lost.items():
         _check_no_lost_blanks(given[name], evaluator, rows & np.any(measured, axis=0), missing)
     if unknown.any() and (left.value == "Interval" or kind == "interval2"):
-        arguments = {
-            k: v.only(~unknown) if isinstance(v, Column) else v for k, v in arguments.items()
-        }
+        arguments |= {name: arguments[name].only(~unknown) for name in lost}
     if censored is not None:
         arguments["censored"] = _label(censored, evaluator)
     return call_checked(Surv if left.value == "Surv" else Interval, left, **arguments)
@@ -80,9 +74,8 @@ def _check_no_lost_blanks(node: Node, evaluator: Evaluator, rows: Bools, lost: B
             continue
         gaps = rows & lost & column.with_blanks().missing
         codes = column.with_blanks().data[rows].dropna().unique()
-        is_flag = len(codes) == 1 or any(
-            not str(code)[:1].isalnum() and code != "" for code in codes
-        )
+        has_symbol = any(not str(code)[:1].isalnum() and code != "" for code in codes)
+        is_flag = len(codes) == 1 or has_symbol
         if gaps.any() and (is_flag or gaps.sum() > _MOSTLY_MISSING * rows.sum()):
             raise ValueError(
                 f"{name!r} is missing in {gaps.sum():,} of {rows.sum():,} rows, the first being "

@@ -68,10 +68,9 @@ def auxiliary_side(formula: str, dot: Sequence[str], model: RightSide | None = N
             f"spread={formula!r} can hold only covariates. offset(), cluster(), strata() and "
             "frailty() belong in the model's own formula."
         )
-    calls = (
-        [("strata", model.strata), *(("frailty", by) for by in model.frailties)] if model else []
-    )
-    for function, by in calls:
+    if model is None:
+        return side
+    for function, by in [("strata", model.strata), *(("frailty", by) for by in model.frailties)]:
         crossed = ", ".join({node.key: node.text for node in by}.values())
         if by and (call := parse_expression(f"{function}({crossed})")) not in side.variables:
             side.terms.append((len(side.variables),))
@@ -221,11 +220,8 @@ def _groupings(node: Node) -> list[tuple[Node, ...]]:
     """Of ``frailty(g)`` or ``(1 | g)``. As in lme4, ``a:b`` crosses and ``a/b`` nests."""
     if node.kind == "call":
         family = {str(v.value) for k, v in node.keywords if "distribution".startswith(k)}
-        if (
-            node.value == "frailty.gamma"
-            or len(family) < len(node.keywords)
-            or family - {"gaussian", "gauss"}
-        ):
+        has_options = len(family) < len(node.keywords) or family - {"gaussian", "gauss"}
+        if node.value == "frailty.gamma" or has_options:
             raise ValueError(
                 f"Cannot use {node.label}. A frailty here is normal on the model's scale, and its "
                 "variance is learnt. Write frailty(g), with no options."

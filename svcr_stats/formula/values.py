@@ -115,9 +115,8 @@ class Context:
         if self.whole:
             self.calls += 1
             if (key := f"{self.key}{self.calls}") not in self.whole.sketches:
-                raise Unsketched(
-                    key, Sketch.of(values[self.whole.guests :], counts[self.whole.guests :])
-                )
+                own = slice(self.whole.guests, None)
+                raise Unsketched(key, Sketch.of(values[own], counts[own]))
             values, counts = self.whole.sketches[key].values, self.whole.sketches[key].counts
         usable = np.isfinite(values) & (counts > 0)
         if not usable.any():
@@ -130,9 +129,8 @@ class Context:
         ordered, counts = self.observed(values)
         rank = np.asarray(shares) * (counts.sum() - 1)
         ends = np.cumsum(counts)
-        below, above = (
-            ordered[np.searchsorted(ends, r, "right")] for r in (np.floor(rank), np.ceil(rank))
-        )
+        below = ordered[np.searchsorted(ends, np.floor(rank), "right")]
+        above = ordered[np.searchsorted(ends, np.ceil(rank), "right")]
         return (below + (rank % 1) * (above - below)).tolist()
 
 

@@ -114,8 +114,7 @@ def _of_lines(means: Floats, weights: Any, X: Floats) -> Floats:
 
 
 def _of_surface(surface: Surface, coef: Floats, rows: Floats) -> Floats:
-    one = replace(surface, projection=surface.projection @ coef, mean=surface.mean @ coef)
-    return one(rows)
+    return replace(surface, projection=surface.projection @ coef, mean=surface.mean @ coef)(rows)
 
 
 def _shapley(

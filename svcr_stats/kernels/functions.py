@@ -99,24 +99,21 @@ class Rbf(Kernel):
 
     def __call__(self, rows: Floats, points: Floats) -> Floats:
         exponent = np.matmul(*self._factors(rows, points))
-        return np.asarray(np.exp(exponent, out=exponent))
+        return np.exp(exponent, out=exponent)
 
     def block(self, rows: Floats, points: Floats) -> Floats:
         from svcr_stats.kernels.compiled import exp_in_place
 
-        exp_in_place((matrix := np.matmul(*self._factors(rows, points))).reshape(-1))
-        return np.asarray(matrix)
+        matrix = np.matmul(*self._factors(rows, points))
+        exp_in_place(matrix.reshape(-1))
+        return matrix
 
     def own_values(self, rows: Floats, points: Floats) -> Floats:
         return np.ones(len(rows))
 
     def matvec(self, rows: Floats, points: Floats, coef: Floats) -> Floats:
-        if (
-            coef.ndim > 1
-            or len(rows) * len(points) < 2e5
-            or rows.shape[1] > 40
-            or len(rows) < COMPILED_ROWS
-        ):
+        is_small = len(rows) < COMPILED_ROWS or len(rows) * len(points) < 2e5
+        if is_small or coef.ndim > 1 or rows.shape[1] > 40:
             return super().matvec(rows, points, coef)
         from joblib import cpu_count
 

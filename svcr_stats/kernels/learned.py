@@ -23,7 +23,7 @@ class Matern(Kernel):
     def __call__(self, rows: Floats, points: Floats) -> Floats:
         r = cdist(rows, points)
         r *= np.sqrt(3)
-        return np.asarray((1 + r) * np.exp(-r))
+        return (1 + r) * np.exp(-r)
 
     def own_values(self, rows: Floats, points: Floats) -> Floats:
         return np.ones(len(rows))
@@ -38,7 +38,7 @@ class Warp:
     values: Floats  # at the knots; beyond them the warp is level
 
     def __call__(self, rows: Floats) -> Floats:
-        return np.asarray(np.interp(rows[:, self.column], self.knots, self.values))
+        return np.interp(rows[:, self.column], self.knots, self.values)
 
     def rounded(self) -> "Warp":
         """Without corners at the knots, which would show in a curve that is drawn."""
@@ -156,7 +156,7 @@ class Learned(Kernel):
         return self.features(rows) @ self.features(points).T
 
     def own_values(self, rows: Floats, points: Floats) -> Floats:
-        return np.asarray(np.sum(self.features(rows) ** 2, axis=1))
+        return np.sum(self.features(rows) ** 2, axis=1)
 
     def feature_count(self, columns: int) -> float:
         return len(self.lines) + sum(len(surface.mean) for surface in self.surfaces)

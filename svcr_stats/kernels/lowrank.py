@@ -36,9 +36,8 @@ def low_rank(kernel: Kernel, rows: Floats, points: Floats, rank: int, seed: int)
     while len(chosen) < features.shape[1] and unexplained.max() > 2 * floor:
         done = len(chosen)
         chance = np.where(unexplained > floor, unexplained, 0)
-        batch = np.unique(
-            rng.choice(n, min(_BATCH, features.shape[1] - done), p=chance / chance.sum())
-        )
+        size = min(_BATCH, features.shape[1] - done)
+        batch = np.unique(rng.choice(n, size, p=chance / chance.sum()))
         columns = kernel(rows, points[batch]) - features[:, :done] @ features[batch, :done].T
         factor, order, kept, _ = dpstrf(columns[batch], tol=floor, lower=True)
         order = order[:kept] - 1

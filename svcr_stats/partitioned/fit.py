@@ -5,15 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from svcr_stats.exceptions import warn
 from svcr_stats.fitting.block_fit import fit_blocks
 from svcr_stats.formula.reader import Asked, read_cluster
 from svcr_stats.formula.syntax import parse_formula
-from svcr_stats.inference.coefficients import (
-    MIN_EVENTS_FOR_TESTS,
-)
+from svcr_stats.inference.coefficients import MIN_EVENTS_FOR_TESTS
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.svcr import FittedSVCR, SVCRModel
 from svcr_stats.partitioned.passes import Partitions
@@ -24,8 +20,8 @@ from svcr_stats.results.kinds import SVCRResults
 from svcr_stats.samples.parts import Parts
 from svcr_stats.samples.sample import Sample
 from svcr_stats.specification.error_forms import read_forms
-from svcr_stats.specification.options import DEFAULTS, Options
-from svcr_stats.specification.refusals import check_groupings, check_learned
+from svcr_stats.specification.options import Options
+from svcr_stats.specification.refusals import check_groupings, check_learned, is_given
 from svcr_stats.specification.study import Study
 
 _SUPPORTED = ("epsilon", "transform", "spread", "seed")
@@ -56,9 +52,8 @@ def fit_frame(frame: Any, asked: Asked, options: Options, named: Iterable[str]) 
         stored = _fit(scaled, example, options)
     if stored.info.trouble:
         warn(f"The fit did not converge: {stored.info.trouble}. Try fewer terms.")
-    return SVCRResults(
-        PredictiveModel.of(stored), used.map_partitions(found.rows_used, meta=used._meta)
-    )
+    fitted_rows = used.map_partitions(found.rows_used, meta=used._meta)
+    return SVCRResults(PredictiveModel.of(stored), fitted_rows)
 
 
 def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable[str]) -> None:
@@ -66,9 +61,7 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
         raise TypeError(f"The data must be a Dask DataFrame; got {type(frame).__name__}.")
     for name in named:
         value = getattr(options, name)
-        if name not in _SUPPORTED and not (
-            np.ndim(value) == 0 and value == getattr(DEFAULTS, name)
-        ):
+        if name not in _SUPPORTED and is_given(options, name):
             raise ValueError(
                 f"{name}={value!r} is not supported on a Dask frame, which takes linear and s() "
                 f"terms, and the options {', '.join(_SUPPORTED)}. For the others, choose rows that "

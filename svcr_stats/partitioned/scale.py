@@ -38,9 +38,8 @@ def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
     given, rows, events, zero_rows, filled, late, squares = counts
     below_least, follow_up, below_entry = most.value
     has_scale = by_kind[0] or by_kind[3] or follow_up > -below_least
-    check_bounded(
-        provenance.response, by_kind.sum() > by_kind[1], by_kind.sum() > by_kind[2], has_scale
-    )
+    from_above, from_below = by_kind.sum() > by_kind[1:3]
+    check_bounded(provenance.response, from_above, from_below, has_scale)
     samples = samples.split(lambda sample: [sample] * (len(sample) > 0))
     if provenance.in_pieces and late and example.clusters is not None:
         cluster = read_cluster(parse_formula(provenance.formula)[1])

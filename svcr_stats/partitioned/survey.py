@@ -49,16 +49,14 @@ class Guests:
     @classmethod
     def of(cls, column: Column, among: Ints, table: pd.DataFrame, most: int) -> "Guests":
         codes = column.with_blanks().data.codes if column.is_coded else column.data
-        glance = len(pd.unique(codes[among[: 20 * most]]))
-        firsts = (
-            among[~pd.Series(codes[among]).duplicated().to_numpy()] if glance <= most + 1 else among
-        )
+        firsts = among
+        if len(pd.unique(codes[among[: 20 * most]])) <= most + 1:  # or else a glance has settled it
+            firsts = among[~pd.Series(codes[among]).duplicated().to_numpy()]
         if len(firsts) > most + 1:
             return cls([], None, most)
         values = column.with_blanks().data[firsts]
-        return cls(
-            [level_key(v) if pd.notna(v) else "(NA)" for v in values], table.iloc[firsts], most
-        )
+        levels = [level_key(v) if pd.notna(v) else "(NA)" for v in values]
+        return cls(levels, table.iloc[firsts], most)
 
     def __add__(self, other: "Guests") -> "Guests":
         known = set(self.levels)
@@ -112,8 +110,7 @@ class Survey:
         return partition[keep[len(self.guests) :]]
 
     def samples(self, design: FormulaDesign, partition: pd.DataFrame) -> list[Sample]:
-        reading = Reading(self.asked, self.frame(partition))
-        return [reading.sample(design, may_be_sparse=True)]
+        return [Reading(self.asked, self.frame(partition)).sample(design, may_be_sparse=True)]
 
 
 def survey(partitions: Parts[pd.DataFrame], asked: Asked) -> tuple[Survey, FormulaDesign]:
@@ -128,9 +125,8 @@ def survey(partitions: Parts[pd.DataFrame], asked: Asked) -> tuple[Survey, Formu
         rows[name] = rows[name].cat.reorder_categories(rows[name].cat.categories.sort_values())
     found = Survey(asked, rows, {})
     while _unsketched(found, found.guests[:0]):
-        found = replace(
-            found, sketches=found.sketches | partitions.total(partial(_unsketched, found))
-        )
+        sketches = found.sketches | partitions.total(partial(_unsketched, found))
+        found = replace(found, sketches=sketches)
     reading = found.alone()
     covariates = (column for terms in reading.sides for column in terms.covariates)
     if any(column.is_coded for column in covariates) or not reading.mask.keep.any():
@@ -176,9 +172,8 @@ def _columns(asked: Asked, partition: pd.DataFrame) -> tuple[Any, ...] | None:
             sketches[column.name, False] = Sketch.of(column.data)
     mask = RowMask(frame.index, "drop", "auto")
     if asked.weights is not None:
-        mask.weigh(
-            read_beside(asked.weights, "weights", Evaluator(frame, asked.functions), mask.keep)
-        )
+        evaluator = Evaluator(frame, asked.functions)
+        mask.weigh(read_beside(asked.weights, "weights", evaluator, mask.keep))
     unsorted = ByName(
         (name, not values.cat.categories.is_monotonic_increasing)
         for name, values in partition.select_dtypes("category").items()

@@ -42,7 +42,6 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     if not (in_box and abs(beta.sum()) <= slack.sum()):
         return Certificate(objective, np.inf)
     earned = np.sum(beta * (problem.target - f[problem.row] - problem.soft * beta / 2))
-    imbalance, flat_loss = (
-        size * problem.spread for size in (abs(beta.sum()), problem.width.sum())
-    )
+    imbalance = abs(beta.sum()) * problem.spread
+    flat_loss = problem.width.sum() * problem.spread
     return Certificate.of(objective, loss - earned, solution.mismatch, imbalance, flat_loss)

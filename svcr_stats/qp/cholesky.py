@@ -34,7 +34,7 @@ def cholesky_factor(matrix: Floats) -> Floats:
 def lower_inverse(lower: Floats) -> Floats:
     """By halves: the inverse of ``[[A, 0], [B, C]]`` has ``-C^-1 B A^-1`` in its corner."""
     if len(lower) <= _ONE_THREAD:
-        return np.asarray(dtrtri(lower, lower=True)[0])
+        return dtrtri(lower, lower=True)[0]
     inverse, half = np.zeros(lower.shape), len(lower) // 2
     first = inverse[:half, :half] = lower_inverse(lower[:half, :half])
     last = inverse[half:, half:] = lower_inverse(lower[half:, half:])
@@ -45,9 +45,9 @@ def lower_inverse(lower: Floats) -> Floats:
 def solve_with(lower: Floats, right: Floats) -> Floats:
     """``x`` in ``lower @ lower' @ x = right``, for a vector or a matrix."""
     if right.ndim == 1:
-        return np.asarray(dpotrs(lower.T, right, lower=False)[0])
+        return dpotrs(lower.T, right, lower=False)[0]
     root = lower_inverse(lower)
-    return np.asarray(root.T @ (root @ right))
+    return root.T @ (root @ right)
 
 
 def cholesky_solver(matrix: Floats) -> Callable[[Floats], Floats]:

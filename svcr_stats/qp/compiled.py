@@ -9,11 +9,8 @@ from numba import njit
 from svcr_stats.arrays import Floats
 
 # Everything in fast-math except its assumptions that there are no infinities or NaNs.
-_OPTIONS = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "arcp", "nsz"},
-}
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH}
 _INDEX_BITS = 4095  # a block has at most 4,096 kinks
 # Any factor under 2 on a pair's best move still gains, and one over 1 zigzags less.
 _OVERSHOOT = 1.5

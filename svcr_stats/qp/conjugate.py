@@ -34,9 +34,8 @@ class ConjugateSolver:
             for step in range(_MAX_STEPS):  # noqa: B007 (it is returned)
                 residual = problem.target - soft * beta - products
                 residual -= (intercept := np.average(residual, weights=1 / soft))
-                gap = (
-                    residual @ (residual / soft) / (beta @ products + beta @ (soft * beta) + 1e-300)
-                )
+                energy = beta @ products + beta @ (soft * beta)
+                gap = residual @ (residual / soft) / (energy + 1e-300)
                 first = first or min(float(gap), 1.0)
                 if gap <= max(tolerance / 10, _ENOUGH * first):
                     break
@@ -48,9 +47,8 @@ class ConjugateSolver:
                 beta, products = beta + length * direction, products + length * moved
                 bar.update()
         self.last = beta, products
-        return Solution(
-            beta, beta, intercept, products + intercept, float(beta @ products), 0.0, step
-        )
+        norm = float(beta @ products)
+        return Solution(beta, beta, intercept, products + intercept, norm, 0.0, step)
 
     def _preconditioner(self, soft: Floats) -> Callable[[Floats], Floats]:
         """By Woodbury's identity, and then made to sum to zero."""

@@ -48,7 +48,7 @@ class DenseSolver:
         return step
 
     def f(self, coef: Floats) -> Floats:
-        return np.asarray(self.gram @ coef[:-1] + coef[-1])
+        return self.gram @ coef[:-1] + coef[-1]
 
     def penalty(self, coef: Floats, f: Floats) -> float:
         return float(abs(coef[:-1] @ (f - coef[-1])) / 2)

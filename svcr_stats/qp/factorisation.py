@@ -119,4 +119,4 @@ class Woodbury:
 
 
 def squared_lengths(rows: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+    return np.einsum("ij,ij->i", rows, rows)

@@ -8,6 +8,7 @@ import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints, row_blocks, weighted_gram
 from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.qp.factorisation import squared_lengths
 from svcr_stats.qp.interior import Step, interior_point
 from svcr_stats.qp.problem import Problem, Solution, Start
 
@@ -55,9 +56,8 @@ class FeatureSolver:
         shift = problem.centring(beta, f)
         mismatch = w - self._project(problem.by_row(beta))[:-1]
         intercept = float(coef[-1] - self.mean @ w + shift)
-        return Solution(
-            beta, w, intercept, f + shift, float(w @ w), float(mismatch @ mismatch), iterations
-        )
+        norms = float(w @ w), float(mismatch @ mismatch)
+        return Solution(beta, w, intercept, f + shift, *norms, iterations)
 
     def _design(self, rows: Ints, spare: int = 0) -> Floats:
         design = np.ones((len(rows) + spare, len(self.ridge)))
@@ -66,7 +66,7 @@ class FeatureSolver:
         return design
 
     def _f(self, coef: Floats) -> Floats:
-        return np.asarray(self.features @ coef[:-1] + (coef[-1] - self.mean @ coef[:-1]))
+        return self.features @ coef[:-1] + (coef[-1] - self.mean @ coef[:-1])
 
     def _project(self, dual: Floats) -> Floats:
         return np.append(dual @ self.features - dual.sum() * self.mean, dual.sum())
@@ -99,9 +99,7 @@ class FeatureSolver:
         corners = problem.soft * problem.low, problem.soft * problem.high
         distance = np.minimum(np.abs(residual - corners[0]), np.abs(residual - corners[1]))
         # The guess is least sure on rows far from the centre.
-        leverage = np.einsum("ij,ij->i", self.features, self.features) - self.features @ (
-            2 * self.mean
-        )
+        leverage = squared_lengths(self.features) - self.features @ (2 * self.mean)
         leverage = np.maximum(leverage + self.mean @ self.mean, 0)
         distance /= np.sqrt(leverage + leverage.mean() / p + 1e-300)[problem.row]
         side = _side(problem, f)
@@ -129,14 +127,9 @@ class FeatureSolver:
         chance = np.minimum(1, size * (up / up.sum() + down / down.sum()) / 2)
         kinks = np.flatnonzero(np.random.default_rng(0).random(len(problem)) < chance)
         chance = chance[kinks]
-        sample = Problem(
-            len(kinks),
-            np.arange(len(kinks)),
-            problem.target[kinks],
-            problem.low[kinks] / chance,
-            problem.high[kinks] / chance,
-            problem.soft[kinks] * chance,
-        )
+        low, high = problem.low[kinks] / chance, problem.high[kinks] / chance
+        soft = problem.soft[kinks] * chance
+        sample = Problem(len(kinks), np.arange(len(kinks)), problem.target[kinks], low, high, soft)
         return self._f(self._whole(sample, problem.row[kinks])[1])
 
     def _reduced(self, problem: Problem, keep: Bools, side: Ints) -> tuple[Floats, Floats, int]:

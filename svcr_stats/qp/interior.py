@@ -85,9 +85,8 @@ def interior_point(problem: Problem, system: System) -> tuple[Floats, Floats, in
             if predicting:
                 length = 1 / max(overshoot, 1)
                 move = length * d_beta
-                left = np.sum(
-                    (above + move) * (z + length * dz) + (below - move) * (y + length * dy)
-                )
+                z_next, y_next = z + length * dz, y + length * dy
+                left = np.sum((above + move) * z_next + (below - move) * y_next)
                 aim = (left / slackness) ** 3 * path
                 z_aim, y_aim = (aim - d_beta * dz) / above, (aim + d_beta * dy) / below
         length = min(1, (0.9 if stalled else 0.995) / max(overshoot, 0.5))

@@ -89,21 +89,15 @@ class SmoSolver:
                 break
             free = (low < mine) & (mine < high) & (soft == 0)
             block = _next_block(rising, falling, free, block)
-            whole = len(block) == len(kinks)
             moved = mine[block]
-            steps += compiled.smo(
-                self.gram.block(rows[position[block]]),
-                soft[block],
-                low[block],
-                high[block],
-                moved,
-                wanted[block],
-                goal if whole else max(goal / 2, violation * 0.1),
-                min(_MAX_STEPS, budget),
-            )
+            own = rows[position[block]]
+            box = soft[block], low[block], high[block]
+            aim = goal if len(block) == len(kinks) else max(goal / 2, violation * 0.1)
+            limit = min(_MAX_STEPS, budget)
+            steps += compiled.smo(self.gram.block(own), *box, moved, wanted[block], aim, limit)
             change = moved - mine[block]
             mine[block] = moved
-            shift = self._matvec(rows, np.bincount(rows[position[block]], change, problem.n))
+            shift = self._matvec(rows, np.bincount(own, change, problem.n))
             fresh += shift
             wanted -= shift[position]
             wanted[block] -= soft[block] * change
@@ -129,12 +123,6 @@ def _with_best_intercept(problem: Problem, solution: Solution) -> Solution:
     low, high = sorted(problem.intercept_range(solution.beta, solution.f))
     if not np.isfinite(high - low):
         low = high = low if np.isfinite(low) else high
-    shift = compiled.balance(
-        problem.target - solution.f[problem.row],
-        problem.soft,
-        problem.low,
-        problem.high,
-        low,
-        high,
-    )
+    residual = problem.target - solution.f[problem.row]
+    shift = compiled.balance(residual, problem.soft, problem.low, problem.high, low, high)
     return replace(solution, intercept=solution.intercept + shift, f=solution.f + shift)

@@ -15,9 +15,8 @@ ONE_CURVE = "This cause has too few events for covariates, so it has one curve f
 def data_lines(data: DataInfo) -> list[list[str]]:
     provenance = data.provenance
     kinds = (f"{n:,.0f} {kind}" for n, kind in zip(data.by_kind, KINDS, strict=True) if n)
-    size = f"{data.subjects:,.0f}" + (
-        f" in {data.rows:,} rows" if data.rows != data.subjects else ""
-    )
+    size = f"{data.subjects:,.0f}"
+    size += f" in {data.rows:,} rows" if data.rows != data.subjects else ""
     size += f", in {data.clusters:,} clusters" if data.clusters else ""
     size += f" ({', '.join(kinds)})"
     if provenance.in_pieces:
@@ -27,19 +26,17 @@ def data_lines(data: DataInfo) -> list[list[str]]:
     first = f", the first at {data.first_entry:,.6g}" if data.first_entry > -np.inf else ""
     left_out = ", ".join(f"{n:,} for {reason}" for reason, n in provenance.left_out.items())
     scale = f"log({provenance.response})" if data.log else f"{provenance.response} as given"
-    return [
-        *([["Formula:", provenance.formula]] if provenance.formula else []),
+    event = "Measured if:" if data.is_measurement else "Event:"
+    lines = [
+        ["Formula:", provenance.formula],
         ["Observations:", size],
-        *([["Late entry:", f"{data.late:,.0f} {units}{first}"]] if data.late else []),
+        ["Late entry:", f"{data.late:,.0f} {units}{first}" if data.late else ""],
         ["Rows left out:", left_out or "none"],
         ["Scale:", scale + (f", in {provenance.unit}" if provenance.unit else "")],
-        *([["Weights:", provenance.weight_type]] if provenance.weight_type else []),
-        *(
-            [["Measured if:" if data.is_measurement else "Event:", provenance.event_code]]
-            if provenance.event_code
-            else []
-        ),
+        ["Weights:", provenance.weight_type],
+        [event, provenance.event_code],
     ]
+    return [[heading, text] for heading, text in lines if text]
 
 
 def data_notes(data: DataInfo, has_groups: bool = False, is_rounded: bool = False) -> list[str]:

@@ -137,10 +137,8 @@ def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
     gaps = np.diff(values)
     below = np.append(values[0] if evidence.is_time else gaps[0], gaps)
     radius = np.where(counts >= _FULL_CELL, np.inf, step)
-    below, above = (
-        np.where(width < _NEARLY_A_STEP * step, width, np.minimum(width, radius))
-        for width in (below, np.append(gaps, gaps[-1]))
-    )
+    widths = np.array([below, np.append(gaps, gaps[-1])])
+    below, above = np.where(widths < _NEARLY_A_STEP * step, widths, np.minimum(widths, radius))
     return Grid(values, jitter, below, above, step, heaping, completed)
 
 
@@ -161,17 +159,15 @@ def _sharpened(events: Sketch) -> Sketch:
     """With the times about the median as one, if they are a jittered heap and not all there is."""
     tally = _Tally(events.values, np.append(0, np.cumsum(events.counts)))
     middle = events.quantiles(np.array([0.5]))
-    is_all = (
-        tally.count(middle, _ISOLATION * (jitter := _SPIKE_JITTER * middle)) == tally.before[-1]
-    )
-    is_in = (
-        (np.abs(events.values - middle) <= jitter) & tally.is_heaped(middle, jitter, 1) & ~is_all
-    )
+    jitter = _SPIKE_JITTER * middle
+    is_all = tally.count(middle, _ISOLATION * jitter) == tally.before[-1]
+    is_heap = tally.is_heaped(middle, jitter, 1) & ~is_all
+    is_in = is_heap & (np.abs(events.values - middle) <= jitter)
     return Sketch.of(np.where(is_in, middle, events.values), events.counts)
 
 
 def _nearest(values: Floats, others: Floats) -> Ints:
-    return np.asarray(np.searchsorted((values[1:] + values[:-1]) / 2, others))
+    return np.searchsorted((values[1:] + values[:-1]) / 2, others)
 
 
 def _tied_pairs(counts: Floats, total: float) -> float:

@@ -27,16 +27,13 @@ def check_no_overlap(y: Bounds, subjects: Ints, name: str, labels: pd.Index | No
     """`name` is the column that tells the subjects apart, and `labels` are the rows'."""
     order = _in_order(y, subjects)
     before, after = order[:-1], order[1:]
-    overlaps = (subjects[before] == subjects[after]) & (
-        y.start[after] < y.lower[before] * (1 - ROUND_OFF)
-    )
+    is_early = y.start[after] < y.lower[before] * (1 - ROUND_OFF)
+    overlaps = (subjects[before] == subjects[after]) & is_early
     if overlaps.any():
-        pair = np.array([before[overlaps][0], after[overlaps][0]])
+        pair = [before[overlaps][0], after[overlaps][0]]
         rows = "two rows" if labels is None else "rows {!r} and {!r}".format(*labels[pair].tolist())
-        shown = (
-            f"{rows}, where one ends at {y.lower[pair[0]]:.12g} and the "
-            f"next starts at {max(y.start[pair[1]], 0):.12g}"
-        )
+        end, start = y.lower[pair[0]], max(y.start[pair[1]], 0)
+        shown = f"{rows}, where one ends at {end:.12g} and the next starts at {start:.12g}"
         raise ValueError(
             f"Rows with the same {name!r} overlap in time, so a subject would be at risk "
             f"twice: {shown} ({overlaps.sum():,} in all). Correct them. If the clusters are groups "
@@ -69,9 +66,8 @@ def changing_columns(start: Floats, stop: Floats, X: Floats, subjects: Ints | No
         is_later = np.diff(subjects[order]) == 0
         return np.asarray(np.any(X[order[1:][is_later]] != X[order[:-1][is_later]], axis=0))
     times, entering = np.unique(start[start > -np.inf], return_counts=True)
-    leaving = np.diff(
-        [np.searchsorted(np.sort(stop), times, side) for side in ("left", "right")], 1, 0
-    )
+    ends = np.sort(stop)
+    leaving = np.searchsorted(ends, times, "right") - np.searchsorted(ends, times, "left")
     if np.minimum(entering, leaving).sum() < max(_LINKED_ROWS, _LINKED_SHARE * entering.sum()):
         return np.zeros(X.shape[1], bool)
     linked, ending = np.isin(start, stop), np.isin(stop, times)

@@ -21,10 +21,8 @@ class RiskSets:
     def of(cls, groups: Ints, start: Floats, stop: Floats, is_event: Bools) -> "RiskSets":
         """A row is at risk in ``(start, stop]``. The groups are numbered from 0."""
         times = np.unique(stop[is_event])
-        entering, leaving = (
-            groups * (len(times) + 1) + np.searchsorted(times, each, "right")
-            for each in (start, stop)
-        )
+        entering = groups * (len(times) + 1) + np.searchsorted(times, start, "right")
+        leaving = groups * (len(times) + 1) + np.searchsorted(times, stop, "right")
         sets = np.unique(leaving[is_event])
         first, end = (np.searchsorted(sets, each, "right") for each in (entering, leaving))
         return cls(times[sets % (len(times) + 1) - 1], first, end, is_event)
@@ -39,7 +37,7 @@ class RiskSets:
     def while_at_risk(self, values: Floats) -> Floats:
         """For each row, the total of its sets' values."""
         running = np.insert(np.cumsum(values, axis=0), 0, 0, axis=0)
-        return np.asarray(running[self.end] - running[self.first])
+        return running[self.end] - running[self.first]
 
 
 class PartialLikelihood:
@@ -66,7 +64,7 @@ class PartialLikelihood:
 
     @property
     def score(self) -> Floats:
-        return np.asarray(self.counts * (self.sets.is_event - self.expected) @ self.X)
+        return self.counts * (self.sets.is_event - self.expected) @ self.X
 
     @property
     def information(self) -> Floats:

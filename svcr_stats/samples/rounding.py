@@ -39,11 +39,10 @@ class Rounding:
             return ""
         is_even = np.abs(grid.below[grid.values != 0] - grid.step).max() < 0.15 * grid.step
         wide = f"{grid.step:.4g} wide" if is_even else "between recorded values"
+        rounded = f"so read as rounded {grid.direction}"
         if grid.heaping < 1:
-            return (
-                f"often tied, so read as rounded {grid.direction}, by {grid.heaping:.0%} of a step"
-            )
-        return f"heavily tied, so read as rounded {grid.direction}: intervals {wide}"
+            return f"often tied, {rounded}, by {grid.heaping:.0%} of a step"
+        return f"heavily tied, {rounded}: intervals {wide}"
 
     def read(self, sample: Sample) -> Sample:
         """With each rounded event as its interval."""
@@ -143,7 +142,7 @@ def _products(cause: int | None, sample: Sample) -> Floats:
     X = X if X.shape[1] <= _MOST_COLUMNS else np.empty((len(values), 0))
     logs = np.log(np.where(values > 0, values, 1))
     columns = np.column_stack([np.ones(len(values)), X, values, logs])
-    return np.asarray(columns.T * (subjects * (values > 0)) @ columns)
+    return columns.T * (subjects * (values > 0)) @ columns
 
 
 def _explained(gram: Floats) -> float:
@@ -227,9 +226,8 @@ def _censored_at_steps(sample: Sample, grid: Grid) -> Sample:
     """
     y, (at, is_on_grid) = sample.y, grid.locate(sample.y.lower)
     is_on_grid &= (y.upper == np.inf) & (grid.values[at] > np.maximum(y.start, 0))
-    sample = replace(
-        sample, y=(y := replace(y, lower=np.where(is_on_grid, grid.values[at], y.lower)))
-    )
+    y = replace(y, lower=np.where(is_on_grid, grid.values[at], y.lower))
+    sample = replace(sample, y=y)
     start, end = grid.enclose(y.lower)
     if not len(inner := np.flatnonzero((y.upper == np.inf) & (start < end))):
         return sample

@@ -93,9 +93,8 @@ class Rows:
         return np.nan_to_num(self.auxiliary[cut, column], nan=-1).astype(np.intp)
 
     def part(self, rows: slice | Ints) -> "Rows":
-        return Rows(
-            self.X[rows], self.offset[rows], self.index[rows], auxiliary=self.auxiliary[rows]
-        )
+        apart = self.auxiliary[rows]
+        return Rows(self.X[rows], self.offset[rows], self.index[rows], auxiliary=apart)
 
 
 class Design(Protocol):
@@ -149,17 +148,13 @@ class Sample(Rows):
     weights: Floats  # all positive
     clusters: Ints | None
     positions: Ints  # of these rows in the user's data
-    factors: Mapping[
-        str, Any
-    ]  # covariates that are categories or have two values, to name a level by
+    factors: Mapping[str, Any]  # covariates that are categories or two-valued, to name a level by
     design: Design
     provenance: Provenance
     log: bool = False  # whether models work on log(y); then every finite bound is positive
     before_logs: "Sample | None" = None  # the same rows as they were read
     causes: pd.Categorical | None = None  # of the events, with competing risks
-    table: Mapping[str, ExtensionArray] | None = (
-        None  # the formula's variables on every row that was given
-    )
+    table: Mapping[str, ExtensionArray] | None = None  # the formula's variables, on all rows given
 
     @property
     def weights_are_counts(self) -> bool:

@@ -71,9 +71,8 @@ class Moments:
     @classmethod
     def of(cls, X: Any, weights: Floats) -> "Moments":
         if isinstance(X, np.ndarray):
-            return reduce(
-                add, (cls._of_block(X[c], weights[c]) for c in row_blocks(max(len(X), 1)))
-            )
+            blocks = (cls._of_block(X[cut], weights[cut]) for cut in row_blocks(max(len(X), 1)))
+            return reduce(add, blocks)
         total, size, cells = weights.sum(), X.shape[1], X.tocoo()
         mean, share = weights @ X / total, weights[cells.row]
         stored = np.bincount(cells.col, share, size)
@@ -96,9 +95,8 @@ class Moments:
         if missing is not None:
             above[missing] = 0
         above *= above
-        return cls(
-            total, present, origin + mean, weights @ above, low, high, np.full(len(low), total)
-        )
+        stored = np.full(len(low), total)
+        return cls(total, present, origin + mean, weights @ above, low, high, stored)
 
     def __add__(self, other: "Moments") -> "Moments":
         present, step = self.present + other.present, other.mean - self.mean
@@ -128,4 +126,4 @@ class Moments:
         """Only then does the variance span Bhatia and Davis's bound."""
         with np.errstate(invalid="ignore"):
             bound = (self.mean - self.low) * (self.high - self.mean)
-            return np.asarray(self.squares >= (1 - 1e-9) * self.present * bound)
+            return self.squares >= (1 - 1e-9) * self.present * bound

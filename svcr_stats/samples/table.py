@@ -108,9 +108,8 @@ class Table:
     ) -> "Table":
         """`spread` holds those of the samples' `covariates` that the spread may depend on."""
         parts = InMemory([samples]) if isinstance(samples, Sample) else samples
-        moments, apart, ends, by_kind, rows, squares, most = parts.total(
-            partial(_sums, columns, spread)
-        )
+        sums = parts.total(partial(_sums, columns, spread))
+        moments, apart, ends, by_kind, rows, squares, most = sums
         last, is_log, has_entry, has_clusters, is_sampled = most.value
         share = moments.weight / squares if is_sampled else 1.0
         layout = Layout(columns, spread, moments, apart or moments, moments.scaling(), share)
@@ -198,7 +197,7 @@ def _by_row(values: Floats, chunk: Chunk) -> Floats:
 def _held_out(size: float, coef: Floats | None, chunk: Chunk) -> Floats:
     """Rounded, so that an f which is constant but for the solver's last digits is constant."""
     if coef is None:
-        return np.asarray(np.round(np.c_[chunk.held_out] / size, 9))
+        return np.round(np.c_[chunk.held_out] / size, 9)
     rest = chunk.held_out - chunk.design @ coef
     return np.column_stack([dense(chunk.design)[:, 1:], np.round(rest / size, 9)])
 
@@ -224,12 +223,8 @@ def _sums(columns: Ints | None, spread: Ints, sample: Sample) -> tuple[Any, ...]
     kind, middle = y.kind, y.middle
     wide = kind == 3
     ends = np.concatenate([np.where(wide, y.lower, middle), y.upper[wide]])[:, None]
-    flags = [
-        sample.log,
-        y.entry is not None,
-        sample.clusters is not None,
-        not sample.weights_are_counts,
-    ]
+    has_clusters = sample.clusters is not None
+    flags = sample.log, y.entry is not None, has_clusters, not sample.weights_are_counts
     return (
         Moments.of(X, weights),
         None if shared else Moments.of(sample.covariates(spread), weights),

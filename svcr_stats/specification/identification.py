@@ -49,7 +49,7 @@ class Identification:
         """The rows at which f is not identified."""
         if not self.null_space.size:
             return np.zeros(X.shape[0], bool)
-        return np.asarray(np.linalg.norm(self.scaling.design(X) @ self.null_space, axis=1) > 1e-4)
+        return np.linalg.norm(self.scaling.design(X) @ self.null_space, axis=1) > 1e-4
 
     @cached_property
     def unknown_coefficients(self) -> Bools:
@@ -92,11 +92,9 @@ def _grams(centre: float, spread: float, chunk: Chunk) -> tuple[Any, ...]:
     """Of the exact, the interval-censored and the other rows; and the exact values' own sums."""
     (exact, left, tops), X = chunk.ends, chunk.design
     y = (chunk.target.lower[:exact] - centre) / spread
-    first, second, third, fourth = (
-        dense((part := X[cut]).T @ part)
-        for cut in map(slice, (0, exact, left, tops), (exact, left, tops, None))
-    )
-    return first, third, second + fourth, y @ X[:exact], y @ y
+    parts = X[:exact], X[exact:left], X[left:tops], X[tops:]
+    of_exact, of_left, of_wide, of_right = (dense(part.T @ part) for part in parts)
+    return of_exact, of_wide, of_left + of_right, y @ X[:exact], y @ y
 
 
 def _programme(
@@ -177,19 +175,17 @@ def _separated_sums(direction: Floats, chunk: Chunk) -> tuple[Any, ...]:
     """The other rows' Gram matrix; the separated rows, and those that are left-censored; and each
     factor's levels among them and among the rest."""
     moved = _moves(direction, chunk)
-    levels = [
-        Counter(
+
+    def levels(rows: Ints) -> Counter[Any]:
+        return Counter(
             (name, f"{level:g}" if isinstance(level, float) else level)
             for name, values in chunk.source.factors.items()
-            for level in pd.Series(values[chunk.rows[side]])
-            .dropna()
-            .drop_duplicates()
-            .sort_values()
+            for level in pd.Series(values[rows]).dropna().drop_duplicates().sort_values()
         )
-        for side in (moved, ~moved)
-    ]
+
+    among, others = levels(chunk.rows[moved]), levels(chunk.rows[~moved])
     gram = weighted_gram(chunk.design, 1.0 * ~moved)
-    return gram, moved.sum(), np.sum(_outward(chunk)[moved] < 0), *levels
+    return gram, moved.sum(), np.sum(_outward(chunk)[moved] < 0), among, others
 
 
 def _separation_note(rows: int, from_above: int, among: Counter[Any], others: Counter[Any]) -> str:
@@ -232,12 +228,12 @@ def independent_columns(scaled: Floats) -> Ints:
         return np.arange(0)
     gram = scaled.T @ scaled
     _, order, rank, _ = dpstrf(gram, tol=1e-11 * gram.max())
-    return np.asarray(np.sort(order[:rank] - 1))
+    return np.sort(order[:rank] - 1)
 
 
 def _null_space(gram: Floats) -> Floats:
     values, vectors = np.linalg.eigh(gram)
-    return np.asarray(vectors[:, values <= 1e-12 * max(values[-1], 1)])
+    return vectors[:, values <= 1e-12 * max(values[-1], 1)]
 
 
 def listing(names: object) -> str:

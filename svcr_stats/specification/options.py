@@ -65,9 +65,8 @@ class Options:
                 self._check_each(
                     name, lambda v: isinstance(v, Real) and 0 < float(v) < np.inf, wanted
                 )
-        self._check_each(
-            "degree", lambda v: is_whole(v, 1) and v <= 10, "a whole number from 1 to 10"
-        )
+        wanted = "a whole number from 1 to 10"
+        self._check_each("degree", lambda v: is_whole(v, 1) and v <= 10, wanted)
         for name in ("epsilon", "coef0"):
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 <= float(value) < np.inf):

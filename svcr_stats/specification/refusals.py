@@ -47,16 +47,15 @@ def check_options(sample: Sample, options: Options) -> None:
                 "A precomputed kernel matrix must be symmetric, with no missing cells."
             )
     for name in ("gamma", "degree"):
-        if options.kernel not in _KERNELS_OF[name] and isinstance(
-            getattr(options, name), str | tuple
-        ):
+        is_tuned = isinstance(getattr(options, name), str | tuple)
+        if is_tuned and options.kernel not in _KERNELS_OF[name]:
             raise ValueError(_belongs(name, options))
 
 
 def check_used(named: Iterable[str], options: Options, *, tuned: bool, folded: bool) -> None:
     """Refuse an option that the caller has just given, if this fit would pass over it."""
     for name in named:
-        if getattr(options, name) is None or _is_default(options, name):
+        if not is_given(options, name):
             continue
         if name in _KERNELS_OF and options.kernel not in _KERNELS_OF[name]:
             raise ValueError(_belongs(name, options))
@@ -72,9 +71,8 @@ def check_learned(sample: Sample, options: Options) -> None:
     for term in (term for term in terms if term.is_smooth and options.kernel == "linear"):
         for other in terms:
             pairs = product(term.columns, other.columns if other is not term else ())
-            if any(
-                np.array_equal(dense(X[:, [a]]), dense(X[:, [b]]), equal_nan=True) for a, b in pairs
-            ):
+            values = ((dense(X[:, [a]]), dense(X[:, [b]])) for a, b in pairs)
+            if any(np.array_equal(*pair, equal_nan=True) for pair in values):
                 raise ValueError(
                     f"{term.name} and {other.name} share a variable, and an s() term includes each "
                     "variable's own effect. Leave one of them out."
@@ -91,18 +89,8 @@ def check_learned(sample: Sample, options: Options) -> None:
             if grouping
             else 's() terms bring their own kernels. Leave out kernel, or use "auto".'
         )
-    for name in (
-        "debias",
-        "C",
-        "gamma",
-        "degree",
-        "coef0",
-        "cv",
-        "criterion",
-        "solver",
-        "standardize",
-    ):
-        if getattr(options, name) is not None and not _is_default(options, name):
+    for name in ("debias", "C", *_KERNELS_OF, "cv", "criterion", "solver", "standardize"):
+        if is_given(options, name):
             raise ValueError(
                 f'{name} has no use with {grouping or "s() terms"} or kernel="auto", whose weights '
                 f"come from the marginal likelihood. Leave it out, or {way_out}."
@@ -129,9 +117,9 @@ def check_groupings(study: Study) -> None:
         )
 
 
-def _is_default(options: Options, name: str) -> bool:
+def is_given(options: Options, name: str) -> bool:
     value = getattr(options, name)
-    return np.isscalar(value) and bool(value == getattr(DEFAULTS, name))
+    return value is not None and not (np.isscalar(value) and value == getattr(DEFAULTS, name))
 
 
 def _belongs(name: str, options: Options) -> str:
@@ -150,16 +138,13 @@ def check_inspections(sample: Sample) -> None:
         return
     design = Scaling.of(sample.X, sample.weights).design(sample.X)
     looks = y.middle - y.middle.mean()
-    unexplained = (
-        looks - design @ np.linalg.lstsq(weighted_gram(design, 1 + 0 * looks), looks @ design)[0]
-    )
+    coef = np.linalg.lstsq(weighted_gram(design, np.ones(len(looks))), looks @ design)[0]
+    unexplained = looks - design @ coef
     confounded = len(y) > design.shape[1] and np.ptp(unexplained) < 1e-7 * np.ptp(looks)
     if confounded or y.upper[np.isfinite(y.upper)].max() <= y.lower[np.isfinite(y.lower)].min():
-        why = (
-            "the covariates fix the time of inspection"
-            if confounded
-            else "no event is seen later than a survivor"
-        )
+        why = "no event is seen later than a survivor"
+        if confounded:
+            why = "the covariates fix the time of inspection"
         raise ValueError(
             f"These data identify no time scale: each row is inspected once, and {why}. For class "
             "labels or tolerance limits, which are not censoring, use debias=False."

@@ -36,9 +36,8 @@ def choose_solver(
 def check_size(kernel: Kernel, shape: tuple[int, ...], options: Options) -> None:
     """Refuse, before any work, a solver that does not suit the kernel or fit in memory."""
     (n, p), method = shape, choose_solver(kernel, shape, options, repeated=False)
-    width = {"features": kernel.feature_count(p), "dense": n, "smo": 0, "cg": 0, "lowrank": RANK}[
-        method
-    ]
+    widths = {"features": kernel.feature_count(p), "dense": n, "smo": 0, "cg": 0, "lowrank": RANK}
+    width = widths[method]
     if width == np.inf:
         raise ValueError('solver="features" needs the linear or the polynomial kernel.')
     size = 8 * max(n, width) * width

@@ -97,14 +97,12 @@ class Study:
         study, sample = self, self.sample if self.in_memory else None
         for term in sorted(self.terms, key=lambda term: -len(term.columns)):
             levels = len(term.columns) + 1
-            is_needed = not study.has_few_columns or levels > max(
-                MANY_LEVELS, self.events / EVENTS_A_LEVEL
-            )
+            is_thin = levels > max(MANY_LEVELS, self.events / EVENTS_A_LEVEL)
+            is_needed = is_thin or not study.has_few_columns
             if levels <= (LEAST_SHRUNK_LEVELS - 1 if is_needed else MOST_PLAIN_LEVELS):
                 break
-            if levels < self.data.subjects and (
-                factor := factor_grouping(self.design, term, sample)
-            ):
+            can_group = levels < self.data.subjects
+            if can_group and (factor := factor_grouping(self.design, term, sample)):
                 factor = factor if is_needed else replace(factor, kind="wide factor")
                 study = replace(study, groupings=(*study.groupings, factor))
         return study if study.has_testable_columns else self

@@ -119,9 +119,8 @@ def _record(name: str, value: Any) -> Record:
     fields = {field: getattr(value, held) for field, held in RECORDS[name].attributes.items()}
     if "functions" in fields:  # code is never saved, only its names
         fields["functions"] = dict.fromkeys(fields["functions"])
-    return Record(
-        name, map_leaves(fields, lambda v: _record(_NAMES[type(v)], v) if type(v) in _NAMES else v)
-    )
+    fields = map_leaves(fields, lambda v: _record(_NAMES[type(v)], v) if type(v) in _NAMES else v)
+    return Record(name, fields)
 
 
 def _build(value: Any, find_function: FindFunction) -> Any:

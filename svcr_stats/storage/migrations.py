@@ -110,11 +110,8 @@ def _from_1(parts: dict[str, Any]) -> Record:
     info["trouble"] = info["trouble"].replace("error law", "error model")
     data = info["data"].fields
     weight_type = "sampling" if data.pop("sampling_weights") else ""
-    data["provenance"].fields |= {
-        "spread_formula": "",
-        "weight_type": weight_type,
-        "weight_type_is_guessed": True,
-    }
+    provenance = data["provenance"].fields
+    provenance |= {"spread_formula": "", "weight_type": weight_type, "weight_type_is_guessed": True}
     # It marks extrapolation on the upper side alone, and its limits are normal even with clusters.
     data["earliest"] = -np.inf
     model.fields["diagnostics"].fields["extrapolated_below"] = 0.0
@@ -127,9 +124,8 @@ def _from_1(parts: dict[str, Any]) -> Record:
     errors |= {"spread": Record("spread", spread | {"centre": centre, "coef": coef}), "bend": None}
     how = "spread by every term" if len(coef) else "one spread"
     description = f"one flexible shape; {how}, as fitted by version 0.1"
-    model.fields["error_info"] = Record(
-        "error_info", {"description": description, "rounding": "", "unknown": ()}
-    )
+    error_info = {"description": description, "rounding": "", "unknown": ()}
+    model.fields["error_info"] = Record("error_info", error_info)
     if uncertainty := model.fields["uncertainty"]:
         uncertainty.fields |= {"df": np.inf, "surfaces": ()}
         # Its knots have a fixed place, which is a parameter with no variance.
@@ -152,14 +148,11 @@ def _design_of_1(design: dict[str, Any]) -> Record:
     if design.pop("kind") == "matrix":
         terms = tuple(Record("term", term) for term in design["terms"])
         return Record("matrix_design", design | {"terms": terms})
-    records = {
-        "encodings": tuple(
-            Record("encoding", encoding | {"contrast": Record("contrast", encoding["contrast"])})
-            for encoding in design["encodings"]
-        ),
-        "variables": {
-            name: Record("variable", v | {"kind": ""}) for name, v in design["variables"].items()
-        },
-        "functions": dict.fromkeys(design["functions"]),
-    }
-    return Record("formula_design", design | records)
+    design["encodings"] = tuple(
+        Record("encoding", encoding | {"contrast": Record("contrast", encoding["contrast"])})
+        for encoding in design["encodings"]
+    )
+    variables = design["variables"].items()
+    design["variables"] = {name: Record("variable", v | {"kind": ""}) for name, v in variables}
+    design["functions"] = dict.fromkeys(design["functions"])
+    return Record("formula_design", design)
