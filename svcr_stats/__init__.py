@@ -1,8 +1,9 @@
 """Support vector regression on censored targets."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from svcr_stats import baselines, datasets, metrics, plots
+from svcr_stats import baselines, datasets, metrics
 from svcr_stats.comparing.comparison import Comparison, compare
 from svcr_stats.data.responses import Interval, Surv, SurvCell
 from svcr_stats.effects.marginal import MarginalEffects
@@ -25,6 +26,7 @@ from svcr_stats.samples.sample import Rows
 from svcr_stats.validation.scores import Validation
 
 if TYPE_CHECKING:
+    from svcr_stats import plots
     from svcr_stats.estimator import SVCRegressor
 
 __version__ = "0.5.0"
@@ -62,8 +64,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name != "SVCRegressor":  # its base class is scikit-learn's, which is slow to import
-        raise AttributeError(f"module 'svcr_stats' has no attribute {name!r}")
-    from svcr_stats.estimator import SVCRegressor
-
-    return SVCRegressor
+    """These two import matplotlib and scikit-learn, which is slow, so they wait to be asked for."""
+    if name == "plots":
+        return import_module("svcr_stats.plots")
+    if name == "SVCRegressor":
+        return import_module("svcr_stats.estimator").SVCRegressor
+    raise AttributeError(f"module 'svcr_stats' has no attribute {name!r}")

@@ -103,19 +103,13 @@ def svcr(
         own = dict(functions or {})
         asked = Asked(formula, weights, weight_type, subset, entry, missing, own, checked.spread)
         return fit_frame(data, asked, checked, options)
-    sample = read_formula(
-        formula,
-        data,
-        weights=weights,
-        weight_type=weight_type,
-        subset=subset,
-        entry=entry,
-        missing=missing,
-        functions=functions,
-        spread=checked.spread,
-        may_be_sparse=True,
-    )
-    return _fit(sample, checked, options)
+    reading = {"weights": weights, "weight_type": weight_type, "subset": subset}
+    reading |= {"entry": entry, "missing": missing, "functions": functions}
+    return _fit(_read(formula, data, reading, checked), checked, options)
+
+
+def _read(formula: str | Sample, data: Any, reading: dict[str, Any], options: Options) -> Sample:
+    return read_formula(formula, data, **reading, spread=options.spread, may_be_sparse=True)
 
 
 def _fit(sample: Sample, options: Options, named: Iterable[str]) -> Any:
@@ -194,18 +188,9 @@ class SVCR:
         """Read a formula and data; the arguments are those of `svcr`."""
         model = cls.__new__(cls)
         model.options = DEFAULTS.updated(**options)
-        model.sample = read_formula(
-            formula,
-            data,
-            weights=weights,
-            weight_type=weight_type,
-            subset=subset,
-            entry=entry,
-            missing=missing,
-            functions=functions,
-            spread=model.options.spread,
-            may_be_sparse=True,
-        )
+        reading = {"weights": weights, "weight_type": weight_type, "subset": subset}
+        reading |= {"entry": entry, "missing": missing, "functions": functions}
+        model.sample = _read(formula, data, reading, model.options)
         return model
 
     def fit(self, **options: Any) -> SVCRResults | Any:

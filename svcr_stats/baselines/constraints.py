@@ -6,13 +6,8 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.baselines.ranker import (
-    MAX_KERNEL_ROWS,
-    RankerResults,
-    fit_ranker,
-    pair_curvature,
-    pair_sum,
-)
+from svcr_stats.baselines import ranker
+from svcr_stats.baselines.ranker import RankerResults, fit_ranker, pair_curvature, pair_sum
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.metrics.pairs import Pairs, smaller_before
 from svcr_stats.qp.cholesky import cholesky_solver
@@ -41,7 +36,7 @@ def _solve(
     if not pairs.total(weights, weights):
         return ((np.zeros(features.shape[1]), True) for _ in costs)
     # Cutting planes crawl among many features, where a small problem can afford its pairs.
-    if features.shape[1] > _FEW_FEATURES and len(features) <= MAX_KERNEL_ROWS:
+    if features.shape[1] > _FEW_FEATURES and len(features) <= ranker.MAX_KERNEL_ROWS:
         system = _PairSystem(features, pairs)
         return (system.solve(C, weights) for C in costs)
     planes = _Planes(features, pairs, weights)
@@ -79,9 +74,8 @@ class _Planes:
         from scipy.optimize import minimize
 
         cost = C * self.total
-        found = minimize(
-            self.objective, self.best, cost, "BFGS", True, options={"gtol": tolerance / 10}
-        )
+        options = {"gtol": tolerance / 10}
+        found = minimize(self.objective, self.best, cost, "BFGS", jac=True, options=options)
         self.best, least = found.x, found.fun
         for _ in range(_MAX_PLANES):
             w, bound = self._envelope(cost)
@@ -103,10 +97,8 @@ class _Planes:
         bound = problem.target @ solution.beta - np.sum((solution.beta @ slopes) ** 2) / 2
         if m > 100 + 4 * len(self.best):
             kept = np.argsort(solution.f[:m] - self.heights)[: m * 2 // 3]
-            self.slopes, self.heights = (
-                [self.slopes[k] for k in kept],
-                [self.heights[k] for k in kept],
-            )
+            self.slopes = [self.slopes[k] for k in kept]
+            self.heights = [self.heights[k] for k in kept]
         return solution.coef, bound / cost
 
 

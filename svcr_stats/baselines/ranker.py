@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -24,14 +25,14 @@ from svcr_stats.samples.sample import Sample, check_classical, rows_of, where_kn
 from svcr_stats.specification.options import Options
 from svcr_stats.specification.refusals import check_used
 from svcr_stats.specification.solver_choice import has_small_map
-
-if TYPE_CHECKING:
-    from statsmodels.iolib.summary import Summary
+from svcr_stats.tables.shown import ShownAsSummary, Summary
 
 MAX_KERNEL_ROWS = 1000
+_NOT_FOR_AN_ORDER = {"epsilon", "debias", "transform", "spread", "solver", "criterion"}
 
 # (features, pairs, weights, each C in turn, tolerance) -> (w, whether it converged) for each C
 Solver = Callable[[Floats, Pairs, Floats, Sequence[float], float], Iterator[tuple[Floats, bool]]]
+Functions = Iterator[tuple[KernelExpansion, bool]]  # the same, with each w as a function
 
 
 class NoTimeError(TypeError):
@@ -39,7 +40,7 @@ class NoTimeError(TypeError):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RankerResults:
+class RankerResults(ShownAsSummary):
     """A fitted ranking. `decision_function` orders subjects; there is no time to predict.
 
     Attributes
@@ -83,7 +84,7 @@ class RankerResults:
 
     predict_quantile = predict_survival = predict_rmst = get_prediction = predict
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         from svcr_stats.tables.display import Grid, TextSummary, coefficient_grid
 
         data, sample = data_info(self.sample), self.sample
@@ -95,43 +96,27 @@ class RankerResults:
             ["Converged:", "yes" if self.converged else "NO"],
             ["In-sample:", f"RankScore {score:.3f}"],
         ]
-        slopes = (
-            [coefficient_grid(self.params.to_frame("coef"), data)]
-            if self.kernel == "linear"
-            else []
-        )
+        grids = [Grid(lines)]
+        if self.kernel == "linear":
+            grids.append(coefficient_grid(self.params.to_frame("coef"), data))
         notes = [*data_notes(data), "The score gives an order, not a time."]
-        return TextSummary(self.name, [Grid(lines), *slopes], notes)
+        return TextSummary(self.name, grids, notes)
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.sample.provenance.formula}; {self.kernel} kernel>"
-
-    def _repr_html_(self) -> str:
-        return str(self.summary().as_html())
 
 
 def fit_ranker(
     name: str, solver: Solver, sample: Sample, keywords: dict[str, Any]
 ) -> RankerResults:
-    for option in keywords.keys() & {
-        "epsilon",
-        "debias",
-        "transform",
-        "spread",
-        "solver",
-        "criterion",
-    }:
+    for option in keywords.keys() & _NOT_FOR_AN_ORDER:
         raise TypeError(f"{name} has no option {option!r}: it works on the order alone.")
     check_classical(sample, name)
     if sample.y.entry is not None:
         raise ValueError(f"{name} has no form for late entry or pieces of follow-up. Use svcr().")
     options = Options().updated(**keywords)
-    check_used(
-        keywords,
-        options,
-        tuned=not isinstance(options.C, Real),
-        folded=not isinstance(options.C, Real),
-    )
+    is_tuned = not isinstance(options.C, Real)
+    check_used(keywords, options, tuned=is_tuned, folded=is_tuned)
     candidates = kernel_specs(sample, options, tuned=False)
     if len(candidates) > 1 or sample.offset.any() or not sample.X.shape[1]:
         raise ValueError(f"{name} needs covariates, no offset, and one kernel, gamma and degree.")
@@ -144,41 +129,29 @@ def fit_ranker(
     pairs = Pairs(sample.y).total(sample.weights, sample.weights)
     if not pairs:
         raise ValueError("No two rows are comparable, so there is no order to learn. Use svcr().")
+    path = partial(_path, solver, kernel, options)
     table, C = None, options.C
     if isinstance(C, str | Sequence | None):
         costs = [10.0**k / pairs for k in range(7)] if isinstance(C, str | None) else list(C)
         folds = make_folds(sample, options.cv, options.seed)
-        tasks = [(solver, *fold.split(sample), kernel, options, costs) for fold in folds]
+        tasks = [(partial(path, costs=costs, tol=1e-3), *fold.split(sample)) for fold in folds]
         scores = pd.DataFrame(run_tasks(_held_out, tasks, n_jobs=options.n_jobs, label="Tuning"))
         table = pd.DataFrame({"C": costs, "score": scores.mean().fillna(0.5), "se": scores.sem()})
         table["chosen"] = table.index == table["score"].idxmax()
         C = costs[table["score"].idxmax()]
-    function, converged = next(_path(solver, sample, kernel, options, [float(C)], 1e-6))
+    function, converged = next(path(sample, [float(C)], tol=1e-6))
     if not converged:
         warn(f"{name} did not converge. Try a smaller C.")
     return RankerResults(name, sample, candidates[0].name, function, float(C), converged, table)
 
 
-def _held_out(
-    solver: Solver,
-    train: Sample,
-    test: Sample,
-    kernel: Kernel,
-    options: Options,
-    costs: list[float],
-) -> list[float]:
-    path = _path(solver, train, kernel, options, costs, 1e-3)
-    return [metrics.rank_score(test.y, f(test.X), weights=test.weights) for f, _ in path]
+def _held_out(path: Callable[..., Functions], train: Sample, test: Sample) -> list[float]:
+    return [metrics.rank_score(test.y, f(test.X), weights=test.weights) for f, _ in path(train)]
 
 
 def _path(
-    solver: Solver,
-    sample: Sample,
-    kernel: Kernel,
-    options: Options,
-    costs: list[float],
-    tolerance: float,
-) -> Iterator[tuple[KernelExpansion, bool]]:
+    solver: Solver, kernel: Kernel, options: Options, sample: Sample, costs: list[float], tol: float
+) -> Functions:
     scaling = scaling_for(sample, kernel, options)
     rows, points = scaling(sample.X), None
     if has_small_map(kernel, sample.X.shape):
@@ -188,7 +161,7 @@ def _path(
         values, vectors = np.linalg.eigh(kernel(rows, points))
         kept = values > 1e-12 * values[-1]
         features, back = (vectors[:, kept] * values[kept] ** power for power in (0.5, -0.5))
-    for w, converged in solver(features, Pairs(sample.y), sample.weights, costs, tolerance):
+    for w, converged in solver(features, Pairs(sample.y), sample.weights, costs, tol):
         if points is None:
             yield KernelExpansion(scaling, kernel, None, w, 0.0), converged
         elif isinstance(kernel, Linear):

@@ -27,9 +27,8 @@ def svr(formula: Any, data: Any = None, **options: Any) -> SVCRResults:
         raise ValueError("svr() uses exact values only, and there are none. Use svcr().")
     if len(exact) < len(sample):
         left_out = {**sample.provenance.left_out, "censoring": len(sample) - len(exact)}
-        sample = replace(
-            sample.take(exact), provenance=replace(sample.provenance, left_out=left_out)
-        )
+        provenance = replace(sample.provenance, left_out=left_out)
+        sample = replace(sample.take(exact), provenance=provenance)
     options.setdefault("debias", False)
     return svcr(sample, **options)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from functools import reduce
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,10 +26,8 @@ from svcr_stats.samples.info import DataInfo, data_info
 from svcr_stats.samples.pieces import join_alike
 from svcr_stats.samples.sample import Sample
 from svcr_stats.specification.options import Options
+from svcr_stats.tables.shown import ShownAsSummary, Summary
 from svcr_stats.threads import cached_property
-
-if TYPE_CHECKING:
-    from statsmodels.iolib.summary import Summary
 
 METRICS = {
     "loglik": "log-lik",
@@ -87,14 +85,10 @@ def compare(
             f"models=[{{{name!r}: {reading[name]!r}}}, 'cox']."
         )
     with one_at_a_time():
-        entries, samples, folds, judge, data_read = _set_up(
+        entries, samples, folds, judge, info = _set_up(
             formula, data, models, cv, cause, seed, reading
         )
-    tasks = [
-        (model, samples[name], fold, judge)
-        for name, model in entries.items()
-        for fold in (*folds, None)
-    ]
+    tasks = [(entries[name], samples[name], f, judge) for name in entries for f in (*folds, None)]
     outcomes = iter(run_tasks(attempt, tasks, n_jobs=n_jobs, label="Comparing"))
 
     scores, fits, errors = [], {}, {}
@@ -108,7 +102,7 @@ def compare(
         index = pd.MultiIndex.from_product([entries, range(len(folds))], names=["model", "fold"])
         table = pd.DataFrame(scores, index, list(METRICS), float)
     rivals = [name for name, model in entries.items() if model.by_lifelines]
-    return Comparison(table, fits, errors, data_read, judge, rivals)
+    return Comparison(table, fits, errors, info, judge, rivals)
 
 
 def _set_up(
@@ -157,7 +151,7 @@ def _by_cause(model: Any) -> dict[Any, Any]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(ShownAsSummary):
     """The result of `compare`.
 
     Attributes
@@ -202,9 +196,8 @@ class Comparison:
         reference = reference or self.reference
         if reference not in self._errors:
             raise ValueError(f"reference must be one of {', '.join(self._errors)}.")
-        groups = self.folds.sub(self.folds.loc[reference], level="fold").groupby(
-            "model", sort=False
-        )
+        changes = self.folds.sub(self.folds.loc[reference], level="fold")
+        groups = changes.groupby("model", sort=False)
         k = len(self.folds.loc[reference])
         se = groups.std().unstack() * np.sqrt(1 / k + 1 / max(k - 1, 1))
         frame = pd.DataFrame({"difference": groups.mean().unstack(), "se": se})
@@ -235,18 +228,14 @@ class Comparison:
         return pd.DataFrame(columns, list(terms))
 
     @one_at_a_time()
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """The scores, their differences and the coefficients, as tables."""
         from svcr_stats.tables.display import Grid, TextSummary, number
 
         table = self.table.drop(columns="error").dropna(axis=1, how="all")
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
-        lines.append(
-            [
-                "Held out:",
-                f"{count} folds" if (count := len(self.folds) // len(table)) > 1 else "one split",
-            ]
-        )
+        count = len(self.folds) // len(table)
+        lines.append(["Held out:", f"{count} folds" if count > 1 else "one split"])
         if self._by_lifelines:
             lines.append([f"By lifelines {version('lifelines')}:", ", ".join(self._by_lifelines)])
         scores = table.rename(columns=METRICS | {"aic": "AIC"})
@@ -264,8 +253,7 @@ class Comparison:
         others = [name for name in table.index if name != self.reference and not self._errors[name]]
         rows = [[name, *(cells.get((metric, name), "") for metric in shown)] for name in others]
         grids.append(Grid(rows, [f"less {self.reference} (se)", *(METRICS[m] for m in shown)]))
-        coefficients = self.coefficients
-        grids.append(Grid.of(coefficients, lambda _, value: number(value)))
+        grids.append(Grid.of(self.coefficients, lambda _, value: number(value)))
         return TextSummary("Comparison on Held-Out Rows", grids, self._notes())
 
     def _notes(self) -> list[str]:
@@ -280,14 +268,10 @@ class Comparison:
             )
         if self._judge.times is not None:
             first, last = self._judge.times[[0, -1]]
-            notes.append(
-                f"IBS is the Brier score from {first:,.4g} to {last:,.4g}"
-                + (
-                    ", where Uno's C ends."
-                    if last == self._judge.last
-                    else f" after each row's entry. Uno's C ends at {self._judge.last:,.4g}."
-                )
-            )
+            uno = ", where Uno's C ends."
+            if last != self._judge.last:
+                uno = f" after each row's entry. Uno's C ends at {self._judge.last:,.4g}."
+            notes.append(f"IBS is the Brier score from {first:,.4g} to {last:,.4g}{uno}")
         if None not in self._judge.judged:
             notes.append(
                 f"Scored on the causes {', '.join(map(str, self._judge.judged))}: log-lik is their "
@@ -308,9 +292,3 @@ class Comparison:
                 "ratios, of the opposite sign to the others."
             )
         return notes
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return str(self.summary().as_html())

@@ -32,12 +32,11 @@ def _as_results(
 
 cox = partial(_as_results, CoxModel)
 _LIFELINES_FAMILIES = [name for name in FAMILIES if name != "exponential"]  # which it lacks
+_KERNELS = ("poly", "rbf", "additive", "clinical", "auto")
 NAMED: dict[str, Callable[..., Any]] = {
     "svcr": svcr,
     "svcr_paper": partial(svcr, debias=False),
-    **{
-        name: partial(svcr, kernel=name) for name in ("poly", "rbf", "additive", "clinical", "auto")
-    },
+    **{name: partial(svcr, kernel=name) for name in _KERNELS},
     **{
         name: partial(_as_results, FittedAFT, dist=name, rounding="none", by_lifelines=True)
         for name in _LIFELINES_FAMILIES
@@ -65,27 +64,20 @@ class Entry:
         if not (self.takes_groups or self.intercept_only):
             sample = _groups_as_factors(sample)
         design, is_smooth = sample.design, any(term.is_smooth for term in sample.design.terms)
+        no_columns = sample.X[:, :0]
         if self.straight and (is_smooth or (design.auxiliary and not self.spread)):
             terms = tuple(
                 replace(t, name=t.name.removeprefix("s"), function="") if t.is_smooth else t
                 for t in design.terms
             )
             plain = MatrixDesign(design.columns, terms, False, False, usual_range(sample.X).T)
-            return replace(sample, auxiliary=sample.X[:, :0], design=plain)
+            return replace(sample, auxiliary=no_columns, design=plain)
         if not self.intercept_only:
             return sample
         empty = MatrixDesign((), (), named=False, has_offset=False, ranges=np.empty((0, 3)))
-        provenance = replace(
-            sample.provenance, formula=f"{sample.provenance.formula.partition('~')[0]}~ 1"
-        )
-        return replace(
-            sample,
-            X=sample.X[:, :0],
-            auxiliary=sample.X[:, :0],
-            factors={},
-            design=empty,
-            provenance=provenance,
-        )
+        response = sample.provenance.formula.partition("~")[0]
+        sample = replace(sample, provenance=replace(sample.provenance, formula=f"{response}~ 1"))
+        return replace(sample, X=no_columns, auxiliary=no_columns, factors={}, design=empty)
 
 
 def _groups_as_factors(sample: Sample) -> Sample:
@@ -94,25 +86,19 @@ def _groups_as_factors(sample: Sample) -> Sample:
     if not groupings:
         return sample
     X, names, terms = sample.X, list(design.columns), list(design.terms)
+    events = sample.y.events(sample.counts)
     for each in sorted(groupings, key=lambda grouping: len(grouping.levels)):
         width = len(names) + len(each.levels) - 1
-        if len(each.levels) <= MOST_PLAIN_LEVELS and has_few_columns(
-            sample.y.events(sample.counts), width
-        ):
+        if len(each.levels) <= MOST_PLAIN_LEVELS and has_few_columns(events, width):
             X = np.hstack([X, each.codes(sample)[:, None] == np.arange(1, len(each.levels))])
             terms.append(Term(each.name, tuple(range(len(names), width)), categorical=True))
             names += [f"{each.name}[T.{level}]" for level in each.levels[1:]]
     assert design.auxiliary
-    spread, apart = (
-        tuple(t for t in design.auxiliary.terms if not t.levels),
-        sample.auxiliary[:, : -len(groupings)],
-    )
-    own = MatrixDesign(
-        design.auxiliary.columns[: apart.shape[1]], spread, False, False, usual_range(apart).T
-    )
-    plain = MatrixDesign(
-        tuple(names), tuple(terms), False, False, usual_range(X).T, own if spread else None
-    )
+    spread = tuple(t for t in design.auxiliary.terms if not t.levels)
+    apart = sample.auxiliary[:, : -len(groupings)]
+    columns = design.auxiliary.columns[: apart.shape[1]]
+    own = MatrixDesign(columns, spread, False, False, usual_range(apart).T) if spread else None
+    plain = MatrixDesign(tuple(names), tuple(terms), False, False, usual_range(X).T, own)
     return replace(sample, X=X, auxiliary=apart, design=plain)
 
 

@@ -53,10 +53,8 @@ class Judge:
             since = since_entry(subjects.y)[0]
             at = pd.Index(sample.positions).get_indexer(subjects.positions)
             ends[:, at] = since.lower, since.upper
-            followed = Bounds(*ends)
-            times = (
-                _horizons(followed, sample.weights, folds) if sample.provenance.is_time else None
-            )
+            is_time = sample.provenance.is_time
+            times = _horizons(Bounds(*ends), sample.weights, folds) if is_time else None
         last = np.nan if whole is None else whole[-1]
         return cls(parts, rounding, judged, data_info(sample), times, last)
 
@@ -83,11 +81,8 @@ class Judge:
         fit, y, weights = fits[cause], test.y, test.weights
         order = np.asarray(getattr(fit, "decision_function", fit.predict)(test))
         scores = {"rank_score": metrics.rank_score(y, order, weights=weights)}
-        if (
-            fit.predictive_model.only.has_density
-            if isinstance(fit, Results)
-            else hasattr(fit, "distribution")
-        ):
+        is_ours = isinstance(fit, Results)
+        if fit.predictive_model.only.has_density if is_ours else hasattr(fit, "distribution"):
             scored = self.scored[cause]
             rows = replace(test, y=scored.y.take(fold.test), provenance=scored.provenance)
             read = self.rounding[cause].read(replace(rows, log=scored.log))
@@ -130,9 +125,8 @@ def _log_survival(model: Any, test: Sample, edges: Floats) -> LogSurvival:
 
     def at(times: Floats) -> Floats:
         each = np.broadcast_to(times, (len(logs), times.shape[1]))
-        return np.array(
-            [np.interp(t, grid, row, left=0) for t, row in zip(each, logs, strict=True)]
-        )
+        rows = zip(each, logs, strict=True)
+        return np.array([np.interp(own, grid, row, left=0) for own, row in rows])
 
     return at
 
@@ -154,11 +148,10 @@ def _horizons(y: Bounds, weights: Floats, folds: list[Fold]) -> Floats | None:
     usable = y.exact & watched(y.lower)
     if not usable.any():
         return None
-    ends = np.quantile(
-        y.lower[usable], [0.05, 0.95], weights=weights[usable], method="inverted_cdf"
-    )
-    times = np.linspace(ends[0], ends[1], 50)
-    return times[watched(times)] if ends[0] < ends[1] else None
+    events = y.lower[usable]
+    first, last = np.quantile(events, [0.05, 0.95], weights=weights[usable], method="inverted_cdf")
+    times = np.linspace(first, last, 50)
+    return times[watched(times)] if first < last else None
 
 
 def attempt(model: Entry, sample: Sample, fold: Fold | None, judge: Judge) -> Any:
@@ -175,9 +168,8 @@ def _attempt(model: Entry, sample: Sample, fold: Fold | None, judge: Judge) -> A
         fits = {cause: model.fit(formula, part) for cause, part in parts.items()}
         if fold:
             return judge.score(fits, test, fold)
-        if None in fits or not all(
-            isinstance(fit, SVCRResults | AFTResults) for fit in fits.values()
-        ):
+        can_be_joined = all(isinstance(fit, SVCRResults | AFTResults) for fit in fits.values())
+        if None in fits or not can_be_joined:
             return fits.get(None, fits)
         causes = {cause: fit.predictive_model.only for cause, fit in fits.items()}
         return CompetingResults(PredictiveModel.of_causes(causes, sample))

@@ -7,15 +7,9 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Ints, dense
+from svcr_stats.effects import own_curves
 from svcr_stats.effects.overlap import Weighted, confounders, overlap_weights
-from svcr_stats.effects.own_curves import (
-    OwnCurve,
-    WithOwnCurves,
-    first_with_enough,
-    fit_own_curve,
-    joint_roots,
-    with_mean_slope,
-)
+from svcr_stats.effects.own_curves import OwnCurve, WithOwnCurves, first_with_enough, fit_own_curve
 from svcr_stats.effects.populations import FittedCodes, Subgroups
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.samples.sample import Rows, Sample
@@ -56,17 +50,14 @@ class FittedLevels:
 
     def with_own_curves(self, given: float) -> tuple[list[WithOwnCurves | None], float]:
         """For each subgroup and level in turn, if it has rows; and how well the levels overlap."""
-        by_cause, overlaps = zip(
-            *(self._of_cause(k, given) for k in range(len(self.by_cause))), strict=True
-        )
+        found = [self._of_cause(k, given) for k in range(len(self.by_cause))]
+        by_cause, overlaps = zip(*found, strict=True)
         cells = [cell for cell in by_cause[0] if all(cell in each for each in by_cause)]
-        roots = iter(joint_roots([each[cell] for cell in cells for each in by_cause]))
-        models = {
-            cell: WithOwnCurves(
-                self.model, [c[cell] for c in by_cause], [next(roots) for _ in by_cause]
-            )
-            for cell in cells
-        }
+        roots = iter(own_curves.joint_roots([each[cell] for cell in cells for each in by_cause]))
+        models = {}
+        for cell in cells:
+            curves = [each[cell] for each in by_cause]
+            models[cell] = WithOwnCurves(self.model, curves, [next(roots) for _ in curves])
         return [models.get(cell) for cell in np.ndindex(self.shape)], float(np.mean(overlaps))
 
     def _of_cause(self, cause: int, given: float) -> tuple[dict[Any, OwnCurve], float]:
@@ -82,7 +73,7 @@ class FittedLevels:
             found = self._curves(cause, rows, pieces, members, given)
             if np.ptp(pieces.weights) > 0:
                 plain = self._curves(cause, rows, Weighted.evenly(rows.y), members, given)
-                found = with_mean_slope(found, plain)
+                found = own_curves.with_mean_slope(found, plain)
             curves |= {(subgroup, level): each for level, each in zip(seen, found, strict=True)}
             overlaps.append((pieces.overlap * (np.ptp(levels[at]) > 0), rows.weights.sum()))
         means, sizes = np.transpose(overlaps)

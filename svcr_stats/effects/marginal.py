@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,7 @@ from svcr_stats.hypotheses.wald import critical_value, wald_pvalue, wald_statist
 from svcr_stats.predictions.quantities import QUANTITIES
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import Sample
-
-if TYPE_CHECKING:
-    from statsmodels.iolib.summary import Summary
+from svcr_stats.tables.shown import ShownAsSummary, Summary
 
 _LITTLE_OVERLAP = 0.2  # under which the summary has a note
 _MOST_Z, _GRID = 40.0, 100  # beyond the first, p underflows
@@ -28,7 +26,7 @@ Cell = tuple[Any, Any]  # a subgroup, or None; and a level
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MarginalEffects:
+class MarginalEffects(ShownAsSummary):
     """The result of ``marginal``: what would happen if everyone had each level in turn.
 
     Attributes
@@ -67,9 +65,8 @@ class MarginalEffects:
         return np.array([critical_value(self.alpha, df) for df in self._df_of(estimate)])
 
     def _table(self, cell: Cell, estimate: Estimate, lower: Floats, upper: Floats) -> pd.DataFrame:
-        table = self.labels.assign(
-            estimate=estimate.value, se=estimate.se, ci_lower=lower, ci_upper=upper
-        )
+        table = self.labels.assign(estimate=estimate.value, se=estimate.se)
+        table["ci_lower"], table["ci_upper"] = lower, upper
         table.insert(0, "level", cell[1])
         if self.by:
             table.insert(0, "subgroup", cell[0])
@@ -87,9 +84,8 @@ class MarginalEffects:
         """
         tables = []
         for cell, mean in self.means.items():
-            table = self._table(
-                cell, mean, *limits(mean.value, mean.se, self._z(mean), *self.range)
-            )
+            lower, upper = limits(mean.value, mean.se, self._z(mean), *self.range)
+            table = self._table(cell, mean, lower, upper)
             tables.append(table.assign(extrapolated=self.is_extrapolated[cell]))
         return pd.concat(tables, ignore_index=True)
 
@@ -141,30 +137,23 @@ class MarginalEffects:
         if not self.by:
             raise ValueError("There are no subgroups. Give marginal a variable as by.")
         firsts: dict[Any, Estimate] = {}  # of each level, in the first subgroup that has it
-        known = {
-            cell: each
-            for cell, each in self._changes(None, scale).items()
-            if not np.isnan(each.value).all()
-        }
-        gaps = [
-            each.minus(firsts[level])
-            for (_, level), each in known.items()
-            if firsts.setdefault(level, each) is not each
-        ]
+        gaps = []
+        for (_, level), each in self._changes(None, scale).items():
+            if not np.isnan(each.value).all() and firsts.setdefault(level, each) is not each:
+                gaps.append(each.minus(firsts[level]))
         if not gaps:
             return self.labels.reset_index(drop=True).assign(statistic=np.nan, df=0, p=np.nan)
         rows, dfs = [], np.min([self._df_of(gap) for gap in gaps], axis=0)
         for k in range(len(self.labels)):
-            values, loadings, own = (
-                np.array([getattr(gap, name)[k] for gap in gaps])
-                for name in ("value", "loadings", "own")
-            )
+            values = np.array([gap.value[k] for gap in gaps])
+            loadings = np.array([gap.loadings[k] for gap in gaps])
+            own = [gap.own[k] for gap in gaps]
             statistic, df = wald_statistic(values, loadings @ loadings.T + np.diag(own))
             rows.append((statistic, df, wald_pvalue(statistic, df, dfs[k])))
         tests = pd.DataFrame(rows, columns=["statistic", "df", "p"])
         return pd.concat([self.labels.reset_index(drop=True), tests], axis=1)
 
-    def summary(self, reference: Any = None, scale: str = "difference") -> "Summary":
+    def summary(self, reference: Any = None, scale: str = "difference") -> Summary:
         """The tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.tables.display import Grid, TextSummary, estimate_grid, p_value
 
@@ -182,34 +171,24 @@ class MarginalEffects:
             ["Averaged over:", over + f", by {self.by}" * bool(self.by)],
             ["Curves:", curves],
         ]
-        if self.has_own_curves and len({level for _, level in self.means}) > 1:
-            lines.append(
-                [
-                    "Overlap:",
-                    f"{self.overlap:.0%} of the levels' mixes of covariates",
-                ]
-            )
+        has_contrasts = len({level for _, level in self.means}) > 1
+        if self.has_own_curves and has_contrasts:
+            lines.append(["Overlap:", f"{self.overlap:.0%} of the levels' mixes of covariates"])
         if left_out := self.people.provenance.left_out:
             lines.append(["Rows left out:", f"{sum(left_out.values()):,}"])
         if self.given is not None:
             start = f"{self.given:,.6g}" if isinstance(self.given, float) else self.given
             lines.append(["Among:", f"those who would be alive at {start}"])
         grids = [Grid(lines), grid(self.estimates, self.variable)]
-        if len({level for _, level in self.means}) > 1:
-            heading = (
-                f"{'over' if scale == 'ratio' else 'less'} {_reference(self.means, reference)}"
-            )
+        if has_contrasts:
+            word = "over" if scale == "ratio" else "less"
+            heading = f"{word} {_reference(self.means, reference)}"
             grids.append(grid(self.contrasts(reference, scale), heading))
             if self.by:
-                tests = self.interaction(scale)
-                rows = [
-                    [name, f"{statistic:.2f}", f"{df}", p_value(p)]
-                    if df
-                    else [name, "", "0", "no test"]
-                    for name, (*_, statistic, df, p) in zip(
-                        self._row_names(tests), tests.to_numpy(), strict=True
-                    )
-                ]
+                tests, rows = self.interaction(scale), []
+                for name, test in zip(self._row_names(tests), tests.itertuples(), strict=True):
+                    cells = [f"{test.statistic:.2f}", f"{test.df}", p_value(test.p)]
+                    rows.append([name, *cells] if test.df else [name, "", "0", "no test"])
                 grids.append(Grid(rows, [f"interaction with {self.by}", "chi-squared", "df", "p"]))
         return TextSummary("Standardised Estimates", grids, self._notes())
 
@@ -251,12 +230,6 @@ class MarginalEffects:
                 "event by then, has no one left under observation, or lies outside the fitted data."
             )
         return notes
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return str(self.summary().as_html())
 
 
 def _reference(means: dict[Cell, Estimate], reference: Any) -> Any:

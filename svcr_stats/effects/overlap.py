@@ -59,9 +59,8 @@ def overlap_weights(sample: Sample, levels: Ints, strata: Ints, columns: Floats)
         late = pd.Series(y.start).rank(pct=True).to_numpy()
         X = np.hstack([X, X * (4 * late[:, None] - 2)])
     is_binary = bool(levels.max() == 1)
-    chances = [
-        _chance(levels == k, groups, X, counts) for k in range(1 if is_binary else levels.max() + 1)
-    ]
+    modelled = range(1 if is_binary else levels.max() + 1)
+    chances = [_chance(levels == k, groups, X, counts) for k in modelled]
     chances += [1 - chances[0]] * is_binary
     usual = np.bincount(levels, counts)[:, None] / counts.sum()
     weights = (_weights(np.array(chances)) / _weights(usual))[levels, np.arange(len(rows))]

@@ -17,14 +17,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import STEP, Floats, Ints, indicators, row_blocks
-from svcr_stats.distributions.delta import (
-    Derivatives,
-    Estimate,
-    by_differences,
-    covariance_root,
-    delta_method,
-    representatives,
-)
+from svcr_stats.distributions import delta
+from svcr_stats.distributions.delta import Derivatives, Estimate, covariance_root, representatives
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.distributions.spline import Bend, Spline
 from svcr_stats.effects.overlap import Weighted
@@ -209,9 +203,8 @@ def _span(y: Bounds) -> tuple[float, float]:
 def _own_scale(fitted: Distribution, observed: Bounds, counts: Floats) -> OwnScale:
     y, unit = _on_scale(fitted, observed), float(np.median(fitted.scale))
     ends, counts = np.concatenate([y.lower, y.upper]), counts + 1e-6 * counts.mean() + 1e-12
-    weights = placing.event_weights(
-        fitted.residuals(observed), counts, np.bincount(y.kind, counts, 4)
-    )
+    by_kind = np.bincount(y.kind, counts, 4)
+    weights = placing.event_weights(fitted.residuals(observed), counts, by_kind)
     events = ends[weights > 0] if weights.any() else ends[np.isfinite(ends)]
     weights = weights + 1e-9 * counts.mean() * np.isfinite(ends)  # for a level with no events
     origin = float(np.average(ends[weights > 0], weights=weights[weights > 0]))
@@ -269,15 +262,12 @@ def _left_out(
 ) -> Distribution:
     """With each f as it would be without its row, which a kernel or a group's effect follows."""
     blocks = _blocks(rows, fitted, own_scale, np.ones(len(rows)))
-    scores, by_location, _ = _by_row(
-        blocks, np.zeros(len(own_scale.spline.slopes) + 2), own_scale.unit
-    )
+    unchanged = np.zeros(len(own_scale.spline.slopes) + 2)
+    scores, by_location, _ = _by_row(blocks, unchanged, own_scale.unit)
     se = [model.estimate(_location, rows.part(cut)).se[:, 0] for cut in row_blocks(len(rows), 8192)]
     variance = np.nan_to_num(np.concatenate(se) ** 2) / own_scale.unit
-    own_part = (
-        variance * scores[:, 0] / (1 - np.clip(-variance * by_location[:, 0], 0, _MOST_LEVERAGE))
-    )
-    return replace(fitted, location=fitted.location - own_part)
+    leverage = np.clip(-variance * by_location[:, 0], 0, _MOST_LEVERAGE)
+    return replace(fitted, location=fitted.location - variance * scores[:, 0] / (1 - leverage))
 
 
 def _location(causes: Sequence[Distribution]) -> Floats:
@@ -291,13 +281,12 @@ def _loadings(
     causes, derivatives = model.linearised(rows), []
     values = np.zeros(next(iter(slopes.values())).shape)
     for k, cause in enumerate(causes):
-        by_location, (of_f,) = slopes.get(k, values), by_differences(_location, [cause])[1]
-        shape = *values.shape, of_f.by_others.shape[-1]
-        by_others = (
-            by_location[..., None] * of_f.by_others if of_f.by_others.any() else np.zeros(shape)
-        )
+        by_location, (of_f,) = slopes.get(k, values), delta.by_differences(_location, [cause])[1]
+        by_others = np.zeros((*values.shape, of_f.by_others.shape[-1]))
+        if of_f.by_others.any():
+            by_others = by_location[..., None] * of_f.by_others
         derivatives.append(Derivatives(by_location, by_others))
-    found = delta_method(values, derivatives, causes, model.root, weights[None])
+    found = delta.delta_method(values, derivatives, causes, model.root, weights[None])
     return Estimate(found.value[0], found.loadings[0], found.own[0])
 
 
@@ -347,9 +336,8 @@ class WithOwnCurves:
             slopes[k] = by_shift * (1 + curve.params[1]) / curve.own_scale.unit
             at, shares = representatives(fitted[k].location, weights, by_shift, _GRADIENT_ROWS)
             few = self._over(fitted_few := self.model.distributions(rows.part(at)))
-            moved = (
-                [*few[:k], curve.own_scale.over(fitted_few[k], s), *few[k + 1 :]] for s in steps
-            )
+            stepped = (curve.own_scale.over(fitted_few[k], step) for step in steps)
+            moved = ([*few[:k], each, *few[k + 1 :]] for each in stepped)
             by_others = (shares @ (function(causes, at) - values[at]) / STEP for causes in moved)
             gradient = np.column_stack([weights @ by_shift, *by_others])
             of_fit, of_curves = of_fit + gradient @ curve.response, of_curves + gradient @ root

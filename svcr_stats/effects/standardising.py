@@ -12,27 +12,16 @@ import pandas as pd
 from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.data.arguments import check_choice, read_probabilities, read_vector
 from svcr_stats.distributions.delta import Estimate, representatives
+from svcr_stats.effects import populations
 from svcr_stats.effects.levels import FittedLevels
 from svcr_stats.effects.marginal import MarginalEffects
 from svcr_stats.effects.own_curves import WithOwnCurves
-from svcr_stats.effects.populations import (
-    FittedCodes,
-    Subgroups,
-    level_codes,
-    read_subgroups,
-    set_to_levels,
-)
+from svcr_stats.effects.populations import FittedCodes, Subgroups, level_codes, read_subgroups
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.models.predictive import PredictiveModel, Predicts
-from svcr_stats.predictions.quantities import (
-    QUANTITIES,
-    Causes,
-    Incidence,
-    Quantity,
-    Risk,
-    Survival,
-)
+from svcr_stats.predictions import quantities
+from svcr_stats.predictions.quantities import Causes, Incidence, Quantity, Risk, Survival
 from svcr_stats.predictions.requests import USUAL, check_units, quantity_at, read_times
 from svcr_stats.samples.pieces import first_pieces
 from svcr_stats.samples.sample import Rows, Sample, as_new_groups
@@ -59,7 +48,7 @@ def marginal(
         raise ValueError("weights and weight_type go with data. The fitted rows keep their own.")
     else:
         people = first_pieces(model.sample)
-    settings = set_to_levels(model, people, variable, levels)
+    settings = populations.set_to_levels(model, people, variable, levels)
     subgroups, of_fitted = read_subgroups(model, people, variable, by, is_fitted=data is None)
     if refit and model.rows is not None and model.design.variables[variable].levels:
         codes = level_codes(model.rows, variable, list(settings))
@@ -101,9 +90,8 @@ def standardise(
             marks = [_is_extrapolated(model, own, each, mean.value) for each, mean in found]
             is_outside = model.data.has_outside(settings[level].X[:1000]).all()
             is_extrapolated[subgroup, level] = np.concatenate(marks) | is_outside
-    ranges = (
-        [np.broadcast_to(end, (1, q.width)) for end in q.range(model.data.log)] for _, q in asked
-    )
+    log = model.data.log
+    ranges = ([np.broadcast_to(end, (1, q.width)) for end in q.range(log)] for _, q in asked)
     known = next(iter(means.values()))
     unknown = known.each_through(known.value * np.nan, np.nan)  # for a level that a subgroup lacks
     return MarginalEffects(
@@ -152,8 +140,9 @@ def _quantities(
     model: PredictiveModel, people: Sample, name: str, given: Any, cause: Any, at: dict[str, Any]
 ) -> list[tuple[str, Quantity]]:
     """Each with the name that it is shown by. `at` holds the times, horizons and shares q."""
-    check_choice("quantity", name, list(QUANTITIES))
-    named, at = QUANTITIES[name], {key: values for key, values in at.items() if values is not None}
+    check_choice("quantity", name, list(quantities.QUANTITIES))
+    named = quantities.QUANTITIES[name]
+    at = {key: values for key, values in at.items() if values is not None}
     argument = "times" if named is Risk else named.argument
     if argument and argument not in at and not (at and named is Survival):
         raise ValueError(
@@ -170,19 +159,14 @@ def _quantities(
     model.place_of(cause)
     kinds, asked = USUAL | {argument: named}, []
     if "times" in at:
-        asked += _at_times(
-            model, people, kinds["times"], read_times(model.data, at["times"]), given, cause
-        )
-    columns = (
-        [("horizon", [[each]]) for each in read_vector(at["horizon"], "horizon")]
-        if "horizon" in at
-        else []
-    )
+        times = read_times(model.data, at["times"])
+        asked += _at_times(model, people, kinds["times"], times, given, cause)
+    horizons = read_vector(at["horizon"], "horizon").tolist() if "horizon" in at else []
+    columns = [("horizon", [[each]]) for each in horizons]
     columns += [("q", [read_probabilities(at["q"], "q").tolist()])] if "q" in at else []
     for key, values in columns + [("", [[np.inf]])] * (not argument):
-        asked.append(
-            (kinds[key].name, quantity_at(model, kinds[key], people, np.array(values), given, None))
-        )
+        quantity = quantity_at(model, kinds[key], people, np.array(values), given, None)
+        asked.append((quantity.name, quantity))
     return asked
 
 

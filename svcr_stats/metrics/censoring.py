@@ -59,9 +59,7 @@ class CensoringModel:
 
     def error(self, parts: Floats, time: float) -> Floats:
         """What the slopes' error adds to the rows' `parts` in a score weighted to `time`."""
-        return np.asarray(
-            self.influence @ (parts @ self.cox.exposures(self.cox.sets.times <= time))
-        )
+        return self.influence @ (parts @ self.cox.exposures(self.cox.sets.times <= time))
 
 
 class Followed:

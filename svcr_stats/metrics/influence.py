@@ -53,9 +53,8 @@ def concordance(y: Bounds, predicted: Floats, *weightings: tuple[Floats, Floats]
         concordant += takes * smaller_before(values, gives) + gives * above
         comparable += takes * np.cumsum(gives) + gives * np.cumsum(takes[::-1])[::-1]
     share = concordant.sum() / 2 / total
-    return Score(
-        float(share), np.bincount(pairs.row, concordant - share * comparable, len(y)) / total
-    )
+    parts = np.bincount(pairs.row, concordant - share * comparable, len(y)) / total
+    return Score(float(share), parts)
 
 
 class Outcomes:
@@ -96,9 +95,8 @@ class Outcomes:
         times = np.quantile(y.lower[self.happened], np.arange(1, 2 * _PERIODS) / (2 * _PERIODS))
         period = np.searchsorted(times[1::2], y.lower)
         later = (weights * self.followed.over_usual(t, just_before=True) for t in times[::2])
-        return concordance(
-            y, predicted, *((earlier * (period == k), w) for k, w in enumerate(later))
-        )
+        weightings = ((earlier * (period == k), w) for k, w in enumerate(later))
+        return concordance(y, predicted, *weightings)
 
     def mean(self, values: Floats) -> Score:
         score = mean(values, self.known)

@@ -79,9 +79,8 @@ def turnbull(y: Bounds, weights: Floats) -> Steps:
         return kaplan_meier(y, weights)
     y = y.tied()
     ends = np.unique(y.upper)
-    first = np.where(
-        y.exact, np.searchsorted(ends, y.lower), np.searchsorted(ends, y.lower, "right")
-    )
+    after_lower = np.searchsorted(ends, y.lower, "right")
+    first = np.where(y.exact, np.searchsorted(ends, y.lower), after_lower)
     last = np.searchsorted(ends, y.upper, "right")
     entering = np.bincount(np.searchsorted(ends, y.start, "right"), weights, len(ends))
     waiting = np.append(np.cumsum(entering[::-1])[::-1][1:], 0)

@@ -51,11 +51,7 @@ def concordance(y: Any, predicted: ArrayLike, *, weights: ArrayLike | None = Non
 
 
 def uno_concordance(
-    y: Any,
-    predicted: ArrayLike,
-    *,
-    horizon: float = np.inf,
-    weights: ArrayLike | None = None,
+    y: Any, predicted: ArrayLike, *, horizon: float = np.inf, weights: ArrayLike | None = None
 ) -> float:
     """Uno's concordance for right-censored data, which does not depend on the censoring's pattern.
 
@@ -169,9 +165,8 @@ def log_likelihood(y: Any, distribution: Any, *, weights: ArrayLike | None = Non
         raise ValueError(
             f"y has {len(response):,} rows, and the distribution {len(distribution.location):,}."
         )
-    response = response[
-        match_rows(labels_of(distribution), response.labels, "y and the distribution")
-    ]
+    order = match_rows(labels_of(distribution), response.labels, "y and the distribution")
+    response = response[order]
     if distribution.log and (at_zero := response.upper == 0).any():
         raise ValueError(
             f"An event at time 0 has no density on log time: rows "

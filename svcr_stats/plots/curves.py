@@ -1,36 +1,25 @@
 """Plots of predicted curves, and of how they agree with the data."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.frames import as_dataframe
 from svcr_stats.metrics.nonparametric import turnbull
-from svcr_stats.plots.axes import (
-    GUIDE,
-    MARKERS,
-    as_text,
-    check_one_cause,
-    draw_band,
-    line_style,
-    log_axis,
-    plain_axes,
-    response_label,
-    survival_label,
-)
+from svcr_stats.plots.axes import log_axis, plain_axes
 from svcr_stats.plots.groups import draw_observed
+from svcr_stats.plots.labels import as_text, check_one_cause, response_label, survival_label
+from svcr_stats.plots.marks import GUIDE, MARKERS, draw_band, line_style
 from svcr_stats.predictions.requests import read_times
 from svcr_stats.results.results import Results
 from svcr_stats.samples.sample import Sample, as_new_groups
 from svcr_stats.validation.observed_curves import expected_curve
-from svcr_stats.validation.scores import Validation
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from svcr_stats.validation.scores import Validation, quantile_groups
 
 _MAX_CURVES = 10
 _MAX_POINTS = 1000
@@ -42,15 +31,15 @@ def survival_curves(
     *,
     times: ArrayLike | None = None,
     alpha: float | None = 0.05,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """A curve for each row of `new`, at most ten, labelled by its index or by what differs.
 
     Pointwise confidence bands are drawn unless `alpha` is None.
     """
     grid = read_times(fit.data, times)
     grid = np.append(0, grid) if times is None and fit.data.log else grid
-    ax = _curves(fit, new, "survival", alpha, ax, times=grid)
+    ax = _curves(fit, new, "survival", grid, None, alpha, ax)
     ax.set(ylabel=survival_label(fit), ylim=(0, 1.02))
     return ax
 
@@ -63,32 +52,30 @@ def hazard_curves(
     cumulative: bool = False,
     cause: Any = None,
     alpha: float | None = 0.05,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The hazard, or the `cumulative` hazard, drawn as by `survival_curves`.
 
     With competing risks it is that of `cause`, or else of all together.
     """
     quantity = "cumulative_hazard" if cumulative else "hazard"
-    ax = _curves(
-        fit,
-        new,
-        quantity,
-        alpha,
-        ax,
-        times=read_times(fit.data, times),
-        quantity=quantity,
-        cause=cause,
-    )
+    grid = read_times(fit.data, times)
+    ax = _curves(fit, new, quantity, grid, cause, alpha, ax)
     words = quantity.replace("_", " ").capitalize() + f" of {cause}" * (cause is not None)
     ax.set(ylabel=as_text(words), ylim=(0, None))
     return ax
 
 
 def _curves(
-    fit: Results, new: Any, column: str, alpha: float | None, ax: "Axes | None", **asked: Any
-) -> "Axes":
-    frame, grid = as_dataframe(new), asked["times"]
+    fit: Results,
+    new: Any,
+    quantity: str,
+    grid: Any,
+    cause: Any,
+    alpha: float | None,
+    ax: Axes | None,
+) -> Axes:
+    frame = as_dataframe(new)
     if len(frame) > _MAX_CURVES:
         raise ValueError(f"new has {len(frame):,} rows; choose at most {_MAX_CURVES} to draw.")
     ax = plain_axes(ax)
@@ -96,17 +83,18 @@ def _curves(
     for k, label in enumerate(frame.index):
         if isinstance(frame.index, pd.RangeIndex) and 0 < len(varying) <= 3:
             label = ", ".join(f"{name}: {frame[name].iloc[k]}" for name in varying)
-        curve = fit.get_prediction(frame.iloc[[k]], **asked).summary_frame(alpha or 0.05)
-        (line,) = ax.plot(grid, curve[column], label=as_text(label), **line_style(k))
+        predicted = fit.get_prediction(frame.iloc[[k]], times=grid, cause=cause, quantity=quantity)
+        curve = predicted.summary_frame(alpha or 0.05)
+        (line,) = ax.plot(grid, curve[quantity], label=as_text(label), **line_style(k))
         if alpha:
-            draw_band(ax, grid, curve, line.get_color())
+            draw_band(ax, grid, curve["ci_lower"], curve["ci_upper"], line.get_color())
     ax.set(xlabel=response_label(fit.data), xlim=grid[[0, -1]])
     if len(frame) > 1:
         ax.legend(frameon=False)
     return ax
 
 
-def predictions(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
+def predictions(fit: Results, *, ax: Axes | None = None) -> Axes:
     """The fitted rows' observed values or intervals against their predicted medians.
 
     A triangle points the way that a censored value lies. At most 1,000 rows are drawn. On log
@@ -120,50 +108,35 @@ def predictions(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
     ax = plain_axes(ax)
     for kind, (label, marker) in enumerate([("exact", "o"), ("at least", "^"), ("at most", "v")]):
         if (rows := y.kind == kind).any():
-            ax.plot(
-                predicted[rows],
-                y.middle[rows],
-                marker,
-                ms=3.5,
-                alpha=0.6,
-                label=label,
-                color=f"C{kind}",
-            )
+            points = predicted[rows], y.middle[rows]
+            ax.plot(*points, marker, ms=3.5, alpha=0.6, label=label, color=f"C{kind}")
     if (rows := y.kind == 3).any():
-        ax.vlines(
-            predicted[rows], y.lower[rows], y.upper[rows], "C4", lw=1, alpha=0.5, label="between"
-        )
+        spans = predicted[rows], y.lower[rows], y.upper[rows]
+        ax.vlines(*spans, "C4", lw=1, alpha=0.5, label="between")
     ends = np.array([predicted.min(), predicted.max()])
     ax.plot(ends, ends, "k--", linewidth=1)
     if sample.log:
         log_axis(ax, "x")
         log_axis(ax, "y")
     if predicted.max() > fit.follow_up:
-        ax.axvline(
-            fit.follow_up,
-            label="greatest value" if fit.data.is_measurement else "end of follow-up",
-            **GUIDE,
-        )
-    ax.set(
-        xlabel="Predicted median" + " (capped)" * capped,
-        ylabel=f"Observed {response_label(fit.data)}",
-    )
+        label = "greatest value" if fit.data.is_measurement else "end of follow-up"
+        ax.axvline(fit.follow_up, label=label, **GUIDE)
+    ax.set_xlabel("Predicted median" + " (capped)" * capped)
+    ax.set_ylabel(f"Observed {response_label(fit.data)}")
     ax.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
 
 def calibration(
-    fit: Results | Validation, *, groups: int | None = None, ax: "Axes | None" = None
-) -> "Axes":
+    fit: Results | Validation, *, groups: int | None = None, ax: Axes | None = None
+) -> Axes:
     """The mean predicted curve of each risk group, against Kaplan-Meier's or Turnbull's.
 
     The groups are quantiles of the fitted rows' predicted medians, so this is in-sample. Given
     the result of ``validate`` instead, it sets each group's observed risk against the predicted.
     """
     if isinstance(fit, Validation):
-        return _validated(
-            fit.calibration(5 if groups is None else groups), fit, plain_axes(ax, 4.4, 4.8)
-        )
+        return _validated(fit, 5 if groups is None else groups, ax)
     if fit.causes:
         raise ValueError(
             "With competing risks, plot the result of validate, or cumulative_incidence."
@@ -171,10 +144,7 @@ def calibration(
     check_whole("groups", groups := 3 if groups is None else groups, 1)
     sample = as_new_groups(fit.predictive_model.only.as_fitted)
     score = fit.decision_function(sample).to_numpy().round(9)
-    shares = np.arange(1, groups) / groups
-    edges = np.quantile(score, shares, weights=sample.weights, method="inverted_cdf")
-    few = len(np.unique(score)) <= groups  # then each is a group, however unequal their sizes
-    group = np.unique(score if few else np.searchsorted(edges, score), return_inverse=True)[1]
+    group = quantile_groups(score, sample.weights, groups)
     ax, first = plain_axes(ax), 0 if sample.log else sample.y.middle.min()
     grid = np.linspace(max(first, fit.data.first_entry), fit.follow_up, 200)
     for k in range(group.max() + 1):
@@ -188,17 +158,13 @@ def calibration(
     return ax
 
 
-def _validated(table: pd.DataFrame, validation: Validation, ax: "Axes") -> "Axes":
+def _validated(validation: Validation, groups: int, ax: Axes | None) -> Axes:
+    table = validation.calibration(groups)
+    ax = plain_axes(ax, 4.4, 4.8)
     for k, (time, part) in enumerate(table.groupby("time")):
-        style = line_style(k)
-        ax.plot(
-            part["predicted"],
-            part["observed"],
-            marker=MARKERS[k % 8],
-            label=f"by {time:,.6g}",
-            **style,
-        )
-        ax.vlines(part["predicted"], part["ci_lower"], part["ci_upper"], style["color"], lw=1)
+        style, risk = line_style(k), part["predicted"]
+        ax.plot(risk, part["observed"], marker=MARKERS[k % 8], label=f"by {time:,.6g}", **style)
+        ax.vlines(risk, part["ci_lower"], part["ci_upper"], style["color"], lw=1)
     top = min(1.05 * np.nanmax(table[["predicted", "ci_upper"]]), 1)
     ax.plot([0, top], [0, top], **GUIDE)
     of = "" if validation.cause is None else f" of {as_text(validation.cause)}"
@@ -207,7 +173,7 @@ def _validated(table: pd.DataFrame, validation: Validation, ax: "Axes") -> "Axes
     return ax
 
 
-def probability(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
+def probability(fit: Results, *, ax: Axes | None = None) -> Axes:
     """The fitted error distribution against a nonparametric estimate from the censored residuals.
 
     Both axes are on the logit scale. If it fits, the points lie along the line.

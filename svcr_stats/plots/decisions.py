@@ -1,32 +1,20 @@
 """Plots for those who must act on a fit: Weibull paper, one row's reasons, and net benefit."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from svcr_stats.data.frames import as_dataframe
-from svcr_stats.plots.axes import (
-    GUIDE,
-    MARKERS,
-    as_text,
-    check_one_cause,
-    draw_band,
-    line_style,
-    log_axis,
-    name_rows,
-    plain_axes,
-    ratio_label,
-    response_label,
-)
+from svcr_stats.plots.axes import log_axis, name_rows, plain_axes
+from svcr_stats.plots.labels import as_text, check_one_cause, ratio_label, response_label
+from svcr_stats.plots.marks import GUIDE, MARKERS, draw_band, line_style
 from svcr_stats.results.results import Results
 from svcr_stats.validation.observed_curves import read_groups
 from svcr_stats.validation.scores import Validation
 from svcr_stats.validation.weibull_paper import height, weibull_paper
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MAX_BARS = 12
 _SHARES = np.array([*10.0 ** np.arange(-7, -2), 0.003, 0.01, 0.03, 0.1, 0.3, 0.632, 0.9, 0.99])
@@ -38,8 +26,8 @@ def weibull(
     *,
     given: float | None = None,
     alpha: float | None = 0.05,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The share failed against time, on axes that make a Weibull distribution a straight line.
 
     A slope over 1 is wear-out, and one under 1 is early failure. The points are the middles of the
@@ -54,17 +42,10 @@ def weibull(
         ax.plot(paper.times, paper.heights, MARKERS[k % 8], ms=3.5, alpha=0.6, color=style["color"])
         ax.plot(paper.grid, curve, label=as_text(label or "model"), **style)
         if alpha:
-            ax.fill_between(paper.grid, lower, upper, color=style["color"], alpha=0.15, linewidth=0)
+            draw_band(ax, paper.grid, lower, upper, style["color"])
         heights += [*paper.heights, curve[-1]]
-    ax.plot(
-        [],
-        [],
-        "o",
-        color="0.5",
-        mfc="none",
-        ms=3.5,
-        label="Turnbull" if fit.sample.y.kind.max() > 1 else "Kaplan-Meier",
-    )
+    estimator = "Turnbull" if fit.sample.y.kind.max() > 1 else "Kaplan-Meier"
+    ax.plot([], [], "o", color="0.5", mfc="none", ms=3.5, label=estimator)
     low, high = min(heights) - 0.7, min(max(heights) + 0.7, 2.2)
     shown = _SHARES[(low <= height(_SHARES)) & (height(_SHARES) <= high)]
     ax.set_yticks(height(shown), [f"{100 * share:.3g}%" for share in shown])
@@ -77,7 +58,7 @@ def weibull(
     return ax
 
 
-def explanation(fit: Results, row: Any, *, ax: "Axes | None" = None) -> "Axes":
+def explanation(fit: Results, row: Any, *, ax: Axes | None = None) -> Axes:
     """Why one `row` is ranked where it is: a bar for each term of ``explain``, the largest
     first."""
     check_one_cause(fit)
@@ -89,14 +70,10 @@ def explanation(fit: Results, row: Any, *, ax: "Axes | None" = None) -> "Axes":
             "There is nothing to draw: the row lacks a covariate, or the fit has none."
         )
     parts = parts.sort_values(key=np.abs, ascending=False)
-    parts.index = pd.Index(
-        [_with_values(name, frame, fit.design.variables) for name in parts.index]
-    )
+    parts = parts.rename(lambda name: _with_values(name, frame, fit.design.variables))
     if len(parts) > _MAX_BARS:
-        rest = parts.iloc[_MAX_BARS - 1 :]
-        parts = pd.concat(
-            [parts.iloc[: _MAX_BARS - 1], pd.Series({f"{len(rest)} other terms": rest.sum()})]
-        )
+        largest, rest = parts.iloc[: _MAX_BARS - 1], parts.iloc[_MAX_BARS - 1 :]
+        parts = pd.concat([largest, pd.Series({f"{len(rest)} other terms": rest.sum()})])
     values, log = np.append(parts, parts.sum()), fit.data.log
     ends, ax = np.exp(values) if log else values, plain_axes(ax, 1.3 + 0.3 * len(values))
     colours = [*(line_style(int(value < 0))["color"] for value in parts), "0.3"]
@@ -104,9 +81,8 @@ def explanation(fit: Results, row: Any, *, ax: "Axes | None" = None) -> "Axes":
     ax.bar_label(bars, [f"{end:.2f}" if log else f"{end:+.3g}" for end in ends], padding=3)
     name_rows(ax, [*parts.index, "all together"])
     ax.axvline(float(log), **GUIDE)
-    low, high = np.array([min(*values, 0), max(*values, 0)]) + np.array([-0.2, 0.2]) * max(
-        np.ptp([*values, 0]), 0.01
-    )
+    margin = 0.2 * max(np.ptp([*values, 0]), 0.01)
+    low, high = min(*values, 0) - margin, max(*values, 0) + margin
     ax.set_xlim(*np.exp([low, high]) if log else (low, high))
     if log:
         log_axis(ax, "x")
@@ -123,8 +99,8 @@ def _with_values(term: str, frame: pd.DataFrame, variables: Any) -> str:
 
 
 def decision_curve(
-    validation: Validation, thresholds: Any = None, *, ax: "Axes | None" = None
-) -> "Axes":
+    validation: Validation, thresholds: Any = None, *, ax: Axes | None = None
+) -> Axes:
     """The net benefit of acting on the model's risks, beside acting on everyone and on no one.
 
     `validation` is the result of ``validate``, and `thresholds` are as for its ``decision_curve``.
@@ -135,12 +111,11 @@ def decision_curve(
     for k, (time, part) in enumerate(table.groupby("time")):
         style, at = line_style(k), part["threshold"]
         ax.plot(at, part["net_benefit"], label=f"model, by {time:,.6g}", linewidth=2, **style)
-        draw_band(ax, at, part, style["color"])
+        draw_band(ax, at, part["ci_lower"], part["ci_upper"], style["color"])
         ax.plot(at, part["treat_all"], label=f"everyone, by {time:,.6g}", linewidth=0.8, **style)
     ax.axhline(0, label="no one", **GUIDE)
     top = max(table["ci_upper"].max(), table["treat_all"].max(), 1e-6)
-    ax.set(
-        xlabel="Risk at which one would act", ylabel="Net benefit", ylim=(-0.15 * top, 1.05 * top)
-    )
+    ax.set(xlabel="Risk at which one would act", ylabel="Net benefit")
+    ax.set_ylim(-0.15 * top, 1.05 * top)
     ax.legend(frameon=False, title="Act on")
     return ax

@@ -1,10 +1,11 @@
 """Plots that show where a fit is wrong, and which rows it leans on."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice
@@ -12,21 +13,12 @@ from svcr_stats.data.dtypes import read_column
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.hypotheses.wald import critical_value
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
-from svcr_stats.plots.axes import (
-    GUIDE,
-    as_text,
-    check_one_cause,
-    line_style,
-    log_axis,
-    plain_axes,
-    ratio_label,
-)
+from svcr_stats.plots.axes import log_axis, plain_axes
+from svcr_stats.plots.labels import as_text, check_one_cause, ratio_label
+from svcr_stats.plots.marks import GUIDE, draw_band, line_style
 from svcr_stats.results.results import Results
 from svcr_stats.samples.sample import Sample
 from svcr_stats.validation.observed_curves import MAX_GROUPS, read_covariate
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MAX_POINTS, _BINS, _NAMED = 5000, 10, 3
 _LEAST_AT_RISK = 10  # and as many events, before which a quantile is noise
@@ -34,8 +26,8 @@ _LEAST_EVENTS = 3  # so far, for the line itself
 
 
 def residuals(
-    fit: Results, variable: Any = None, *, type: str = "martingale", ax: "Axes | None" = None
-) -> "Axes":
+    fit: Results, variable: Any = None, *, type: str = "martingale", ax: Axes | None = None
+) -> Axes:
     """Residuals against a covariate, or else the linear predictor, with their means in ten bins.
 
     Martingale residuals have mean zero everywhere if the covariate has the right form. For one
@@ -52,9 +44,8 @@ def residuals(
         ax.set_xticks(range(len(column.data.categories)), map(as_text, column.data.categories))
     step = len(x) // _MAX_POINTS + 1
     ax.plot(x[::step], values[::step], ".", color="0.6", markersize=3)
-    bins = (
-        x if len(np.unique(x)) <= 2 * _BINS else pd.qcut(x, _BINS, labels=False, duplicates="drop")
-    )
+    is_discrete = len(np.unique(x)) <= 2 * _BINS
+    bins = x if is_discrete else pd.qcut(x, _BINS, labels=False, duplicates="drop")
     for rows in pd.Series(x).groupby(bins).indices.values():
         weights = sample.weights[rows]
         mean = np.average(values[rows], weights=weights)
@@ -66,25 +57,21 @@ def residuals(
     return ax
 
 
-def influence(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
+def influence(fit: Results, *, ax: Axes | None = None) -> Axes:
     """Each fitted row's Cook's distance, with the largest three named by their labels."""
     check_one_cause(fit)
     distance, ax = fit.influence()["cooks_d"], plain_axes(ax)
     largest = np.argsort(-distance.to_numpy())[:_MAX_POINTS]
     ax.vlines(largest, 0, distance.iloc[largest], "0.3", linewidth=0.8)
     for at in largest[:_NAMED]:
-        top = (at, distance.iloc[at])
-        ax.annotate(
-            as_text(distance.index[at]), top, (0, 2), textcoords="offset points", ha="center"
-        )
+        name, top = as_text(distance.index[at]), (at, distance.iloc[at])
+        ax.annotate(name, top, (0, 2), textcoords="offset points", ha="center")
     ax.set(xlabel="Fitted row", ylabel="Cook's distance", ylim=(0, 1.1 * distance.max()))
     return ax
 
 
 @np.errstate(invalid="ignore")  # a curve of steps may never reach a share
-def time_ratio(
-    fit: Results, variable: str, *, alpha: float = 0.05, ax: "Axes | None" = None
-) -> "Axes":
+def time_ratio(fit: Results, variable: str, *, alpha: float = 0.05, ax: Axes | None = None) -> Axes:
     """Whether a time ratio is the same for early and late events.
 
     For each level against the first, it is the ratio of the times by which each share has had the
@@ -106,11 +93,10 @@ def time_ratio(
     if levels:
         groups = {level: np.asarray(column.categories() == level) for level in levels}
     else:
-        high = column.numbers() > np.nanmedian(column.numbers())
+        x = column.numbers()
+        high = x > np.nanmedian(x)
         halves = [~high & ~column.missing, high]
-        groups = {
-            float(f"{np.median(column.numbers()[half]):.3g}"): half for half in halves if half.any()
-        }
+        groups = {float(f"{np.median(x[half]):.3g}"): half for half in halves if half.any()}
     typical = {name: each.typical for name, each in fit.design.variables.items()} | {"(offset)": 0}
     shares, curves = np.arange(1, 100) / 100, {}
     for level, rows in groups.items():
@@ -126,23 +112,19 @@ def time_ratio(
         label = as_text(f"{level} against {first}")
         ax.plot(shares, shown(model), label=label, linewidth=2, **style)
         ax.plot(shares, shown(change), linewidth=0.8, **style)
-        band = shown(change - margin), shown(change + margin)
-        ax.fill_between(shares, *band, color=style["color"], alpha=0.15, linewidth=0)
+        colour = style["color"]
+        draw_band(ax, shares, shown(change - margin), shown(change + margin), colour)
         if np.isfinite(bound).any():
             side = "at least" if is_reached.sum() < base[3].sum() else "at most"
-            ax.plot(
-                shares, shown(bound), ":", color=style["color"], label=f"{side}, as follow-up ends"
-            )
+            ax.plot(shares, shown(bound), ":", color=colour, label=f"{side}, as follow-up ends")
     if not any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
         raise ValueError(f"No two levels of {variable!r} have {_LEAST_EVENTS} events to compare.")
     ax.plot([], [], "k-", linewidth=0.8, label="observed")
     ax.axhline(float(log), **GUIDE)
     if log:
         log_axis(ax, "y")
-    ax.set(
-        xlabel="Share below" if fit.data.is_measurement else "Share who have had the event",
-        ylabel=f"{ratio_label(fit) if log else 'Difference'}, by {as_text(variable)}",
-    )
+    ax.set_xlabel("Share below" if fit.data.is_measurement else "Share who have had the event")
+    ax.set_ylabel(f"{ratio_label(fit) if log else 'Difference'}, by {as_text(variable)}")
     ax.legend(frameon=False, handlelength=3, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
@@ -169,9 +151,6 @@ def _quantiles(fit: Results, rows: Sample, someone: Distribution, shares: Floats
     se *= (scaled(expected + 1e-4) - scaled(expected)) / 1e-4
     se[np.minimum(present[at], events) < _LEAST_AT_RISK] = np.nan
     has_band = fit.sample.y.kind.max() < 2 or rows.provenance.events_at_zero
-    observed = np.where(
-        events > _LEAST_EVENTS - 0.5,
-        scaled(np.where(is_reached, curve.times[at], errors.middle.max())),
-        np.nan,
-    )
+    observed = scaled(np.where(is_reached, curve.times[at], errors.middle.max()))
+    observed = np.where(events > _LEAST_EVENTS - 0.5, observed, np.nan)
     return np.array([scaled(expected), observed, se if has_band else np.nan * se, is_reached])

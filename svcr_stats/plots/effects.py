@@ -1,38 +1,24 @@
 """Plots of what the covariates do."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.effects.marginal import MarginalEffects
-from svcr_stats.plots.axes import (
-    GUIDE,
-    as_ratios,
-    as_text,
-    captions,
-    check_one_cause,
-    draw_band,
-    draw_dots,
-    line_style,
-    log_axis,
-    name_rows,
-    plain_axes,
-    ratio_label,
-    response_label,
-)
+from svcr_stats.plots.axes import as_ratios, log_axis, name_rows, plain_axes
+from svcr_stats.plots.labels import as_text, captions, check_one_cause, ratio_label, response_label
+from svcr_stats.plots.marks import GUIDE, draw_band, draw_dots, line_style
 from svcr_stats.plots.tables import MAX_ROWS
 from svcr_stats.results.results import Results
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 def coefficients(
-    fit: Results | Mapping[str, Results], *, alpha: float = 0.05, ax: "Axes | None" = None
-) -> "Axes":
+    fit: Results | Mapping[str, Results], *, alpha: float = 0.05, ax: Axes | None = None
+) -> Axes:
     """The slopes with their confidence limits; on log time, as time ratios.
 
     `fit` may be a dict of fits, or have competing causes, to draw them side by side.
@@ -41,10 +27,8 @@ def coefficients(
     logs = {each.data.log for each in fits.values()}
     if len(logs) != 1:
         raise ValueError("The fits must all be on one scale, log or not.")
-    log, names = (
-        logs.pop(),
-        list(dict.fromkeys(n for f in fits.values() for n in f.params.index[1:])),
-    )
+    log = logs.pop()
+    names = list(dict.fromkeys(name for each in fits.values() for name in each.params.index[1:]))
     ax = plain_axes(ax, height=1.4 + min(0.22 * len(names) * len(fits) ** 0.6, 20))
     for k, (label, each) in enumerate(fits.items()):
         table = pd.concat([each.params, each.conf_int(alpha)], axis=1).reindex(names).to_numpy()
@@ -62,9 +46,7 @@ def coefficients(
     return ax
 
 
-def random_effects(
-    fit: Results, grouping: str | None = None, *, ax: "Axes | None" = None
-) -> "Axes":
+def random_effects(fit: Results, grouping: str | None = None, *, ax: Axes | None = None) -> Axes:
     """A caterpillar plot: each group's effect with its 95% limits, from the least to the greatest.
 
     `grouping` is one of the keys of the fit's ``random_effects``, if it has several.
@@ -94,9 +76,7 @@ def random_effects(
     return ax
 
 
-def marginal(
-    effect: MarginalEffects, *, scale: str | None = None, ax: "Axes | None" = None
-) -> "Axes":
+def marginal(effect: MarginalEffects, *, scale: str | None = None, ax: Axes | None = None) -> Axes:
     """The standardised curves of ``fit.marginal(variable, times=...)``, with their limits.
 
     With a `scale` of ``"difference"`` or ``"ratio"``, their contrasts over time are drawn instead.
@@ -112,21 +92,17 @@ def marginal(
     ax, keys = plain_axes(ax), [key for key in ("subgroup", "level", "cause") if key in table]
     prefixes = {"cause": "", "subgroup": f"{effect.by}: ", "level": f"{effect.variable}: "}
     for k, (_, curve) in enumerate(table.groupby(keys, sort=False)):
-        label = ", ".join(
-            f"{start}{curve[key].iloc[0]}" for key, start in prefixes.items() if key in keys
-        )
+        label = ", ".join(f"{prefixes[key]}{curve[key].iloc[0]}" for key in prefixes if key in keys)
         ax.plot(curve["time"], curve["estimate"], label=as_text(label), lw=2, **line_style(k))
-        draw_band(ax, curve["time"], curve, line_style(k)["color"])
+        draw_band(ax, curve["time"], curve["ci_lower"], curve["ci_upper"], line_style(k)["color"])
     is_share = effect.data.is_measurement and quantity == "survival"
     words = "share above" if is_share else quantity.replace("_", " ")
     ax.set(xlabel=response_label(effect.data), ylabel=f"Standardised {words}", xmargin=0)
     if scale is None:
         ax.set_ylim(0, 1.02 if quantity == "survival" else None)
     else:
-        reference = effect.estimates["level"][0]
-        ax.set_ylabel(
-            as_text(f"{words.capitalize()} {scale}, against {effect.variable}: {reference}")
-        )
+        reference = f"{effect.variable}: {effect.estimates['level'][0]}"
+        ax.set_ylabel(as_text(f"{words.capitalize()} {scale}, against {reference}"))
         ax.axhline(float(scale == "ratio"), **GUIDE)
         if scale == "ratio":
             log_axis(ax, "y")
@@ -134,7 +110,7 @@ def marginal(
     return ax
 
 
-def importance(fit: Results, *, ax: "Axes | None" = None) -> "Axes":
+def importance(fit: Results, *, ax: Axes | None = None) -> Axes:
     """A kernel fit's held-out permutation importance, with one standard error either side."""
     if fit.importance is None or fit.importance["importance"].isna().all():
         raise ValueError(
@@ -157,8 +133,8 @@ def partial_effects(
     *,
     at: Mapping[str, Any] | None = None,
     alpha: float = 0.05,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The median against one covariate, with its confidence limits.
 
     The other covariates are at their medians or commonest levels, or as given in `at`. A dashed
@@ -192,7 +168,7 @@ def partial_effects(
         ax.margins(x=0.5 / len(values))
     else:
         (line,) = ax.plot(values, frame["median"])
-        draw_band(ax, values, frame, line.get_color())
+        draw_band(ax, values, frame["ci_lower"], frame["ci_upper"], line.get_color())
     if fit.data.is_outside(frame["median"].to_numpy()).any():
         above = frame["median"].max() > fit.follow_up
         ax.axhline(fit.follow_up if above else fit.data.earliest, label="end of the data", **GUIDE)

@@ -1,9 +1,10 @@
 """Curves by group, over those that assume no model, with the numbers at risk."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from svcr_stats.arrays import Floats, Ints
@@ -12,7 +13,9 @@ from svcr_stats.data.status import find_cause
 from svcr_stats.distributions.delta import limits
 from svcr_stats.hypotheses.wald import critical_value
 from svcr_stats.metrics.nonparametric import at_risk, turnbull
-from svcr_stats.plots.axes import as_text, line_style, plain_axes, response_label, survival_label
+from svcr_stats.plots.axes import plain_axes
+from svcr_stats.plots.labels import as_text, response_label, survival_label
+from svcr_stats.plots.marks import draw_band, line_style
 from svcr_stats.results.results import Results
 from svcr_stats.samples.sample import Sample
 from svcr_stats.validation.observed_curves import (
@@ -21,9 +24,6 @@ from svcr_stats.validation.observed_curves import (
     outliving,
     read_groups,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _POINTS = 101
 _LINE_HEIGHT = 13  # of the numbers at risk, in points
@@ -37,8 +37,8 @@ def survival_by_group(
     given: float | None = None,
     alpha: float | None = 0.05,
     numbers_at_risk: bool = True,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The model's survival in each group of the fitted rows, over Kaplan-Meier's or Turnbull's.
 
     Each group keeps its own covariates, so these curves are not adjusted; `marginal` is.
@@ -70,8 +70,8 @@ def cumulative_incidence(
     given: float | None = None,
     alpha: float | None = 0.05,
     numbers_at_risk: bool = True,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The incidence of each cause, or of one `cause`, over Aalen-Johansen's curves.
 
     The other arguments are those of `survival_by_group`.
@@ -97,8 +97,8 @@ def _draw(
     given: float | None,
     alpha: float | None,
     numbers_at_risk: bool,
-    ax: "Axes | None",
-) -> "Axes":
+    ax: Axes | None,
+) -> Axes:
     ticks = None if times is None else np.sort(read_vector(times, "times"))
     first = max(fit.data.origin, fit.data.first_entry) if given is None else float(given)
     grid = np.linspace(first, fit.follow_up if ticks is None else ticks[-1], _POINTS)
@@ -114,10 +114,9 @@ def _draw(
         seen = np.append(True, grid[:-1] < part.y.middle.max())  # to the group's own last time
         ax.plot(grid[seen], expected.value[seen], label=label, linewidth=2, **style)
         if alpha:
-            band = limits(
-                expected.value, expected.se, critical_value(alpha, fit.predictive_model.df), 0, 1
-            )
-            ax.fill_between(grid, *band, seen, color=style["color"], alpha=0.15, linewidth=0)
+            z = critical_value(alpha, fit.predictive_model.df)
+            low, high = limits(expected.value, expected.se, z, 0, 1)
+            draw_band(ax, grid, low, high, style["color"], seen)
         estimator = draw_observed(ax, part, cause, grid[0], style["color"])
     ax.plot([], [], "k." if estimator == "Turnbull" else "k-", linewidth=0.7, label=estimator)
     ax.set(xlabel=response_label(fit.data), xlim=grid[[0, -1]])
@@ -129,7 +128,7 @@ def _draw(
     return ax
 
 
-def draw_observed(ax: "Axes", rows: Sample, cause: int | None, first: float, colour: Any) -> str:
+def draw_observed(ax: Axes, rows: Sample, cause: int | None, first: float, colour: Any) -> str:
     """Draw the curve that assumes no model, and return its name."""
     if cause is not None:
         steps, name = observed_incidence(rows, cause), "Aalen-Johansen"
@@ -142,7 +141,7 @@ def draw_observed(ax: "Axes", rows: Sample, cause: int | None, first: float, col
     return name
 
 
-def _write_at_risk(ax: "Axes", groups: Mapping[str, Sample], grid: Floats, heading: str) -> None:
+def _write_at_risk(ax: Axes, groups: Mapping[str, Sample], grid: Floats, heading: str) -> None:
     ticks = np.array([t for t in ax.get_xticks() if grid[0] <= t <= grid[-1]])
     place: dict[str, Any] = {"textcoords": "offset points", "va": "top", "annotation_clip": False}
     side = {"xycoords": "axes fraction", "ha": "right", **place}

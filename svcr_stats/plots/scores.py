@@ -1,23 +1,21 @@
 """Plots of cross-validated scores."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from svcr_stats.baselines.ranker import RankerResults
 from svcr_stats.comparing.comparison import METRICS, Comparison
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.plots.axes import GUIDE, as_text, draw_dots, line_style, name_rows, plain_axes
+from svcr_stats.plots.axes import name_rows, plain_axes
+from svcr_stats.plots.labels import as_text
+from svcr_stats.plots.marks import GUIDE, draw_dots, line_style
 from svcr_stats.results.kinds import SVCRResults
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MAX_TERMS = 30
 
 
-def tuning(fit: SVCRResults | RankerResults, *, ax: "Axes | None" = None) -> "Axes":
+def tuning(fit: SVCRResults | RankerResults, *, ax: Axes | None = None) -> Axes:
     """The cross-validated score against C, a line for each setting, with the choice ringed.
 
     For a learned kernel, the effective degrees of freedom that each of its parts was given.
@@ -41,7 +39,7 @@ def tuning(fit: SVCRResults | RankerResults, *, ax: "Axes | None" = None) -> "Ax
     return ax
 
 
-def _learned_parts(table: pd.DataFrame, ax: "Axes | None") -> "Axes":
+def _learned_parts(table: pd.DataFrame, ax: Axes | None) -> Axes:
     parts = table.pivot_table("edf", "term", "kernel", "sum", fill_value=0, sort=False)
     parts = parts.loc[parts.sum(axis=1).nlargest(_MAX_TERMS).index]
     ax = plain_axes(ax, height=1.4 + 0.25 * len(parts))
@@ -60,8 +58,8 @@ def comparison(
     *,
     reference: str | None = None,
     alpha: float = 0.05,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Each model's held-out score less that of `reference`, with confidence limits."""
     differences = result.differences(reference, alpha)
     check_choice("metric", metric, list(differences.index.unique("metric")))

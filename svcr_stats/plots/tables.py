@@ -1,30 +1,19 @@
 """Forest plots: a table of effects, drawn and written."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.effects.marginal import MarginalEffects, quantity_words
-from svcr_stats.plots.axes import (
-    GUIDE,
-    as_ratios,
-    as_text,
-    captions,
-    check_one_cause,
-    draw_limits,
-    log_axis,
-    name_rows,
-    plain_axes,
-    ratio_label,
-)
+from svcr_stats.plots.axes import as_ratios, log_axis, name_rows, plain_axes
+from svcr_stats.plots.labels import as_text, captions, check_one_cause, ratio_label
+from svcr_stats.plots.marks import GUIDE, draw_limits
 from svcr_stats.results.results import Results
 from svcr_stats.samples.sample import coefficient_terms
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_ROWS = 80
 _REFERENCE, _HEADING = -1, -2  # in place of a p-value
@@ -38,8 +27,8 @@ def forest(
     terms: Sequence[str] | None = None,
     scale: str | None = None,
     alpha: float = 0.05,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """A paper's table of effects: each with its limits drawn and written, and its p-value.
 
     On log time they are time ratios, and a factor's reference level has a row of its own. `terms`
@@ -66,9 +55,8 @@ def forest(
         raise ValueError(
             f"A forest plot takes 1 to {MAX_ROWS} slopes; got {len(table):,}. Pick with terms=."
         )
-    references = {
-        fit.design.columns[at]: name for at, name in getattr(fit.design, "references", {}).items()
-    }
+    by_place = getattr(fit.design, "references", {})
+    references = {fit.design.columns[at]: name for at, name in by_place.items()}
     rows: list[tuple[Any, ...]] = []
     for name, (value, p, low, high) in table.iterrows():
         rows += [(references[name], 0, np.nan, np.nan, _REFERENCE)] if name in references else []
@@ -78,7 +66,7 @@ def forest(
     return ax
 
 
-def _of_contrasts(effect: MarginalEffects, scale: str, ax: "Axes | None") -> "Axes":
+def _of_contrasts(effect: MarginalEffects, scale: str, ax: Axes | None) -> Axes:
     table, is_ratio = effect.contrasts(scale=scale), scale == "ratio"
     if len(table) > MAX_ROWS:
         raise ValueError(f"A forest plot takes up to {MAX_ROWS} contrasts. Ask for fewer times.")
@@ -87,10 +75,7 @@ def _of_contrasts(effect: MarginalEffects, scale: str, ax: "Axes | None") -> "Ax
     table["what"] = [quantity_words(row) for row in table.to_dict("records")]
     rows: list[tuple[Any, ...]] = []
     tests = effect.interaction(scale).to_dict("records") if effect.by else []
-    interactions, reference = (
-        {quantity_words(t): t["p"] for t in tests},
-        effect.estimates["level"][0],
-    )
+    interactions = {quantity_words(test): test["p"] for test in tests}
     for what, part in table.groupby("what", sort=False):
         rows.append((what, np.nan, np.nan, np.nan, _HEADING))
         for row in part.to_dict("records"):
@@ -102,30 +87,20 @@ def _of_contrasts(effect: MarginalEffects, scale: str, ax: "Axes | None") -> "Ax
             rows.append((_INTERACTION, np.nan, np.nan, np.nan, interactions[what]))
     ax = _draw(rows, scale.capitalize(), is_ratio, effect.alpha, ax)
     level = table["level"][0] if table["level"].nunique() == 1 else "each level"
-    ax.set_xlabel(
-        as_text(f"{effect.variable}: {level} {'over' if is_ratio else 'less'} {reference}")
-    )
+    against = f"{'over' if is_ratio else 'less'} {effect.estimates['level'][0]}"
+    ax.set_xlabel(as_text(f"{effect.variable}: {level} {against}"))
     return ax
 
 
-def _draw(
-    rows: list[tuple[Any, ...]], kind: str, log: bool, alpha: float, ax: "Axes | None"
-) -> "Axes":
+def _draw(rows: list[tuple[Any, ...]], kind: str, log: bool, alpha: float, ax: Axes | None) -> Axes:
     """Each row has a name, an estimate, its two limits and a p-value. With `log`, they are logs."""
     names, *numbers, pvalues = zip(*rows, strict=True)
     value, low, high = as_ratios(numbers) if log else np.array(numbers, float)
     ax, place = plain_axes(ax, height=1.2 + 0.27 * len(rows), width=7.5), np.arange(len(rows))
     draw_limits(ax, place, value, low, high, "k")
     low = np.maximum(low, 0) if log else low
-    ax.scatter(
-        value,
-        place,
-        28,
-        ["w" if p == _REFERENCE else "k" for p in pvalues],
-        marker="s",
-        edgecolors="k",
-        zorder=3,
-    )
+    fills = ["w" if p == _REFERENCE else "k" for p in pvalues]
+    ax.scatter(value, place, 28, fills, marker="s", edgecolors="k", zorder=3)
     name_rows(ax, list(names))
     ax.axvline(float(log), **GUIDE)
     ax.spines["left"].set_visible(False)
@@ -147,12 +122,9 @@ def _draw(
         else:
             lines.append((k, text, "<0.001" if p < 0.001 else f"{p:.3f}"))
     beside: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+    beside |= {"va": "center", "annotation_clip": False}
     for k, text, p in lines:
-        style: dict[str, Any] = beside | {
-            "va": "center",
-            "annotation_clip": False,
-            "weight": "bold" if k < 0 else "normal",
-        }
-        ax.annotate(text, (1, k), (8, 0), **style)
-        ax.annotate(p, (1, k), (200, 0), ha="right", **style)
+        weight = "bold" if k < 0 else "normal"
+        ax.annotate(text, (1, k), (8, 0), weight=weight, **beside)
+        ax.annotate(p, (1, k), (200, 0), weight=weight, ha="right", **beside)
     return ax

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,9 +24,7 @@ from svcr_stats.predictions.quantities import Causes, Incidence, Quantity, Risk
 from svcr_stats.predictions.requests import check_units, in_rows, per_subject, quantity_at
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import Rows
-
-if TYPE_CHECKING:
-    from statsmodels.iolib.summary import Summary
+from svcr_stats.tables.shown import ShownAsSummary, Summary
 
 MAX_GROUPS, MAX_LENGTHS = 10_000, 200
 # A total's gradient comes from some of its rows, which gives its standard error to a few percent:
@@ -175,23 +173,19 @@ class _Fleet:
         counts, risks, df = self.units.counts, self.risks, self.model.prediction_df
         sums = sparse.csr_array((counts, (groups, np.arange(len(groups)))))
         expected, size, z = sums @ risks, sums.sum(axis=1)[:, None], critical_value(alpha, df)
-        survivors, (of_events, of_survivors) = (
-            sums @ self.alive,
-            np.hsplit(self._relative_errors(groups), 2),
-        )
+        survivors = sums @ self.alive
+        of_events, of_survivors = np.hsplit(self._relative_errors(groups), 2)
         is_few = expected < survivors
         se = np.where(is_few, of_events * expected, of_survivors * survivors)
         variance = sums @ (risks * (1 - risks)) + (se * z / critical_value(alpha)) ** 2
         for at, sharing, by_sd in self.new_groups:
-            variance += shared_variance(
-                groups[at], len(size), sharing, counts[at], risks[at], by_sd
-            )
+            shared = shared_variance(groups[at], len(size), sharing, counts[at], risks[at], by_sd)
+            variance += shared
         columns = {"within": lengths, "expected": expected}
         with np.errstate(divide="ignore", invalid="ignore"):  # on the log of the cumulative hazard
             hazard = np.where(is_few, -np.log1p(-expected / size), -np.log(survivors / size))
-            ends = limits(
-                np.nan_to_num(hazard, posinf=1e3), se / np.maximum(survivors, 1e-300), z, 0, np.inf
-            )
+            hazard_se = se / np.maximum(survivors, 1e-300)
+            ends = limits(np.nan_to_num(hazard, posinf=1e3), hazard_se, z, 0, np.inf)
         columns["ci_lower"], columns["ci_upper"] = lower, upper = -size * np.expm1(-np.array(ends))
         # Where the mean's error is very skewed, two moments would not take in its own limits.
         least, most = count_interval(expected, variance, size, alpha)
@@ -199,9 +193,8 @@ class _Fleet:
         columns["pi_upper"] = np.minimum(np.maximum(most, np.round(upper)), size)
         columns["units"] = size
         columns["extrapolated"] = sums @ (risks * self.is_outside) / np.maximum(expected, 1e-300)
-        return pd.DataFrame(
-            {name: np.broadcast_to(v, expected.shape).ravel() for name, v in columns.items()}
-        )
+        flat = {name: np.broadcast_to(v, expected.shape).ravel() for name, v in columns.items()}
+        return pd.DataFrame(flat)
 
     def _of_new_groups(self, cause: int, column: int, sd: float, sharing: Ints) -> tuple[Any, ...]:
         """The rows of groups that the fit has not seen; their groups; and how far each risk moves
@@ -219,10 +212,8 @@ class _Fleet:
     def _relative_errors(self, groups: Ints) -> Floats:
         """Of each group's expected events and survivors. Many small groups are taken at once."""
         rows, counts = self.units.rows, self.units.counts
-        sizes, se = (
-            np.minimum(self.risks, self.alive),
-            np.zeros((groups.max() + 1, 2 * self.risks.shape[1])),
-        )
+        sizes = np.minimum(self.risks, self.alive)
+        se = np.zeros((groups.max() + 1, 2 * self.risks.shape[1]))
         levels = np.zeros(len(rows), np.intp)
         columns_of_groups = (g.column for cause in self.model.transitions for g in cause.groups)
         for column in {column for column in columns_of_groups if column is not None}:
@@ -262,9 +253,7 @@ class _Fleet:
         means of risks. A risk moves by ``-S log S`` with the log of its cumulative hazard."""
         rows, quantity = self.units.rows.part(at), self.quantity.take(at)
         start = np.full((1, 1), -np.inf) if quantity.given is None else quantity.given
-        parts = [
-            part for k, part in enumerate(self.model.transitions) if quantity.cause in (None, k)
-        ]
+        parts = [t for k, t in enumerate(self.model.transitions) if quantity.cause in (None, k)]
         fitted, total = [part.distribution(rows) for part in parts], np.zeros((sums.shape[0], 1))
         hazards = [cumulative_hazard(each.log_survival, times, start) for each in fitted]
         rates = special.entr(alive) / (np.sum(hazards, axis=0) + 1e-300)
@@ -294,7 +283,7 @@ def _counted_twice(fitted: Transition, rows: Rows, ages: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Forecast:
+class Forecast(ShownAsSummary):
     """The result of ``forecast``.
 
     Attributes
@@ -316,36 +305,25 @@ class Forecast:
     alpha: float
     cause: Any
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """The forecast as a table. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.tables.display import Grid, TextSummary
 
         def line(name: str, row: Any) -> list[str]:
-            pairs = (
-                ("ci_lower", "ci_upper", 1 + (row["expected"] < 10)),
-                ("pi_lower", "pi_upper", 0),
-            )
-            spans = (f"{row[a]:,.{d}f} to {row[b]:,.{d}f}" * (row[a] >= 0) for a, b, d in pairs)
-            return [
-                name,
-                f"{row['within']:,.6g}".replace("nan", "own"),
-                f"{row['units']:,.10g}",
-                f"{row['expected']:,.2f}",
-                *spans,
-            ]
+            def span(kind: str, digits: int) -> str:
+                lower, upper = row[f"{kind}_lower"], row[f"{kind}_upper"]
+                return f"{lower:,.{digits}f} to {upper:,.{digits}f}" if lower >= 0 else ""
+
+            within = f"{row['within']:,.6g}".replace("nan", "own")
+            cells = [name, within, f"{row['units']:,.10g}", f"{row['expected']:,.2f}"]
+            return [*cells, span("ci", 2 if row["expected"] < 10 else 1), span("pi", 0)]
 
         groups = self.table.to_dict("records") if self.by else []
         rows = [line(", ".join(str(row[name]) for name in self.by), row) for row in groups]
         rows += [line("total", row) for row in self.total.to_dict("records")]
         level = f"{100 * (1 - self.alpha):g}%"
-        header = [
-            ", ".join(map(str, self.by)),
-            "within",
-            "units",
-            "expected",
-            f"{level} limits",
-            f"{level} prediction",
-        ]
+        by = ", ".join(map(str, self.by))
+        header = [by, "within", "units", "expected", f"{level} limits", f"{level} prediction"]
         lines = [["Formula:", self.data.provenance.formula or "none"]]
         lines += [] if self.cause is None else [["Cause:", str(self.cause)]]
         notes = [
@@ -362,9 +340,3 @@ class Forecast:
                 "notes."
             )
         return TextSummary("Forecast of Events", [Grid(lines), Grid(rows, header)], notes)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return str(self.summary().as_html())

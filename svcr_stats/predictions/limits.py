@@ -149,9 +149,8 @@ class Curve:
 
 
 def _between(usual: Floats, few: Floats, weight: float) -> Floats:
-    return np.where(
-        np.isnan(usual), np.nan, few if weight == 1 else (1 - weight) * usual + weight * few
-    )
+    mixed = few if weight == 1 else (1 - weight) * usual + weight * few
+    return np.where(np.isnan(usual), np.nan, mixed)
 
 
 def _hazard_of(errors: ErrorDistribution, error: Floats) -> Floats:

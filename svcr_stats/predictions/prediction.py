@@ -15,17 +15,9 @@ from svcr_stats.exceptions import ExtrapolationWarning, warn
 from svcr_stats.hypotheses.wald import critical_value
 from svcr_stats.models.pooled import pooled_limits, pooled_mean
 from svcr_stats.models.predictive import PredictiveModel
+from svcr_stats.predictions import quantities
 from svcr_stats.predictions.limits import SIDES, Curve, with_limits
-from svcr_stats.predictions.quantities import (
-    BLOCK,
-    Incidence,
-    Mean,
-    Median,
-    OfHazard,
-    Quantile,
-    Quantity,
-    RestrictedMean,
-)
+from svcr_stats.predictions.quantities import BLOCK, Mean, Median, OfHazard, Quantile, Quantity
 from svcr_stats.predictions.requests import check_units, in_rows, read_quantity
 from svcr_stats.samples.sample import Rows
 
@@ -67,9 +59,8 @@ class Request:
                 )
             paths = read_paths(new, start, id)
             check_units(model.data, start=paths.column)
-            subjects = Rows(
-                np.empty((len(paths.index), 0)), np.zeros(len(paths.index)), paths.index
-            )
+            count = len(paths.index)
+            subjects = Rows(np.empty((count, 0)), np.zeros(count), paths.index)
         quantity = read_quantity(model, kind, subjects, given, cause, **at)
         check_size(len(rows), quantity.width)
         return cls(model, rows, quantity, paths)
@@ -125,9 +116,8 @@ class Request:
     def _of_mean(self, columns: Columns, z: float) -> Columns:
         """However unsure its tail, a mean is no less than the one restricted to follow-up."""
         since = -np.inf if self.quantity.given is None else self.quantity.given
-        within = self.quantity.as_a(
-            RestrictedMean, at=np.fmax([[self.model.data.follow_up]], since)
-        )
+        horizon = np.fmax([[self.model.data.follow_up]], since)
+        within = self.quantity.as_a(quantities.RestrictedMean, at=horizon)
         least = with_limits(self.model, within, self.rows, z).ci_lower
         return {
             "ci_lower": np.fmax(columns["ci_lower"], least),
@@ -180,9 +170,8 @@ class Prediction:
               ``extrapolated`` if that is over 5%.
         """
         quantity, each = self._quantity, [request.columns(alpha) for request in self._requests]
-        found = pooled_limits(
-            each, quantity.range(self._data.log), _in_logs(self._requests[0]), alpha
-        )
+        in_logs = _in_logs(self._requests[0])
+        found = pooled_limits(each, quantity.range(self._data.log), in_logs, alpha)
         has_at = quantity.argument and not isinstance(quantity, Median)
         columns = {_AT_COLUMNS[quantity.argument]: quantity.at} if has_at else {}
         columns[quantity.name] = estimate = found.pop("estimate")
@@ -228,7 +217,7 @@ def incidences(requests: Sequence[Request]) -> pd.DataFrame:
         return table(requests)
     columns = pd.MultiIndex.from_product([causes, first.quantity.at[0]], names=["cause", "time"])
     check_size(len(first.rows), len(columns))
-    every = first.quantity.as_a(Incidence, causes=len(causes))
+    every = first.quantity.as_a(quantities.Incidence, causes=len(causes))
     values = pooled_mean([every.values(each.model, each.rows) for each in requests])
     return pd.DataFrame(values, first.index, columns, copy=False)
 

@@ -267,16 +267,5 @@ class Mean(Quantity):
         return mean_and_tails(causes, self.given, (-np.inf, np.inf))[0]
 
 
-QUANTITIES: dict[str, type[Quantity]] = {
-    kind.name: kind
-    for kind in (
-        Survival,
-        Risk,
-        Hazard,
-        CumulativeHazard,
-        Incidence,
-        Quantile,
-        RestrictedMean,
-        Mean,
-    )
-}
+_KINDS = Survival, Risk, Hazard, CumulativeHazard, Incidence, Quantile, RestrictedMean, Mean
+QUANTITIES: dict[str, type[Quantity]] = {kind.name: kind for kind in _KINDS}

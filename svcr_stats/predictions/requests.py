@@ -6,38 +6,24 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats, check_size
-from svcr_stats.data.arguments import (
-    check_choice,
-    is_duration,
-    read_numbers,
-    read_probabilities,
-    read_vector,
-)
+from svcr_stats.data import arguments
+from svcr_stats.data.arguments import check_choice, read_numbers, read_probabilities, read_vector
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.distributions.cells import time_cells
 from svcr_stats.exceptions import Unavailable
 from svcr_stats.formula.evaluate import Evaluator
 from svcr_stats.formula.reader import read_beside
 from svcr_stats.models.predictive import PredictiveModel
-from svcr_stats.predictions.quantities import (
-    QUANTITIES,
-    Hazard,
-    Incidence,
-    Median,
-    Quantile,
-    Quantity,
-    RestrictedMean,
-    Risk,
-    Survival,
-)
+from svcr_stats.predictions import quantities
+from svcr_stats.predictions.quantities import QUANTITIES, Incidence, Quantity, Risk, Survival
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import Rows
 
 # What each argument asks for, where no quantity is named.
 USUAL: dict[str, type[Quantity]] = {
     "within": Risk,
-    "horizon": RestrictedMean,
-    "q": Quantile,
+    "horizon": quantities.RestrictedMean,
+    "q": quantities.Quantile,
     "times": Survival,
 }
 
@@ -45,7 +31,7 @@ USUAL: dict[str, type[Quantity]] = {
 def check_units(data: DataInfo, **values: Any) -> None:
     """A duration is read in days, which must be known to be the response's unit."""
     for name, given in values.items():
-        if not data.provenance.unit and given is not None and is_duration(given):
+        if not data.provenance.unit and given is not None and arguments.is_duration(given):
             raise ValueError(
                 f"{name} is a duration, but the response was given as plain numbers. Give "
                 f"{name} as numbers in the same unit."
@@ -89,7 +75,7 @@ def choose(
         check_choice("quantity", name, list(QUANTITIES))
         return QUANTITIES[name]
     if not named and cause is None and not model.causes:
-        return Median
+        return quantities.Median
     kind = USUAL[named[0] if named else "times"]
     return Incidence if kind is Survival and cause is not None else kind
 
@@ -125,7 +111,7 @@ def quantity_at(
         raise ValueError(f"A risk needs every cause. Ask the whole fit, with cause={own!r}.")
     if kind.is_bounded and np.isposinf(at).any():
         raise ValueError(f"{kind.argument} must be finite: the data say nothing of the far tail.")
-    if kind is Hazard and not all(each.has_density for each in model.transitions):
+    if kind is quantities.Hazard and not all(each.has_density for each in model.transitions):
         raise Unavailable(
             "This model's curve is steps, which have no hazard. Ask for the cumulative one."
         )

@@ -40,13 +40,9 @@ class SVCRResults(Results):
         super().__init__(model, frame=frame)
         assert isinstance(model.only, SVCRModel)
         self._svcr, info = model.only, model.only.info
-        self.duality_gap, self.objective, self.solver = (
-            info.duality_gap,
-            info.objective,
-            info.solver,
-        )
+        self.duality_gap, self.objective = info.duality_gap, info.objective
         self.kernel, self.C, self.gamma = info.kernel, info.C, info.gamma
-        self.criterion = info.criterion
+        self.criterion, self.solver = info.criterion, info.solver
 
     @property
     def _fitted(self) -> FittedSVCR:
@@ -155,18 +151,14 @@ class PooledResults(Results):
         super().__init__(*models, frame=frame)
         self.imputations = len(models)
         for k, cause in enumerate(models[0].causes):
-            self.causes[cause] = PooledResults(
-                *(PredictiveModel.of(m.transitions[k]) for m in models)
-            )
+            own = (PredictiveModel.of(model.transitions[k]) for model in models)
+            self.causes[cause] = PooledResults(*own)
 
     @property
     def fmi(self) -> pd.Series:
         """The fraction of each coefficient's information that is missing."""
         assert isinstance(self.coefficient_table, PooledTable)
         return self._by_coefficient(self.coefficient_table.fmi)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
 
 
 def results_of(model: PredictiveModel) -> Any:

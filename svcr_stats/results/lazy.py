@@ -23,9 +23,8 @@ def lazily(method: Method) -> Method:
             return method(self, new, *args, **keywords)
         _, _, *given = signature.bind(self, new, *args, **keywords).arguments.items()
         for name, value in given:
-            is_per_row = name in ("given", "horizon", "within") and (
-                is_dask(value) or np.size(value) > 1
-            )
+            is_time = name in ("given", "horizon", "within")
+            is_per_row = is_time and (is_dask(value) or np.size(value) > 1)
             if is_per_row or (name in ("start", "id") and value is not None):
                 raise TypeError(
                     f"{name} is not supported with a Dask frame, unless it is one time or the "

@@ -19,29 +19,21 @@ from svcr_stats.models.coefficients import CoefficientTable, coefficient_table
 from svcr_stats.models.pooled import PooledTable, pooled_constancy, pooled_mean
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.transition import Transition
-from svcr_stats.predictions import quantities
+from svcr_stats.predictions import prediction, quantities
 from svcr_stats.predictions.explaining import explain, scores
 from svcr_stats.predictions.forecasting import Forecast, forecast_of
-from svcr_stats.predictions.prediction import (
-    Prediction,
-    Request,
-    incidences,
-    means,
-    series,
-    simulate,
-    table,
-)
+from svcr_stats.predictions.prediction import Prediction, Request
 from svcr_stats.predictions.requests import choose
 from svcr_stats.results.lazy import lazily
 from svcr_stats.samples.sample import Sample, coefficient_names
 from svcr_stats.storage import archive
+from svcr_stats.tables.shown import ShownAsSummary, Summary
 from svcr_stats.threads import cached_property
 from svcr_stats.validation import residuals
 from svcr_stats.validation.held_out import hold_out
 from svcr_stats.validation.scores import Validation, validate
 
 if TYPE_CHECKING:
-    from statsmodels.iolib.summary import Summary
     from statsmodels.stats.contrast import ContrastResults
 
 
@@ -54,7 +46,7 @@ class ModelNames:
     exog_names: list[str]
 
 
-class Results:
+class Results(ShownAsSummary):
     """A fitted model. Every kind has these methods, and one that cannot answer says why.
 
     `new` is a data frame with the model's covariates, or None for the rows that were fitted. Every
@@ -98,9 +90,8 @@ class Results:
     @cached_property
     def coefficient_table(self) -> CoefficientTable:
         """The estimates, their covariance and degrees of freedom, and their tests."""
-        return (
-            PooledTable.of(self._models) if self._models[1:] else coefficient_table(*self._models)
-        )
+        models = self._models
+        return PooledTable.of(models) if len(models) > 1 else coefficient_table(models[0])
 
     def _by_cause(
         self, part: Callable[[Transition], Any], inner: str = "term", axis: int = 0
@@ -352,7 +343,7 @@ class Results:
     @lazily
     def predict(self, new: Any = None) -> pd.Series:
         """The median, in the response's units: larger means longer."""
-        return series(self._requests(quantities.Median, new), "median")
+        return prediction.series(self._requests(quantities.Median, new), "median")
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -368,7 +359,7 @@ class Results:
         With `given`, it is a share of those who outlived that time. The result still counts from
         the origin, so less `given` it is the life that remains.
         """
-        return table(self._requests(quantities.Quantile, new, q=q, given=given))
+        return prediction.table(self._requests(quantities.Quantile, new, q=q, given=given))
 
     @lazily
     def predict_survival(
@@ -395,7 +386,7 @@ class Results:
             first start. Without `id`, all rows are one subject's.
         """
         asked = {"times": times, "given": given, "start": start, "id": id}
-        return table(self._requests(quantities.Survival, new, **asked))
+        return prediction.table(self._requests(quantities.Survival, new, **asked))
 
     @lazily
     def predict_cif(
@@ -411,7 +402,7 @@ class Results:
         `given` are as for `predict_survival`, with which the causes' incidences sum to 1.
         """
         asked = {"times": times, "given": given, "cause": cause}
-        return incidences(self._requests(quantities.Incidence, new, **asked))
+        return prediction.incidences(self._requests(quantities.Incidence, new, **asked))
 
     @lazily
     def predict_hazard(
@@ -419,7 +410,7 @@ class Results:
     ) -> pd.DataFrame:
         """The rate of events among those still at risk, per unit of time: a row per subject, a
         column per time. With competing risks it is that of `cause`, or else of all together."""
-        return table(self._requests(quantities.Hazard, new, times=times, cause=cause))
+        return prediction.table(self._requests(quantities.Hazard, new, times=times, cause=cause))
 
     @lazily
     def predict_cumulative_hazard(
@@ -432,7 +423,7 @@ class Results:
     ) -> pd.DataFrame:
         """The integral of `predict_hazard` from the origin, or from `given`, to each time."""
         asked = {"times": times, "given": given, "cause": cause}
-        return table(self._requests(quantities.CumulativeHazard, new, **asked))
+        return prediction.table(self._requests(quantities.CumulativeHazard, new, **asked))
 
     @lazily
     def predict_risk(
@@ -450,7 +441,7 @@ class Results:
             With competing risks, the one that counts. By default any does.
         """
         asked = {"within": within, "given": given, "cause": cause}
-        return series(self._requests(quantities.Risk, new, **asked), "risk")
+        return prediction.series(self._requests(quantities.Risk, new, **asked), "risk")
 
     @lazily
     def predict_rmst(
@@ -461,7 +452,7 @@ class Results:
         Less `given`, it is the life that remains up to the horizon.
         """
         asked = {"horizon": horizon, "given": given}
-        return series(self._requests(quantities.RestrictedMean, new, **asked), "rmst")
+        return prediction.series(self._requests(quantities.RestrictedMean, new, **asked), "rmst")
 
     @lazily
     def predict_mean(self, new: Any = None, given: Any = None) -> pd.Series:
@@ -471,7 +462,7 @@ class Results:
         says if over 5% of any mean lies outside the data; `predict_rmst` needs no such tail. For
         limits and each row's mark, give `get_prediction` ``quantity="mean"``.
         """
-        return means(self._requests(quantities.Mean, new, given=given))
+        return prediction.means(self._requests(quantities.Mean, new, given=given))
 
     @lazily
     def get_prediction(
@@ -497,9 +488,8 @@ class Results:
         """
         at = {"q": q, "times": times, "horizon": horizon, "within": within}
         kind = choose(self._models[0], quantity, cause, at)
-        return Prediction(
-            self._requests(kind, new, given=given, cause=cause, start=start, id=id, **at)
-        )
+        requests = self._requests(kind, new, given=given, cause=cause, start=start, id=id, **at)
+        return Prediction(requests)
 
     def simulate(
         self, new: Any = None, size: int = 1, seed: Any = None, given: Any = None
@@ -516,7 +506,9 @@ class Results:
         given : float, str or array_like, optional
             The time already survived, which every draw then exceeds.
         """
-        return simulate(self._requests(quantities.Quantile, new, given=given), size, seed)
+        return prediction.simulate(
+            self._requests(quantities.Quantile, new, given=given), size, seed
+        )
 
     # Populations.
 
@@ -679,7 +671,7 @@ class Results:
             return self
         return type(self)(self.predictive_model.refitted(self.sample.as_read, **options))
 
-    def summary(self, alpha: float = 0.05) -> "Summary":
+    def summary(self, alpha: float = 0.05) -> Summary:
         """The fit as tables. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.tables.summary import summarise  # which imports statsmodels
 
@@ -693,6 +685,3 @@ class Results:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically, for `load`."""
         archive.write(self.predictive_model, path)
-
-    def _repr_html_(self) -> str:
-        return str(self.summary().as_html())

@@ -8,6 +8,7 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -86,30 +87,23 @@ class Grid:
         sizes = [max(map(len, column)) for column in zip(*self.lines, strict=True)]
         if not self.header:
             indent = " " * (sizes[0] + 2)
-            return [
-                line
-                for label, value in self.rows
-                for line in textwrap.wrap(
-                    value, width, initial_indent=label.ljust(len(indent)), subsequent_indent=indent
-                )
-            ]
+            wrap = partial(textwrap.wrap, width=width, subsequent_indent=indent)
+            each = (wrap(text, initial_indent=name.ljust(len(indent))) for name, text in self.rows)
+            return [line for lines in each for line in lines]
         gap = " " * min(max((width - sum(sizes)) // (len(sizes) - 1), 2), 4)
         head, *body = (
-            gap.join(
-                [_one_line(line[0]).ljust(sizes[0]), *map(str.rjust, line[1:], sizes[1:])]
-            ).rstrip()
-            for line in self.lines
+            gap.join([_one_line(name).ljust(sizes[0]), *map(str.rjust, cells, sizes[1:])]).rstrip()
+            for name, *cells in self.lines
         )
         return [head, "-" * max(width, len(head)), *body]
 
     def html(self, caption: str) -> str:
         def row(cells: list[str], tag: str) -> str:
+            tags = ["th"] + [tag] * len(cells)
             parts = (
                 f'<{t} style="text-align:{"left" if side == "l" else "right"};padding:0.1em 0.6em">'
                 f"{html.escape(cell)}</{t}>"
-                for cell, side, t in zip(
-                    cells, self.sides, ["th"] + [tag] * len(cells), strict=False
-                )
+                for cell, side, t in zip(cells, self.sides, tags, strict=False)
             )
             return f"<tr>{''.join(parts)}</tr>"
 
@@ -123,9 +117,8 @@ class Grid:
         if self.header:
             lines.insert(1, r"\hline")
         sides = self.sides if self.header else r"lp{0.7\linewidth}"
-        return "\n".join(
-            [rf"\begin{{tabular}}{{{sides}}}", r"\hline", *lines, r"\hline", r"\end{tabular}"]
-        )
+        begin = rf"\begin{{tabular}}{{{sides}}}"
+        return "\n".join([begin, r"\hline", *lines, r"\hline", r"\end{tabular}"])
 
 
 def coefficient_grid(table: pd.DataFrame, data: DataInfo) -> Grid:
@@ -136,9 +129,8 @@ def coefficient_grid(table: pd.DataFrame, data: DataInfo) -> Grid:
             return "" if np.isnan(value) else f"{value:.2f}"
         return number(value, 3 if "ratio" in column or column in ("[low", "high]") else 4)
 
-    return Grid.of(
-        table.rename(columns={"time ratio": "ratio"}) if data.is_measurement else table, write
-    )
+    names = {"time ratio": "ratio"} if data.is_measurement else {}
+    return Grid.of(table.rename(columns=names), write)
 
 
 def estimate_grid(table: pd.DataFrame, heading: str, alpha: float) -> Grid:
@@ -150,10 +142,8 @@ def estimate_grid(table: pd.DataFrame, heading: str, alpha: float) -> Grid:
         [p_value(v) if name == "p" else number(v, 4 if abs(v) < 10 else 2) for v in table[name]]
         for name in names
     ]
-    return Grid(
-        list(map(list, zip(map(str, table.index), *columns, strict=True))),
-        [heading, *names.values()],
-    )
+    rows = zip(map(str, table.index), *columns, strict=True)
+    return Grid([list(row) for row in rows], [heading, *names.values()])
 
 
 class _Table(SimpleTable):

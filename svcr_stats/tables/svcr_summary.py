@@ -14,14 +14,8 @@ from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import coefficient_terms
 from svcr_stats.specification.identification import listing
 from svcr_stats.specification.study import EVENTS_A_COLUMN, has_few_columns
-from svcr_stats.tables.display import (
-    MAX_COEFFICIENTS,
-    Grid,
-    TextSummary,
-    coefficient_grid,
-    number,
-    p_value,
-)
+from svcr_stats.tables import display
+from svcr_stats.tables.display import MAX_COEFFICIENTS, Grid, TextSummary, number, p_value
 
 _PLATEAU = 0.1  # of an earlier slope, at which the errors' log odds have stopped rising
 _SOLVERS = {
@@ -66,7 +60,7 @@ def summarise_svcr(fit: SVCRModel, table: CoefficientTable | None, alpha: float)
     grids = [Grid(lines)]
     if coefficients is not None:
         narrowest = _shown(fit)[:MAX_COEFFICIENTS]
-        grids.append(coefficient_grid(coefficients.iloc[np.sort(narrowest)], info.data))
+        grids.append(display.coefficient_grid(coefficients.iloc[np.sort(narrowest)], info.data))
     if fit.smooths is not None:
         names = {"statistic": "chi-squared", "df_constraint": "df", "pvalue": "P>chi2"}
         grids.append(Grid.of(fit.smooths[["edf", *names]].rename(columns=names), _write))
@@ -75,12 +69,8 @@ def summarise_svcr(fit: SVCRModel, table: CoefficientTable | None, alpha: float)
         ranked = ranked.rename(columns={"se": "std err"})
         grids.append(Grid.of(ranked, _write))
     if fit.groups:
-        names = {
-            "sd": "sd of levels",
-            "ci_lower": "[0.025",
-            "ci_upper": "0.975]",
-            "pvalue": "P>chi2",
-        }
+        names = {"sd": "sd of levels", "ci_lower": "[0.025", "ci_upper": "0.975]"}
+        names["pvalue"] = "P>chi2"
         groups = components_table(fit.groups).set_axis([each.term for each in fit.groups])
         grids.append(Grid.of(groups[["levels", *names]].rename(columns=names), _write))
     if len(scales) > 1:
@@ -95,11 +85,8 @@ def summarise_svcr(fit: SVCRModel, table: CoefficientTable | None, alpha: float)
     ]
     closing = closing[1:] if np.isnan(diagnostics.rank_score) else closing
     scores = fit.score_tests
-    if (
-        scores
-        and coefficients is not None
-        and (tested := np.sum(~np.isnan(coefficients.to_numpy()[1:, 3])))
-    ):
+    tested = 0 if coefficients is None else np.sum(~np.isnan(coefficients.to_numpy()[1:, 3]))
+    if scores and tested:
         by_score = _BY_SCORE if len(scores.z) >= tested else _BY_BOTH
         closing.insert(0, ["Tests:", by_score if scores.z else _BY_WALD])
     if table and (test := _test_of_slopes(fit, table)) and not np.isnan(test[0]):
@@ -109,11 +96,8 @@ def summarise_svcr(fit: SVCRModel, table: CoefficientTable | None, alpha: float)
         shown += " by Hotelling's F" * bool(info.data.clusters)
         kind = "score" if scores and scores.of_all_terms else "Wald"
         closing.insert(0, [label, f"{kind} chi-squared {statistic:.2f} on {df} df, p {shown}"])
-    return TextSummary(
-        "Support Vector Censored Regression",
-        [*grids, Grid(closing)],
-        [*fit.covariance.notes, *_notes(fit, scales.index)],
-    )
+    notes = [*fit.covariance.notes, *_notes(fit, scales.index)]
+    return TextSummary("Support Vector Censored Regression", [*grids, Grid(closing)], notes)
 
 
 def _test_of_slopes(fit: SVCRModel, table: CoefficientTable) -> Test | None:
@@ -127,10 +111,8 @@ def _test_of_slopes(fit: SVCRModel, table: CoefficientTable) -> Test | None:
 
 def _shown(fit: SVCRModel) -> Ints:
     """The coefficients, from those of the narrowest term on. A shrunken factor has one line."""
-    terms, shrunk = (
-        coefficient_terms(fit.design),
-        {g.term for g in fit.groups if g.kind == "factor"},
-    )
+    terms = coefficient_terms(fit.design)
+    shrunk = {each.term for each in fit.groups if each.kind == "factor"}
     order = np.argsort([0, *(len(term.columns) for term in terms)], kind="stable")
     return np.asarray(order[np.array([True, *(t.name not in shrunk for t in terms)])[order]])
 
@@ -140,11 +122,8 @@ def _write(column: str, value: float) -> str:
     if column.startswith("P>"):
         return p_value(value)
     if column in ("edf", "chi-squared", "df", "importance", "std err"):
-        return (
-            ""
-            if np.isnan(value)
-            else f"{value:.{4 if column in ('importance', 'std err') else 2}f}"
-        )
+        digits = 4 if column in ("importance", "std err") else 2
+        return "" if np.isnan(value) else f"{value:.{digits}f}"
     return f"{value:,.0f}" if column == "levels" else number(value, 3)
 
 
@@ -152,16 +131,11 @@ def _notes(fit: SVCRModel, scales: pd.Index) -> list[str]:
     """`scales` names the rows of the scale table."""
     info, diagnostics, errors = fit.info, fit.diagnostics, fit.error_info
     coefficients = len(_shown(fit)) * (info.kernel == "linear")
-    notes, units = (
-        data_notes(info.data, bool(fit.groups), bool(errors.rounding)),
-        "rows" if info.data.provenance.in_pieces else "subjects",
-    )
-    notes += [
-        _GROUPINGS[each.kind].format(each.term) for each in fit.groups if each.kind in _GROUPINGS
-    ]
-    if zero := [
-        each.term for each in fit.groups if each.kind == "frailty" and not each.component.sd
-    ]:
+    has_slopes = len(fit.design.columns) and coefficients
+    units = "rows" if info.data.provenance.in_pieces else "subjects"
+    notes = data_notes(info.data, bool(fit.groups), bool(errors.rounding))
+    notes += [_GROUPINGS[g.kind].format(g.term) for g in fit.groups if g.kind in _GROUPINGS]
+    if zero := [g.term for g in fit.groups if g.kind == "frailty" and not g.component.sd]:
         notes.append(
             f"The variance of {' and '.join(zero)} is estimated as 0, so the fit is as without it."
         )
@@ -195,17 +169,13 @@ def _notes(fit: SVCRModel, scales: pd.Index) -> list[str]:
             + " and has no epsilon" * bool(info.epsilon)
             + "."
         )
-    if fit.bend and len(fit.design.columns) * coefficients:
+    if fit.bend and has_slopes:
         notes.append(
             "On a bent scale a ratio is an average over the values at which events occur, not a "
             "ratio of medians."
         )
     slopes = fit.errors.distribution.slopes
-    if (
-        info.debias
-        and len(fit.design.columns) * coefficients
-        and np.any(slopes < _PLATEAU * np.maximum.accumulate(slopes))
-    ):
+    if info.debias and has_slopes and np.any(slopes < _PLATEAU * np.maximum.accumulate(slopes)):
         notes.append(
             "The curves level off, which no shift describes, so the slopes and their tests are "
             'unreliable. Use transform="learned".'

@@ -42,9 +42,8 @@ class HeldOut:
         places[rows.positions] = np.arange(len(rows))
         for k, fold in enumerate(folds):
             at = places[sample.positions[fold.test]]
-            tested.append(
-                (at[at >= 0], fold.test_weights[at >= 0], np.full(np.count_nonzero(at >= 0), k))
-            )
+            kept = at >= 0
+            tested.append((at[kept], fold.test_weights[kept], np.full(kept.sum(), k)))
         at, weights, model_of_row = map(np.concatenate, zip(*tested, strict=True))
         weights = weights * rows.weights[at] / np.bincount(at, weights)[at]
         return cls(model, data_info(sample), rows.take(at, weights), models, model_of_row)
@@ -95,10 +94,9 @@ def hold_out(
         raise ValueError("y, weights and entry go with data.")
     if cv is not None:
         return HeldOut.by_folds(model, cv, seed, n_jobs)
-    rows = (
-        as_new_groups(model.sample.as_read) if data is None else _other_rows(model, data, reading)
-    )
-    return HeldOut.of(model, rows)
+    if data is None:
+        return HeldOut.of(model, as_new_groups(model.sample.as_read))
+    return HeldOut.of(model, _other_rows(model, data, reading))
 
 
 def _other_rows(model: PredictiveModel, data: Any, reading: dict[str, Any]) -> Sample:

@@ -126,12 +126,8 @@ def _test_of_grouping(*fits: Transition) -> Test | None:
     """Of its variance, where one fit adds only a frailty, strata or a shrunken factor."""
     small, large = sorted(fits, key=lambda fit: len(_terms(fit)))
     added, groups = _terms(large) - _terms(small), {each.term: each for each in large.groups}
-    if (
-        len(added) == 1
-        and _terms(small) < _terms(large)
-        and (each := groups.get(min(added)))
-        and each.kind != "wide factor"
-    ):
+    each = groups.get(min(added)) if len(added) == 1 and _terms(small) < _terms(large) else None
+    if each and each.kind != "wide factor":
         return each.component.statistic, 1, each.component.pvalue
     named = [{each.term for each in fit.groups if each.column is not None} for fit in fits]
     if named[0] != named[1]:

@@ -31,17 +31,12 @@ def read_covariate(sample: Sample, by: Any) -> Column:
     """A covariate of the model by its name, or a Series with a value for each row of the data."""
     if isinstance(by, str):
         check_choice("The variable", by, list(sample.design.variables))
-        column = read_column(sample.variables()[by], by)
-    elif isinstance(by, pd.Series) and len(by) == sample.provenance.rows_given:
-        aligned = by.iloc[sample.positions]
-        column = read_column(
-            aligned if aligned.index.equals(sample.index) else by.loc[sample.index], "group"
-        )
-    else:
-        raise TypeError(
-            "Name a covariate of the model, or give a Series with a value for each row."
-        )
-    return column
+        return read_column(sample.variables()[by], by)
+    if isinstance(by, pd.Series) and len(by) == sample.provenance.rows_given:
+        by_place = by.iloc[sample.positions]
+        aligned = by_place if by_place.index.equals(sample.index) else by.loc[sample.index]
+        return read_column(aligned, "group")
+    raise TypeError("Name a covariate of the model, or give a Series with a value for each row.")
 
 
 def read_groups(sample: Sample, by: Any) -> dict[str, Ints]:
@@ -99,19 +94,15 @@ def expected_curve(
         rows = rows.take(np.random.default_rng(0).choice(len(rows), _MAX_ROWS, replace=False))
     shares = rows.weights[None] / rows.weights.sum()
     if rows.y.entry is None:
-        kind = Survival if cause is None else Incidence
-        quantity = quantity_at(model, Survival, rows, grid[None], None, None).as_a(
-            kind, cause=cause
-        )
+        survival = quantity_at(model, Survival, rows, grid[None], None, None)
+        quantity = survival if cause is None else survival.as_a(Incidence, cause=cause)
         return model.estimate(quantity, rows, shares).map(lambda values: values[0])
     watched = np.clip(grid, rows.y.start[:, None], rows.y.middle[:, None])
-    share_of_cell = shares @ np.diff(watched) / np.diff(grid)
+    share_of_cell = np.maximum(shares @ np.diff(watched) / np.diff(grid), 1e-300)
 
     def hazards(causes: Sequence[Distribution]) -> Floats:
         each = (np.diff(cumulative_hazard(c.log_survival, watched, None)) for c in causes)
-        return np.hstack(
-            [steps * (np.diff(watched) > 0) / np.maximum(share_of_cell, 1e-300) for steps in each]
-        )
+        return np.hstack([steps * (np.diff(watched) > 0) / share_of_cell for steps in each])
 
     def curve(steps: Floats) -> Floats:
         total = np.cumsum(np.pad(steps.reshape(-1, len(grid) - 1), ((0, 0), (1, 0))), axis=1)

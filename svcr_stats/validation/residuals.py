@@ -97,16 +97,13 @@ def likelihood_derivatives(fit: Transition, rows: Sample) -> Floats:
     here = fit.distribution(read)
 
     def at(shift: int, log_scale: int) -> Floats:
-        location, scale = (
-            here.location + shift * step * here.scale,
-            here.scale * np.exp(log_scale * step),
-        )
+        location = here.location + shift * step * here.scale
+        scale = here.scale * np.exp(log_scale * step)
         return replace(here, location=location, scale=scale).log_likelihood(read.y)
 
     g = np.array([[at(shift, log_scale) for log_scale in (-1, 0, 1)] for shift in (-1, 0, 1)])
-    first, second, middle = (
-        np.array([[-0.5, 0, 0.5], [1 / step, -2 / step, 1 / step], [0, step, 0]]) / step
-    )
+    stencils = np.array([[-0.5, 0, 0.5], [1 / step, -2 / step, 1 / step], [0, step, 0]])
+    first, second, middle = stencils / step
     orders = [(middle, middle, 0), (first, middle, 1), (second, middle, 2)]
     orders += [(middle, first, 0), (middle, second, 0), (first, first, 1)]
     columns = [np.einsum("i,j,ijn->n", a, b, g) / here.scale**power for a, b, power in orders]

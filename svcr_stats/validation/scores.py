@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,10 +30,8 @@ from svcr_stats.samples.description import data_lines
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.pieces import since_entry
 from svcr_stats.samples.sample import Sample
+from svcr_stats.tables.shown import ShownAsSummary, Summary
 from svcr_stats.validation.held_out import HeldOut
-
-if TYPE_CHECKING:
-    from statsmodels.iolib.summary import Summary
 
 # Each measure's name in the summary, and the range that its limits keep to.
 _MEASURES = {
@@ -68,9 +66,8 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str
                 "Left or interval censoring hides who has had the event by a time. Leave out times."
             )
         scores = {("concordance", np.nan): influence.concordance(y, order, (weights, weights))}
-        return result(
-            _table(scores | _over_all_times(held, at or 0), rows, alpha), _predictions=None
-        )
+        scores |= _over_all_times(held, at or 0)
+        return result(_table(scores, rows, alpha), _predictions=None)
     seen, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
     if times is None:
         times = np.quantile(seen.lower[counted & y.exact], 0.5, method="lower")
@@ -87,9 +84,8 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str
     model = _censoring_model(rows, seen, risks[:, -1], grid[-1]) if censoring == "auto" else None
     followed = Followed(seen, weights, model.cox.relative if model else None)
     of_cause = replace(seen, upper=np.where(counted, seen.upper, np.inf))
-    scores = {
-        ("concordance", np.nan): influence.concordance(of_cause, orders[-1], (weights, weights))
-    }
+    harrell = influence.concordance(of_cause, orders[-1], (weights, weights))
+    scores = {("concordance", np.nan): harrell}
     for time, risk, rank, order in zip(grid, risks.T, ranks, orders, strict=True):
         outcomes = Outcomes(followed, counted, time, model)
         found = {"uno": outcomes.uno(order, counted), "auc": outcomes.auc(rank)}
@@ -159,10 +155,8 @@ def _over_all_times(held: HeldOut, cause: int) -> dict[Any, Score]:
 
         def of(model: PredictiveModel, own: Ints) -> Floats:
             here, outcomes = fitted[model]
-            location, scale = (
-                here.location + unit * shift + slope * centred[own],
-                here.scale * np.exp(widening),
-            )
+            location = here.location + unit * shift + slope * centred[own]
+            scale = here.scale * np.exp(widening)
             return replace(here, location=location, scale=scale).log_likelihood(outcomes)
 
         return kept.each(of)
@@ -176,17 +170,23 @@ def _over_all_times(held: HeldOut, cause: int) -> dict[Any, Score]:
 
     with np.errstate(all="ignore"):
         best = minimize(lambda params: -np.average(logs(params), weights=weights), np.zeros(3)).x
-        hessian = [
-            (scores_at(best + d) - scores_at(best)).sum(axis=1) / 1e-3 for d in 1e-3 * np.eye(3)
-        ]
-    slope = Score(1 + best[1], -(np.linalg.pinv(np.nan_to_num(hessian)) @ scores_at(best))[1])
+        scores = scores_at(best)
+        hessian = [(scores_at(best + d) - scores).sum(axis=1) / 1e-3 for d in 1e-3 * np.eye(3)]
+    slope = Score(1 + best[1], -(np.linalg.pinv(np.nan_to_num(hessian)) @ scores)[1])
     exposure = kept.each(lambda model, _: Distribution.exposure(*fitted[model]))
     events = influence.mean(np.isfinite(y.upper), weights).over(influence.mean(exposure, weights))
     found = {"calibration_slope": slope} if np.ptp(centred) > 1e-9 * unit else {}
-    return {
-        (name, np.nan): on_rows(s)
-        for name, s in (found | {"observed_over_expected": events}).items()
-    }
+    found["observed_over_expected"] = events
+    return {(name, np.nan): on_rows(score) for name, score in found.items()}
+
+
+def quantile_groups(values: Floats, weights: Floats, groups: int) -> Ints:
+    """Each row's group, from 0. If the values are few, each is a group, however unequal."""
+    if len(np.unique(values)) > groups:
+        shares = np.arange(1, groups) / groups
+        edges = np.quantile(values, shares, weights=weights, method="inverted_cdf")
+        values = np.searchsorted(edges, values)
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _with_limits(score: Score, rows: Sample, alpha: float, least: float, most: float) -> list[Any]:
@@ -214,7 +214,7 @@ class _Predictions:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Validation:
+class Validation(ShownAsSummary):
     """The result of ``validate``.
 
     Attributes
@@ -249,21 +249,18 @@ class Validation:
         check_whole("groups", groups, 1)
         if (made := self._predictions) is None:
             raise ValueError("groups of observed risk need right-censored data.")
-        table, shares = [], np.arange(1, groups) / groups
+        table = []
         for time, column in made.risks.items():
-            risk, weights = column.to_numpy().round(12), made.rows.weights
-            edges = np.quantile(risk, shares, weights=weights, method="inverted_cdf")
-            few = len(np.unique(risk)) <= groups
-            group = np.unique(risk if few else np.searchsorted(edges, risk), return_inverse=True)[1]
+            risk = column.to_numpy().round(12)
+            group = quantile_groups(risk, made.rows.weights, groups)
             for k in range(group.max() + 1):
                 rows, y = made.rows.take(at := np.flatnonzero(group == k)), made.followed.y.take(at)
                 observed = [np.nan] * 4
                 if np.isfinite(inverse_chance(y, rows.weights, np.array([time]), just_after=True)):
                     followed = Followed(y, rows.weights, made.followed.relative[at])
                     outcomes = Outcomes(followed, made.counted[at], time)
-                    observed = _with_limits(
-                        outcomes.mean(outcomes.happened), rows, self.alpha, 0, 1
-                    )
+                    share = outcomes.mean(outcomes.happened)
+                    observed = _with_limits(share, rows, self.alpha, 0, 1)
                 predicted = np.average(risk[at], weights=rows.weights)
                 table.append([time, k + 1, rows.subjects.sum(), predicted, *observed])
         names = "time group subjects predicted observed se ci_lower ci_upper"
@@ -298,23 +295,19 @@ class Validation:
                 gains, is_treated = (outcomes.happened - p) / (1 - p), risk.to_numpy() >= p
                 benefit = outcomes.mean(gains * is_treated)
                 found = _with_limits(benefit, made.rows, self.alpha, -np.inf, np.inf)
-                shares = (
-                    np.average(gains, weights=outcomes.known),
-                    np.average(is_treated, weights=weights),
-                )
-                table.append([time, p, *found, *shares])
+                treat_all = np.average(gains, weights=outcomes.known)
+                table.append([time, p, *found, treat_all, np.average(is_treated, weights=weights)])
         names = "time threshold net_benefit se ci_lower ci_upper treat_all treated"
         return pd.DataFrame(table, columns=names.split())
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """The measures as a table. Print it, or use its ``as_html``, ``as_latex``, ``as_csv``."""
         from svcr_stats.tables.display import Grid, TextSummary, estimate_grid
 
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
         lines += [] if self.cause is None else [["Cause:", str(self.cause)]]
-        lines += [["Held out:", f"{self.folds} folds, each with a fit of its own"]] * bool(
-            self.folds
-        )
+        if self.folds:
+            lines.append(["Held out:", f"{self.folds} folds, each with a fit of its own"])
         names = [
             _MEASURES[name][0] + ("" if np.isnan(time) else f" at {time:,.6g}")
             for name, time in self.table["time"].items()
@@ -335,9 +328,3 @@ class Validation:
                 notes.append("Censoring depends on the covariates, and the weights allow for that.")
         grids = [Grid(lines), estimate_grid(self.table.set_axis(names), "", self.alpha)]
         return TextSummary("Validation", grids, notes)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return str(self.summary().as_html())

@@ -35,9 +35,8 @@ def weibull_paper(model: PredictiveModel, rows: Sample, given: float | None, alp
     last = max(rows.y.middle.max(), times.max(initial=0))
     nearest = 0.8 * (times.min() - first) if len(times) else (last - first) / 10
     grid = first + np.geomspace(max(nearest, 1e-9 * last), last - first, 100)
-    return Paper(
-        first, times, height(failed), grid, height(_failed(model, rows, first, grid, alpha))
-    )
+    curve = height(_failed(model, rows, first, grid, alpha))
+    return Paper(first, times, height(failed), grid, curve)
 
 
 def height(failed: Floats) -> Floats:
@@ -54,9 +53,8 @@ def _plotting_positions(rows: Sample) -> tuple[Floats, Floats]:
     at = np.flatnonzero(falls & (steps.times > 0) & (alive > 1e-9))
     if len(at) > _MAX_POINTS:
         heights = height(1 - alive[at])
-        at = at[
-            np.unique(np.searchsorted(heights, np.linspace(heights[0], heights[-1], _MAX_POINTS)))
-        ]
+        evenly = np.linspace(heights[0], heights[-1], _MAX_POINTS)
+        at = at[np.unique(np.searchsorted(heights, evenly))]
     return steps.times[at], 1 - alive[at]
 
 
