@@ -90,10 +90,8 @@ class AFTModel(Transition):
     @cached_property
     def covariance(self) -> Covariance:
         unscale = self.identification.scaling.to_coefficients()
-        matrix, unknown = (
-            unscale @ self.joint[:-1, :-1] @ unscale.T,
-            self.identification.unknown_coefficients,
-        )
+        matrix = unscale @ self.joint[:-1, :-1] @ unscale.T
+        unknown = self.identification.unknown_coefficients
         matrix[unknown] = matrix[:, unknown] = np.nan
         return Covariance(matrix, self.notes)
 
@@ -154,11 +152,8 @@ class FittedAFT(AFTModel):
         name = str(dist).lower().replace("-", "").replace("_", "").replace("gaussian", "normal")
         check_choice("dist", name, list(FAMILIES))
         check_choice("rounding", rounding, ["auto", "none"])
-        self.family, self.design, self.rows = (
-            name,
-            sample.design,
-            on_scale(sample, FAMILIES[name][1]),
-        )
+        self.family, self.design = name, sample.design
+        self.rows = on_scale(sample, FAMILIES[name][1])
         check_classical(self.rows, "The AFT model")
         check_not_wide(self.rows)
         ties = find_rounding(InMemory([self.rows]), self.rows) if rounding == "auto" else None
@@ -208,10 +203,8 @@ class FittedAFT(AFTModel):
         has_few = 2 * sample.X.shape[1] <= self.data.events < 2 * FEW_FAILURES
         if not (is_plain and has_few and self.has_limits):
             return None
-        residuals, X = (
-            self.distribution(sample).residuals(sample.y),
-            self.identification.scaling(sample.X),
-        )
+        residuals = self.distribution(sample).residuals(sample.y)
+        X = self.identification.scaling(sample.X)
         errors, se = FAMILIES[self.family][0], np.sqrt(self.joint[-1, -1])
         return likelihood_region(residuals, X, sample.counts, errors, se)
 

@@ -81,12 +81,10 @@ class LogHazards:
         factors = np.exp([0, -_STEP, _STEP])[: 3 if self.model.has_density else 1]
         times, logs = e * factors[:, None, None], np.empty((len(factors), *e.shape))
         shared = len(np.unique(times)) + 1
-        for cut in row_blocks(
-            len(e), max(_CELLS // shared, int((_CELLS / times[:, 0].size) ** 0.5), 1)
-        ):
-            distinct, at = np.unique(
-                np.nan_to_num(times[:, cut], posinf=np.inf, neginf=-np.inf), return_inverse=True
-            )
+        size = max(_CELLS // shared, int((_CELLS / times[:, 0].size) ** 0.5), 1)
+        for cut in row_blocks(len(e), size):
+            known = np.nan_to_num(times[:, cut], posinf=np.inf, neginf=-np.inf)
+            distinct, at = np.unique(known, return_inverse=True)
             hazards, rows = self.model.hazards(self.X[cut], distinct), np.arange(len(e[cut]))
             logs[:, cut] = np.log(np.maximum(hazards[rows[:, None], at], 0))
         slope = np.maximum(logs[-1] - logs[len(logs) // 2], 0) / (2 * _STEP * e)

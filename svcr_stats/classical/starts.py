@@ -30,9 +30,8 @@ def place_knots(fitter: Any, y: Bounds, unit: float) -> None:
     if not is_crc and getattr(fitter, "baseline_estimation_method", "") != "spline":
         return
     if fitter.knots is not None:
-        fitter.knots = (
-            np.array(fitter.knots) - np.log(unit) if is_crc else np.divide(fitter.knots, unit)
-        )
+        given = np.array(fitter.knots)
+        fitter.knots = given - np.log(unit) if is_crc else given / unit
     elif np.any(y.kind > 1) and len(np.unique(y.lower[y.exact])) <= _FEW_EXACT:
         ends = np.unique([y.lower[y.kind != 1], y.upper[y.kind != 1]]) / unit
         shares = np.linspace(*_OUTER_KNOTS, fitter.n_baseline_knots + (not is_crc))
@@ -79,9 +78,8 @@ def defaults(
 
     fitter.fit_intercept = True
     if isinstance(fitter, lifelines.PiecewiseExponentialRegressionFitter):
-        point = {
-            f"lambda_{k}_": -np.append(beta[:-1], beta[-1] + h) for k, h in enumerate(pieces())
-        }
+        intercepts = beta[-1] + pieces()
+        point = {f"lambda_{k}_": -np.append(beta[:-1], b) for k, b in enumerate(intercepts)}
         return {"initial_point": point, "fit_options": _FOR_SPLINES}
     if isinstance(fitter, lifelines.CRCSplineFitter):
         point = {f"gamma{k}_": shape * (k == 1) for k in range(fitter.n_baseline_knots)}

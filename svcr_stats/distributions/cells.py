@@ -104,11 +104,8 @@ def cells_to(edges: Floats, times: Floats, beyond: int = 0) -> Floats:
 
 def first_time(rising: Callable[[Floats], Floats], level: Floats, is_positive: bool) -> Floats:
     """When a function of time reaches each level, by bisection; infinite if it never does."""
-    time, low, width = (
-        np.exp if is_positive else np.sinh,
-        -_MOST_LOG_TIME + 0 * level,
-        _MOST_LOG_TIME,
-    )
+    time = np.exp if is_positive else np.sinh
+    low, width = -_MOST_LOG_TIME + 0 * level, _MOST_LOG_TIME
     for _ in range(_HALVINGS):
         low, width = low + width * np.heaviside(level - rising(time(low + width)), 0), width / 2
     return np.where(low > _MOST_LOG_TIME - 1, np.inf, time(low + width))

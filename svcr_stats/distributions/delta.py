@@ -55,9 +55,8 @@ class Linearised:
             odds = by_differences(lambda d: replace(d[0], log=False).log_odds(y), [self])[1][0]
             errors, scale = self.distribution.errors, self.distribution.scale[:, None]
             rate = np.exp(errors.logpdf(error) - errors.logcdf(error) - errors.logsf(error))
-            return Derivatives(
-                -odds.by_location * scale / rate, -odds.by_others * (scale / rate)[..., None]
-            )
+            by_others = -odds.by_others * (scale / rate)[..., None]
+            return Derivatives(-odds.by_location * scale / rate, by_others)
         return Derivatives(np.ones(error.shape), self.quantile_gradient(error))
 
 
@@ -71,16 +70,8 @@ class Derivatives(NamedTuple):
 def fixed(distribution: Distribution) -> Linearised:
     """For a fit that has no limits."""
     n = len(distribution.location)
-    none = np.empty((n, 0))
-    return Linearised(
-        distribution,
-        none,
-        [],
-        lambda e: np.empty((*e.shape, 0)),
-        none,
-        np.zeros(n),
-        np.ones(n, bool),
-    )
+    none, own, unknown = np.empty((n, 0)), np.zeros(n), np.ones(n, bool)
+    return Linearised(distribution, none, [], lambda e: np.empty((*e.shape, 0)), none, own, unknown)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,9 +145,8 @@ def delta_method(
     def summed(values: Floats, by: Any = sums) -> Floats:
         if by is None:
             return values
-        return np.asarray(by @ values.reshape(len(values), -1)).reshape(
-            by.shape[0], *values.shape[1:]
-        )
+        totals = np.asarray(by @ values.reshape(len(values), -1))
+        return totals.reshape(by.shape[0], *values.shape[1:])
 
     def chained(by_location: Floats, columns: Floats) -> Floats:
         if sums is None:
@@ -185,9 +175,8 @@ def delta_method(
                 own += (by_own[..., -1] * errors.log_scale_sd[levels, None]) ** 2
             present, which = np.unique(levels, return_inverse=True)
             shared += summed(by_level @ (errors.loadings[present] @ of_cause)[which])
-            loadings, variance = _level_totals(
-                by_level @ errors.own[levels], levels, len(errors.own), sums
-            )
+            of_own = by_level @ errors.own[levels]
+            loadings, variance = _level_totals(of_own, levels, len(errors.own), sums)
             apart.append(loadings)
             own += variance
         apart.append(chained(by_location, cause.factors))
@@ -225,9 +214,8 @@ def representatives(
     chances = (parts / np.maximum(parts.sum(axis=0), 1e-300)).mean(axis=1) + weights / weights.sum()
     ranked, steps = np.argsort(order, kind="stable"), (np.arange(count) + 0.5) / count
     chances /= chances.sum()
-    at, times = np.unique(
-        ranked[np.searchsorted(np.cumsum(chances[ranked]), steps)], return_counts=True
-    )
+    drawn = ranked[np.searchsorted(np.cumsum(chances[ranked]), steps)]
+    at, times = np.unique(drawn, return_counts=True)
     return at, weights[at] * times / (count * chances[at])
 
 
@@ -237,11 +225,8 @@ Ends = tuple[Floats | float, Floats | float]  # of the range that some values li
 @np.errstate(all="ignore")
 def unbounded(value: Floats, ends: Ends) -> Floats:
     """``log(value - least) - log(most - value)``, less any part that is infinite."""
-    gaps = value - ends[0], ends[1] - value
-    below, above = (
-        np.log(np.clip(gap, 1e-300, 1e300)) * np.isfinite(end)
-        for gap, end in zip(gaps, ends, strict=True)
-    )
+    below = np.log(np.clip(value - ends[0], 1e-300, 1e300)) * np.isfinite(ends[0])
+    above = np.log(np.clip(ends[1] - value, 1e-300, 1e300)) * np.isfinite(ends[1])
     return np.where(np.isinf(ends[0]) & np.isinf(ends[1]), value, below - above)
 
 

@@ -67,12 +67,9 @@ class Distribution:
 
     def take(self, rows: Ints | slice) -> "Distribution":
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
-        location, scale, warps = (
-            self.location[rows],
-            self.scale[rows],
-            (w.take(rows) for w in self.warps),
-        )
-        return replace(self, location=location, scale=scale, offset=offset, warps=tuple(warps))
+        location, scale = self.location[rows], self.scale[rows]
+        warps = tuple(warp.take(rows) for warp in self.warps)
+        return replace(self, location=location, scale=scale, offset=offset, warps=warps)
 
     def shapes(self) -> list[Floats]:
         """All that tells subjects apart besides their location, with a row each or one for all."""

@@ -28,14 +28,12 @@ def by_location(
     with np.errstate(invalid="ignore"):
         places = whole.location / step
         is_known = np.abs(places) < 2**30
-    below, kinds = (
-        np.floor(places := np.where(is_known, places, 0)),
-        _kinds([*whole.shapes(), *others], n),
-    )
+    places = np.where(is_known, places, 0)
+    below = np.floor(places)
+    kinds = _kinds([*whole.shapes(), *others], n)
     cell, cells = pd.factorize((kinds << 32) + below.astype(np.int64))
-    which, points = pd.factorize(
-        np.add.outer(cells, _OFFSETS).ravel() if _SAVING * len(cells) < n else cells
-    )
+    around = np.add.outer(cells, _OFFSETS).ravel() if _SAVING * len(cells) < n else cells
+    which, points = pd.factorize(around)
     if _SAVING * len(points) >= n:
         return np.concatenate([[], *(function(whole.take(at), at) for at in _batches(n))])
     like, like_point = np.empty(len(cells), np.intp), np.empty(len(points), np.intp)
@@ -47,9 +45,8 @@ def by_location(
     for coefficients in _TO_POWERS @ values[which].reshape(len(cells), -1).T:
         found = found * within + coefficients[cell]
     if len(odd := np.flatnonzero(~is_known)):
-        found[odd] = np.concatenate(
-            [function(whole.take(odd[at]), odd[at]) for at in _batches(len(odd))]
-        )
+        batches = (odd[at] for at in _batches(len(odd)))
+        found[odd] = np.concatenate([function(whole.take(at), at) for at in batches])
     return found
 
 

@@ -65,19 +65,15 @@ class Spline:
         return self._evaluated(e, 1)[0]
 
     def _evaluated(self, e: Floats, parts: int) -> list[Floats]:
-        finite, line, corners = (
-            np.minimum(np.maximum(e, -1e12), 1e12).ravel(),
-            self.weights[0],
-            self.weights[1:],
-        )
+        finite = np.minimum(np.maximum(e, -1e12), 1e12).ravel()
+        line, corners = self.weights[0], self.weights[1:]
         found = np.empty((parts, len(finite)))
         for cut in row_blocks(len(finite)):
             past = finite[cut] - self.knots[:, None]
             roots = np.square(past, out=past if parts == 1 else None)
             roots += self.width**2
-            found[0, cut] = corners @ np.sqrt(roots, out=roots) + (
-                line * finite[cut] - self._at_zero
-            )
+            straight = line * finite[cut] - self._at_zero
+            found[0, cut] = corners @ np.sqrt(roots, out=roots) + straight
             if parts == 2:
                 found[1, cut] = corners @ np.divide(past, roots, out=past) + line
         value, *rate = found.reshape(parts, *np.shape(e))

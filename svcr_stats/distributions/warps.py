@@ -32,20 +32,17 @@ class RowSplines:
     def __call__(self, e: Floats) -> tuple[Floats, Floats]:
         """The value and the derivative."""
         n, scale = len(self.slopes), np.reshape(self.scale, (-1, 1))
-        grid = np.broadcast_to(
-            e[:, None] if e.ndim == 1 else e, (n, 1 if e.ndim == 1 else e.shape[1])
-        )
-        (value, rate), finite = np.empty((2, *grid.shape)), np.clip(grid / scale, -1e12, 1e12)
+        columns = e[:, None] if e.ndim == 1 else e
+        grid = np.broadcast_to(columns, (n, columns.shape[1]))
+        finite = np.clip(grid / scale, -1e12, 1e12)
+        value, rate = np.empty((2, *grid.shape))
         for cut in row_blocks(n, 4096 // max(grid.shape[1], 1) + 1):
             weights = self.slopes[cut] @ self.spline.mixing
-            for out, ramps in zip(
-                (value, rate), self.spline.ramps(finite[cut].ravel()), strict=False
-            ):
+            values, rates, _ = self.spline.ramps(finite[cut].ravel())
+            for out, ramps in ((value, values), (rate, rates)):
                 out[cut] = np.einsum("nk,knt->nt", weights, ramps.reshape(-1, *out[cut].shape))
-        value, rate = (
-            np.where(np.isinf(grid), grid, value - np.reshape(self.shift, (-1, 1))),
-            rate / scale,
-        )
+        value = np.where(np.isinf(grid), grid, value - np.reshape(self.shift, (-1, 1)))
+        rate /= scale
         return (value[:, 0], rate[:, 0]) if e.ndim == 1 else (value, rate)
 
     def take(self, rows: Ints | slice) -> "RowSplines":
@@ -57,16 +54,13 @@ class RowSplines:
 
     def inverse(self, value: Floats) -> Floats:
         """By Newton's method, from the line between the two knots on either side."""
-        knots = self.spline.knots
-        nodes = np.concatenate([[-1e9], np.sort(np.append(knots, 0)), [1e9]])
+        nodes = np.concatenate([[-1e9], np.sort(np.append(self.spline.knots, 0)), [1e9]])
         unit = replace(self, scale=1.0)
         finite = np.clip(np.atleast_2d(value), -1e6, 1e6)
         at = unit(nodes[None])[0]
-        shares = (
-            (finite - at[:, [k]]) / (at[:, [k + 1]] - at[:, [k]]) for k in range(len(nodes) - 1)
-        )
         e = nodes[0] + sum(
-            np.clip(s, 0, 1) * gap for s, gap in zip(shares, np.diff(nodes), strict=True)
+            np.clip((finite - at[:, [k]]) / (at[:, [k + 1]] - at[:, [k]]), 0, 1) * gap
+            for k, gap in enumerate(np.diff(nodes))
         )
         for _ in range(4):
             reached, rate = unit(np.asarray(e))
@@ -90,11 +84,8 @@ class Strata:
 
     @cached_property
     def shifts(self) -> Floats:
-        return (
-            RowSplines(self.spline, np.exp(self.log_slopes))(self.pivots)[0]
-            - self.pivots
-            - self.pivot_shifts
-        )
+        at_pivots = RowSplines(self.spline, np.exp(self.log_slopes))(self.pivots)[0]
+        return at_pivots - self.pivots - self.pivot_shifts
 
     @property
     def spreads(self) -> Floats:
@@ -129,9 +120,8 @@ class Convolutions:
             wanted = g.inverse(below - above)
             weights = g(wanted)[1] / np.cosh(np.clip((below - above) / 5, -50, 50))
             weighted = basis.T * weights**2
-            shift, *slopes = np.linalg.solve(
-                weighted @ basis + steady.T @ steady, weighted @ wanted
-            )
+            gram = weighted @ basis + steady.T @ steady
+            shift, *slopes = np.linalg.solve(gram, weighted @ wanted)
             params[k] = shift, *np.log(np.maximum(slopes, 0.02))
         return cls(spline, width, params)
 
@@ -158,9 +148,8 @@ class FrailtyMixture:
         variance, table = np.maximum(np.sum(list(parts), axis=0), 0), Convolutions.of(g)
         ratios = np.nan_to_num(variance / scale**2)
         shift, *logs = (np.interp(ratios, _FRAILTY_SDS**2, each) for each in table.params.T)
-        normal = RowSplines(
-            table.spline, np.exp(logs).T, np.sqrt(1 + ratios / table.width**2), shift
-        )
+        wider = np.sqrt(1 + ratios / table.width**2)
+        normal = RowSplines(table.spline, np.exp(logs).T, wider, shift)
         if self.spline is None or self.correction is None:
             return [normal]
         own = np.minimum(variance / self.of_new_group, 1)[:, None] * self.correction[strata]

@@ -51,15 +51,13 @@ class MeanSlope:
         first = uppers.quantile(_FIRST_BOUND)
         seen = places.bounds.points[0]
         second = uppers.quantile(_SECOND_BOUND, above=first)
-        seen = np.append(
-            first, seen[seen >= second - 1e-9] if second > first else seen[seen > first]
-        )
+        later = seen >= second - 1e-9 if second > first else seen > first
+        seen = np.append(first, seen[later])
         sums = partial(_censored, spline, residuals, table.by_kind, seen)
         censored, at_first, unseen = table.chunks.total(sums)
         share = unseen / events * (constant_hazard > 0)
-        return cls(
-            (rates + censored) / events, at_first / max(unseen, 1e-300), share, constant_hazard
-        )
+        rates, at_first = (rates + censored) / events, at_first / max(unseen, 1e-300)
+        return cls(rates, at_first, share, constant_hazard)
 
     def _shortfall(self, slopes: Floats) -> float:
         return max(self.constant_hazard - self.at_first @ slopes, 0.0)
@@ -104,8 +102,5 @@ def _censored(
     at_first = placing.rates_across(spline, first, np.array([before.sum()]), seen)
     is_late = np.isfinite(y.lower) & (y.lower < seen[0]) & (seen[0] < y.upper)
     later = Bounds(np.where(is_late, seen[0], y.lower), y.upper)
-    return (
-        placing.rates_across(spline, later, weights - before, seen) + at_first,
-        at_first,
-        before.sum(),
-    )
+    rates = placing.rates_across(spline, later, weights - before, seen) + at_first
+    return rates, at_first, before.sum()

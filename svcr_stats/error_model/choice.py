@@ -1,7 +1,6 @@
 """The choice among error models: the simplest, unless the data decisively demand another."""
 
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -58,15 +57,11 @@ class Chosen:
 
 def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
     """The best of `forms` by penalised likelihood."""
-    bends = [False, True] if forms.bend is None else [forms.bend]
-    rivals = [_with_spread(estimator, forms, bends[0], -np.inf)]
-    rivals += [
-        _with_spread(estimator, forms, True, rivals[0].merit - STRAIGHT_GAIN) for _ in bends[1:]
-    ]
-    best, why = rivals[0], "as asked" if forms.bend else ""
+    best = _with_spread(estimator, forms, bool(forms.bend), -np.inf)
+    why = "as asked" if forms.bend else ""
     unit_factor = forms.unit_factor
-    if len(rivals) == 2:
-        straight, bent = rivals
+    if forms.bend is None:
+        straight, bent = best, _with_spread(estimator, forms, True, best.merit - STRAIGHT_GAIN)
         gain = bent.merit - straight.merit
         is_rising = np.interp(bent.fit.last_slope, PLATEAU_SLOPES, (0, 1))
         bar = is_rising * BEND_GAIN - (1 - is_rising) * STRAIGHT_GAIN
@@ -78,16 +73,10 @@ def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
             doubt = max(1 - (gain - bar) / (CLEAR_MARGIN + MARGIN_AN_ERROR * errors_apart), 0)
             unit_factor = ratio ** (doubt * is_rising)
     model = best.fit.model
-    form = ErrorForms(
-        model.bent,
-        forms.spread + best.added,
-        unit_factor=unit_factor,
-        spread_ridge=model.spread_ridge,
-        pivot=model.pivot,
-    )
-    return Chosen(
-        best.fit.polished().rescaled(unit_factor), form, _describe(forms, best, why), best.scores
-    )
+    form = ErrorForms(model.bent, forms.spread + best.added, unit_factor=unit_factor)
+    form = replace(form, spread_ridge=model.spread_ridge, pivot=model.pivot)
+    fit = best.fit.polished().rescaled(unit_factor)
+    return Chosen(fit, form, _describe(forms, best, why), best.scores)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +103,7 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
     plain = _Rival(fit, merit=fit.value)
     if not sizes or (to_beat > -np.inf and attainable(fit.point) < to_beat):
         return plain
-    places = [
-        np.arange(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)
-    ]
+    places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     names = (term.name for term in forms.candidates)
     plain = replace(plain, scores=dict(zip(names, _spread_scores(fit, places), strict=True)))
     bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)

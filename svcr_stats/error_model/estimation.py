@@ -13,10 +13,7 @@ from svcr_stats.error_model import knots as placing
 from svcr_stats.error_model.bent_unit import MeanSlope
 from svcr_stats.error_model.design_effect import design_effects
 from svcr_stats.error_model.likelihood import SMOOTHNESS, Likelihood, attainable
-from svcr_stats.error_model.log_rank import (
-    event_sums,
-    log_rank_share,
-)
+from svcr_stats.error_model.log_rank import event_sums, log_rank_share
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.newton import Point
@@ -56,12 +53,11 @@ class Estimator:
         self.table, self.free, layout = table, free, table.layout
         centre, unit = table.centre_and_spread
         self.origin = centre if free else 0.0
-        self._thin = (
-            table.thinned and table.thinned.chunks.map(partial(LikelihoodTerms, self.origin)).kept()
-        )
+        terms = partial(LikelihoodTerms, self.origin)
+        self._thin = table.thinned and table.thinned.chunks.map(terms).kept()
         self.spread_scaling = layout.spread_moments.scaling()
         logistic = Likelihood(
-            table.chunks.map(partial(LikelihoodTerms, self.origin)),
+            table.chunks.map(terms),
             free,
             _prior_units(layout.moments, layout.scaling),
             _prior_units(layout.spread_moments, self.spread_scaling),
@@ -145,10 +141,7 @@ class Estimator:
             knots, width = placing.at_quantiles(places, self.events)
             knots = knots if bent else knots + self.start[0]
         else:
-            residuals = self._residuals
-            moments = self.table.chunks.total(
-                lambda c: placing.telling_moments(residuals(c)[1], c.counts)
-            )
+            moments = self.table.chunks.total(partial(_telling_moments, self._residuals))
             knots, width = placing.evenly_spaced(moments)
         many = max(1, len(self.pilot.prior_units) / _COLUMNS_FOR_A_FIXED_PRIOR)
         shortfalls = (
@@ -168,7 +161,11 @@ class Estimator:
             smoothness=SMOOTHNESS * stiffer,
         )
         start = np.concatenate([self.start, np.zeros(len(knots) + 1 + len(spread))])
-        bent_unit = self._mean_slope(model.spline(start)) if bent else None
+        bent_unit = None
+        if bent:
+            spline = model.spline(start)
+            hazard = self.pilot.unit * self.table.is_log  # a constant one: a slope of 1 in log time
+            bent_unit = MeanSlope.of(spline, self.table, self._residuals, self._places, hazard)
         may_give_up = self._thin is not None and to_beat > -np.inf
         point = self._started(model, start, scored if may_give_up else NO_COLUMNS)
         if may_give_up and attainable(point) < to_beat:
@@ -188,15 +185,15 @@ class Estimator:
             point = model.evaluate(point.params + converged * point.step, scored)
         return ErrorFit(self, model, bent_unit, point, converged)
 
-    def _mean_slope(self, spline: Spline) -> MeanSlope:
-        constant_hazard = self.pilot.unit * self.table.is_log  # a slope of 1 in log time
-        return MeanSlope.of(spline, self.table, self._residuals, self._places, constant_hazard)
-
 
 def _residuals(origin: float, unit: float, coef: Floats, chunk: Chunk) -> tuple[Bounds, Bounds]:
     """The bounds in this unit, and the same less a linear median."""
     y = chunk.target.map(lambda ends: (ends - origin) / unit)
     return y, y.minus(chunk.design @ coef) if len(coef) else y
+
+
+def _telling_moments(residuals: Any, chunk: Chunk) -> Floats:
+    return placing.telling_moments(residuals(chunk)[1], chunk.counts)
 
 
 def _histograms(residuals: Any, by_kind: Floats, chunk: Chunk) -> tuple[Any, ...]:
@@ -248,7 +245,7 @@ class ErrorFit:
         first = max(half.quantile(_BEYOND_REACH) for half in halves)
         last = min(half.quantile(1 - _BEYOND_REACH) for half in halves)
         error = np.median([first, 0, last])
-        return float(error * self._mean_slope(self.model.spline(self.params)))
+        return float(error * self._mean_slope)
 
     def shrunk(self, spread_ridge: Floats) -> "ErrorFit":
         """With this further precision on the spread's coefficients."""
@@ -257,7 +254,7 @@ class ErrorFit:
 
     def pinned(self) -> "ErrorFit":
         """With a slope of 1 on the held-out f, so that these are the errors about f itself."""
-        unit = self.model.held_out_unit * self._mean_slope(self.model.spline(self.params))
+        unit = self.model.held_out_unit * self._mean_slope
         model = replace(self.model, held_out_unit=unit, held_out_sd=_PINNED_SD)
         start = np.where(model.prior_mean, model.prior_mean, self.params)
         return self.estimator.climbed(model, self.bent_unit, model.evaluate(start)).polished()
@@ -283,40 +280,36 @@ class ErrorFit:
         """The factor that takes these slopes nearest to the other's, and how many standard errors
         it moves them. It is 1 as far as they are noise."""
         size = len(self.coef)
-        per_unit = self._mean_slope(self.model.spline(self.params)) / self.model.unit
-        weighted = per_unit * np.linalg.solve(
-            self.point.covariance[1:size, 1:size], self.params[1:size]
-        )
+        in_precision = np.linalg.solve(self.point.covariance[1:size, 1:size], self.params[1:size])
+        weighted = self._mean_slope / self.model.unit * in_precision
         chi_squared = weighted @ self.coef[1:]
-        ratio = np.clip(
-            (weighted @ other.coef[1:] + 1) / (chi_squared + 1),
-            1 / _MOST_UNIT_FACTOR,
-            _MOST_UNIT_FACTOR,
-        )
+        ratio = (weighted @ other.coef[1:] + 1) / (chi_squared + 1)
+        ratio = np.clip(ratio, 1 / _MOST_UNIT_FACTOR, _MOST_UNIT_FACTOR)
         return float(ratio), float(abs(np.log(ratio)) * np.sqrt(abs(chi_squared)))
 
     def rescaled(self, factor: float) -> "ErrorFit":
         """With a bent scale, and so the slopes, multiplied by `factor`."""
-        return replace(
-            self, bent_unit=self.bent_unit and replace(self.bent_unit, unit_factor=factor)
-        )
+        bent_unit = self.bent_unit and replace(self.bent_unit, unit_factor=factor)
+        return replace(self, bent_unit=bent_unit)
 
-    def _mean_slope(self, spline: Spline) -> float:
-        return self.bent_unit(spline.slopes) if self.bent_unit else 1.0
+    @property
+    def _spline(self) -> SplineDistribution:
+        return self.model.spline(self.params)
+
+    @property
+    def _mean_slope(self) -> float:
+        return self.bent_unit(self._spline.slopes) if self.bent_unit else 1.0
 
     @property
     def unit_sd(self) -> float:
         """Of the log of a factor by which every slope is uncertain; see `MeanSlope`."""
-        return (
-            self.bent_unit.log_sd(self.model.spline(self.params).slopes) if self.bent_unit else 0.0
-        )
+        return self.bent_unit.log_sd(self._spline.slopes) if self.bent_unit else 0.0
 
     @property
     def last_slope(self) -> float:
         """Of a bent scale at the last time, as a share of its mean."""
-        source, spline = self.estimator, self.model.spline(self.params)
-        last = np.array([(source.table.last - source.origin) / self.model.unit])
-        return float(spline(last)[1][0] / self._mean_slope(spline))
+        last = np.array([(self.estimator.table.last - self.estimator.origin) / self.model.unit])
+        return float(self._spline(last)[1][0] / self._mean_slope)
 
     @cached_property
     def errors(self) -> ErrorModel:
@@ -327,12 +320,11 @@ class ErrorFit:
         reference = np.where(moments.is_two_valued & (moments.low == 0), -moments.mean, 0)[used]
         spread, spline = Spread(layout.spread_columns[used], *ends, coef, reference), at.spline
         if self.model.bent:
-            mean_slope = self._mean_slope(spline)
+            mean_slope = self._mean_slope
             h = Spline(spline.knots * unit, spline.width * unit, spline.slopes / mean_slope)
             logistic = SplineDistribution(np.empty(0), 1.0, np.array([mean_slope]))
-            return ErrorModel(
-                logistic, unit, spread, Bend(h, source.origin), pivot=self.model.pivot / mean_slope
-            )
+            bend = Bend(h, source.origin)
+            return ErrorModel(logistic, unit, spread, bend, pivot=self.model.pivot / mean_slope)
         errors = ErrorModel(spline, unit, spread, None, pivot=self.model.pivot)
         if not (source.table.has_entry and source.table.most_log_rank):
             return errors
@@ -343,7 +335,7 @@ class ErrorFit:
     def coef(self) -> Floats:
         """The likelihood's own intercept and slopes, on the table's design."""
         at = self.model.shape(self.params)
-        coef = np.append(at.shift, at.slopes) * (at.unit / self._mean_slope(at.spline))
+        coef = np.append(at.shift, at.slopes) * (at.unit / self._mean_slope)
         coef[0] += self.estimator.origin
         return coef
 
@@ -367,7 +359,7 @@ class ErrorFit:
         gamma = gamma / self.estimator.spread_scaling.scale[self.model.spread, None]
         if self.bent_unit is None:
             return np.vstack([-shift.sum(axis=0), shape, gamma])
-        mean = self.bent_unit.log_gradient(self.model.spline(self.params).slopes) @ shape
+        mean = self.bent_unit.log_gradient(self._spline.slopes) @ shape
         return np.vstack([0 * mean, mean, gamma, shape - mean])
 
     @property

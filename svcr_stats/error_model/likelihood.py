@@ -79,17 +79,8 @@ class Likelihood:
         shift = shifts.item() if self.has_shift else 0.0
         knots = self.knots if self.bent else self.knots - shift
         spline = SplineDistribution(knots, self.width, np.exp(logs))
-        return Shape(
-            shift,
-            slopes,
-            spline,
-            self.spread,
-            gamma,
-            self.unit,
-            self.bent,
-            self.tests_constancy,
-            self.pivot,
-        )
+        form = self.unit, self.bent, self.tests_constancy, self.pivot
+        return Shape(shift, slopes, spline, self.spread, gamma, *form)
 
     @cached_property
     def prior_mean(self) -> Floats:
@@ -135,9 +126,8 @@ class Likelihood:
     def _places(self) -> Ints:
         """Of each parameter among the chunks' sums."""
         p, s = len(self.prior_units), len(self.prior_units) + len(self.spread)
-        return np.array(
-            [*[s] * self.has_shift, *range(p), *range(s + 1, s + len(self.knots) + 2), *range(p, s)]
-        )
+        shape = range(s + 1, s + len(self.knots) + 2)
+        return np.array([*[s] * self.has_shift, *range(p), *shape, *range(p, s)])
 
     def with_spread(self, columns: Ints) -> "Likelihood":
         return replace(self, spread=np.concatenate([self.spread, columns]))
@@ -158,14 +148,10 @@ class Likelihood:
         information[:, ramps] = information[:, ramps] @ by_ramp.T
         diagonal_of(information)[ramps] += charge
         prior_slope, places = self.precision @ (params - self.prior_mean), self._places
-        return Point(
-            params,
-            self.share * (value - charge.sum()) - prior_slope @ (params - self.prior_mean) / 2,
-            self.share * gradient[places] - prior_slope,
-            positive_definite(
-                self.share * information.take(places, 0).take(places, 1) + self.precision
-            ),
-        )
+        value = self.share * (value - charge.sum()) - prior_slope @ (params - self.prior_mean) / 2
+        gradient = self.share * gradient[places] - prior_slope
+        information = self.share * information.take(places, 0).take(places, 1) + self.precision
+        return Point(params, value, gradient, positive_definite(information))
 
     def maximise(
         self, point: Point, tolerance: float, scored: Ints = NO_COLUMNS

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from svcr_stats.arrays import STEP, Floats, Ints, row_blocks
-from svcr_stats.distributions.distribution import Distribution
+from svcr_stats.distributions.distribution import Distribution, Warp
 from svcr_stats.distributions.spline import Bend, SplineDistribution, on_bent_scale
 from svcr_stats.distributions.warps import FrailtyMixture, Strata
 from svcr_stats.samples.bounds import Bounds
@@ -85,16 +85,18 @@ class ErrorModel:
     def stratum(self, rows: HasCovariates) -> Ints:
         return rows.levels(self.strata.column) if self.strata else np.zeros(len(rows), np.intp)
 
+    def strata_warps(self, rows: HasCovariates) -> tuple[Warp, ...]:
+        return (self.strata.warp(rows),) if self.strata else ()
+
     def predictive(self, f: Floats, rows: Rows, log: bool) -> Distribution:
         """The response's distribution on each row, where `f` is without the offset."""
         scale = self.scale(rows)
-        warps = [self.strata.warp(rows)] if self.strata else []
+        warps = self.strata_warps(rows)
         if self.mixture:
-            warps = self.mixture.warps(rows, self.distribution, scale, self.stratum(rows)) + warps
+            warps = *self.mixture.warps(rows, self.distribution, scale, self.stratum(rows)), *warps
         given = self.distribution, log, self.bend, rows.offset
-        return Distribution(
-            f + self.shift(rows) + rows.offset, scale, *given, warps=tuple(warps), pivot=self.pivot
-        )
+        location = f + self.shift(rows) + rows.offset
+        return Distribution(location, scale, *given, warps=warps, pivot=self.pivot)
 
     @property
     def parameters(self) -> Floats:
@@ -133,10 +135,8 @@ class ErrorModel:
         """With `STEP` added to each log slope in turn, for all the strata at once."""
         strata = self.strata
         assert strata
-        steps = STEP * np.eye(strata.log_slopes.shape[1])
-        return [
-            replace(self, strata=replace(strata, log_slopes=strata.log_slopes + s)) for s in steps
-        ]
+        moved = (strata.log_slopes + step for step in STEP * np.eye(strata.log_slopes.shape[1]))
+        return [replace(self, strata=replace(strata, log_slopes=each)) for each in moved]
 
     def log_scales(self) -> tuple[Floats, Floats]:
         """The log of a reference row's scale and then the spread's coefficients, with gradients.

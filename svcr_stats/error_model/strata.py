@@ -82,9 +82,8 @@ def fit_strata(
     strata = Strata(column, spline, log_slopes, pivots, 0 * pivots)
     unlikeness = -np.expm1(-np.mean(np.square(log_slopes / _UNLIKE), axis=1))
     pivot_shifts = unlikeness * (strata.shifts - np.append(params[:, 0], 0))
-    return StrataFit(
-        replace(strata, pivot_shifts=pivot_shifts), found.information, found.root, excess
-    )
+    strata = replace(strata, pivot_shifts=pivot_shifts)
+    return StrataFit(strata, found.information, found.root, excess)
 
 
 def corrected(
@@ -151,6 +150,5 @@ def _terms_of_new_group(
         odds, rate = errors.distribution(error)
         return odds, rate * slope
 
-    return SplineTerms(
-        terms, spline, log_odds, np.ones((1, 1)), terms.at_terms(errors.stratum(chunk))
-    )
+    levels = terms.at_terms(errors.stratum(chunk))
+    return SplineTerms(terms, spline, log_odds, np.ones((1, 1)), levels)

@@ -43,10 +43,8 @@ class LikelihoodTerms:
         self.chunk, self.location = chunk, chunk.design[:, 1:]
         self.exact, self.wide = slice(exact), slice(left, tops)
         self.late = np.arange(0) if y.entry is None else np.flatnonzero(y.entry > -np.inf)
-        self.bound = (
-            np.concatenate([y.upper[:tops], y.lower[tops:], y.lower[self.wide], y.start[self.late]])
-            - origin
-        )
+        bounds = [y.upper[:tops], y.lower[tops:], y.lower[self.wide], y.start[self.late]]
+        self.bound = np.concatenate(bounds) - origin
         ends = np.cumsum([n, tops - left, len(self.late), exact, tops - left]).tolist()
         self.bottoms, self.entries, self.densities, self.gaps = map(slice, ends, ends[1:])
         self.is_top, self.is_bottom = np.zeros((2, len(self.bound)))
@@ -160,10 +158,8 @@ class LikelihoodTerms:
         total, first, second, jacobian = self._terms(at)
         X, weighted = self.location, jacobian * (self.counts * second)
         p, s = X.shape[1], X.shape[1] + len(at.spread)
-        gradient, information = (
-            np.empty(s + len(jacobian) - 2),
-            np.zeros((s + len(jacobian) - 2,) * 2),
-        )
+        size = s + len(jacobian) - 2
+        gradient, information = np.empty(size), np.zeros((size, size))
         gradient[s:] = jacobian[2:] @ (first := first * self.counts)
         information[s:, s:] = weighted[2:] @ jacobian[2:].T
         by_median, by_scale = self.by_row(jacobian[:2] * first)
@@ -172,10 +168,8 @@ class LikelihoodTerms:
             Z, crossed = self._spread(at.spread), self.by_row(weighted * jacobian[1])
             gradient[p:s] = by_scale @ Z
             information[:p, p:s] = (Z.T * crossed[0] @ X).T
-            information[p:s, p:s], information[p:s, s:] = (
-                weighted_gram(Z, crossed[1]),
-                (crossed[2:] @ Z).T,
-            )
+            information[p:s, p:s] = weighted_gram(Z, crossed[1])
+            information[p:s, s:] = (crossed[2:] @ Z).T
         crossed = self.by_row(np.multiply(weighted, jacobian[0], out=weighted))
         information[:p, :p], information[:p, s:] = weighted_gram(X, crossed[0]), (crossed[2:] @ X).T
         return total, gradient, information
@@ -183,13 +177,12 @@ class LikelihoodTerms:
     def row_scores(self, at: Shape, directions: Floats) -> Floats:
         """Each row's derivative along each column of `directions`, whose rows are as in `sums`."""
         _, first, _, jacobian = self._terms(at)
-        scores, p = self.by_row(np.multiply(jacobian, first, out=jacobian)), len(at.slopes)
-        along = scores[2:].T @ directions[p + len(at.spread) :]
+        scores = self.by_row(np.multiply(jacobian, first, out=jacobian))
+        p, s = len(at.slopes), len(at.slopes) + len(at.spread)
+        along = scores[2:].T @ directions[s:]
         along += self.location @ directions[:p] * scores[0, :, None]
         if len(at.spread):
-            along += (
-                self._spread(at.spread) @ directions[p : p + len(at.spread)] * scores[1, :, None]
-            )
+            along += self._spread(at.spread) @ directions[p:s] * scores[1, :, None]
         return np.asarray(along)
 
 

@@ -41,17 +41,11 @@ def widened(errors: ErrorModel, table: Table, f: Callable[[Chunk], Floats]) -> E
 
 
 def _residuals(errors: ErrorModel, f: Callable[[Chunk], Floats], chunk: Chunk) -> Any:
-    return (
-        errors.residuals(chunk, f(chunk)),
-        chunk.counts,
-        errors.strata and errors.strata.warp(chunk),
-    )
+    return errors.residuals(chunk, f(chunk)), chunk.counts, errors.strata_warps(chunk)
 
 
 def _deviance(errors: ErrorModel, log_factor: float, part: Any) -> float:
-    error, counts, warp = part
-    own = Distribution(
-        0 * counts, np.full(len(counts), np.exp(log_factor)), errors.distribution, False
-    )
-    logs = replace(own, warps=(warp,) if warp else ()).log_likelihood(error)
-    return float(-counts @ np.maximum(logs, -1e100))
+    error, counts, warps = part
+    scale = np.full(len(counts), np.exp(log_factor))
+    own = Distribution(0 * counts, scale, errors.distribution, log=False, warps=warps)
+    return float(-counts @ np.maximum(own.log_likelihood(error), -1e100))

@@ -1,13 +1,12 @@
 """The last check of a fit: it must explain its rows about as well as a model that it contains."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.distributions.distribution import Distribution
-from svcr_stats.distributions.spline import SplineDistribution
+from svcr_stats.distributions.spline import LOGISTIC
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.samples.table import Chunk
@@ -15,7 +14,6 @@ from svcr_stats.samples.table import Chunk
 # The log-likelihood by which a fit may trail: in all, as chance allows; and for each event, since
 # the loss is not the likelihood, and where no model is right the two choose different slopes.
 _ALLOWANCE, _ALLOWANCE_AN_EVENT = 10.0, 0.05
-_LOGISTIC = SplineDistribution(np.empty(0), 1.0, np.ones(1))
 
 
 def inadequacy(f: Callable[[Chunk], Floats], errors: ErrorModel, simpler: Estimator) -> str:
@@ -24,15 +22,10 @@ def inadequacy(f: Callable[[Chunk], Floats], errors: ErrorModel, simpler: Estima
 
     def shortfall(chunk: Chunk) -> float:
         n, y = len(chunk), chunk.target
-        logistic = Distribution(chunk.design @ coef, np.full(n, unit), _LOGISTIC, log=False)
-        own = Distribution(
-            f(chunk) + errors.shift(chunk),
-            errors.scale(chunk),
-            errors.distribution,
-            False,
-            errors.bend,
-        )
-        own = replace(own, warps=(errors.strata.warp(chunk),) if errors.strata else ())
+        logistic = Distribution(chunk.design @ coef, np.full(n, unit), LOGISTIC, log=False)
+        median, scale = f(chunk) + errors.shift(chunk), errors.scale(chunk)
+        warps = errors.strata_warps(chunk)
+        own = Distribution(median, scale, errors.distribution, False, errors.bend, warps=warps)
         return float(chunk.counts @ (logistic.log_likelihood(y) - own.log_likelihood(y)))
 
     for rows in filter(None, (table.thinned, table)):  # a first look at few rows nearly always does

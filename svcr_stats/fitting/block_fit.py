@@ -69,20 +69,15 @@ def _with_factors(part: KernelExpansion, study: Study, fit: Penalised) -> Kernel
     """On all the columns of X, with the effects of a factor's levels as its coefficients."""
     width, kept, intercept = len(study.design.columns), study.columns, part.intercept
     mean, centre, scale, coef = np.tile([[0.0], [0.0], [1.0], [0.0]], width)
-    mean[kept], centre[kept], scale[kept] = (
-        part.scaling.mean,
-        part.scaling.centre,
-        part.scaling.scale,
-    )
+    own = part.scaling
+    mean[kept], centre[kept], scale[kept] = own.mean, own.centre, own.scale
     coef[kept] = part.coef[: len(kept)]
     for counted in fit.group_counts:
         if (factor := counted.grouping).coding is not None:
             at = list(factor.term.columns)
             first, *coef[at] = factor.contrasts @ fit.by_level(factor, fit.rounds.coef)
-            intercept, mean[at] = (
-                intercept + first,
-                counted.counts @ factor.coding / counted.counts.sum(),
-            )
+            intercept = intercept + first
+            mean[at] = counted.counts @ factor.coding / counted.counts.sum()
     kernel = part.kernel
     if isinstance(kernel, Learned):
         moved = (
@@ -109,10 +104,8 @@ class BlockFit(Fit):
 
     @property
     def equations(self) -> Equations | None:
-        rounds = self.blocks.rounds
-        return (
-            None if self.blocks.basis.penalises_lines else Equations(rounds.coef, rounds.last.ridge)
-        )
+        basis, rounds = self.blocks.basis, self.blocks.rounds
+        return None if basis.penalises_lines else Equations(rounds.coef, rounds.last.ridge)
 
     @property
     def f(self) -> Callable[[Chunk], Floats]:
@@ -122,9 +115,8 @@ class BlockFit(Fit):
     @property
     def function(self) -> Callable[[Sample], Floats]:
         named = (grouping for grouping in self.study.groupings if grouping.coding is None)
-        effects = {
-            g.term.columns[0]: self.blocks.by_level(g, self.blocks.rounds.coef) for g in named
-        }
+        coef = self.blocks.rounds.coef
+        effects = {g.term.columns[0]: self.blocks.by_level(g, coef) for g in named}
         return partial(_with_levels, self.solved.expansion, effects)
 
     @property
@@ -234,6 +226,5 @@ def _until_first_event(subjects: GroupCounts, chunk: Chunk) -> Chunk:
 
 
 def _with_levels(expansion: KernelExpansion, effects: dict[int, Floats], sample: Sample) -> Floats:
-    return expansion(sample.X) + sum(
-        each[sample.levels(column)] for column, each in effects.items()
-    )
+    of_levels = sum(each[sample.levels(column)] for column, each in effects.items())
+    return expansion(sample.X) + of_levels

@@ -118,9 +118,9 @@ class Folding:
             fits = [path[0] for path in paths]
             f = np.concatenate([fit.held_out for fit in fits])
             if working is None or not self.holds_out:
-                return CrossFit(self, fits, f, working)
+                break
             if (working := self.updated(working, f)).settled:
-                return CrossFit(self, fits, f, working)
+                break
         return CrossFit(self, fits, f, working)
 
 

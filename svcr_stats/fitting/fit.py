@@ -8,10 +8,10 @@ import numpy as np
 from svcr_stats.arrays import dense
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.fitting.block_fit import LIGHT_C, fit_blocks
-from svcr_stats.fitting.crossfit import CrossFit, Folding
+from svcr_stats.fitting.crossfit import Folding
 from svcr_stats.fitting.fits import LIGHT, Fit, KernelFit, LinearFit, Tuning
 from svcr_stats.fitting.trainer import Trainer
-from svcr_stats.fitting.tuning import KernelSpec, kernel_specs, needs_tuning, tune
+from svcr_stats.fitting.tuning import kernel_specs, needs_tuning, tune
 from svcr_stats.formula.design import check_dense_size
 from svcr_stats.penalised.working import WorkingModel
 from svcr_stats.samples.info import data_info
@@ -20,15 +20,9 @@ from svcr_stats.samples.pieces import join_pieces
 from svcr_stats.samples.rounding import find_rounding
 from svcr_stats.samples.sample import Sample
 from svcr_stats.samples.table import Table
+from svcr_stats.specification import refusals
 from svcr_stats.specification.error_forms import read_forms
 from svcr_stats.specification.options import DEFAULTS, Options
-from svcr_stats.specification.refusals import (
-    check_groupings,
-    check_inspections,
-    check_learned,
-    check_options,
-    check_used,
-)
 from svcr_stats.specification.solver_choice import check_size
 from svcr_stats.specification.splits import resolve_splits
 from svcr_stats.specification.study import Study
@@ -38,31 +32,28 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
     """`named` are the options that the caller has just given, each of which must have a use."""
     if not isinstance(options.cv, int):
         options = replace(options, cv=resolve_splits(options.cv, observed))
-    return _fit_study(_read_study(observed, options), options, named)
-
-
-def _fit_study(study: Study, options: Options, named: Iterable[str]) -> Fit:
+    study = _read_study(observed, options)
     is_plain = options.kernel == "linear" and options.solves_by_sums and not needs_tuning(options)
     if is_plain and options.C is None and not _searches(options):
         study = study.with_factors_apart()
     forms = read_forms(study, options)
     if study.groupings or _learns_variances(study, options):
-        check_learned(study.sample, options)
-        check_groupings(study)
+        refusals.check_learned(study.sample, options)
+        refusals.check_groupings(study)
         return fit_blocks(study if study.groupings else _in_full(study), forms, options)
     if is_plain and study.has_testable_columns:
-        check_used(named, options, tuned=False, folded=False)
+        refusals.check_used(named, options, tuned=False, folded=False)
         return fit_blocks(study, forms, options)
     return _fit_fixed_kernel(_in_full(study), forms, options, named)
 
 
 def _read_study(observed: Sample, options: Options) -> Study:
     sample = join_pieces(observed)
-    check_options(sample, options)
+    refusals.check_options(sample, options)
     events = sample.y.events(sample.counts)
     rounding = find_rounding(InMemory([sample]), sample) if options.debias else None
     if rounding:
-        check_inspections(sample := rounding.read(sample))
+        refusals.check_inspections(sample := rounding.read(sample))
     parts, data = InMemory([sample]), data_info(observed)
     return Study(parts, sample.design, data, events, rounding, (observed, sample)).with_groupings()
 
@@ -95,34 +86,31 @@ def _fit_fixed_kernel(
     light = options.C is None and options.kernel == "linear" and few_columns
     tuned = sample.X.shape[1] > 0 and not light and (options.C is None or needs_tuning(options))
     is_linear = few_columns and (options.kernel == "linear" or not sample.X.shape[1])
-    check_used(named, options, tuned=tuned, folded=tuned or (options.debias and not is_linear))
+    refusals.check_used(
+        named, options, tuned=tuned, folded=tuned or (options.debias and not is_linear)
+    )
     spec = kernel_specs(sample, options, tuned=tuned)[0]
     check_size(spec.build(sample, options), sample.X.shape, options)
     working = None
     if options.debias:  # a precomputed kernel's columns are no covariates
         uses_columns = few_columns and options.kernel != "precomputed"
         working = WorkingModel.pilot(Table.of(sample, forms.columns), forms, uses_columns)
-    tuning, folds = _choose_penalty(sample, options, spec, working, tuned=tuned)
-    kernel = tuning.spec.build(sample, options)
-    is_linear |= few_columns and tuning.spec.name == "linear"
-    if working and not is_linear:
-        folds = Folding.of(sample, options).settle(
-            kernel, tuning.C, folds.working if folds else working
-        )
-        working = folds.working
-    start = (working.errors, working.guess) if working else (None, None)
-    given = study, options, forms, tuning, Trainer(sample, kernel, options).train(tuning.C, *start)
-    return LinearFit(*given, working) if is_linear else KernelFit(*given, working, folds)
-
-
-def _choose_penalty(
-    sample: Sample, options: Options, spec: KernelSpec, working: WorkingModel | None, *, tuned: bool
-) -> tuple[Tuning, CrossFit | None]:
+    folds = None
     if tuned:
         choice = tune(sample, options, working)
         way = f"{choice.folds}-fold cross-validation" if choice.folds > 1 else "held-out validation"
         how = f"by {way}" if isinstance(options.C, Sequence | None) else "given"
-        return Tuning(choice.spec, choice.C, how, choice.table), choice.crossfit
-    if isinstance(options.C, Sequence | None):
-        return Tuning(spec, LIGHT_C * sample.counts.sum() / sample.weights.sum(), LIGHT), None
-    return Tuning(spec, float(options.C), "given"), None
+        tuning, folds = Tuning(choice.spec, choice.C, how, choice.table), choice.crossfit
+    elif isinstance(options.C, Sequence | None):
+        tuning = Tuning(spec, LIGHT_C * sample.counts.sum() / sample.weights.sum(), LIGHT)
+    else:
+        tuning = Tuning(spec, float(options.C), "given")
+    kernel = tuning.spec.build(sample, options)
+    is_linear |= few_columns and tuning.spec.name == "linear"
+    if working and not is_linear:
+        working = folds.working if folds else working
+        folds = Folding.of(sample, options).settle(kernel, tuning.C, working)
+        working = folds.working
+    start = (working.errors, working.guess) if working else (None, None)
+    given = study, options, forms, tuning, Trainer(sample, kernel, options).train(tuning.C, *start)
+    return LinearFit(*given, working) if is_linear else KernelFit(*given, working, folds)

@@ -143,10 +143,8 @@ class Fit(ABC):
 
     def posterior(self, dispersion: float) -> Posterior:
         """For f about its level, where there are no `equations`."""
-        solved, curvature = self.solved, self.derivatives[1]
-        return posterior(self.study.sample, solved.expansion, solved.cost, curvature).times(
-            dispersion
-        )
+        sample, solved, curvature = self.study.sample, self.solved, self.derivatives[1]
+        return posterior(sample, solved.expansion, solved.cost, curvature).times(dispersion)
 
     @cached_property
     def trouble(self) -> str:

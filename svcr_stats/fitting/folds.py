@@ -20,9 +20,8 @@ class Fold:
     test_weights: Floats
 
     def split(self, sample: Sample) -> tuple[Sample, Sample]:
-        return sample.take(self.train, self.train_weights), sample.take(
-            self.test, self.test_weights
-        )
+        train = sample.take(self.train, self.train_weights)
+        return train, sample.take(self.test, self.test_weights)
 
 
 def can_fold(sample: Sample, cv: Any) -> bool:
@@ -34,9 +33,8 @@ def make_folds(sample: Sample, cv: Any, seed: int, *, for_tuning: bool = True) -
     cv = resolve_splits(cv, sample)
     if not can_fold(sample, cv):
         units = "events" if sample.clusters is None else "clusters with events"
-        way = (
-            "Give C (and gamma, if the kernel has one) as a number, or ask" if for_tuning else "Ask"
-        )
+        give_C = "Give C (and gamma, if the kernel has one) as a number, or ask"
+        way = give_C if for_tuning else "Ask"
         raise ValueError(
             f"Too few {units} for {cv}-fold cross-validation: {_scarcer_side(sample):g}. {way} for "
             "fewer folds with cv."
@@ -91,18 +89,9 @@ def merged(sample: Sample, folds: list[Fold]) -> list[Fold]:
 
 def _identity(sample: Sample) -> Ints:
     """The rank of each row's contents."""
-    return _rank(
-        np.column_stack(
-            [
-                sample.y.lower,
-                sample.y.upper,
-                sample.y.start,
-                sample.X,
-                sample.offset,
-                sample.auxiliary,
-            ]
-        )
-    )
+    y = sample.y
+    contents = [y.lower, y.upper, y.start, sample.X, sample.offset, sample.auxiliary]
+    return _rank(np.column_stack(contents))
 
 
 def _rank(contents: Floats) -> Ints:
@@ -139,9 +128,8 @@ def _deal_subjects(sample: Sample, pile: Ints, k: int) -> Floats:
     order = np.lexsort([sample.weights, pile, _causes(sample), sample.y.kind])
     cards = np.where(split[pile], counts, first[pile] == np.arange(len(pile)))
     dealt = _deal(cards, order, k)
-    return np.where(
-        split[pile], dealt * (sample.weights / counts), dealt[:, first[pile]] * sample.weights
-    )
+    as_whole_piles = dealt[:, first[pile]] * sample.weights
+    return np.where(split[pile], dealt * (sample.weights / counts), as_whole_piles)
 
 
 def _deal_clusters(sample: Sample, clusters: Ints, shuffled: Ints, k: int) -> Floats:

@@ -74,11 +74,8 @@ class Space:
         self.method = choose_solver(kernel, sample.X.shape, options, repeated=bool(tolerance))
         self.tolerance = tolerance or TOLERANCE
         self.gram = _Gram(kernel, self.rows, self.points)
-        if (
-            self.automatic
-            and self.method in ("cg", "smo")
-            and len(sample) > LOW_RANK_ROWS[options.debias]
-        ):
+        is_large = len(sample) > LOW_RANK_ROWS[options.debias]
+        if self.automatic and self.method in ("cg", "smo") and is_large:
             some = slice(None, None, len(sample) // _TRIAL_ROWS + 1)
             rows, points = self.rows[some], self.points[some]
             left = low_rank(kernel, rows, points, RANK, options.seed).unexplained
@@ -96,9 +93,8 @@ class Space:
     def _conjugate(self) -> ConjugateSolver:
         mapped = low_rank(self.kernel, self.rows, self.points, _PRECONDITIONER_RANK, 0)
         rows = np.arange(len(self.rows))
-        return ConjugateSolver(
-            partial(self.gram.matvec, rows, rows), mapped.features, mapped.unexplained
-        )
+        matvec = partial(self.gram.matvec, rows, rows)
+        return ConjugateSolver(matvec, mapped.features, mapped.unexplained)
 
     def solve(self, problem: Problem, start: Start | None) -> tuple[Solution, Certificate]:
         # SMO crawls on an ill-conditioned kernel, which the interior point does not mind. It gives

@@ -86,16 +86,8 @@ class Trainer:
             loss = AveragedLoss(self.sample, errors, self.epsilon)
             solution, certificate, settled = self._rounds(loss, cost, start)
             dual = solution.beta
-        return Trained(
-            expansion=self.space.expansion(solution),
-            f=solution.f,
-            dual=dual,
-            psi=solution.beta / unit_cost,
-            certificate=certificate,
-            solver=self.space.method,
-            settled=settled,
-            cost=unit_cost,
-        )
+        solved = self.space.expansion(solution), certificate, self.space.method, settled, unit_cost
+        return Trained(*solved, f=solution.f, dual=dual, psi=solution.beta / unit_cost)
 
     def _by_sums(self, table: Table, errors: ErrorModel, f: Floats, cost: float) -> Trained:
         """Lines are one block of the penalised fit, with this ridge. They start nearest to `f`."""
@@ -103,14 +95,12 @@ class Trainer:
         ridge = np.append(0, np.full(len(gram) - 1, table.layout.count_of_weight / cost))
         start = np.linalg.solve(gram + np.diag(1e-6 * np.sign(ridge)), products)
         rounds = newton(table, errors, self.epsilon, start, FixedRidge(ridge, is_large=False))
-        expansion = KernelExpansion(
-            table.layout.scaling, Linear(), None, rounds.coef[1:], rounds.coef[0]
-        )
+        intercept, slopes = rounds.coef[0], rounds.coef[1:]
+        expansion = KernelExpansion(table.layout.scaling, Linear(), None, slopes, intercept)
         solved = Solved.by_rounds(table, expansion, rounds, cost)
-        f = solved.expansion(self.sample.X)
-        psi = (
-            self.sample.weights * AveragedLoss(self.sample, errors, self.epsilon).derivatives(f)[0]
-        )
+        f = expansion(self.sample.X)
+        loss = AveragedLoss(self.sample, errors, self.epsilon)
+        psi = self.sample.weights * loss.derivatives(f)[0]
         return Trained(**vars(solved), f=f, dual=cost * psi, psi=psi)
 
     def _rounds(
@@ -132,10 +122,11 @@ class Trainer:
             if is_solved and error <= self.precision:
                 return solution, certificate, True
             # The guess need not be a function of this kernel, so the first step is taken whole.
-            length = (
-                1.0 if dual is None else _dual_step(loss, cost, dual, f, solution, derivatives[0])
-            )
-            dual = beta if dual is None else dual + length * (beta - dual)
+            if dual is None:
+                length, dual = 1.0, beta
+            else:
+                length = _dual_step(loss, cost, dual, f, solution, derivatives[0])
+                dual = dual + length * (beta - dual)
             f = f + length * (solution.f - f)
             if length < 1:
                 derivatives = loss.derivatives(f)

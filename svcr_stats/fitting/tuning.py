@@ -77,9 +77,8 @@ def kernel_specs(sample: Sample, options: Options, *, tuned: bool) -> list[Kerne
         gammas: list[float] = [np.nan]
         if family in ("poly", "rbf", "additive") and isinstance(options.gamma, str | None):
             usual = _usual_gamma(sample, options, family)
-            searched = options.gamma == "cv" or (
-                tuned and isinstance(options.C, str | tuple | None)
-            )
+            tunes_C = tuned and isinstance(options.C, str | tuple | None)
+            searched = options.gamma == "cv" or tunes_C
             gammas = [usual / _GAMMA_STEP**2, usual / _GAMMA_STEP, usual] if searched else [usual]
         elif family in ("poly", "rbf", "additive"):
             gammas = np.array(options.gamma, float, ndmin=1).tolist()
@@ -150,9 +149,8 @@ def _first_costs(folding: Folding, spec: KernelSpec) -> list[float]:
     points, share = kernel.as_points(rows, sample.positions), sample.weights / sample.weights.sum()
     variance = share @ (kernel.own_values(rows, points) - kernel.matvec(rows, points, share))
     unit = 1.0 if options.standardize else sample.target.centre_and_spread(share)[1]
-    usual = (
-        unit * sample.counts.sum() / sample.weights.sum() / (variance if variance > 1e-12 else 1)
-    )
+    variance = variance if variance > 1e-12 else 1
+    usual = unit * sample.counts.sum() / sample.weights.sum() / variance
     return [_half_decade(round(2 * np.log10(usual)) + k) for k in range(-4, 1)]
 
 
@@ -202,9 +200,8 @@ class _Search:
         bend = self.working.errors.bend if self.working else None
         if criterion == "loglik":
             # About f itself, so that neither a bias nor too much shrinkage goes unpunished.
-            errors = replace(
-                Estimator.centred_on(sample, f, bend).fit().polished().errors, bend=bend
-            )
+            fit = Estimator.centred_on(sample, f, bend).fit().polished()
+            errors = replace(fit.errors, bend=bend)
             values = errors.predictive(f, sample, sample.log).log_likelihood(sample.y)
             return np.array([np.average(values[p], weights=sample.weights[p]) for p in parts])
         location = (bend.inverse(f) if bend else f) + sample.offset

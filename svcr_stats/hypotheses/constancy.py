@@ -43,10 +43,9 @@ def constancy_tests(fit: Fit, as_hazards: Sequence[bool] = (False, True)) -> pd.
     if why := why_no_limits(fit):
         raise ValueError(f"There are no tests: {why}.")
     terms = fit.study.terms
-    if (columns := len(fit.study.columns)) > 10 * MAX_SPREAD_COLUMNS:
-        raise ValueError(
-            f"The test takes up to {10 * MAX_SPREAD_COLUMNS} columns; got {columns:,}."
-        )
+    columns, most = len(fit.study.columns), 10 * MAX_SPREAD_COLUMNS
+    if columns > most:
+        raise ValueError(f"The test takes up to {most} columns; got {columns:,}.")
     df = np.array([len(term.columns) for term in terms])
     statistics = _statistics(fit, terms, as_hazards) if terms else np.empty(0)
     table = {"statistic": statistics, "df": df, "p": special.chdtrc(df, statistics)}
@@ -74,12 +73,10 @@ def clearly_inconstant(fit: Fit) -> tuple[str, ...]:
 
 def _statistics(fit: Fit, terms: Sequence[Term], as_hazards: Sequence[bool]) -> Floats:
     found = _within_risk_sets(fit.blocks, fit.study.lines, as_hazards) if fit.blocks else {}
-    if any(term.name not in found for term in terms):
-        found = (
-            dict(zip((t.name for t in terms), _by_likelihood(fit, terms, as_hazards), strict=True))
-            | found
-        )
-    return np.array([found[term.name] for term in terms])
+    names = [term.name for term in terms]
+    if any(name not in found for name in names):
+        found = dict(zip(names, _by_likelihood(fit, terms, as_hazards), strict=True)) | found
+    return np.array([found[name] for name in names])
 
 
 def _by_likelihood(fit: Fit, terms: Sequence[Term], as_hazards: Sequence[bool]) -> Floats:
@@ -134,9 +131,8 @@ def _with_one_shape(fit: Fit, estimator: Estimator, of_hazards: bool) -> tuple[E
         assert errors.strata
         centre = fit.evidence(chunk) - chunk.features @ terms + errors.shift(chunk)
         scale, warp = errors.scale(chunk), errors.strata.warp(chunk)
-        y = on_bent_scale(y, errors.bend).map(
-            lambda h: centre + scale * warp((h - centre) / scale)[0]
-        )
+        bent = on_bent_scale(y, errors.bend)
+        y = bent.map(lambda h: centre + scale * warp((h - centre) / scale)[0])
         return y.map(errors.bend.inverse) if errors.bend else y
 
     def log_slopes(chunk: Chunk) -> float:
@@ -145,8 +141,6 @@ def _with_one_shape(fit: Fit, estimator: Estimator, of_hazards: bool) -> tuple[E
 
     table = estimator.table.map(lambda chunk: replace(chunk, target=through(chunk, chunk.target)))
     same = Estimator(table)
-    same.design_effect, same.pilot = (
-        estimator.design_effect,
-        replace(same.pilot, share=estimator.pilot.share),
-    )
+    same.design_effect = estimator.design_effect
+    same.pilot = replace(same.pilot, share=estimator.pilot.share)
     return same, estimator.table.chunks.total(log_slopes)

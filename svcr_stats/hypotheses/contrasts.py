@@ -37,11 +37,8 @@ def _parsed(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
         if isinstance(error, PatsyError) and error.message.startswith("unrecognized token"):
             before, after = text[: error.origin.start], text[error.origin.start :]
             word = before.rpartition(" ")[2] + after.split()[0]
-            near = get_close_matches(word, names) or names[:8]
-            raise ValueError(
-                f"{word!r} is not a coefficient. Did you mean {', '.join(near)}?"
-            ) from None
-        raise ValueError(
-            f'{text!r} is not a linear hypothesis, such as "a + 2 * b = 0, c = d".'
-        ) from None
+            near = ", ".join(get_close_matches(word, names) or names[:8])
+            raise ValueError(f"{word!r} is not a coefficient. Did you mean {near}?") from None
+        example = "a + 2 * b = 0, c = d"
+        raise ValueError(f'{text!r} is not a linear hypothesis, such as "{example}".') from None
     return found.coefs, found.constants[:, 0]

@@ -154,14 +154,9 @@ class Remainder:
             summed, factorisation = self._curvature(np.maximum(change, 0))
         totals = np.array([psi**2, curvature, curvature**2]) @ rows.counts + self._other_totals
         moved = (sensitivity - rows.sensitivity).T * rows.counts @ rows.features
-        return Moved(
-            step,
-            self._gradient(step, shift, psi),
-            factorisation,
-            totals,
-            sums.sensitivity + moved.T,
-            float(step @ summed.times(step) + self.whole.ridge @ step**2),
-        )
+        gradient = self._gradient(step, shift, psi)
+        length = float(step @ summed.times(step) + self.whole.ridge @ step**2)
+        return Moved(step, gradient, factorisation, totals, sums.sensitivity + moved.T, length)
 
     def farthest(self, step: Floats) -> float:
         """That it moves any row's f, in the errors' unit."""

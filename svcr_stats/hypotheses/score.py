@@ -110,9 +110,8 @@ class ScoreTest:
 
     def _widening(self, here: Moved, widening: float) -> float:
         """The next factor on the errors' scale. The dispersion falls about as its inverse."""
-        first, now = (
-            totals[0] / totals[1] for totals in (self.equation.whole.sums.totals, here.totals)
-        )
+        own = self.equation.whole.sums.totals
+        first, now = own[0] / own[1], here.totals[0] / here.totals[1]
         excess = now / (first * widening * _MOST_EXCESS)
         wanted = float(np.clip(widening * np.clip(excess, 0.7, 4) ** 0.4, 1, _MOST_WIDENING))
         return widening if abs(wanted / widening - 1) < 0.005 else wanted

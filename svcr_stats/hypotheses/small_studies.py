@@ -58,9 +58,8 @@ class ScoreTests(SavedTests):
             has_no_test[1:][counted.confounded] = True
         self.is_testable, self.null_space = ~has_no_test, known.null_space
         self.is_separated = known.unknown_coefficients & self.is_testable
-        self.terms = {
-            term.name: np.add(term.columns, 1) for term in fit.study.lines if not term.is_smooth
-        }
+        lines = (term for term in fit.study.lines if not term.is_smooth)
+        self.terms = {term.name: np.add(term.columns, 1) for term in lines}
 
     @cached_property
     def _event_ratios(self) -> Floats:
@@ -105,10 +104,8 @@ class ScoreTests(SavedTests):
         covariance = errors.covariance / errors.estimator.design_effect
         padded = [np.pad(R, ((0, 0), (0, size - self.size))) for R in hypotheses]
         pairs = zip(self._local_equation.for_each(padded), padded, strict=True)
-        return [
-            self._blended(ScoreTest(rows, R, covariance, fit.study.events, scale))
-            for rows, R in pairs
-        ]
+        tests = (ScoreTest(rows, R, covariance, fit.study.events, scale) for rows, R in pairs)
+        return [self._blended(test) for test in tests]
 
     def _blended(self, score: ScoreTest) -> "Test":
         R = score.hypothesis[:, : self.size]
@@ -117,10 +114,8 @@ class ScoreTests(SavedTests):
             widening = self.sandwich.widening[: self.size][involved].max()
             design_effect = self.fit.chosen.fit.estimator.design_effect * widening**2
             return Test(score, estimate, None, 1.0, design_effect)
-        robust, independent = (
-            R @ each[: self.size, : self.size] @ R.T
-            for each in (self.sandwich.covariance, self._independent)
-        )
+        robust = R @ self.sandwich.covariance[: self.size, : self.size] @ R.T
+        independent = R @ self._independent[: self.size, : self.size] @ R.T
         design_effect = np.trace(np.linalg.solve(independent, robust)) / len(R)
         return Test(score, estimate, robust, self._weight(involved), design_effect)
 
@@ -133,16 +128,14 @@ class ScoreTests(SavedTests):
         involved = _involved(hypothesis)
         if not involved.any() or not self.is_testable[involved].all():
             return False
-        return len(hypothesis) <= self.sandwich.df and (
-            self._is_open(hypothesis) or self._weight(involved) > 0
-        )
+        has_df = len(hypothesis) <= self.sandwich.df
+        return has_df and (self._is_open(hypothesis) or self._weight(involved) > 0)
 
     @cached_property
     def _of_coefficients(self) -> dict[int, "Test"]:
         each, has_few = np.eye(self.size)[:, None], self._event_ratios < 2
-        places = [
-            k for at in self.terms.values() for k in at if has_few[k] and self._is_wanted(each[k])
-        ]
+        slopes = (k for at in self.terms.values() for k in at)
+        places = [k for k in slopes if has_few[k] and self._is_wanted(each[k])]
         return dict(zip(places, self._tests([each[k] for k in places]), strict=True))
 
     @cached_property
@@ -156,12 +149,9 @@ class ScoreTests(SavedTests):
         for k, test in self._of_coefficients.items():
             estimate, scale = test.estimate.item(), layout.scaling.scale[k - 1]
             per_range = unit * scale / (layout.moments.high - layout.moments.low)[k - 1]
-            se = (
-                2 * per_range
-                if test.wald is None
-                else min(np.sqrt(test.wald.item()), per_range * 5)
-            )
-            open_side = np.sign(estimate) * (test.wald is None)
+            wald = test.wald
+            se = 2 * per_range if wald is None else min(np.sqrt(wald.item()), per_range * 5)
+            open_side = np.sign(estimate) * (wald is None)
             farthest = abs(estimate) + _FARTHEST * max(per_range, se)
             found = trace(partial(_z, test), estimate, se, farthest, open_side)
             profiles[self.names[k]] = Profile(found.values / scale, found.z)
@@ -223,9 +213,8 @@ class Test:
             nearest = min(self._tried, key=lambda other: abs(other - value), default=None)
             is_nearer = nearest is not None and abs(nearest - value) < np.abs(change).max()
             start = self._tried[nearest].step if nearest is not None and is_nearer else None
-            self._tried[value] = self.score.at(
-                change, start if value else None, is_rough=value != 0
-            )
+            start = start if value else None
+            self._tried[value] = self.score.at(change, start, is_rough=value != 0)
         z = self.weight * np.sqrt(self._tried[value].statistic / self.design_effect)
         if self.wald is not None and self.weight < 1:
             z += (1 - self.weight) * np.sqrt(wald_statistic(change, self.wald)[0])

@@ -19,36 +19,24 @@ def smooth_tests(fit: Fit, slopes: Slopes | None) -> pd.DataFrame | None:
     terms = [term for term in fit.study.lines if term.is_smooth]
     if fit.edf_by_term is None or fit.options.kernel != "linear" or not terms:
         return None
-    rows, equations = {}, fit.equations
+    edf = [fit.edf_by_term[term.name] for term in terms]
+    columns = {"edf": edf, "statistic": np.nan, "pvalue": np.nan, "df_constraint": np.nan}
+    table = pd.DataFrame(columns, [term.name for term in terms])
+    if not (slopes and slopes.sandwich and fit.equations and fit.blocks):
+        return table
+    sandwich, coef = slopes.sandwich, fit.equations.coef
     chunks = fit.chosen.fit.estimator.table.chunks
-    gram = (
-        chunks.total(lambda c: weighted_gram(getattr(c.features, "dense", c.features), c.counts))
-        if slopes
-        else np.empty(0)
-    )
+    gram = chunks.total(lambda c: weighted_gram(getattr(c.features, "dense", c.features), c.counts))
+    smoother = np.eye(len(sandwich.ridge)) - sandwich.inverse_bread * sandwich.ridge
+    shares = np.diag(2 * smoother - smoother @ smoother)
     for term in terms:
-        statistic = pvalue = rank = np.nan
-        lines = np.add(term.columns, 1)
-        if (
-            slopes
-            and equations
-            and fit.blocks
-            and slopes.sandwich
-            and not slopes.identification.unknown_coefficients[lines].any()
-        ):
-            sandwich = slopes.sandwich
-            at = fit.blocks.basis.places(term.name)
-            smoother = np.eye(len(sandwich.ridge)) - sandwich.inverse_bread * sandwich.ridge
-            trace = np.diag(2 * smoother - smoother @ smoother)[at].sum()
-            rank = float(np.clip(trace, 1, len(at)))
-            block = np.ix_(at, at)
-            values, vectors = np.linalg.eigh(gram[block])
-            root = (vectors * np.sqrt(np.maximum(values, 0))).T
-            covariance = root @ sandwich.covariance[block] @ root.T
-            statistic, pvalue = leading_test(
-                root @ equations.coef[at], covariance, rank, sandwich.df
-            )
-        rows[term.name] = (fit.edf_by_term[term.name], statistic, pvalue, rank)
-    return pd.DataFrame.from_dict(
-        rows, "index", columns=["edf", "statistic", "pvalue", "df_constraint"]
-    )
+        if slopes.identification.unknown_coefficients[np.add(term.columns, 1)].any():
+            continue
+        at = fit.blocks.basis.places(term.name)
+        rank = float(np.clip(shares[at].sum(), 1, len(at)))
+        values, vectors = np.linalg.eigh(gram[np.ix_(at, at)])
+        root = (vectors * np.sqrt(np.maximum(values, 0))).T
+        covariance = root @ sandwich.covariance[np.ix_(at, at)] @ root.T
+        statistic, pvalue = leading_test(root @ coef[at], covariance, rank, sandwich.df)
+        table.loc[term.name, "statistic":] = statistic, pvalue, rank
+    return table

@@ -20,9 +20,8 @@ from svcr_stats.samples.table import Chunk
 from svcr_stats.threads import cached_property
 
 _MOST_LEVERAGE = 0.9  # a row that holds its level almost alone has no residual left to magnify
-_SMALL_GROUP = (
-    4.0  # subjects, up to which whole groups' scores are all; then their share falls as 1 / size
-)
+# Subjects, up to which whole groups' scores are all; then their share falls as 1 / size.
+_SMALL_GROUP = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,28 +42,15 @@ class Absorbed:
         ridge = smoothing.ridge[len(gram.dense) :]
         factorisation = gram.of_levels().factor(np.append(1, ridge))
         means = factorisation.solve(np.pad(gram.crossed, ((1, 0), (0, 0))))[1:]
-        nested = {counted.grouping: counted.is_within_clusters for counted in fit.group_counts}
-        in_clusters = np.concatenate(
-            [np.full(b.size, nested[b.grouping]) for b in fit.basis.levels if b.grouping]
-        )
-        counts = next(
-            c.counts for c in fit.group_counts if c.grouping is fit.basis.levels[-1].grouping
-        )
-        by_group = (
-            0
-            if fit.featured.has_clusters
-            else min(_SMALL_GROUP * counts.sum() / (counts @ counts), 1)
-        )
-        return cls(
-            factorisation,
-            means,
-            ridge,
-            in_clusters,
-            smoothing.dispersion,
-            smoothing.design_effect,
-            int(np.count_nonzero(counts)),
-            by_group,
-        )
+        counted = {each.grouping: each for each in fit.group_counts}
+        levels = [counted[block.grouping] for block in fit.basis.levels if block.grouping]
+        in_clusters = np.concatenate([np.full(len(c.counts), c.is_within_clusters) for c in levels])
+        counts = levels[-1].counts
+        groups = int(np.count_nonzero(counts))
+        by_group = min(_SMALL_GROUP * counts.sum() / (counts @ counts), 1)
+        by_group = 0 if fit.featured.has_clusters else by_group
+        dispersion, size = smoothing.dispersion, smoothing.design_effect
+        return cls(factorisation, means, ridge, in_clusters, dispersion, size, groups, by_group)
 
     def design(self, chunk: Chunk) -> Floats:
         return np.asarray(chunk.features.dense - chunk.features.indicators @ self.means)
@@ -107,10 +93,9 @@ class Absorbed:
 
     @property
     def terms(self) -> LevelTerms:
-        bread, meat = self._prior(np.ones(len(self.ridge))), self._prior(self._unseen)
-        return LevelTerms(
-            bread, self.dispersion * meat, self.dispersion, self.by_group, self.group_scores
-        )
+        bread = self._prior(np.ones(len(self.ridge)))
+        meat = self.dispersion * self._prior(self._unseen)
+        return LevelTerms(bread, meat, self.dispersion, self.by_group, self.group_scores)
 
     def for_few_groups(self, sandwich: Sandwich, fit: Penalised) -> Sandwich:
         """With standard errors widened as Student's t asks, as far as they rest on groups.

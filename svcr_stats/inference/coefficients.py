@@ -9,14 +9,8 @@ import numpy as np
 
 from svcr_stats.arrays import STEP, Bools, Floats
 from svcr_stats.fitting.fits import Equations, Fit
+from svcr_stats.inference import clusters
 from svcr_stats.inference.absorbed import Absorbed
-from svcr_stats.inference.clusters import (
-    LEAST_CLUSTERS,
-    df_of_width,
-    effective_clusters,
-    widening,
-    withheld,
-)
 from svcr_stats.inference.level_errors import Joint, joint_with_levels
 from svcr_stats.inference.records import Covariance
 from svcr_stats.inference.sandwich import (
@@ -120,14 +114,13 @@ def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
     sandwich = absorbed.for_few_groups(sandwich, blocks) if absorbed and blocks else sandwich
     known, too_few = identification, np.zeros(p + 1, bool)
     if fit.table.has_clusters:
-        effective = effective_clusters(fit.table, sandwich.df + 1)
-        sandwich = sandwich.widened(*widening(effective, sandwich.df + 1))
-        known, too_few = withheld(known, effective, names), effective < LEAST_CLUSTERS
-    joint = (
-        joint_with_levels(fit, sandwich, known)
-        if blocks
-        else Joint(sandwich.covariance, sandwich.carry, known, {})
-    )
+        effective = clusters.effective_clusters(fit.table, sandwich.df + 1)
+        sandwich = sandwich.widened(*clusters.widening(effective, sandwich.df + 1))
+        known = clusters.withheld(known, effective, names)
+        too_few = effective < clusters.LEAST_CLUSTERS
+    joint = Joint(sandwich.covariance, sandwich.carry, known, {})
+    if blocks:
+        joint = joint_with_levels(fit, sandwich, known)
     return Slopes(known, sandwich, shrunk, joint, too_few)
 
 
@@ -151,13 +144,9 @@ def sandwich_of(
 ) -> Sandwich:
     ridge = equations.ridge[: len(levels.bread)] if levels else equations.ridge
     surfaces = len(ridge) - len(fit.study.columns) - 1
+    errors, equation = fit.chosen.fit, equation_of(fit)
     return stacked_sandwich(
-        fit.chosen.fit,
-        equation_of(fit),
-        ridge,
-        surfaces=surfaces,
-        levels=levels,
-        as_independent=as_independent,
+        errors, equation, ridge, surfaces=surfaces, levels=levels, as_independent=as_independent
     )
 
 
@@ -169,9 +158,7 @@ def _shrunk(sandwich: Sandwich, identification: Identification, slopes: Floats) 
     share = inverse**2 @ ridge / np.maximum(np.sum(inverse * unscale, axis=1), 1e-300)
     bias = inverse @ (ridge * np.append(0, slopes) * ~unknown)
     variance = np.sum(unscale @ sandwich.covariance[:size, :size] * unscale, axis=1)
-    return np.asarray(
-        ((share > _MAX_PENALTY_SHARE) | (bias**2 > _MAX_BIAS**2 * variance)) & ~unknown
-    )
+    return ((share > _MAX_PENALTY_SHARE) | (bias**2 > _MAX_BIAS**2 * variance)) & ~unknown
 
 
 def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
@@ -186,24 +173,22 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
             )
         return Covariance(None, tuple(notes))
     unit_sd = fit.working.chosen.fit.unit_sd if fit.working else 0.0
-    design, why_not = fit.study.design, why_no_limits(fit)
     notes = list(slopes.identification.notes)
     if (joint := slopes.joint) is None or slopes.sandwich is None:
-        return Covariance(None, (*notes, f"No standard errors or p-values: {why_not}."))
+        return Covariance(None, (*notes, f"No standard errors or p-values: {why_no_limits(fit)}."))
     # An s() term is centred, so the intercept is for its columns at their means.
-    scaling, ordinary = joint.identification.scaling, ordinary_columns(design)
+    scaling, ordinary = joint.identification.scaling, ordinary_columns(fit.study.design)
     size = len(ordinary) + 1
     wide, for_df = joint.of_coefficients(size), np.ones(size)
-    for_df[np.append(0, fit.study.columns + 1)] = slopes.sandwich.for_df[
-        : len(fit.study.columns) + 1
-    ]
+    places = np.append(0, fit.study.columns + 1)
+    for_df[places] = slopes.sandwich.for_df[: len(places)]
     unscaled = replace(scaling, centre=scaling.centre * ordinary).covariance
     matrix, df = unscaled(wide), np.full(size, np.inf)
     if np.any(for_df > 1):
         wide, matrix = matrix, unscaled(wide / np.outer(for_df, for_df))
-        df = df_of_width(wide.diagonal(), matrix.diagonal(), slopes.sandwich.df)
+        df = clusters.df_of_width(wide.diagonal(), matrix.diagonal(), slopes.sandwich.df)
     is_shrunk, withheld = np.zeros((2, size), bool)
-    is_shrunk[np.append(0, fit.study.columns + 1)] = slopes.shrunk
+    is_shrunk[places] = slopes.shrunk
     if is_shrunk.any():
         shrunk = listing(np.append("Intercept", names)[is_shrunk])
         notes.append(

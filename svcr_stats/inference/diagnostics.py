@@ -31,11 +31,9 @@ def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
     f = (lambda _: fit.fitted) if study.in_memory else fit.function
     found = _with_sums(undiagnosed(fit), study.parts, f, errors, study.data)
     if not (study.groupings and fit.working and fit.working.held_out):
-        return (
-            _ranked(found, study.observed, fit.observed_f, errors, study.data)
-            if study.in_memory
-            else found
-        )
+        if not study.in_memory:
+            return found
+        return _ranked(found, study.observed, fit.observed_f, errors, study.data)
     # A row's own outcome is in its group's effect, so f is taken without it.
     chunks = fit.working.held_out.chunks
     events = chunks.total(partial(_expected_events, errors)) / fit.table.layout.count_of_weight
@@ -79,18 +77,14 @@ def _ranked(
         aae = metrics.aae(y, np.clip(median, data.earliest, data.follow_up), weights=rows.weights)
     # Rounded, so that rows with the same covariates tie whatever the order of the sums.
     order = np.round(distribution.score / errors.unit, 9)
-    return replace(
-        known, aae=aae, rank_score=concordant_share(y, order, rows.weights, rows.weights)
-    )
+    rank_score = concordant_share(y, order, rows.weights, rows.weights)
+    return replace(known, aae=aae, rank_score=rank_score)
 
 
 def _expected_events(errors: ErrorModel, chunk: Chunk) -> float:
     assert chunk.held_out is not None
-    rows = chunk.source.part(chunk.rows)
-    exposure = errors.predictive(chunk.held_out, rows, chunk.source.log).exposure(
-        chunk.source.y.take(chunk.rows)
-    )
-    return float(chunk.counts @ exposure)
+    fitted = errors.predictive(chunk.held_out, chunk.source.part(chunk.rows), chunk.source.log)
+    return float(chunk.counts @ fitted.exposure(chunk.source.y.take(chunk.rows)))
 
 
 def _sums(
@@ -100,12 +94,7 @@ def _sums(
     for cut in row_blocks(len(sample), 100_000):
         y, fitted = sample.y.take(cut), errors.predictive(f[cut], sample.part(cut), data.log)
         first, last = fitted.error(np.array([[data.earliest, data.follow_up]])).T
-        values = [
-            np.ones(len(y)),
-            fitted.log_likelihood(y),
-            fitted.exposure(y),
-            last < 0,
-            first > 0,
-        ]
+        loglik, events = fitted.log_likelihood(y), fitted.exposure(y)
+        values = [np.ones(len(y)), loglik, events, last < 0, first > 0]
         total += np.array(values) @ sample.weights[cut]
     return total

@@ -84,10 +84,8 @@ class LikelihoodRegion:
         at = np.clip(z * np.sin(_ANGLES), self.roots[0], self.roots[-1])
         nodes = np.column_stack([np.log(self.taus), self.alphas @ X.T, np.log(variances)])
         if len(nodes) > 1:
-            along = make_interp_spline(
-                self.roots, nodes, min(len(nodes) - 1, 3), check_finite=False
-            )
-            nodes = along(at)
+            degree = min(len(nodes) - 1, 3)
+            nodes = make_interp_spline(self.roots, nodes, degree, check_finite=False)(at)
         least, most = np.full(1, np.inf), np.full(1, -np.inf)
         for node, root in zip(nodes, at, strict=False):
             centre, log_variance = np.split(node[1:], 2)
@@ -95,8 +93,7 @@ class LikelihoodRegion:
                 distance = r - skewness * r**2 / 6 + skewness**2 * r**3 / 36
                 shift = centre + distance * np.exp(log_variance / 2)
                 scale = here.scale * np.exp(-node[0])
-                values = function(
-                    replace(here, location=here.location + scale * shift, scale=scale)
-                )
+                location = here.location + scale * shift
+                values = function(replace(here, location=location, scale=scale))
                 least, most = np.minimum(least, values), np.maximum(most, values)
         return np.array([least, most])

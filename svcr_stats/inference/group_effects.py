@@ -62,13 +62,13 @@ def group_effects(fit: Penalised, grouping: Grouping) -> GroupEffects:
     assert fit.smoothing
     # Each is set against the mean of all, whose own error belongs to the intercept.
     loadings = fit.by_level(grouping, factorisation.loadings)
-    own = factorisation.own[fit.basis.at(fit.blocks_of(grouping)[0])]
-    variance = (
-        squared_lengths(loadings - loadings.mean(axis=0)) + own + (own.mean() - 2 * own) / len(own)
-    )
+    levels = fit.blocks_of(grouping)[0]
+    own = factorisation.own[fit.basis.at(levels)]
+    shared = squared_lengths(loadings - loadings.mean(axis=0))
+    variance = shared + own + (own.mean() - 2 * own) / len(own)
     component, dispersion = _variance_component(fit, grouping), fit.smoothing.dispersion
     # A variance near 0 may well be larger, and then so is the error of each effect.
-    information = fit.information(fit.blocks_of(grouping)[0]) / dispersion
+    information = fit.information(levels) / dispersion
     least = (1 - 1 / len(own)) / (information + 4 / component.upper**2 + 1e-300)
     return GroupEffects(
         name=grouping.name,

@@ -49,8 +49,7 @@ def _falls(fit: Fit, test: Sample, predict: Callable[[Floats], Floats]) -> Float
         values, shuffled = X[:, term.columns], X.copy()
         order = np.lexsort(values.T)
         shares = np.cumsum(test.weights[order]) / test.weights.sum()
-        shuffled[:, term.columns] = values[
-            order[np.searchsorted(shares, levels).clip(max=len(X) - 1)]
-        ]
+        donors = order[np.searchsorted(shares, levels).clip(max=len(X) - 1)]
+        shuffled[:, term.columns] = values[donors]
         falls.append(whole - loglik(shuffled))
     return np.array(falls)

@@ -43,9 +43,8 @@ class Joint:
             if grouping.kind == "strata":
                 rows += loadings.mean(axis=0)
                 covariance[0] = covariance[:, 0] = (rows @ self.covariance)[0, :size]
-                covariance[0, 0] = (rows @ self.covariance @ rows.T).item() + own @ own / len(
-                    own
-                ) ** 2
+                of_mean = own @ own / len(own) ** 2
+                covariance[0, 0] = (rows @ self.covariance @ rows.T).item() + of_mean
         return covariance
 
 
@@ -54,27 +53,22 @@ def joint_with_levels(fit: Fit, sandwich: Sandwich, known: Identification) -> Jo
     assert fit.blocks
     blocks, absorbed, errors = fit.blocks, Absorbed.of(fit.blocks), fit.loss_errors
     size, sd, inner = absorbed.means.shape[1], np.sqrt(absorbed.dispersion), absorbed.factorisation
-    by_errors = blocks.featured.chunks.total(
-        partial(_sensitivity, errors, fit.options.epsilon, fit.f)
-    )
+    sums = partial(_sensitivity, errors, fit.options.epsilon, fit.f)
+    by_errors = blocks.featured.chunks.total(sums)
     response = inner.solve(np.pad(by_errors, ((1, 0), (0, 0))))[1:]
     of_levels = np.hstack([-absorbed.means, sd * inner.loadings[1:, 1:], response])
     loadings = np.vstack([np.eye(size, of_levels.shape[1]), of_levels])
     own = np.append(np.zeros(size), sd * np.sqrt(inner.own[1:]))
-    levels = {
-        g: (blocks.by_level(g, loadings), own[blocks.basis.at(blocks.blocks_of(g)[0])])
-        for g in fit.study.groupings
-    }
+    places = {g: blocks.basis.at(blocks.blocks_of(g)[0]) for g in fit.study.groupings}
+    levels = {g: (blocks.by_level(g, loadings), own[at]) for g, at in places.items()}
     shared = inner.loadings.shape[1] - 1
     spread_out = np.insert(np.eye(len(sandwich.carry)), [size] * shared, 0, axis=0)
     covariance = spread_out @ sandwich.covariance @ spread_out.T
     covariance[size : size + shared, size : size + shared] = np.eye(shared)
     joint = Joint(covariance, spread_out @ sandwich.carry, known, levels)
-    return (
-        _with_factors(joint, fit, blocks.basis.smooth_size)
-        if fit.study.has_factors_apart
-        else joint
-    )
+    if fit.study.has_factors_apart:
+        return _with_factors(joint, fit, blocks.basis.smooth_size)
+    return joint
 
 
 def _sensitivity(errors: ErrorModel, epsilon: float, f: Any, chunk: Chunk) -> Floats:
@@ -101,12 +95,10 @@ def _with_factors(joint: Joint, fit: Fit, smooth_size: int) -> Joint:
             covariance[np.ix_(at, at)] += contrasts @ (contrasts.toarray() * own**2).T
     null_space = np.zeros((1 + width, joint.identification.null_space.shape[1]))
     null_space[np.append(0, 1 + kept)] = joint.identification.null_space
-    known = replace(
-        joint.identification, scaling=fit.solved.expansion.scaling, null_space=null_space
-    )
-    return Joint(
-        covariance + change @ joint.covariance @ change.T, change @ joint.carry, known, levels
-    )
+    scaling = fit.solved.expansion.scaling
+    known = replace(joint.identification, scaling=scaling, null_space=null_space)
+    covariance += change @ joint.covariance @ change.T
+    return Joint(covariance, change @ joint.carry, known, levels)
 
 
 def level_errors(
@@ -119,10 +111,8 @@ def level_errors(
     assert fit.blocks
     assert effects.column is not None
     if grouping.kind == "strata" and fit.blocks.working.strata:
-        whole, root = (
-            np.pad(m, ((0, 1), (0, 0), (0, 0)))
-            for m in _with_shapes(fit, fit.blocks, grouping, loadings, own)
-        )
+        matrices = _with_shapes(fit, fit.blocks, grouping, loadings, own)
+        whole, root = (np.pad(each, ((0, 1), (0, 0), (0, 0))) for each in matrices)
     else:
         whole, root = np.zeros((len(own) + 1, 2, loadings.shape[1])), np.zeros((len(own) + 1, 2, 2))
         whole[:-1, 0], root[:-1, 0, 0] = loadings, own
@@ -181,15 +171,12 @@ def _shape_sums(errors: ErrorModel, epsilon: float, f_of: Any, chunk: Chunk) -> 
     assert strata
     error, warp = (on_bent_scale(chunk.target, errors.bend).middle - f) / scale, strata.warp(chunk)
     own = np.column_stack([-np.ones(len(f)), strata.spline.basis(error)[0].T * warp.slopes])
-    gradient = np.column_stack(
-        [np.ones(len(f)), errors.gradient_at(chunk, error, chunk.target.middle)]
-    )
+    by_errors = errors.gradient_at(chunk, error, chunk.target.middle)
+    gradient = np.column_stack([np.ones(len(f)), by_errors])
     common = -gradient * (warp(error)[1] / scale)[:, None]
     weighted = own.T * chunk.events
-    psi, *moved = (
-        AveragedLoss(chunk, each, epsilon).derivatives(f)[0]
-        for each in (errors, *errors.with_strata_moved())
-    )
+    models = errors, *errors.with_strata_moved()
+    psi, *moved = (AveragedLoss(chunk, each, epsilon).derivatives(f)[0] for each in models)
     by_level = indicators(chunk.levels(strata.column), len(strata.log_slopes) - 1).T
     gram, products = (
         np.stack([by_level @ (column[:, None] * m) for column in weighted], axis=1)

@@ -53,9 +53,8 @@ def rounding_words(rounding: Rounding | None) -> tuple[str, str]:
     """`ErrorInfo`'s `rounding` and `spike`."""
     if rounding is None:
         return "", ""
-    return rounding.words, "{1:,.0f} events at {0:,.6g}".format(
-        *rounding.spike
-    ) if rounding.spike else ""
+    spike = rounding.spike
+    return rounding.words, f"{spike[1]:,.0f} events at {spike[0]:,.6g}" if spike else ""
 
 
 @dataclass(frozen=True)

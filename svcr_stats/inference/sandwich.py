@@ -12,15 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from svcr_stats.arrays import (
-    Floats,
-    Ints,
-    dense,
-    positive_definite,
-    row_blocks,
-    times_rows,
-    weighted_gram,
-)
+from svcr_stats import arrays
+from svcr_stats.arrays import Floats, Ints, dense, times_rows, weighted_gram
 from svcr_stats.error_model.estimation import ErrorFit
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.error_model.terms import LikelihoodTerms
@@ -70,9 +63,8 @@ class Sandwich:
         size = 0, len(self.covariance) - len(for_df)
         every, for_df = (np.pad(f, size, constant_values=1) for f in (for_df * for_bias, for_df))
         covariance = self.covariance * np.outer(every, every)
-        return replace(
-            self, covariance=covariance, widening=self.widening * every, for_df=self.for_df * for_df
-        )
+        widening, for_df = self.widening * every, self.for_df * for_df
+        return replace(self, covariance=covariance, widening=widening, for_df=for_df)
 
     def with_covariance(self, places: Ints, covariance: Floats) -> "Sandwich":
         """With this for some coefficients, and the same as before for the others given those."""
@@ -129,9 +121,8 @@ def stacked_sandwich(
     if not power:
         meat, clusters = terms.by_key(_cluster_totals, _cluster_meat, size + len(prior))
         meat *= clusters / max(clusters - 1, 1)
-    values, vectors = np.linalg.eigh(
-        positive_definite(bread + np.diag(ridge) + (levels.bread if levels else 0))
-    )
+    bread = bread + np.diag(ridge) + (levels.bread if levels else 0)
+    values, vectors = np.linalg.eigh(arrays.positive_definite(bread))
     sizes = np.divide(1, values, out=np.zeros(size), where=values > 1e-14 * values[-1])
     inverse, carry = vectors * sizes @ vectors.T, np.eye(len(meat))
     carry[:size, :size], carry[:size, size:] = inverse, inverse @ sensitivity
@@ -142,9 +133,8 @@ def stacked_sandwich(
         meat += levels.by_group * (of_groups - meat)
     meat[size:, size:] += prior
     if _FEW_ROWS * design_effect * heaviest * sizes.max() > _SLIGHT:
-        meat[:size, :size] += terms.total(
-            partial(_leverage_correction, inverse, design_effect, own_dispersion)
-        )
+        correction = partial(_leverage_correction, inverse, design_effect, own_dispersion)
+        meat[:size, :size] += terms.total(correction)
     # A surface's columns count by their effective degrees of freedom.
     smoothing = ridge * (np.arange(size) >= size - surfaces)
     meat /= max(1 - (size - inverse.diagonal() @ smoothing) / table.count, 0.25)
@@ -236,12 +226,11 @@ def _leverage_correction(
     """
     chunk, equation, _ = terms
     X = equation.design
-    parts = ((X[cut] * (X[cut] @ inverse)).sum(axis=1) for cut in row_blocks(len(chunk)))
+    parts = ((X[cut] * (X[cut] @ inverse)).sum(axis=1) for cut in arrays.row_blocks(len(chunk)))
     leverage = design_effect * np.concatenate(list(parts)) * equation.curvature
     lack = np.maximum(dispersion * equation.curvature - equation.psi**2, 0)
-    return weighted_gram(
-        X, design_effect * chunk.counts * lack * np.minimum(1, (_FEW_ROWS * leverage) ** 2)
-    )
+    share = np.minimum(1, (_FEW_ROWS * leverage) ** 2)
+    return weighted_gram(X, design_effect * chunk.counts * lack * share)
 
 
 def row_influence(
@@ -266,6 +255,4 @@ def unit_totals(influence: Floats, sample: Sample) -> Floats:
     counts, units = sample.counts, sample.positions if sample.clusters is None else sample.clusters
     if sample.clusters is None and sample.weights_are_counts:
         counts = counts / np.sqrt(np.bincount(units, counts))[units]
-    return np.asarray(
-        sparse.coo_array((counts, (units, np.arange(len(units))))).tocsr() @ influence
-    )
+    return sparse.coo_array((counts, (units, np.arange(len(units))))).tocsr() @ influence

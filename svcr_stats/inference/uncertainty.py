@@ -10,11 +10,7 @@ from svcr_stats.arrays import STEP, Floats, dense
 from svcr_stats.distributions.delta import ByLevel, LevelErrors, Linearised
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit
-from svcr_stats.inference.coefficients import (
-    Slopes,
-    equation_at,
-    why_no_limits,
-)
+from svcr_stats.inference.coefficients import Slopes, equation_at, why_no_limits
 from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.level_errors import level_errors
 from svcr_stats.inference.sandwich import stacked_sandwich
@@ -55,14 +51,10 @@ class Uncertainty:
         # The estimates between the surfaces and the error model move f only through the levels.
         design = self.design(X)
         design = np.pad(design, ((0, 0), (0, len(self.covariance) - len(moved) - design.shape[1])))
-        levels = tuple(
-            ByLevel(
-                each,
-                rows.levels(each.column),
-                [m.predictive(f, rows, log) for m in _moved(errors, each)],
-            )
-            for each in self.levels
-        )
+        levels: tuple[ByLevel, ...] = ()
+        for each in self.levels:
+            own_moved = [model.predictive(f, rows, log) for model in _moved(errors, each)]
+            levels += (ByLevel(each, rows.levels(each.column), own_moved),)
         return Linearised(distribution, design, moved, gradient, factors, own, unknown, levels)
 
     def errors_se(self, gradient: Floats) -> Floats:
@@ -89,27 +81,14 @@ def uncertainty_of(
     if why_no_limits(fit):
         return None
     events = fit.study.events / fit.chosen.fit.estimator.design_effect
-    named = [
-        pair for pair in zip(fit.study.groupings, groups, strict=True) if pair[0].coding is None
-    ]
-    if (
-        slopes
-        and (joint := slopes.joint)
-        and slopes.sandwich
-        and (groups or not slopes.shrunk.any())
-    ):
+    pairs = zip(fit.study.groupings, groups, strict=True)
+    named = [(grouping, effects) for grouping, effects in pairs if grouping.coding is None]
+    if slopes and slopes.joint and slopes.sandwich and (groups or not slopes.shrunk.any()):
+        joint, df = slopes.joint, slopes.sandwich.df
         known, surfaces = joint.identification, getattr(fit.solved.expansion.kernel, "surfaces", ())
         levels = tuple(level_errors(fit, g, effects, *joint.levels[g]) for g, effects in named)
-        return Uncertainty(
-            joint.covariance,
-            known.scaling,
-            known,
-            surfaces,
-            None,
-            slopes.sandwich.df,
-            levels,
-            events,
-        )
+        covariance = joint.covariance
+        return Uncertainty(covariance, known.scaling, known, surfaces, None, df, levels, events)
     # The level of f and the error model are estimated together, and the shape of f apart from them.
     errors = fit.chosen.fit
     sandwich = stacked_sandwich(errors, equation_at(fit, _level, fit.evidence), np.zeros(1))

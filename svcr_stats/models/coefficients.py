@@ -77,9 +77,8 @@ class CoefficientTable:
 
         Joint tests have it in their covariance, as do the score tests.
         """
-        return np.nan_to_num(
-            special.stdtrit(self.own_df, 0.975) / special.stdtrit(self.df, 0.975), nan=1
-        )
+        ratio = special.stdtrit(self.own_df, 0.975) / special.stdtrit(self.df, 0.975)
+        return np.nan_to_num(ratio, nan=1)
 
     @property
     def pvalues(self) -> Floats:
@@ -127,9 +126,7 @@ class CoefficientTable:
         if score is None and (not np.all(self.se[at] > 0) or len(at) > self.df):
             return np.nan, np.nan, len(at)
         values = self.params.to_numpy()[at] / self._widening[at]
-        statistic = (
-            wald_statistic(values, self.matrix[np.ix_(at, at)])[0] if score is None else score
-        )
+        statistic = wald_statistic(values, self.matrix[at][:, at])[0] if score is None else score
         if len(at) == 1:
             statistic *= self._widening[at].item() ** 2
         df = self.own_df[at].item() if len(at) == 1 else self.df
@@ -139,9 +136,8 @@ class CoefficientTable:
         matrix, values = read_hypotheses(hypotheses, self.names)
         if not matrix.any(axis=1).all():
             raise ValueError("Each hypothesis must involve a coefficient.")
-        plain, wide = (
-            R @ np.nan_to_num(self.matrix) @ R.T for R in (matrix, matrix * self._widening)
-        )
+        known = np.nan_to_num(self.matrix)
+        plain, wide = (R @ known @ R.T for R in (matrix, matrix * self._widening))
         withheld = matrix[:, np.isnan(self.se)].any(axis=1)
         if withheld.any() and self.estimable:
             wide, withheld = self.estimable(matrix)
@@ -201,6 +197,8 @@ def coefficient_table(model: PredictiveModel) -> CoefficientTable:
     transitions, params = model.transitions, model.by_cause(lambda each: each.params)
     size, df = len(params) // len(transitions), model.data.df
     is_slope = np.arange(len(params)) % size > 0
+    own_df = [np.fmin(each.covariance.df, np.full(size, df)) for each in transitions]
+    has_lines = any(each.identification for each in model.blocks)
 
     def terms() -> dict[Any, Ints | Test]:
         return _joined(model, [_terms(each, k * size) for k, each in enumerate(transitions)])
@@ -209,16 +207,12 @@ def coefficient_table(model: PredictiveModel) -> CoefficientTable:
         params=params,
         covariance=_of_causes(model, size) if model.causes else transitions[0].covariance.matrix,
         df=df,
-        own_df=np.concatenate(
-            [np.fmin(each.covariance.df, np.full(size, df)) for each in transitions]
-        ),
+        own_df=np.concatenate(own_df),
         unit_sd=np.repeat([each.covariance.unit_sd for each in transitions], size) * is_slope,
         is_slope=is_slope,
         terms=terms,
         scores=_ScoresOfCauses(model) if model.causes else transitions[0].score_tests or _NO_SCORES,
-        estimable=partial(_estimable, model, size)
-        if any(t.identification for t in model.blocks)
-        else None,
+        estimable=partial(_estimable, model, size) if has_lines else None,
     )
 
 
@@ -231,8 +225,8 @@ def _joined(model: PredictiveModel, parts: list[Mapping[str, Any]]) -> dict[Any,
 
 class _ScoresOfCauses(SavedTests):
     def __init__(self, model: PredictiveModel) -> None:
-        each = [transition.score_tests or _NO_SCORES for transition in model.transitions]
-        self.model, self.each = model, each
+        self.model = model
+        self.each = [transition.score_tests or _NO_SCORES for transition in model.transitions]
 
     @cached_property
     def z(self) -> Mapping[Any, float]:
@@ -250,18 +244,17 @@ class _ScoresOfCauses(SavedTests):
 def _terms(transition: Transition, first: int) -> dict[str, Ints | Test]:
     """An s() term has Wood's test, and a shrunken factor that of its variance."""
     places = first + np.cumsum(ordinary_columns(transition.design), dtype=np.intp)
-    terms: dict[str, Ints | Test] = {
-        t.name: places[list(t.columns)] for t in transition.design.terms
-    }
+    terms: dict[str, Ints | Test] = {}
+    for term in transition.design.terms:
+        if not term.is_smooth:
+            terms[term.name] = places[list(term.columns)]
+        elif transition.smooths is None:
+            terms[term.name] = np.nan, np.nan, np.nan
+        else:
+            terms[term.name] = tuple(transition.smooths.loc[term.name, _TEST_COLUMNS])
     for group in transition.groups:
         if group.kind == "factor":
             terms[group.term] = group.component.statistic, group.component.pvalue, 1
-    for term in transition.design.terms:
-        if term.is_smooth:
-            tests = transition.smooths
-            terms[term.name] = (
-                (np.nan,) * 3 if tests is None else tuple(tests.loc[term.name, _TEST_COLUMNS])
-            )
     return terms
 
 

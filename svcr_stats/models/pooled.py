@@ -44,19 +44,17 @@ def pooled_limits(
         return dict(each[0])
 
     stacked = {name: np.array([one[name] for one in each]) for name in each[0]}
-    pooled: dict[str, Any] = {
-        name: v.any(0) if v.dtype == bool else v.mean(0) for name, v in stacked.items()
-    }
+    pooled: dict[str, Any] = {}
+    for name, column in stacked.items():
+        pooled[name] = column.any(axis=0) if column.dtype == bool else column.mean(axis=0)
     values = stacked["estimate"]
     pooled["estimate"] = pooled_mean(list(values), in_logs)
     pooled["se"] = np.sqrt(np.mean(stacked["se"] ** 2, 0) + (1 + 1 / m) * values.var(0, ddof=1))
     z = critical_value(alpha)
     between = z**2 * (1 + 1 / m) * unbounded(values, ends).var(axis=0, ddof=1)
     for name in (name for name in stacked if name.endswith(("_lower", "_upper"))):
-        squares = (
-            np.mean((unbounded(stacked[name], ends) - unbounded(values, ends)) ** 2, axis=0)
-            + between
-        )
+        margins = unbounded(stacked[name], ends) - unbounded(values, ends)
+        squares = np.mean(margins**2, axis=0) + between
         df = barnard_rubin(between / np.maximum(squares, 1e-300), m, np.inf)
         margin = np.sqrt(squares) * critical_value(alpha, np.nan_to_num(df, nan=m - 1)) / z
         pooled[name] = moved(pooled["estimate"], margin if "upper" in name else -margin, ends)

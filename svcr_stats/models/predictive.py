@@ -13,14 +13,8 @@ import pandas as pd
 from svcr_stats.arrays import STEP, Floats
 from svcr_stats.data.status import find_cause
 from svcr_stats.data.time_scale import on_scale
-from svcr_stats.distributions.delta import (
-    Estimate,
-    Linearised,
-    by_differences,
-    covariance_root,
-    delta_method,
-    fixed,
-)
+from svcr_stats.distributions import delta
+from svcr_stats.distributions.delta import Estimate, Linearised
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.exceptions import NO_ROWS, Unavailable
 from svcr_stats.inference.few_events import student_df
@@ -110,9 +104,8 @@ class PredictiveModel:
     def only(self) -> Transition:
         """For what is asked of one kind of event."""
         if self.causes:
-            raise Unavailable(
-                f"This is of one cause. Ask its fit, such as causes[{self.causes[0]!r}]."
-            )
+            first = self.causes[0]
+            raise Unavailable(f"This is of one cause. Ask its fit, such as causes[{first!r}].")
         return self.transitions[0]
 
     @property
@@ -187,7 +180,7 @@ class PredictiveModel:
 
     @cached_property
     def root(self) -> Floats | None:
-        return covariance_root(self.joint)
+        return delta.covariance_root(self.joint)
 
     def distributions(self, rows: Rows) -> list[Distribution]:
         return [each.distribution(rows) for each in self.transitions]
@@ -201,7 +194,7 @@ class PredictiveModel:
     def estimate(self, function: Callable[..., Floats], rows: Rows, sums: Any = None) -> Estimate:
         """Of a function of `distributions`, for each row or for their totals by `sums`."""
         causes = self.linearised(rows)
-        return delta_method(*by_differences(function, causes), causes, self.root, sums)
+        return delta.delta_method(*delta.by_differences(function, causes), causes, self.root, sums)
 
 
 def parts_by_cause(sample: Sample) -> dict[Any, Sample]:
@@ -209,9 +202,8 @@ def parts_by_cause(sample: Sample) -> dict[Any, Sample]:
     parts = sample.by_cause()
     for cause, part in parts.items():
         if part.subjects @ part.y.exact < MIN_EVENTS_FOR_COVARIATES:
-            parts[cause] = replace(
-                part, X=np.zeros(part.X.shape), auxiliary=np.zeros(part.auxiliary.shape)
-            )
+            X, auxiliary = np.zeros(part.X.shape), np.zeros(part.auxiliary.shape)
+            parts[cause] = replace(part, X=X, auxiliary=auxiliary)
     return parts
 
 
@@ -225,4 +217,4 @@ def _counted(transition: Transition, rows: Rows) -> Linearised:
     with np.errstate(all="ignore"):
         rate = np.log(here.log_survival(np.array(end)) / shifted.log_survival(np.array(end))) / STEP
         factors = here.scale[:, None] / rate / np.sqrt(data.by_kind[0] or 1)
-    return replace(fixed(here), factors=np.nan_to_num(factors, posinf=0))
+    return replace(delta.fixed(here), factors=np.nan_to_num(factors, posinf=0))

@@ -1,9 +1,9 @@
 """An SVCR fit of one kind of event, as a `Transition`: as a file keeps it, and as it is made."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,7 @@ from svcr_stats.fitting.fits import Fit
 from svcr_stats.hypotheses.constancy import clearly_inconstant, constancy_tests
 from svcr_stats.hypotheses.small_studies import SavedTests, ScoreTests
 from svcr_stats.hypotheses.smooths import smooth_tests
-from svcr_stats.inference.coefficients import (
-    Slopes,
-    coefficient_covariance,
-    equation_of,
-    infer_slopes,
-)
+from svcr_stats.inference import coefficients
 from svcr_stats.inference.diagnostics import diagnose
 from svcr_stats.inference.group_effects import GroupEffects, group_effects
 from svcr_stats.inference.importance import permutation_importance
@@ -38,7 +33,6 @@ from svcr_stats.kernels.attribution import term_parts
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.models.transition import Transition
-from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import (
     Design,
     Rows,
@@ -50,6 +44,13 @@ from svcr_stats.samples.sample import (
 from svcr_stats.specification.identification import Identification, unknown_scales
 from svcr_stats.specification.options import DEFAULTS, Options
 from svcr_stats.threads import cached_property
+
+T = TypeVar("T")
+
+
+def _derived(read: Callable[["SVCRModel"], T]) -> T:
+    """A property that reads a model's other parts."""
+    return cast(T, property(read))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -72,45 +73,16 @@ class SVCRModel(Transition):
     score_tests: SavedTests | None  # None if every test is Wald's
     misfit: Misfit | None
 
-    @cached_property
-    def data(self) -> DataInfo:
-        return self.info.data
-
-    @cached_property
-    def converged(self) -> bool:
-        return not self.info.trouble
-
-    @cached_property
-    def llf(self) -> float:
-        return self.diagnostics.loglik
-
-    @cached_property
-    def parameters(self) -> float:
-        return self.diagnostics.parameters
-
-    @cached_property
-    def quantile(self) -> float:
-        return self.errors.quantile
-
-    @cached_property
-    def reads_rounding(self) -> bool:
-        return self.info.debias and bool(self.error_info.rounding)
-
-    @cached_property
-    def errors_are_held_out(self) -> bool:
-        return self.info.errors_held_out
-
-    @cached_property
-    def joint(self) -> Floats | None:
-        return self.uncertainty.covariance if self.uncertainty else None
-
-    @cached_property
-    def df(self) -> float:
-        return self.uncertainty.df if self.uncertainty else np.inf
-
-    @cached_property
-    def events(self) -> float:
-        return self.uncertainty.events if self.uncertainty else np.inf
+    data = _derived(lambda model: model.info.data)
+    converged = _derived(lambda model: not model.info.trouble)
+    llf = _derived(lambda model: model.diagnostics.loglik)
+    parameters = _derived(lambda model: model.diagnostics.parameters)
+    quantile = _derived(lambda model: model.errors.quantile)
+    reads_rounding = _derived(lambda model: model.info.debias and bool(model.error_info.rounding))
+    errors_are_held_out = _derived(lambda model: model.info.errors_held_out)
+    joint = _derived(lambda model: model.uncertainty.covariance if model.uncertainty else None)
+    df = _derived(lambda model: model.uncertainty.df if model.uncertainty else np.inf)
+    events = _derived(lambda model: model.uncertainty.events if model.uncertainty else np.inf)
 
     @cached_property
     def identification(self) -> Identification | None:
@@ -260,12 +232,14 @@ class FittedSVCR(SVCRModel):
         return ErrorInfo(self.fit.chosen.description, *words, unknown)
 
     @cached_property
-    def _slopes(self) -> Slopes | None:
-        return infer_slopes(self.fit, self.fit.equations) if self.fit.equations else None
+    def _slopes(self) -> coefficients.Slopes | None:
+        return (
+            coefficients.infer_slopes(self.fit, self.fit.equations) if self.fit.equations else None
+        )
 
     @cached_property
     def covariance(self) -> Covariance:
-        return coefficient_covariance(self.fit, self._slopes)
+        return coefficients.coefficient_covariance(self.fit, self._slopes)
 
     @cached_property
     def score_tests(self) -> SavedTests | None:
@@ -309,7 +283,8 @@ class FittedSVCR(SVCRModel):
         slopes, uncertainty = self._slopes, self.uncertainty
         if slopes and slopes.joint and uncertainty and not uncertainty.posterior:
             check_size(len(self.as_fitted), len(slopes.joint.carry))
-            return row_influence(self.fit.chosen.fit, equation_of(self.fit), slopes.joint.carry)
+            equation = coefficients.equation_of(self.fit)
+            return row_influence(self.fit.chosen.fit, equation, slopes.joint.carry)
         return None
 
     def for_own_curves(self, others: Ints) -> tuple[Sample, Ints] | None:
@@ -332,9 +307,8 @@ class FittedSVCR(SVCRModel):
     def learnt_again(self, sample: Sample) -> "FittedSVCR":
         options = self.fit.options
         if not isinstance(options.cv, int):  # each split keeps the rows of it that are here
-            splits = (
-                tuple(np.intersect1d(side, sample.positions) for side in s) for s in options.cv
-            )
+            here = sample.positions
+            splits = (tuple(np.intersect1d(side, here) for side in s) for s in options.cv)
             options = replace(options, cv=tuple(s for s in splits if len(s[1])) or DEFAULTS.cv)
         return fit_svcr(sample, options, ())
 

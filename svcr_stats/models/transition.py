@@ -109,9 +109,8 @@ class Transition(ABC):
         estimate, se = logs.to_numpy().T
         with np.errstate(over="ignore"):
             values = np.exp(np.column_stack([estimate, estimate - z * se, estimate + z * se]))
-        return pd.DataFrame(
-            values, logs.index, ["estimate", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-        )
+        columns = ["estimate", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+        return pd.DataFrame(values, logs.index, columns)
 
     def reported(self) -> Floats:
         """The matrix that takes the estimates of `joint` to `params`, and then to `log_scales`."""

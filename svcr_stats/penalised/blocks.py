@@ -140,15 +140,12 @@ class Basis:
     def featured(self, chunk: Chunk) -> Chunk:
         lines = dense(chunk.design)
         columns = [lines[:, :1], self.kernel().features(lines[:, 1:])]
-        codes = {
-            b.grouping: b.grouping.codes(chunk.source, chunk.rows)
-            for b in self.levels
-            if b.grouping
-        }
-        by_level = {g: indicators(code, len(g.levels)) for g, code in codes.items()}
-        columns += [
-            by_level[b.grouping] @ b.by_level for b in self.blocks if b.grouping and not b.is_levels
-        ]
+        groupings = [block.grouping for block in self.levels if block.grouping]
+        source, rows = chunk.source, chunk.rows
+        by_level = {g: indicators(g.codes(source, rows), len(g.levels)) for g in groupings}
+        for block in self.blocks:
+            if block.grouping and not block.is_levels:
+                columns.append(by_level[block.grouping] @ block.by_level)
         if not by_level:
             return replace(chunk, features=np.hstack(columns))
         levels = sparse.hstack(list(by_level.values()), "csr")

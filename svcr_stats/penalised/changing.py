@@ -206,18 +206,10 @@ class _Reader:
             hazard = np.maximum(each.log_survival(ends[0]) - each.log_survival(ends[1]), 1e-100)
             logs.append(np.log(hazard if self.sets_are_subjects else -np.expm1(-hazard)))
         subjects = source.positions[chunk.rows] if source.clusters is None else chunk.clusters
-        columns = [
-            y.start,
-            stop,
-            y.upper < np.inf,
-            chunk.counts,
-            subjects,
-            features[:, 1:],
-            logs[0],
-        ]
-        columns.append(np.maximum((logs[1] - logs[0]) / _NUDGE, _LEAST_SENSITIVITY))
+        falls = np.maximum((logs[1] - logs[0]) / _NUDGE, _LEAST_SENSITIVITY)
+        columns = [y.start, stop, y.upper < np.inf, chunk.counts, subjects]
         sets = _levels(self.strata, chunk) * self.splits + subjects % self.splits
-        return sets, np.column_stack(columns)
+        return sets, np.column_stack([*columns, features[:, 1:], logs[0], falls])
 
 
 def _event_times(chunk: Chunk) -> tuple[Sketch, Sketch]:

@@ -65,10 +65,8 @@ class Deletion:
             basis: Callable[[Floats], Floats] = shape.kernel.features
             weights = falls
         else:
-            basis, weights = (
-                partial(shape.kernel, points=shape.landmarks),
-                falls @ shape.whitening.T,
-            )
+            basis = partial(shape.kernel, points=shape.landmarks)
+            weights = falls @ shape.whitening.T
 
         def predict(X: Floats) -> Floats:
             values = basis(shape.scaling(X))

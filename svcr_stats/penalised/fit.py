@@ -54,9 +54,8 @@ class Penalised:
 
     def subjects(self, kind: str) -> GroupCounts | None:
         """The grouping of this kind whose levels are subjects with repeated events, if any is."""
-        return next(
-            (c for c in self.group_counts if c.grouping.kind == kind and c.are_subjects), None
-        )
+        of_kind = (counted for counted in self.group_counts if counted.grouping.kind == kind)
+        return next((counted for counted in of_kind if counted.are_subjects), None)
 
     @property
     def finest_strata(self) -> GroupCounts | None:
@@ -135,7 +134,8 @@ def _fit(
             learner.settle()
         if strata:
             learner.settle(strata=strata)
-        learner.finish()
+        if basis.levels:  # whose variances are sensitive to the last change in the error model
+            learner.rounds()
         table, coef, working = learner.featured, learner.coef, learner.working
         basis, ridge = (smoothing := learner.smoothing).basis, smoothing.ridge
     penalty = FixedRidge(ridge, bool(table.thinned or basis.levels))
@@ -206,9 +206,8 @@ class _Learner:
         light_ridge: float,
     ) -> None:
         self.table, self.working, self.coef, self.epsilon = table, working, coef, epsilon
-        self.smoothing = Smoothing(
-            basis, np.empty(0), light_ridge, working.errors.unit, *working.dispersion(epsilon)
-        )
+        unit, dispersion = working.errors.unit, working.dispersion(epsilon)
+        self.smoothing = Smoothing(basis, np.empty(0), light_ridge, unit, *dispersion)
         self.use(basis)
 
     def use(self, basis: Basis) -> None:
@@ -224,7 +223,7 @@ class _Learner:
         moves."""
         basis = self.smoothing.basis
         for _ in range(alternations):
-            rounds = self._rounds()
+            rounds = self.rounds()
             loss = partial(AveragedLoss, errors=self.working.errors, epsilon=self.epsilon)
             share = self.smoothing.design_effect * self.table.layout.count_of_weight
             lines = None if basis.penalises_lines else self.coef[: 1 + basis.lines]
@@ -244,17 +243,10 @@ class _Learner:
             if rounds.settled and self.working.settled:
                 break
 
-    def finish(self) -> None:
-        """The groups' variances are sensitive to the last change in the error model."""
-        if self.smoothing.basis.levels:
-            self._rounds()
-
-    def _rounds(self) -> Rounds[Smoothing]:
-        self.smoothing = replace(self.smoothing, last_change=0.0, most_change=1.0)
-        most = _ROUNDS_WITH_LEVELS if self.smoothing.basis.levels else _ROUNDS
-        rounds = newton(
-            self.featured, self.working.errors, self.epsilon, self.coef, self.smoothing, most
-        )
+    def rounds(self) -> Rounds[Smoothing]:
+        start = replace(self.smoothing, last_change=0.0, most_change=1.0)
+        most = _ROUNDS_WITH_LEVELS if start.basis.levels else _ROUNDS
+        rounds = newton(self.featured, self.working.errors, self.epsilon, self.coef, start, most)
         self.coef, self.smoothing = rounds.coef, rounds.penalty
         is_endless = not np.all(np.abs(self.coef[1:]) < _ENDLESS * self.smoothing.unit)
         if is_endless and self.smoothing.basis.levels and self.working.errors.log_rank_share:

@@ -73,9 +73,8 @@ class GroupCounts:
         seen = self.counts > 0
         means = self.means[:, ~self.confounded]
         # Directions with a mean square of 1 over the levels, so that one prior suits them all.
-        left, sizes, _ = np.linalg.svd(
-            (means - means[seen].mean(axis=0)) * seen[:, None], full_matrices=False
-        )
+        centred = (means - means[seen].mean(axis=0)) * seen[:, None]
+        left, sizes, _ = np.linalg.svd(centred, full_matrices=False)
         directions = left[:, sizes > 1e-7 * np.sqrt(seen.sum())] * np.sqrt(seen.sum())
         return [levels, Block(name, VAGUE, {name: 1}, grouping=grouping, by_level=directions)]
 
@@ -110,11 +109,8 @@ def _means(sums: Floats) -> Floats:
 
 
 def _sums(grouping: Grouping, chunk: Chunk) -> tuple[Any, ...]:
-    codes, design, size = (
-        grouping.codes(chunk.source, chunk.rows),
-        dense(chunk.design),
-        len(grouping.levels),
-    )
+    codes, size = grouping.codes(chunk.source, chunk.rows), len(grouping.levels)
+    design = dense(chunk.design)
     by_level, counts = indicators(codes, size).T, chunk.counts * (codes >= 0)
     ends = np.full((2, size + 1), -np.inf)  # of the numbers of each level's clusters
     if chunk.source.clusters is not None:
@@ -135,16 +131,13 @@ def with_spread(table: Table, columns: Ints, strata: Grouping | None) -> Table:
         values = np.column_stack([np.ones(len(chunk)), np.nan_to_num(chunk.covariates(columns))])
         return np.asarray(by_level(chunk).T @ (values * chunk.counts[:, None]))
 
-    totals = table.chunks.total(sums) if strata else np.empty((0, 1))
-    means = totals[:, 1:] / np.maximum(totals[:, :1], 1e-300)
+    means = _means(table.chunks.total(sums)) if strata else None
 
     def centred(chunk: Chunk) -> Floats:
         values = chunk.covariates(columns)
         return np.round(values - by_level(chunk) @ means, 12) if strata else values
 
     moments = table.chunks.total(lambda chunk: Moments.of(centred(chunk), chunk.counts))
-    layout, scaling = (
-        replace(table.layout, spread_columns=columns, spread_moments=moments),
-        moments.scaling(),
-    )
+    layout = replace(table.layout, spread_columns=columns, spread_moments=moments)
+    scaling = moments.scaling()
     return replace(table.map(lambda c: replace(c, spread=scaling(centred(c)))), layout=layout)

@@ -10,11 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.special import expit
 
-from svcr_stats.arrays import (
-    STEP,
-    Floats,
-    row_blocks,
-)
+from svcr_stats.arrays import STEP, Floats, row_blocks
 from svcr_stats.distributions.spline import on_bent_scale
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.qp.problem import Problem
@@ -63,11 +59,8 @@ class AveragedLoss:
 
     def __init__(self, sample: HasTarget, errors: ErrorModel, epsilon: float) -> None:
         self.rows, self.errors = sample, errors
-        self.y, self.g, self.unit = (
-            on_bent_scale(sample.target, errors.bend),
-            errors.distribution,
-            errors.unit,
-        )
+        self.g, self.unit = errors.distribution, errors.unit
+        self.y = on_bent_scale(sample.target, errors.bend)
         if errors.pivot:
             self.y = self.y.minus(errors.shift(sample))
         self.spread, self.tube = errors.spread(sample), epsilon / errors.unit

@@ -122,10 +122,8 @@ def _variation(coef: Floats, part: Any) -> float:
     chunk, loss = part
     f, y = chunk.features @ coef, chunk.target
     before = replace(chunk, target=replace(y, upper=np.full(len(y), np.inf)))
-    jumps = (
-        AveragedLoss(before, loss.errors, loss.tube * loss.unit).derivatives(f)[0]
-        - loss.derivatives(f)[0]
-    )
+    censored = AveragedLoss(before, loss.errors, loss.tube * loss.unit)
+    jumps = censored.derivatives(f)[0] - loss.derivatives(f)[0]
     return float(chunk.counts @ jumps**2)
 
 

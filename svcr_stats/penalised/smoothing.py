@@ -46,9 +46,8 @@ class Smoothing:
 
     @cached_property
     def ridge(self) -> Floats:
-        ridge = np.where(
-            np.isinf(self.variances), self.light_ridge, self.dispersion / self.variances
-        )
+        has_no_prior = np.isinf(self.variances)
+        ridge = np.where(has_no_prior, self.light_ridge, self.dispersion / self.variances)
         return np.append(0, ridge[self.basis.owner])
 
     def extended(self, basis: Basis) -> Self:
@@ -75,11 +74,8 @@ class Smoothing:
                 return self, False
             (new, changes), df = self._with_scale(solution, residuals), min(df, _MOST_DF)
         else:
-            new = (
-                self.one_update(solution)
-                if self.basis.penalises_lines
-                else self.at_optimum(solution)
-            )
+            update = self.one_update if self.basis.penalises_lines else self.at_optimum
+            new = update(solution)
             changes = np.log(new.variances[learnt] / self.variances[learnt])
         return new, bool(moved + edf[learnt] @ changes**2 < _SETTLED * df)
 
@@ -96,9 +92,7 @@ class Smoothing:
         here = replace(self, scale=scale, variances=variances, subjects=residuals.subjects)
         asked = np.log(here.at_optimum(solution).variances[learnt] / variances[learnt])
         turns = asked * self.last_change < 0
-        most = np.clip(
-            np.where(turns, np.abs(self.last_change) / 2, 2 * self.most_change), _STILL, 2
-        )
+        most = np.where(turns, np.abs(self.last_change) / 2, 2 * self.most_change).clip(_STILL, 2)
         change, variances = np.clip(asked, -most, most), variances.copy()
         variances[learnt] *= np.exp(change)
         return replace(here, variances=variances, last_change=change, most_change=most), asked
@@ -117,9 +111,8 @@ class Smoothing:
         for _ in range(_EXTRAPOLATIONS):
             first = here.one_update(solution)
             second = first.one_update(SummedSolution.of(solution.problem, first.ridge))
-            steps = np.diff(
-                np.log([each.variances[learnt] for each in (here, first, second)]), axis=0
-            )
+            logs = np.log([each.variances[learnt] for each in (here, first, second)])
+            steps = np.diff(logs, axis=0)
             rate = np.clip(steps[1] / np.where(steps[0] == 0, 1, steps[0]), 0, _MOST_RATE)
             variances = second.variances.copy()
             variances[learnt] *= np.exp(np.clip(steps[1] * rate / (1 - rate), -2, 2))

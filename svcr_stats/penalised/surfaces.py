@@ -50,9 +50,8 @@ def stand_ins(table: Table, term: Term, seed: int) -> Support:
     taken = np.vstack(some)
     rows = np.zeros((len(taken), max(term.columns) + 1), order="F")
     rows[:, term.columns] = taken[:, 1:]
-    return Support(
-        rows, taken[:, 0], seed, dict(zip(term.columns, sketches, strict=True)) if step > 1 else {}
-    )
+    by_column = dict(zip(term.columns, sketches, strict=True)) if step > 1 else {}
+    return Support(rows, taken[:, 0], seed, by_column)
 
 
 def _some_rows(columns: Floats, step: int, chunk: Chunk) -> tuple[Any, ...]:
