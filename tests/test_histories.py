@@ -135,7 +135,7 @@ def test_ages_at_death(r, flchain):
     women = fit.sample.take(np.flatnonzero(flchain.sex == "F"))
     grid = np.linspace(50, 95, 46)
     assert_allclose(
-        expected_curve(fit, women, grid).value,
+        expected_curve(fit.predictive_model, women, grid).value,
         fit.predict_survival({"sex": "F"}, grid, 50).iloc[0],
         atol=2e-3,
     )

@@ -199,10 +199,6 @@ def coefficient_table(model: PredictiveModel) -> CoefficientTable:
     is_slope = np.arange(len(params)) % size > 0
     own_df = [np.fmin(each.covariance.df, np.full(size, df)) for each in transitions]
     has_lines = any(each.identification for each in model.blocks)
-
-    def terms() -> dict[Any, Ints | Test]:
-        return _joined(model, [_terms(each, k * size) for k, each in enumerate(transitions)])
-
     return CoefficientTable(
         params=params,
         covariance=_of_causes(model, size) if model.causes else transitions[0].covariance.matrix,
@@ -210,7 +206,7 @@ def coefficient_table(model: PredictiveModel) -> CoefficientTable:
         own_df=np.concatenate(own_df),
         unit_sd=np.repeat([each.covariance.unit_sd for each in transitions], size) * is_slope,
         is_slope=is_slope,
-        terms=terms,
+        terms=partial(_all_terms, model, size),
         scores=_ScoresOfCauses(model) if model.causes else transitions[0].score_tests or _NO_SCORES,
         estimable=partial(_estimable, model, size) if has_lines else None,
     )
@@ -239,6 +235,10 @@ class _ScoresOfCauses(SavedTests):
     @cached_property
     def of_terms(self) -> Mapping[Any, float]:
         return _joined(self.model, [tests.of_terms for tests in self.each])
+
+
+def _all_terms(model: PredictiveModel, size: int) -> dict[Any, Ints | Test]:
+    return _joined(model, [_terms(each, k * size) for k, each in enumerate(model.transitions)])
 
 
 def _terms(transition: Transition, first: int) -> dict[str, Ints | Test]:

@@ -114,7 +114,7 @@ def _draw(
         seen = np.append(True, grid[:-1] < part.y.middle.max())  # to the group's own last time
         ax.plot(grid[seen], expected.value[seen], label=label, linewidth=2, **style)
         if alpha:
-            z = critical_value(alpha, fit.predictive_model.df)
+            z = critical_value(alpha, fit.predictive_model.prediction_df)
             low, high = limits(expected.value, expected.se, z, 0, 1)
             draw_band(ax, grid, low, high, style["color"], seen)
         estimator = draw_observed(ax, part, cause, grid[0], style["color"])

@@ -108,13 +108,17 @@ def _test(first: Transition, second: Transition) -> Test:
         statistic = 2 * (large.llf - small.llf)
         return statistic, rank, float(special.chdtrc(rank, statistic))
     hypothesis, scores = (added * root).T @ part.design, large.score_tests
-    if scores and (found := scores.of_hypothesis(hypothesis)) is not None:
-        return found, rank, wald_pvalue(found, rank, large.df)
+    score = scores.of_hypothesis(hypothesis) if scores else None
     tested = np.abs(_outside(inner, _unit(root * part.design))).max(axis=0) > _IN_SPAN
-    alone = PredictiveModel.of(large)
+    table = coefficient_table(alone := PredictiveModel.of(large))
+    at = np.flatnonzero(tested[np.flatnonzero(np.append(True, ordinary_columns(large.design)))])
+    if len(at) == tested.sum() == rank:  # these coefficients are 0, so the test is the table's
+        statistic, pvalue, _ = table.test(at, score)
+        return statistic, rank, pvalue
+    if score is not None:
+        return score, rank, wald_pvalue(score, rank, large.df)
     assert alone.root is not None
-    ordinary = np.flatnonzero(np.append(True, ordinary_columns(large.design)))
-    if np.isnan(rank) or np.any(tested[ordinary] & np.isnan(coefficient_table(alone).se)):
+    if np.isnan(rank) or np.isnan(table.se[at]).any():
         return np.nan, rank, np.nan
     loadings = hypothesis @ alone.root[: part.design.shape[1]]
     values = (added * root).T @ large.function(rows.X)

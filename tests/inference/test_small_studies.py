@@ -177,7 +177,7 @@ def test_no_jump_where_the_method_changes(model, events):
 
 
 def test_a_large_study_fits_nothing_again(monkeypatch):
-    monkeypatch.setattr(small_studies, "Nearby", None)
+    monkeypatch.setattr(small_studies, "LocalEquation", None)
     fit = svcr(ARM + " + x0", trial(9, 3000, 900))
     assert " Wald's\n" in str(fit.summary())
     assert_allclose(z_of(fit), fit.tvalues["arm"])

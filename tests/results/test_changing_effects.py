@@ -106,7 +106,9 @@ def test_hazards_of_a_weibull_model(lung):
     )
     only = fit.predictive_model.only
     se = np.sqrt(gradient @ only.reported() @ only.joint @ only.reported().T @ gradient)
-    assert_allclose(np.log(found["ci_upper"] / cumulative[0, 1]), 1.959964 * se, rtol=1e-4)
+    assert_allclose(found["se"] / cumulative[0, 1], se, rtol=1e-4)
+    alive = fit.get_prediction(lung[:1], times=100).summary_frame()
+    assert_allclose(found["ci_upper"], -np.log(alive["ci_lower"]))
 
 
 @pytest.mark.parametrize(

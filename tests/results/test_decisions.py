@@ -84,7 +84,12 @@ def test_limits_stay_in_order_as_a_risk_nears_one():
     assert table["ci_lower"].is_monotonic_increasing
     assert (table["pi_lower"] <= table["ci_lower"] + 0.5).all()
     each = fit.get_prediction(units, within=lengths, given=528).summary_frame()
-    assert_allclose(1000 * each["ci_lower"], table["ci_lower"], rtol=1e-3)
+    # A total's limits are symmetric in the log of its cumulative hazard.
+    ahead = {"times": np.add(lengths, 528), "given": 528, "quantity": "cumulative_hazard"}
+    frame = fit.get_prediction(units[:1], **ahead).summary_frame()
+    hazard, se = frame["cumulative_hazard"], frame["se"]
+    least = hazard * np.exp(-1.959964 * se / hazard)
+    assert_allclose(-1000 * np.expm1(-least), table["ci_lower"], rtol=1e-3)
     own = fit.forecast(units.assign(left=lengths), "left", 528).total
     assert_allclose(own["expected"], each["risk"].sum())
 

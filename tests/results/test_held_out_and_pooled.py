@@ -82,9 +82,15 @@ def copies(r):
 def test_coefficients_are_pooled_as_by_mice(r, copies, model, extra):
     formula = "Surv(time, status) ~ sex + meal.cal + factor(ph.ecog)" + extra
     fitter = "svcr" if model is svcr else "survreg"
-    expected = r(f"""pooled <- mice::pool(fits <- with(imputed, {fitter}({formula})))
-    cbind(pooled$pooled["fmi"], as.data.frame(summary(pooled, conf.int = TRUE))[-1])[1:5, ]""")
-    found = pool([model(formula, rows) for rows in copies]).coef_table()
+    fits = [model(formula, rows) for rows in copies]
+    # mice has one df for complete data, and with clusters each coefficient here has its own.
+    dfs = ", ".join(f"{df!r}" if extra else "NULL" for df in fits[0].df)
+    expected = r(f"""fits <- with(imputed, {fitter}({formula}))
+    do.call(rbind, Map(function(k, df) {{
+      pooled <- mice::pool(fits, dfcom = df)
+      cbind(pooled$pooled["fmi"], as.data.frame(summary(pooled, conf.int = TRUE))[-1])[k, ]
+    }}, 1:5, list({dfs})))""")
+    found = pool(fits).coef_table()
     names = ["estimate", "std.error", "p.value", "2.5 %", "97.5 %", "df", "fmi"]
     assert_allclose(found, expected[names], rtol=1e-6, atol=1e-9)
 

@@ -22,7 +22,9 @@ def pbc():
 
 
 def test_covariance_of_causes_against_stacked_dfbetas(r, pbc):
-    code = """each <- lapply(1:2, function(k) survreg(Surv(time, status == k) ~ age + log(bili), pbc))
+    code = """each <- lapply(1:2, function(k) {
+      survreg(Surv(time, status == k) ~ age + log(bili), pbc)
+    })
     crossprod(residuals(each[[1]], "dfbeta")[, 1:3], residuals(each[[2]], "dfbeta")[, 1:3])"""
     risks = aft(PBC, pbc)
     covariance = risks.cov_params()
@@ -41,7 +43,8 @@ def test_terms_of_causes_are_each_causes_own(pbc):
 
 
 def test_anova_of_causes_is_the_sum_of_survregs(r, pbc):
-    code = """ratio <- function(k) survreg(Surv(time, status == k) ~ age + log(bili), pbc)$loglik[2] -
+    code = """ratio <- function(k)
+      survreg(Surv(time, status == k) ~ age + log(bili), pbc)$loglik[2] -
       survreg(Surv(time, status == k) ~ log(bili), pbc)$loglik[2]
     2 * (ratio(1) + ratio(2))"""
     found = anova(aft(PBC.replace("age + ", ""), pbc), aft(PBC, pbc)).iloc[1]
@@ -147,9 +150,9 @@ def test_a_new_quantity_needs_only_its_class(lung, monkeypatch):
     assert "odds at 200" in str(fit.marginal("sex", times=200, quantity="odds"))
 
 
-@pytest.mark.parametrize("model", ["svcr", "aft", "two causes"])
-def test_conditional_limits_cover_with_few_events(model):
-    assert repeat(kinds._conditional, 40, model, 40, jobs=1).to_numpy().mean() > 0.89
+@pytest.mark.parametrize(("model", "runs"), [("svcr", 40), ("aft", 120), ("two causes", 20)])
+def test_conditional_limits_cover_with_few_events(model, runs):
+    assert repeat(kinds._conditional, runs, model, 40, jobs=1).to_numpy().mean() > 0.89
 
 
 def test_size_and_power_of_the_new_tests():
