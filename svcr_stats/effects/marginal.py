@@ -13,6 +13,7 @@ from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import level_key, show
 from svcr_stats.distributions.delta import Estimate, limits
+from svcr_stats.hypotheses.profile import Profile
 from svcr_stats.hypotheses.wald import critical_value, wald_pvalue, wald_statistic
 from svcr_stats.predictions.quantities import QUANTITIES
 from svcr_stats.samples.info import DataInfo
@@ -54,6 +55,7 @@ class MarginalEffects(ShownAsSummary):
     labels: pd.DataFrame
     means: dict[Cell, Estimate]
     range: Floats
+    profiles: dict[Cell, list[Profile]]  # of the quantiles, whose limits are read from the curve's
     people: Sample
     df: float
     is_extrapolated: dict[Cell, Bools]
@@ -63,6 +65,15 @@ class MarginalEffects(ShownAsSummary):
 
     def _z(self, estimate: Estimate) -> Floats:
         return np.array([critical_value(self.alpha, df) for df in self._df_of(estimate)])
+
+    def _limits(self, cell: Cell, z: Floats) -> Floats:
+        mean = self.means[cell]
+        ends = np.array(limits(mean.value, mean.se, z, *self.range))
+        columns = np.flatnonzero(self.labels["quantity"] == "quantile")
+        for k, profile in zip(columns, self.profiles.get(cell, ()), strict=False):
+            found = np.maximum([profile.at(-z[..., k]), profile.at(z[..., k])], self.range[0, k])
+            ends[..., k] = found + 0 * mean.se[k]
+        return ends
 
     def _table(self, cell: Cell, estimate: Estimate, lower: Floats, upper: Floats) -> pd.DataFrame:
         table = self.labels.assign(estimate=estimate.value, se=estimate.se)
@@ -84,8 +95,7 @@ class MarginalEffects(ShownAsSummary):
         """
         tables = []
         for cell, mean in self.means.items():
-            lower, upper = limits(mean.value, mean.se, self._z(mean), *self.range)
-            table = self._table(cell, mean, lower, upper)
+            table = self._table(cell, mean, *self._limits(cell, self._z(mean)))
             tables.append(table.assign(extrapolated=self.is_extrapolated[cell]))
         return pd.concat(tables, ignore_index=True)
 
@@ -115,8 +125,8 @@ class MarginalEffects(ShownAsSummary):
         """Below the change and above it. For independent levels each is the root of the sum of
         the squares of theirs (Newcombe, 1998). What the levels share counts as symmetric."""
         squares, variances = [], []
-        for mean in map(self.means.__getitem__, cells):
-            ends, se = np.array(limits(mean.value, mean.se, z, *self.range)), mean.se
+        for cell in cells:
+            ends, se = self._limits(cell, z), (mean := self.means[cell]).se
             is_log = scale == "ratio"
             squares.append((np.log(ends / mean.value) if is_log else ends - mean.value) ** 2)
             variances.append((se / mean.value if is_log else se) ** 2)

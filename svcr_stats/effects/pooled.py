@@ -48,6 +48,7 @@ def pooled_effects(each: Sequence[MarginalEffects]) -> MarginalEffects:
     parts = {field.name: getattr(first, field.name) for field in fields(MarginalEffects)}
     parts |= {
         "means": _pooled([e.means for e in each]),
+        "profiles": {},
         "overlap": float(np.mean([effect.overlap for effect in each])),
         "is_extrapolated": {
             cell: np.any([e.is_extrapolated[cell] for e in each], axis=0) for cell in first.means

@@ -21,7 +21,7 @@ from svcr_stats.formula.outcomes import read_others
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.models.predictive import PredictiveModel, Predicts
 from svcr_stats.predictions import quantities
-from svcr_stats.predictions.quantities import Causes, Incidence, Quantity, Risk, Survival
+from svcr_stats.predictions.quantities import Causes, Incidence, Quantile, Quantity, Risk, Survival
 from svcr_stats.predictions.requests import USUAL, check_units, quantity_at, read_times
 from svcr_stats.samples.pieces import first_pieces
 from svcr_stats.samples.sample import Rows, Sample, as_new_groups
@@ -80,13 +80,16 @@ def standardise(
     since = -np.inf if (start := asked[0][1].given) is None else start.min()
     cells = list(product(subgroups.members, settings))
     curves, overlap = levels.with_own_curves(since) if levels else ([model] * len(cells), np.nan)
-    means, is_extrapolated = {}, {}
+    means, is_extrapolated, profiles = {}, {}, {}
     for (subgroup, level), own in zip(cells, curves, strict=True):
         if own:
             population = _Population(own, settings[level], people, subgroups.members[subgroup])
             with np.errstate(invalid="ignore"):  # a hazard may be infinite at 0
                 found = [(each, each.over(population)) for _, each in asked]
             means[subgroup, level] = _joined([mean for _, mean in found])
+            for each, mean in found:
+                if isinstance(each, Quantile):
+                    profiles[subgroup, level] = each.profiles(population, mean)
             marks = [_is_extrapolated(model, own, each, mean.value) for each, mean in found]
             is_outside = model.data.has_outside(settings[level].X[:1000]).all()
             is_extrapolated[subgroup, level] = np.concatenate(marks) | is_outside
@@ -105,6 +108,7 @@ def standardise(
         labels=_labels(asked, model.causes),
         means={cell: means.get(cell, unknown) for cell in cells},
         range=np.hstack([np.vstack(pair) for pair in ranges]),
+        profiles=profiles,
         people=people,
         df=min(model.df, people.df),
         is_extrapolated={c: is_extrapolated.get(c, np.isnan(unknown.value)) for c in cells},
@@ -156,7 +160,10 @@ def _quantities(
     if np.size(given) != 1:
         raise ValueError("given must be one time, the same for all.")
     check_units(model.data, horizon=at.get("horizon"))
-    model.place_of(cause)
+    if model.place_of(cause) is not None and "q" in at and "times" not in at:
+        raise ValueError(
+            "A quantile is of the first event of any cause. For one cause, give times."
+        )
     kinds, asked = USUAL | {argument: named}, []
     if "times" in at:
         times = read_times(model.data, at["times"])

@@ -25,6 +25,18 @@ class Profile:
     values: Floats
     z: Floats
 
+    @classmethod
+    def through(cls, values: Floats, z: Floats) -> "Profile":
+        """Of rising values about the middle one, as far out on each side as their z still grows."""
+        middle, grows = len(z) // 2, np.diff(z) > 0
+        below, above = (np.cumprod(side).sum() for side in (grows[:middle][::-1], grows[middle:]))
+        kept = slice(middle - below, middle + above + 1)
+        return cls(values[kept], z[kept])
+
+    def at(self, z: Floats) -> Floats:
+        """The values that have these z, by straight lines. Past the last one, it is infinite."""
+        return np.interp(z, self.z, self.values, -np.inf, np.inf)
+
     @cached_property
     def _interpolant(self) -> Any:
         from scipy.interpolate import PchipInterpolator

@@ -129,7 +129,9 @@ class Curve:
         odds = self._with_few(odds, error, z, lambda other: self.error(times, [other]), log_odds)
         ends = quantity.of_hazard(np.where(is_sure, hazard, np.logaddexp(0, odds)))
         value = quantity.of_hazard(hazard)
-        return Limits(value, se * quantity.slope(hazard), ends.min(axis=0), ends.max(axis=0))
+        return Limits(
+            value, se * np.abs(quantity.slope(hazard)), ends.min(axis=0), ends.max(axis=0)
+        )
 
     def _with_few(
         self,

@@ -10,13 +10,15 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
+from scipy.special import logit
 
 from svcr_stats.arrays import STEP, Floats, Ints, row_blocks
 from svcr_stats.distributions.cells import cells_to, cumulative_hazard, first_time, incidence
-from svcr_stats.distributions.delta import Ends, Estimate
+from svcr_stats.distributions.delta import Ends, Estimate, limits
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.distributions.lattice import by_location
 from svcr_stats.distributions.means import mean_and_tails
+from svcr_stats.hypotheses.profile import Profile
 from svcr_stats.models.predictive import Predicts
 from svcr_stats.samples.sample import Rows
 
@@ -24,6 +26,8 @@ BLOCK = 500_000  # values held at once on the way to a prediction
 _NODES = 100  # about as many as an integral takes
 # One cause's hazard is integrated at these squared shares of the time, as it may start steeply.
 _SHARES, _SHARE_WEIGHTS = np.polynomial.legendre.leggauss(16)
+# Standard errors from a population's quantile, at which its curve's limits are worked out.
+_TRIED = np.sinh(np.linspace(-2.8, 2.8, 15))
 
 Causes = Sequence[Distribution]
 Other = TypeVar("Other", bound="Quantity")
@@ -50,7 +54,7 @@ class Quantity(ABC):
 
     name: ClassVar[str]  # by which it is asked for, and of its column in a table
     argument: ClassVar[str] = "times"  # that gives `at`: "times", "horizon", "q", "within" or none
-    takes_cause: ClassVar[bool] = False
+    takes_cause: ClassVar[bool] = False  # whether it can be of one cause, by `cause`
     is_time: ClassVar[bool] = False  # if so, it comes with the life that remains after `given`
     is_bounded: ClassVar[bool] = False  # whether `at` must be finite
 
@@ -108,17 +112,23 @@ class Quantity(ABC):
 
 
 class OfHazard(Quantity):
-    """A function of the cumulative hazard H. Those of all causes together share one interval."""
+    """A monotone function of the cumulative hazard H. Those of all causes share one interval."""
 
     @abstractmethod
     def of_hazard(self, hazard: Floats) -> Floats: ...
 
     def slope(self, hazard: Floats) -> Floats:
-        """The size of its derivative in H."""
-        return np.exp(-hazard)
+        """Its derivative in H, by a complex step, which loses no digits."""
+        return self.of_hazard(hazard + STEP * 1j).imag / STEP
 
     def range(self, is_positive: bool) -> Ends:
-        return 0.0, 1.0
+        return tuple(np.sort(self.of_hazard(np.array([0, np.inf]))))
+
+    def over(self, population: Population) -> Estimate:
+        """That of the population's curve, which need not be the mean of its members'."""
+        alive = population.mean(self.as_a(Survival))
+        hazard = -np.log(share := np.maximum(alive.value, 1e-300))
+        return alive.each_through(self.of_hazard(hazard), -self.slope(hazard) / share)
 
     def __call__(self, causes: Causes) -> Floats:
         own = causes if self.cause is None else [causes[self.cause]]
@@ -138,10 +148,6 @@ class Risk(OfHazard):
     def of_hazard(self, hazard: Floats) -> Floats:
         return -np.expm1(-hazard)
 
-    def over(self, population: Population) -> Estimate:
-        alive = population.mean(self.as_a(Survival))
-        return alive.each_through(1 - alive.value, -1)
-
 
 class CumulativeHazard(OfHazard):
     name, takes_cause = "cumulative_hazard", True
@@ -149,18 +155,10 @@ class CumulativeHazard(OfHazard):
     def of_hazard(self, hazard: Floats) -> Floats:
         return hazard
 
-    def slope(self, hazard: Floats) -> Floats:
-        return np.ones(hazard.shape)
-
-    def range(self, is_positive: bool) -> Ends:
-        return 0.0, np.inf
-
     def over(self, population: Population) -> Estimate:
-        """That of the population, which is not the mean of its members'."""
+        """One cause's is the integral of its hazard among those still at risk."""
         if self.cause is None:
-            alive = population.mean(self.as_a(Survival))
-            with np.errstate(divide="ignore"):
-                return alive.each_through(-np.log(alive.value), -1 / alive.value)
+            return super().over(population)
         start = 0.0 if self.given is None else self.given.item()
         spans, shares = np.maximum(self.at[0] - start, 0), (_SHARES + 1) / 2
         nodes = start + np.outer(spans, shares**2).reshape(1, -1)
@@ -216,6 +214,18 @@ class Quantile(Quantity):
         density = (failed(times + step) - failed(times - step)) / (2 * step)
         alive = population.mean(self.as_a(Survival, at=times))
         return alive.each_through(times[0], 1 / np.maximum(density[0], 1e-300))
+
+    @np.errstate(all="ignore")
+    def profiles(self, population: Population, found: Estimate) -> list[Profile]:
+        """Its limits are where those of the curve pass ``1 - q`` (Brookmeyer and Crowley, 1982).
+
+        A curve that levels off leaves the upper one much further away than the lower.
+        """
+        tried = limits(found.value, found.se, _TRIED[:, None], *self.range(population.is_log))[1].T
+        alive = population.mean(self.as_a(Survival, at=tried.reshape(1, -1)))
+        S, se = (each.reshape(tried.shape) for each in (alive.value, alive.se))
+        z = -(logit(S) + logit(self.at.T)) * S * (1 - S) / se
+        return [Profile.through(*each) for each in zip(tried, z, strict=True)]
 
 
 class Median(Quantile):

@@ -116,7 +116,7 @@ def quantity_at(
             "This model's curve is steps, which have no hazard. Ask for the cumulative one."
         )
     if place is not None and not (kind.takes_cause or kind is Risk):
-        raise ValueError(f'quantity="{kind.name}" is of being free of every cause. Give no cause.')
+        raise ValueError(f"The {kind.name} is for the first event of any cause, so give no cause.")
     since = None if given is None else per_subject(data, given, rows, "given")
     if kind.argument == "horizon" and since is not None and np.any(since > at):
         raise ValueError("horizon counts from the origin, so it cannot be before given.")

@@ -29,7 +29,9 @@ def pool(fits: Any) -> PooledResults | MarginalEffects:
     each: list[Any] = list(fits) if np.iterable(fits) else [fits]
     is_one_kind = len(set(map(type, each))) == 1
     if len(each) < 2 or not is_one_kind or not isinstance(each[0], Results | MarginalEffects):
-        raise ValueError("pool needs a list of two or more fits, or of results of marginal.")
+        raise ValueError(
+            "pool needs a list of two or more fits of one kind, or of results of marginal."
+        )
     models = [one.predictive_model for one in each if isinstance(one, Results)]
     forms = {(one.data.provenance.formula, one.data.log) for one in each}
     if len(forms) > 1 or len({(m.causes, m.transitions[0].family) for m in models}) > 1:

@@ -66,5 +66,7 @@ def data_notes(data: DataInfo, has_groups: bool = False, is_rounded: bool = Fals
     elif data.provenance.in_pieces and data.late and not (data.clusters or has_groups):
         notes.append("Each row is taken for a subject. If some have several, add cluster(id).")
     if data.clusters:
-        notes.append(f"Standard errors allow for clusters; tests use t on {data.clusters - 1} df.")
+        notes.append(
+            f"Standard errors allow for clusters; tests use t on {data.clusters - 1} df or fewer."
+        )
     return notes

@@ -63,7 +63,10 @@ def _of_causes(model: PredictiveModel, alpha: float) -> TextSummary:
         said = (ONE_CAUSE, "Constant, so") if ONE_CURVE in summary.notes else ONE_CAUSE
         notes += [f"{cause}: {n}" for n in summary.notes if not (n in notes or n.startswith(said))]
     if unsure := [cause for cause, fitted in causes.items() if not fitted.has_limits]:
-        notes.append(f"There are no confidence limits for the incidence of: {listing(unsure)}.")
+        notes.append(
+            f"There are no confidence limits for the incidence of: {listing(unsure)}. Nor are "
+            "there any for a figure that rests mostly on it."
+        )
     notes.append(
         "Coefficients describe each cause's hazard: a positive one delays it among those still at "
         "risk. For the chance of each outcome, use predict_cif."

@@ -136,18 +136,28 @@ def test_a_lifelines_model_gives_lifelines_own_curves(lung):
 
 
 def test_a_new_quantity_needs_only_its_class(lung, monkeypatch):
-    class Odds(quantities.Quantity):
+    class Odds(quantities.OfHazard):
         name = "odds"
 
-        def __call__(self, causes):
-            return np.expm1(self.hazard_to(causes, self.at))
+        def of_hazard(self, hazard):
+            return np.expm1(hazard)
 
     monkeypatch.setitem(quantities.QUANTITIES, "odds", Odds)
     fit = aft(LUNG, lung)
     found = fit.get_prediction(lung[:3], times=200, quantity="odds").conf_int()
     alive = fit.get_prediction(lung[:3], times=200).conf_int()[:, ::-1]
     assert_allclose(found, 1 / alive - 1, rtol=1e-5)
-    assert "odds at 200" in str(fit.marginal("sex", times=200, quantity="odds"))
+    odds, alive = (fit.marginal("sex", times=200, quantity=name) for name in ("odds", "survival"))
+    assert "odds at 200" in str(odds)
+    assert_allclose(odds.estimates["ci_lower"], 1 / alive.estimates["ci_upper"] - 1)
+
+
+def test_a_standardised_quantiles_limits_are_read_from_the_curves():
+    """Lev+5FU's curve levels off above a half, and Kaplan-Meier's lower limit is 2,725 days."""
+    fit = svcr("Surv(time, status) ~ rx", r_bridge.load_dataset("colon").query("etype == 2"))
+    least = fit.marginal("rx", q=[0.45, 0.5]).estimates["ci_lower"].to_numpy()[-2:]
+    assert_allclose(fit.marginal("rx", times=least).estimates["ci_lower"][-2:], [0.55, 0.5], 0.01)
+    assert least[1] == pytest.approx(2725, rel=0.1)
 
 
 @pytest.mark.parametrize(("model", "runs"), [("svcr", 40), ("aft", 120), ("two causes", 20)])

@@ -64,7 +64,8 @@ vcov.svcr <- function(object, complete = TRUE, ...) {
 confint.svcr <- function(object, parm, level = 0.95, ...) {
   refuse_dots(...)
   if (!(length(level) == 1 && level > 0 && level < 1)) refuse("level must lie between 0 and 1.")
-  names <- list(names(coef(object)), paste(format(50 * c(1 - level, 1 + level), trim = TRUE, digits = 3), "%"))
+  shares <- format(50 * c(1 - level, 1 + level), trim = TRUE, scientific = FALSE, digits = 3)
+  names <- list(names(coef(object)), paste(shares, "%"))
   limits <- `dimnames<-`(ask_python("limits", fit = held(object), alpha = 1 - level), names)
   if (missing(parm)) limits else limits[parm, , drop = FALSE]
 }

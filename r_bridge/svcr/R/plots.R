@@ -63,11 +63,13 @@ plot.svcr_risks <- function(x, newdata = NULL, cause = names(x$causes), given = 
 }
 
 # With subgroups, a forest plot of the contrasts. Without, each level's curve, or the contrast's.
-plot.svcr_marginal <- function(x, contrasts = !is.null(x[["interaction"]]), ...) {
+plot.svcr_marginal <- function(x, contrasts = !is.null(x[["interaction"]]) || all(is.na(x$estimates$time)), ...) {
   table <- if (contrasts) x$contrasts else x$estimates
   null <- if (contrasts) as.double(identical(x$scale, "ratio"))
   is_forest <- contrasts && (!is.null(table$subgroup) || length(unique(na.omit(table$time))) < 2)
-  if (!is_forest) table <- table[table$quantity == table$quantity[1], ]
+  # Chances and times cannot share an axis, unless they are ratios.
+  kind <- if (is_forest) table$quantity %in% c("rmst", "quantile", "mean") & !null else table$quantity
+  table <- table[kind == kind[1], ]
   against <- if (contrasts) c(if (null) "over" else "less", "that of", setdiff(x$estimates$level, x$contrasts$level))
   at <- if (length(unique(table$time)) == 1 && !anyNA(table$time)) c("at", table$time[1])
   ends <- c(table$ci_lower, table$ci_upper, null)
@@ -109,7 +111,8 @@ plot_levels <- function(table, axis, ...) {
   labels <- row_labels(table, c("subgroup", "level", "cause"))
   curves <- split(table[c("time", "estimate", "ci_lower", "ci_upper")], labels)
   for (k in seq_along(curves)) matlines(curves[[k]]$time, curves[[k]][-1], col = k, lty = c(k, 3, 3), lwd = c(2, 1, 1))
-  legend("topright", names(curves), col = seq_along(curves), lty = seq_along(curves), lwd = 2, bty = "n")
+  corner <- if (curves[[1]]$estimate[1] > utils::tail(curves[[1]]$estimate, 1)) "topright" else "topleft"
+  legend(corner, names(curves), col = seq_along(curves), lty = seq_along(curves), lwd = 2, bty = "n")
 }
 
 plot.svcr_validation <- function(x, which = c("calibration", "decision_curve"), ...) {
