@@ -1,7 +1,7 @@
 """The one maximiser of likelihoods: Newton's method, with each step halved until it gains."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -27,6 +27,7 @@ class Point:
     value: float
     gradient: Floats
     information: Floats
+    floor: tuple[int, float] | None = field(default=None, kw_only=True)  # a place, and its least
 
     @cached_property
     def _factor(self) -> Floats:
@@ -38,7 +39,12 @@ class Point:
 
     @cached_property
     def step(self) -> Floats:
-        return solve_with(self._factor, self.gradient[: len(self.params)])
+        """To the quadratic's maximum, among the parameters that the `floor` allows."""
+        step = solve_with(self._factor, self.gradient[: len(self.params)])
+        if self.floor and (lack := self.floor[1] - (self.params + step)[at := self.floor[0]]) > 0:
+            along = solve_with(self._factor, np.eye(1, len(step), at)[0])
+            step += along * (lack / along[at])
+        return step
 
     @cached_property
     def covariance(self) -> Floats:

@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit, log_ndtr, logit, ndtri, ndtri_exp
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
 from svcr_stats.distributions.distribution import error_log_likelihood
-from svcr_stats.distributions.spline import odds_of_log_survival
+from svcr_stats.distributions.family import LIGHTEST_TAIL, link_of
 from svcr_stats.newton import Point, maximise
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.parts import InMemory
@@ -28,6 +28,7 @@ class Errors(NamedTuple):
     ppf: Callable[[Floats], Floats]
     ilogsf: Callable[[Floats], Floats]
     derivatives: Callable[[Floats], tuple[Floats, Floats]]
+    tail: float = 1.0
 
 
 @np.errstate(over="ignore")
@@ -43,6 +44,7 @@ ERRORS = {
         ppf=lambda q: np.log(-np.log1p(-q)),
         ilogsf=lambda logs: np.log(-logs),
         derivatives=lambda z: (-np.expm1(z), -np.exp(z)),
+        tail=LIGHTEST_TAIL,
     ),
     "normal": Errors(
         logcdf=log_ndtr,
@@ -57,7 +59,7 @@ ERRORS = {
         logsf=lambda z: log_expit(-z),
         logpdf=lambda z: log_expit(z) + log_expit(-z),
         ppf=logit,
-        ilogsf=odds_of_log_survival,
+        ilogsf=lambda logs: link_of(-logs, 1),
         derivatives=lambda z: (-np.tanh(z / 2), -2 * expit(z) * expit(-z)),
     ),
 }

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.special import expit
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.distributions.spline import Bend, SplineDistribution
+from svcr_stats.distributions.family import SplineDistribution
+from svcr_stats.distributions.spline import Bend
 from svcr_stats.samples.bounds import Bounds
 
 # Nodes for the restricted mean. They crowd towards both ends, where a quantile function is steep.
@@ -22,6 +23,10 @@ _NEAR_ZERO = 1e-150  # a time at which a curve has the form of its lower tail
 
 class ErrorDistribution(Protocol):
     """With the names of `scipy.stats`. `ilogsf` is the inverse of `logsf`."""
+
+    @property
+    def tail(self) -> float:
+        """Of the member of `family` on whose scale the limits of a curve are symmetric."""
 
     def logcdf(self, x: Any, /) -> Any: ...
     def logsf(self, x: Any, /) -> Any: ...
@@ -109,8 +114,8 @@ class Distribution:
     def odds_and_slope(self, y: Floats) -> tuple[Floats, Floats]:
         """`log_odds`, and their derivative in y or, if the scale is `log`, in its log."""
         error, slope = self._error(y)
-        if isinstance(errors := self.errors, SplineDistribution):  # which is its own log odds
-            odds, rate = errors(error)
+        if isinstance(errors := self.errors, SplineDistribution):  # which has a quicker way
+            odds, rate = errors.log_odds(error)
         else:
             failed, survived = errors.logcdf(error), errors.logsf(error)
             odds, rate = failed - survived, np.exp(errors.logpdf(error) - failed - survived)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.special import logit
 
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.samples.bounds import Bounds
@@ -107,40 +106,6 @@ def _mixing(size: int) -> Floats:
     ramps = np.eye(size + 1, size) / 2
     ramps[:-1, 0] += 0.5
     return np.asarray(ramps[:-1] - ramps[1:])
-
-
-def _log_expit(odds: Floats) -> Floats:
-    """As scipy's, which takes twice as long."""
-    return np.asarray(np.minimum(odds, 0) - np.log1p(np.exp(-np.abs(odds))))
-
-
-class SplineDistribution(Spline):
-    """Errors with median 0, whose log odds are the spline. Without knots they are logistic."""
-
-    def logcdf(self, e: Floats) -> Floats:
-        return _log_expit(self.value(e))
-
-    def logsf(self, e: Floats) -> Floats:
-        return _log_expit(-self.value(e))
-
-    def logpdf(self, e: Floats) -> Floats:
-        odds, rate = self(e)
-        size = np.abs(odds)
-        return np.asarray(np.log(rate / np.square(1 + np.exp(-size))) - size)
-
-    def ppf(self, q: Floats) -> Floats:
-        return self.inverse(logit(q))
-
-    def ilogsf(self, logs: Floats) -> Floats:
-        return self.inverse(odds_of_log_survival(logs))
-
-
-LOGISTIC = SplineDistribution(np.empty(0), 1.0, np.ones(1))
-
-
-def odds_of_log_survival(logs: Floats) -> Floats:
-    """``log((1 - S) / S)``."""
-    return np.asarray(np.log(-np.expm1(logs)) - logs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from svcr_stats.arrays import Floats, Ints, row_blocks
-from svcr_stats.distributions.spline import Spline, SplineDistribution
+from svcr_stats.distributions.family import SplineDistribution
+from svcr_stats.distributions.spline import Spline
 from svcr_stats.samples.sample import HasCovariates
 from svcr_stats.threads import cached_property
 
@@ -103,7 +104,7 @@ class Convolutions:
     @classmethod
     @lru_cache(64)
     def of(cls, g: SplineDistribution) -> "Convolutions":
-        errors = g.inverse(_FITTED_ODDS)
+        errors = g.at_odds(_FITTED_ODDS)
         knots = np.interp(_KNOT_ODDS, _FITTED_ODDS, errors)
         width = float(np.ptp(g.ppf(np.array([0.25, 0.75])))) / 1.35
         spline = Spline(knots, float(np.diff(knots).min()), np.ones(len(knots) + 1))
@@ -114,11 +115,11 @@ class Convolutions:
         steady = 1e-3 * np.diff(np.eye(len(knots) + 2)[1:], axis=0)
         for k, sd in enumerate(_FRAILTY_SDS[1:], 1):
             scale = np.hypot(1, sd / width)
-            odds = g(scale * errors[:, None] + sd * normal)[0]
-            below, above = (logsumexp(logs - np.logaddexp(0, s * odds), axis=1) for s in (-1, 1))
+            sums = scale * errors[:, None] + sd * normal
+            below, above = (logsumexp(logs + tail(sums), axis=1) for tail in (g.logcdf, g.logsf))
             # A miss counts as it moves the log odds, and less in the far tails.
-            wanted = g.inverse(below - above)
-            weights = g(wanted)[1] / np.cosh(np.clip((below - above) / 5, -50, 50))
+            wanted = g.at_odds(below - above)
+            weights = g.log_odds(wanted)[1] / np.cosh(np.clip((below - above) / 5, -50, 50))
             weighted = basis.T * weights**2
             gram = weighted @ basis + steady.T @ steady
             shift, *slopes = np.linalg.solve(gram, weighted @ wanted)

@@ -29,6 +29,14 @@ CLEAR_MARGIN, MARGIN_AN_ERROR = 4.0, 2.0
 SPREAD_GAIN = 3.0
 # Its coefficients grow from 0 to their full size between these distances from that bar.
 SPREAD_RAMP = (-2.0, 2.0)
+# What a tail is called, between these values: on a bent scale, and on a straight one.
+_NAMED_TAILS = (0.25, 0.75, 1.5)
+_NAMES = (
+    ("proportional hazards", "like Weibull's"),
+    ("between proportional hazards and odds", "between Weibull's and the log-logistic"),
+    ("proportional odds", "like the log-logistic"),
+    ("effects that fade with time", "with a longer tail than the log-logistic"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,12 +199,16 @@ def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> dict[i
 
 
 def _describe(forms: ErrorForms, best: _Rival, why: str) -> str:
-    shape = f"logistic on a bent scale, {why}" if best.fit.model.bent else "one flexible shape"
+    tail = best.fit.model.spline(best.fit.params).tail
+    ratios, family = _NAMES[int(np.searchsorted(_NAMED_TAILS, tail))]
+    shape = f"one flexible shape, {family} (tail {tail:.2f})"
+    if best.fit.model.bent:
+        shape = f"{ratios} (tail {tail:.2f}) on a bent scale, {why}"
     names = ", ".join(term.name for term in forms.spread + best.added)
     if best.added:
         return f"{shape}; spread by {names}, which gains {best.gain:.1f} in log-likelihood"
     if names:
         return f"{shape}; spread by {names}, as asked"
     if not best.fit.model.bent and forms.bend is None:
-        return f"{shape} and one spread; no other is clearly better"
+        return f"{shape}; one spread; no other is clearly better"
     return f"{shape}; one spread"

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.distributions.spline import Bend, Spline, SplineDistribution, on_bent_scale
+from svcr_stats.distributions.family import SplineDistribution
+from svcr_stats.distributions.spline import Bend, Spline, on_bent_scale
 from svcr_stats.error_model import knots as placing
 from svcr_stats.error_model.bent_unit import MeanSlope
 from svcr_stats.error_model.design_effect import design_effects
@@ -29,7 +30,7 @@ from svcr_stats.threads import cached_property
 _PILOT, _RIVAL, _WINNER, _IF_LARGE = 1.0, 0.1, 1e-3, 1.0
 _NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
-# into the slopes. So g is drawn towards the logistic, by the square of the shortfall.
+# into the slopes. So g is drawn towards a straight line, by the square of the shortfall.
 EVENTS_FOR_A_SHAPE = 100
 # Likewise with fewer than this for each column. Many slopes can gather the residuals into a peak
 # that the errors do not have, and g would follow it.
@@ -125,6 +126,7 @@ class Estimator:
         self,
         *,
         bent: bool = False,
+        tail: float | None = None,
         tests_constancy: bool = False,
         pivot: float = 0.0,
         spread: Ints = NO_COLUMNS,
@@ -155,12 +157,13 @@ class Estimator:
             knots=knots,
             width=width,
             bent=bent,
+            tail=tail,
             tests_constancy=tests_constancy,
             pivot=pivot,
             spread_ridge=spread_ridge,
             smoothness=SMOOTHNESS * stiffer,
         )
-        start = np.concatenate([self.start, np.zeros(len(knots) + 1 + len(spread))])
+        start = np.append(self.start, model.prior_mean[len(self.start) :])
         bent_unit = None
         if bent:
             spline = model.spline(start)
@@ -256,7 +259,8 @@ class ErrorFit:
         """With a slope of 1 on the held-out f, so that these are the errors about f itself."""
         unit = self.model.held_out_unit * self._mean_slope
         model = replace(self.model, held_out_unit=unit, held_out_sd=_PINNED_SD)
-        start = np.where(model.prior_mean, model.prior_mean, self.params)
+        start = self.params
+        model.split(start)[1][-1] = unit / model.unit
         return self.estimator.climbed(model, self.bent_unit, model.evaluate(start)).polished()
 
     def overdispersion(self, scored: Ints) -> Floats:
@@ -322,10 +326,11 @@ class ErrorFit:
         if self.model.bent:
             mean_slope = self._mean_slope
             h = Spline(spline.knots * unit, spline.width * unit, spline.slopes / mean_slope)
-            logistic = SplineDistribution(np.empty(0), 1.0, np.array([mean_slope]))
-            bend = Bend(h, source.origin)
-            return ErrorModel(logistic, unit, spread, bend, pivot=self.model.pivot / mean_slope)
-        errors = ErrorModel(spline, unit, spread, None, pivot=self.model.pivot)
+            g = SplineDistribution(np.empty(0), 1.0, np.array([mean_slope]), spline.tail)
+            pivot = self.model.pivot / mean_slope
+            errors = ErrorModel(g, unit, spread, Bend(h, source.origin), pivot=pivot)
+        else:
+            errors = ErrorModel(spline, unit, spread, None, pivot=self.model.pivot)
         if not (source.table.has_entry and source.table.most_log_rank):
             return errors
         sums = source.table.chunks.total(partial(event_sums, errors, self.coef))
@@ -355,12 +360,12 @@ class ErrorFit:
     def _loadings(self) -> Floats:
         """``J I^-1``, with I the information and J the derivative of `errors.parameters` in the
         likelihood's."""
-        shift, _, shape, gamma = self.model.split(self.point.covariance)
+        shift, _, shape, tail, gamma = self.model.split(self.point.covariance)
         gamma = gamma / self.estimator.spread_scaling.scale[self.model.spread, None]
         if self.bent_unit is None:
-            return np.vstack([-shift.sum(axis=0), shape, gamma])
+            return np.vstack([-shift.sum(axis=0), shape, gamma, tail])
         mean = self.bent_unit.log_gradient(self._spline.slopes) @ shape
-        return np.vstack([0 * mean, mean, gamma, shape - mean])
+        return np.vstack([0 * mean, mean, gamma, shape - mean, tail])
 
     @property
     def covariance(self) -> Floats:

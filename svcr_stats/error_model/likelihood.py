@@ -1,21 +1,22 @@
 """The error model's penalised likelihood, and Fisher scoring on it.
 
-With u the response in multiples of `unit` and ``m = shift + b'x``, the log odds at u are
+With u the response in multiples of `unit` and ``m = shift + b'x``, the v of `family` at u is
 
     g((u - m) / exp(gamma'z))       or, with a bent scale,       (H(u) - m) / exp(gamma'z)
 
-The parameters are (shift, b, the log slopes of the spline g or H, gamma). A model that is centred
-on a given f has no shift and no b. The priors keep small or degenerate samples finite.
+The parameters are (shift, b, the log slopes of the spline g or H, the tail, gamma). A model that is
+centred on a given f has no shift and no b. The priors keep small or degenerate samples finite.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
+from itertools import accumulate
 
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints, diagonal_of, positive_definite
-from svcr_stats.distributions.spline import SplineDistribution
+from svcr_stats.distributions.family import LIGHTEST_TAIL, SplineDistribution
 from svcr_stats.error_model.terms import LikelihoodTerms, Shape
 from svcr_stats.newton import Point, maximise
 from svcr_stats.qp.cholesky import cholesky_solver
@@ -30,6 +31,8 @@ _SLOPE_PRECISION = 1e-3
 _LOG_SLOPE_PRECISION = 0.01
 _SPREAD_PRECISION = 4.0  # a standard deviation of a covariate seldom changes the spread threefold
 SMOOTHNESS = 4.0  # nor does the spline's slope often change threefold at one knot
+# The tail's prior has Weibull's and the log-logistic one standard deviation to either side.
+USUAL_TAIL, _TAIL_PRECISION = 0.5, 4.0
 # A charge for each unit of slope, so that errors which are all zero leave a finite density.
 _STEEPNESS_CHARGE = 0.01
 # A held-out f has a slope near 1. Where it hardly varies, all that is left of it is minus a trace
@@ -55,39 +58,45 @@ class Likelihood:
     knots: Floats
     width: float
     bent: bool = False
-    # For that test, a bent scale gives the log cumulative hazard. And a scored column is tried for
-    # an effect that grows with the share of events so far, in place of a spread.
+    tail: float | None = 1.0  # None if it is learnt
+    # For that test, a scored column is tried for an effect that grows with the share of events so
+    # far, in place of a spread.
     tests_constancy: bool = False
-    pivot: float = 0.0  # the argument of g, or on a bent scale the log odds, that no spread moves
+    pivot: float = 0.0  # the argument of g, or on a bent scale the v, that no spread moves
     smoothness: float = SMOOTHNESS
     share: float = 1.0  # of its count that a row is worth
     spread_ridge: Floats | None = None  # a further precision, of the first columns of the spread
     held_out_unit: float = np.inf  # as for `Table`
     held_out_sd: float = _HELD_OUT_SD
 
-    def split(self, params: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        shift = int(self.has_shift)
-        slopes = shift + len(self.prior_units)
-        shape = slopes + len(self.knots) + 1
-        return params[:shift], params[shift:slopes], params[slopes:shape], params[shape:]
+    @cached_property
+    def _ends(self) -> list[int]:
+        sizes = self.has_shift, len(self.prior_units), len(self.knots) + 1, self.tail is None
+        return list(accumulate(map(int, sizes)))
+
+    def split(self, params: Floats) -> list[Floats]:
+        """Into the shift, b, the log slopes, the tail and gamma. Any may be empty."""
+        return [params[cut] for cut in map(slice, [0, *self._ends], [*self._ends, None])]
 
     def spline(self, params: Floats) -> SplineDistribution:
         return self.shape(params).spline
 
     def shape(self, params: Floats) -> Shape:
-        shifts, slopes, logs, gamma = self.split(params)
+        shifts, slopes, logs, tails, gamma = self.split(params)
         shift = shifts.item() if self.has_shift else 0.0
         knots = self.knots if self.bent else self.knots - shift
-        spline = SplineDistribution(knots, self.width, np.exp(logs))
-        form = self.unit, self.bent, self.tests_constancy, self.pivot
+        tail = max(self.tail or tails.item(), LIGHTEST_TAIL)
+        spline = SplineDistribution(knots, self.width, np.exp(logs), tail)
+        form = self.unit, self.bent, self.tests_constancy, self.tail is None, self.pivot
         return Shape(shift, slopes, spline, self.spread, gamma, *form)
 
     @cached_property
     def prior_mean(self) -> Floats:
-        slopes = self.has_shift + len(self.prior_units)
-        mean = np.zeros(slopes + len(self.knots) + 1 + len(self.spread))
+        mean = np.zeros(self._ends[-1] + len(self.spread))
+        _, slopes, _, tail, _ = self.split(mean)
+        tail[:] = USUAL_TAIL
         if self.held_out_unit < np.inf:
-            mean[slopes - 1] = self.held_out_unit / self.unit
+            slopes[-1] = self.held_out_unit / self.unit
         return mean
 
     @cached_property
@@ -98,15 +107,16 @@ class Likelihood:
             [_SHIFT_PRECISION] * self.has_shift,
             _SLOPE_PRECISION * self.prior_units**2,
             [_LOG_SLOPE_PRECISION] * size,
+            [_TAIL_PRECISION] * (self.tail is None),
             (_SHIFT_PRECISION if self.tests_constancy else _SPREAD_PRECISION)
             * self.spread_prior_units[self.spread] ** 2,
         ]
         precision = np.diag(np.concatenate(diagonal))
         precision[start : start + size, start : start + size] += self.smoothness * roughness(size)
-        if mean := self.prior_mean[start - 1]:
+        if self.held_out_unit < np.inf and (mean := self.prior_mean[start - 1]):
             precision[start - 1, start - 1] += (self.held_out_sd * mean) ** -2
         if self.spread_ridge is not None:
-            own = slice(start + size, start + size + len(self.spread_ridge))
+            own = slice(self._ends[-1], self._ends[-1] + len(self.spread_ridge))
             precision[own, own] += self.spread_ridge
         return precision
 
@@ -126,8 +136,14 @@ class Likelihood:
     def _places(self) -> Ints:
         """Of each parameter among the chunks' sums."""
         p, s = len(self.prior_units), len(self.prior_units) + len(self.spread)
-        shape = range(s + 1, s + len(self.knots) + 2)
+        shape = range(s + 1, s + 1 + self._ends[-1] - self._ends[1])
         return np.array([*[s] * self.has_shift, *range(p), *shape, *range(p, s)])
+
+    @property
+    def _ramps(self) -> slice:
+        """Among those sums."""
+        first = len(self.prior_units) + len(self.spread) + 1
+        return slice(first, first + len(self.knots) + 1)
 
     def with_spread(self, columns: Ints) -> "Likelihood":
         return replace(self, spread=np.concatenate([self.spread, columns]))
@@ -136,12 +152,12 @@ class Likelihood:
         """`scored` holds further columns of the spread, whose coefficients are 0."""
         if len(scored):
             wider = self.with_spread(scored).evaluate(np.concatenate([params, 0.0 * scored]))
-            return Point(params, wider.value, wider.gradient, wider.information)
+            return replace(wider, params=params)
         at = self.shape(params)
         value, gradient, information = self.terms.total(partial(LikelihoodTerms.sums, at=at))
         information = np.where(_upper(len(gradient)), information, information.T)
         slopes = at.spline.slopes
-        ramps, by_ramp = slice(-len(slopes), None), slopes[:, None] * at.spline.mixing
+        ramps, by_ramp = self._ramps, slopes[:, None] * at.spline.mixing
         charge = _STEEPNESS_CHARGE / self.share * slopes
         gradient[ramps] = by_ramp @ gradient[ramps] - charge
         information[ramps] = by_ramp @ information[ramps]
@@ -151,16 +167,17 @@ class Likelihood:
         value = self.share * (value - charge.sum()) - prior_slope @ (params - self.prior_mean) / 2
         gradient = self.share * gradient[places] - prior_slope
         information = self.share * information.take(places, 0).take(places, 1) + self.precision
-        return Point(params, value, gradient, positive_definite(information))
+        floor = (self._ends[2], LIGHTEST_TAIL) if self.tail is None else None
+        return Point(params, value, gradient, positive_definite(information), floor=floor)
 
     def maximise(
         self, point: Point, tolerance: float, scored: Ints = NO_COLUMNS
     ) -> tuple[Point, bool]:
-        """No log slope, nor any row's log spread, moves by more than 1 in a step."""
+        """No log slope, nor the tail, nor any row's log spread, moves by more than 1 in a step."""
 
         def size(step: Floats) -> float:
-            *_, shape, gamma = self.split(step)
-            return max(map(abs, [*shape, *(gamma * self.spread_prior_units[self.spread])]))
+            *_, shape, tail, gamma = self.split(step)
+            return max(map(abs, [*shape, *tail, *(gamma * self.spread_prior_units[self.spread])]))
 
         return maximise(partial(self.evaluate, scored=scored), point, tolerance, size)
 
@@ -169,7 +186,7 @@ class Likelihood:
         at = self.shape(params)
         columns = np.zeros((len(self._places) + (not self.has_shift), len(directions)))
         columns[self._places] = self.share * directions.T
-        ramps = slice(-len(at.spline.slopes), None)
+        ramps = self._ramps
         columns[ramps] = (at.spline.slopes[:, None] * at.spline.mixing).T @ columns[ramps]
         return partial(LikelihoodTerms.row_scores, at=at, directions=columns)
 

@@ -1,4 +1,4 @@
-"""The error model: ``log odds of (Y <= y) = g((h(y) - f(x) - shift(x)) / scale(x))``."""
+"""The error model: ``v = g((h(y) - f(x) - shift(x)) / scale(x))``, with v as in `family`."""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from svcr_stats.arrays import STEP, Floats, Ints, row_blocks
 from svcr_stats.distributions.distribution import Distribution, Warp
-from svcr_stats.distributions.spline import Bend, SplineDistribution, on_bent_scale
+from svcr_stats.distributions.family import SplineDistribution, at_median, softplus, tail_slopes
+from svcr_stats.distributions.spline import Bend, on_bent_scale
 from svcr_stats.distributions.warps import FrailtyMixture, Strata
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.sample import HasCovariates, Rows
@@ -100,24 +101,24 @@ class ErrorModel:
 
     @property
     def parameters(self) -> Floats:
-        """Where g's knots lie; g's log slopes; the spread's coefficients; and h's log slopes."""
+        """Where g's knots lie; its log slopes; the spread's coefficients; h's; and the tail."""
         g, h = self.distribution, self.bend.spline.slopes if self.bend else np.empty(0)
         place = g.knots[0] if len(g.knots) else 0.0
-        return np.concatenate([[place], np.log(g.slopes), self.spread.coef, np.log(h)])
+        return np.concatenate([[place], np.log(g.slopes), self.spread.coef, np.log(h), [g.tail]])
 
     def split(self, parameters: Floats) -> list[Floats]:
-        """The four parts of `parameters`."""
+        """The five parts of `parameters`."""
         sizes = [1, len(self.distribution.slopes), len(self.spread.coef)]
-        return np.split(parameters, np.cumsum(sizes))
+        return np.split(parameters, [*np.cumsum(sizes), -1])
 
     def moved(self, step: Floats) -> "ErrorModel":
         """With `step` added to `parameters`."""
-        place, shape, spread, bending = self.split(step)
+        place, shape, spread, bending, (tail,) = self.split(step)
         g, bend = self.distribution, self.bend
         if bend:
             spline = replace(bend.spline, slopes=bend.spline.slopes * np.exp(bending))
             bend = replace(bend, spline=spline)
-        g = replace(g, knots=g.knots + place, slopes=g.slopes * np.exp(shape))
+        g = replace(g, knots=g.knots + place, slopes=g.slopes * np.exp(shape), tail=g.tail + tail)
         wider = replace(self.spread, coef=self.spread.coef + spread)
         return replace(self, distribution=g, spread=wider, bend=bend)
 
@@ -150,20 +151,24 @@ class ErrorModel:
         by_shape = np.diff(self._error_gradient(quartiles), axis=0)[0] / np.ptp(quartiles)
         at = spread.reference @ spread.coef
         log_spread, rate = bounded(at)
-        first = np.pad(by_shape, (0, size - len(by_shape))) + rate * spread.reference @ by_spread
+        first = (
+            np.insert(by_shape, [-1] * (size - len(by_shape)), 0)
+            + rate * spread.reference @ by_spread
+        )
         logs = np.append(np.log(scale) + log_spread, spread.coef)
         return logs, np.vstack([first, by_spread])
 
     def _error_gradient(self, error: Floats) -> Floats:
-        """How g's quantile at each `error` moves with its knots' place and its log slopes.
+        """How g's quantile at each `error` moves with its knots' place, log slopes and tail.
 
-        The quantile keeps ``g(e)`` fixed, so it moves by ``-dg / g'(e)``.
+        The quantile keeps its hazard, so it moves by ``-dg / g'(e)``.
         """
         g = self.distribution
         values, rates, _ = g.ramps(error)
-        gradient = np.empty((len(values) + 1, len(error)))
+        gradient = np.empty((len(values) + 2, len(error)))
         gradient[0] = -g.rate_at_zero
-        np.matmul(-g.slopes[:, None] * g.mixing, values, out=gradient[1:])
+        np.matmul(-g.slopes[:, None] * g.mixing, values, out=gradient[1:-1])
+        gradient[-1] = -tail_slopes(*softplus(g.weights @ values + at_median(g.tail)), g.tail)[0]
         gradient /= g.weights @ rates
         gradient[0] += 1
         return gradient.T
@@ -186,7 +191,8 @@ class ErrorModel:
         scale = self.scale(rows).reshape(*by_row, 1)
         warped, rate = self.strata.warp(rows)(error) if self.strata else (error, np.ones(1))
         of_shape = self._error_gradient(warped.ravel())
-        parts = [scale / rate[..., None] * of_shape.reshape(*by_error, of_shape.shape[1])]
+        of_shape = scale / rate[..., None] * of_shape.reshape(*by_error, of_shape.shape[1])
+        parts = [of_shape[..., :-1]]
         if size := len(self.spread.coef):
             of_spread = self.spread.gradient(rows).reshape(*by_row, size)
             parts.append(scale * (error[..., None] - self.pivot) * of_spread)
@@ -194,4 +200,4 @@ class ErrorModel:
             h = self.bend.spline
             of_bend = -h.basis(y.ravel() - self.bend.origin)[0].T * h.slopes
             parts.append(of_bend.reshape(*by_error, len(h.slopes)))
-        return np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
+        return np.concatenate([*parts, of_shape[..., -1:]], axis=-1)

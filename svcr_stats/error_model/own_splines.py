@@ -1,6 +1,6 @@
 """A spline of their own for the rows at each level, laid under a fitted distribution.
 
-At each of a row's bounds u, its log odds are
+At each of a row's bounds u, the v of `family` is
 
     g(w(u) - coef'columns)
 
@@ -35,6 +35,7 @@ class SplineTerms:
     g: Callable[[Floats], tuple[Floats, Floats]]  # with its derivative
     columns: Floats  # a row for each of coef, and a column for each bound or one for all
     levels: Ints | None = None  # of each term, if there are several
+    tail: float = 1.0  # at which g is the log odds
 
     @cached_property
     def _basis(self) -> tuple[Floats, Floats]:
@@ -58,7 +59,8 @@ class SplineTerms:
         jacobian[:, :points] = changes * dz
         jacobian[:, terms.densities] = changes[:, exact] * bending
         jacobian[size:, terms.densities] += rates / rates.sum(axis=0)
-        total, first, second = terms.logistic(z, np.log(dz[exact] * rates.sum(axis=0)), jacobian)
+        log_slope = np.log(dz[exact] * rates.sum(axis=0))
+        total, first, second = terms.of_family(z, log_slope, jacobian, self.tail)
         return total, jacobian, first, second
 
     def sums(self, params: Floats) -> tuple[float, Floats, Floats]:

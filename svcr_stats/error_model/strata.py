@@ -1,6 +1,6 @@
 """Each stratum's own spread and shape, by penalised likelihood about the common error model.
 
-With e a row's error about its held-out f, its log odds are ``g(w(e) - shift)``. The spline w has
+With e a row's error about its held-out f, its v is ``g(w(e) - shift)``. The spline w has
 the stratum's own slopes. The loss finds the stratum's location, so the shift is then set to leave
 its events' mean error in place. A stratum whose shape is far from the common one keeps its fitted
 shift instead, as a new location would call for another shape, without end.
@@ -125,7 +125,9 @@ def _terms(errors: ErrorModel, spline: Spline, column: int, chunk: Chunk) -> Spl
     assert chunk.held_out is not None
     terms = LikelihoodTerms(0.0, replace(chunk, target=errors.residuals(chunk, chunk.held_out)))
     levels = terms.at_terms(chunk.levels(column))
-    return SplineTerms(terms, spline, errors.distribution, np.ones((1, 1)), levels)
+    return SplineTerms(
+        terms, spline, errors.distribution, np.ones((1, 1)), levels, errors.distribution.tail
+    )
 
 
 def _summed_errors(size: int, part: SplineTerms) -> Floats:
@@ -145,10 +147,10 @@ def _terms_of_new_group(
     rows = terms.at_terms(np.arange(len(chunk)))[: len(terms.bound)]
     of_strata = errors.strata and errors.strata.warp(chunk).take(rows)
 
-    def log_odds(error: Floats) -> tuple[Floats, Floats]:
+    def g(error: Floats) -> tuple[Floats, Floats]:
         error, slope = of_strata(error) if of_strata else (error, np.ones(1))
-        odds, rate = errors.distribution(error)
-        return odds, rate * slope
+        v, rate = errors.distribution(error)
+        return v, rate * slope
 
     levels = terms.at_terms(errors.stratum(chunk))
-    return SplineTerms(terms, spline, log_odds, np.ones((1, 1)), levels)
+    return SplineTerms(terms, spline, g, np.ones((1, 1)), levels, errors.distribution.tail)

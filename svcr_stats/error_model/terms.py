@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, exprel
 
 from svcr_stats.arrays import Floats, Ints, weighted_gram
-from svcr_stats.distributions.spline import SplineDistribution
+from svcr_stats.distributions.family import SplineDistribution, at_median, softplus, tail_slopes
 from svcr_stats.error_model.model import bounded
 from svcr_stats.samples.table import Chunk
 
@@ -24,37 +24,38 @@ class Shape:
     unit: float
     bent: bool
     tests_constancy: bool
+    learns_tail: bool
     pivot: float
 
 
 class LikelihoodTerms:
-    """A term for each finite bound, and one more if a row has two.
+    """The rows' log-likelihoods, in terms that each have one argument.
 
-    With z the log odds at a bound, a row's likelihood is ``expit(z_upper) * expit(-z_lower) *
-    (1 - exp(z_lower - z_upper))``, where the last factor becomes dz/dy for an exact value. A late
-    entry divides it by ``expit(-z_entry)``, which is a lower bound that counts minus once.
+    With H the cumulative hazard of `family`, h its derivative in v, and ``G = H(upper) -
+    H(lower)``, a row's log-likelihood is
 
-    The terms are each row's first bound, the intervals' lower bounds, the entries, the exact
-    values' densities and the intervals' gaps.
+        H(entry) - H(lower) + log h + log dv/dy          if it is exact
+        H(entry) - H(lower) + log(1 - exp(-G))           if it is censored
+
+    The terms are each row's first bound, the intervals' lower bounds and the entries, whose
+    arguments are their v; the exact values' log dv/dy; and log G for each finite upper bound.
     """
 
     def __init__(self, origin: float, chunk: Chunk) -> None:
         y, n, (exact, left, tops) = chunk.target, len(chunk), chunk.ends
         self.chunk, self.location = chunk, chunk.design[:, 1:]
-        self.exact, self.wide = slice(exact), slice(left, tops)
+        self.exact, self.wide, self.spans = slice(exact), slice(left, tops), slice(exact, tops)
         self.late = np.arange(0) if y.entry is None else np.flatnonzero(y.entry > -np.inf)
         bounds = [y.upper[:tops], y.lower[tops:], y.lower[self.wide], y.start[self.late]]
         self.bound = np.concatenate(bounds) - origin
-        ends = np.cumsum([n, tops - left, len(self.late), exact, tops - left]).tolist()
+        ends = np.cumsum([n, tops - left, len(self.late), exact, tops - exact]).tolist()
         self.bottoms, self.entries, self.densities, self.gaps = map(slice, ends, ends[1:])
-        self.is_top, self.is_bottom = np.zeros((2, len(self.bound)))
-        self.is_top[:tops] = self.is_bottom[:exact] = self.is_bottom[tops:] = 1
-        self.is_bottom[self.entries] = -1
-        self.both = self.is_top + self.is_bottom
+        self.signs = np.ones(len(self.bound))  # of minus H at each bound
+        self.signs[self.spans], self.signs[self.entries] = 0, -1
         self.counts = self.at_terms(chunk.counts)
 
     def at_terms(self, values: Ints | Floats) -> Floats:
-        return np.concatenate([self._at_bounds(values), values[self.exact], values[self.wide]])
+        return np.concatenate([self._at_bounds(values), values[: self.spans.stop]])
 
     def _at_bounds(self, values: Floats) -> Floats:
         if len(values) == len(self.bound):
@@ -64,10 +65,9 @@ class LikelihoodTerms:
     def by_row(self, terms: Floats) -> Floats:
         """Sum along the last axis, in place."""
         rows = terms[..., : self.bottoms.start]
-        exact = rows[..., self.exact]
-        exact += terms[..., self.densities]
-        if self.gaps.stop > self.gaps.start:
-            rows[..., self.wide] += terms[..., self.bottoms] + terms[..., self.gaps]
+        rows[..., : self.spans.stop] += terms[..., self.densities.start :]
+        if self.bottoms.stop > self.bottoms.start:
+            rows[..., self.wide] += terms[..., self.bottoms]
         if len(self.late):
             rows[..., self.late] += terms[..., self.entries]
         return rows
@@ -78,15 +78,15 @@ class LikelihoodTerms:
 
     def _terms(self, at: Shape) -> tuple[float, Floats, Floats, Floats]:
         """The log-likelihood; each term's derivative and information in its argument; and that
-        argument's derivatives in the median, the log scale, the shift and the spline's `ramps`."""
+        argument's derivatives in the median, log scale, the shift, the `ramps` and any tail."""
         spline, exact, points = at.spline, self.exact, len(self.bound)
         weights, median = spline.weights, self._at_bounds(self.location @ at.slopes + at.shift)
         narrow: Any = 1.0
         if has_spread := any(at.gamma.tolist()):
             log_scale, by_gamma = map(self._at_bounds, bounded(self._spread(at.spread) @ at.gamma))
             narrow = np.exp(-log_scale)
-        jacobian = np.empty((3 + len(weights), len(self.counts)))
-        bounds, densities = jacobian[:, :points], jacobian[:, self.densities]
+        jacobian = np.empty(((size := 3 + len(weights)) + at.learns_tail, len(self.counts)))
+        bounds, densities = jacobian[:size, :points], jacobian[:size, self.densities]
         e, centre = self.bound / at.unit, median + at.pivot
         if not at.bent:
             e = (scaled := (e - centre) * narrow) + at.pivot
@@ -109,12 +109,6 @@ class LikelihoodTerms:
             late = expit((weights @ values if at.bent else self.bound / at.unit) - at.shift)
             rate = late[exact] * (1 - late[exact])
             bounds[1], densities[1] = bounds[0] * late, densities[0] * late[exact] - rate
-        if at.tests_constancy and at.bent:
-            z, rate, bending = _odds_of_hazard(z)
-            jacobian[2] = 0  # the shift's row, which is filled in last
-            densities += bending[exact] * bounds[:, exact]
-            bounds *= rate
-            log_density += np.log(rate[exact])
         if has_spread:
             bounds[0] *= narrow
             densities[0] *= narrow[exact]
@@ -124,36 +118,55 @@ class LikelihoodTerms:
         # g's knots stay with the data when the shift moves the median.
         bounds[2] = bounds[0] if at.bent else bounds[0] + dz - spline.rate_at_zero
         densities[2] = densities[0] + dlog
-        return *self.logistic(z, log_density, jacobian), jacobian
+        return *self.of_family(z, log_density, jacobian, spline.tail, at.learns_tail), jacobian
 
-    def logistic(
-        self, z: Floats, log_density: Floats, jacobian: Floats
+    def of_family(
+        self, v: Floats, log_slope: Floats, jacobian: Floats, tail: float, learns_tail: bool = False
     ) -> tuple[float, Floats, Floats]:
-        """From the log odds at each bound and the log of their slope at each exact value.
+        """The log-likelihood, and each term's derivative and information in its argument.
 
-        `jacobian` has the derivatives of those, and is given the gaps' here.
+        `jacobian` has the derivatives of each bound's `v` and each exact value's `log_slope`. It
+        is given those of log G here and, in its last row, any in the tail.
         """
-        bounds = jacobian[:, : (points := len(z))]
-        tail = np.exp(-np.abs(z))
-        share = 1 / (1 + tail)
-        smaller = tail * (larger := self.both * share)
-        logs = self.is_top * z - self.both * (np.maximum(z, 0) - np.log(share))
-        first, second = np.empty((2, len(self.counts)))
-        first[points:] = second[points:] = 1
-        first[:points] = self.is_top - np.where(z > 0, larger, smaller)
-        second[:points] = smaller * share
-        total = self.counts[:points] @ logs + self.counts[self.densities] @ log_density
+        exact, points = self.exact, len(v)
+        value, p, q = softplus(w := v + at_median(tail))  # H and h are the first two, over the tail
+        if learns_tail:
+            jacobian[-1, :points], bending = tail_slopes(value, p, q, tail)
+            jacobian[-1, self.densities] = bending[exact]
+        first, second = np.ones((2, len(self.counts)))
+        shares = self.signs / tail
+        log_density = w[exact] - value[exact] - np.log(tail) + log_slope
+        total = self.counts[exact] @ log_density - self.counts[:points] @ (shares * value)
+        shares[exact] += 1
+        first[:points], second[:points] = -shares * p, shares * p * q
+        first[exact] += 1
         if self.gaps.stop > self.gaps.start:
-            jacobian[:, self.gaps] = bounds[:, self.wide] - bounds[:, self.bottoms]
-            odds = 1 / np.expm1(np.clip(z[self.wide] - z[self.bottoms], 1e-14, 500))
-            first[self.gaps], second[self.gaps] = odds, odds * (1 + odds)
-            total -= self.counts[self.gaps] @ np.log1p(odds)
+            total += self._of_gaps(w, value, p, q, tail, jacobian, first, second)
         return float(total), first, second
+
+    def _of_gaps(self, *given: Any) -> float:
+        """Their part of `of_family`. It is worked in logs, as H may underflow."""
+        w, value, p, q, tail, jacobian, first, second = given
+        spans, bottoms, wide = self.spans, self.bottoms, self.wide.start - self.spans.start
+        rates = (p + 1e-300) / (value + 1e-300)  # of log H
+        upper, lower = (w[at] - value[at] - np.log(rates[at] * tail) for at in (spans, bottoms))
+        share = np.ones(len(upper))  # G over the upper H
+        share[wide:] = -np.expm1(np.minimum(lower - upper[wide:], -1e-14))
+        by_upper, by_lower = rates[spans] / share, rates[bottoms] * (1 / share[wide:] - 1)
+        gaps = np.multiply(jacobian[:, spans], by_upper, out=jacobian[:, self.gaps])
+        gaps[:, wide:] -= jacobian[:, bottoms] * by_lower
+        size = share * value[spans] / tail
+        first[self.gaps] = slope = 1 / exprel(size)
+        second[self.gaps] = slope * (slope + size)
+        # G's own curvature in each v.
+        second[spans] -= slope * by_upper * q[spans]
+        second[bottoms] += slope[wide:] * by_lower * q[bottoms]
+        return float(self.counts[self.gaps] @ (upper + np.log(share * exprel(-size))))
 
     def sums(self, at: Shape) -> tuple[float, Floats, Floats]:
         """The log-likelihood, with its gradient and the upper triangle of its information.
 
-        They are in the order of the slopes, gamma, the shift and the ramps.
+        They are in the order of the slopes, gamma, the shift, the ramps and any tail.
         """
         total, first, second, jacobian = self._terms(at)
         X, weighted = self.location, jacobian * (self.counts * second)
@@ -184,10 +197,3 @@ class LikelihoodTerms:
         if len(at.spread):
             along += self._spread(at.spread) @ directions[p:s] * scores[1, :, None]
         return np.asarray(along)
-
-
-def _odds_of_hazard(z: Floats) -> tuple[Floats, Floats, Floats]:
-    """The log odds at a log cumulative hazard z; their slope; and the slope of its log."""
-    hazard = np.exp(np.clip(z, -300, 30))
-    rate = hazard / -np.expm1(-hazard)
-    return hazard + np.log(hazard / rate), rate, 1 + hazard - rate

@@ -6,7 +6,7 @@ import numpy as np
 
 from svcr_stats.arrays import Floats
 from svcr_stats.distributions.distribution import Distribution
-from svcr_stats.distributions.spline import LOGISTIC
+from svcr_stats.distributions.family import LOGISTIC
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.samples.table import Chunk

@@ -19,6 +19,7 @@ import pandas as pd
 from scipy import special
 
 from svcr_stats.arrays import Floats
+from svcr_stats.distributions.family import LIGHTEST_TAIL
 from svcr_stats.distributions.spline import on_bent_scale
 from svcr_stats.error_model.choice import scores_given_the_others
 from svcr_stats.error_model.estimation import Estimator
@@ -91,7 +92,8 @@ def _by_likelihood(fit: Fit, terms: Sequence[Term], as_hazards: Sequence[bool]) 
     with_all, without_each = [], []
     for of_hazards in as_hazards:
         own, log_slopes = _with_one_shape(fit, estimator, of_hazards)
-        null = own.fit(bent=of_hazards, tests_constancy=True, scored=scored)
+        tail = LIGHTEST_TAIL if of_hazards else None
+        null = own.fit(bent=of_hazards, tail=tail, tests_constancy=True, scored=scored)
         excess = null.overdispersion(scored) if own.table.has_clusters else 1.0
         whole, parts = scores_given_the_others(null, places, excess)
         level = 2 * (null.value + log_slopes / own.design_effect) if null.converged else np.nan

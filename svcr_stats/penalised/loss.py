@@ -152,8 +152,7 @@ class AveragedLoss:
     def _martingale(self, errors: Floats) -> tuple[Floats, Floats]:
         """The cumulative hazard less the event. Across an interval of hazard w, that is the hazard
         at its start less ``w / (exp(w) - 1)``."""
-        odds, rate = self.g(errors)
-        hazard, slope = np.logaddexp(0, odds), expit(odds) * rate
+        hazard, slope = self.g.hazards(errors)
         width = np.clip(hazard[1] - hazard[0], 1e-6, 600)
         share = width / np.expm1(width)
         upper = (share + width - 1) / np.expm1(width)  # minus the share's derivative
@@ -186,7 +185,7 @@ class AveragedLoss:
         """
         if (key := (self.tube, self.log_rank_share)) not in self.errors.tables:
             odds = np.sinh(np.linspace(-3.6, 7 if self.log_rank_share else 3.6, 1500))
-            errors = self.g.inverse(odds)
+            errors = self.g.at_odds(odds)
             censored = self._censored(errors)[1]
             jump = self._bounded(np.array([errors, errors]))[1].sum(axis=0) - censored
             steps = np.diff(censored) + (jump[1:] + jump[:-1]) / 2 * np.diff(np.logaddexp(0, odds))
@@ -212,12 +211,9 @@ class AveragedLoss:
 
     def _cdf(self, errors: Floats) -> tuple[Floats, Floats, Floats]:
         """F, 1 - F and the density."""
-        odds, rate = self.g(errors)
-        tail = np.exp(-np.abs(odds))
-        larger = 1 / (1 + tail)
-        smaller, is_high = tail * larger, odds > 0
-        below, above = np.where(is_high, larger, smaller), np.where(is_high, smaller, larger)
-        return below, above, below * above * rate
+        hazard, rate = self.g.hazards(errors)
+        above = np.exp(-hazard)
+        return -np.expm1(-hazard), above, above * rate
 
     def _plain(self, errors: Floats) -> tuple[Floats, Floats]:
         """Most rows have one finite bound, or two that are equal, so F is needed once."""
@@ -239,7 +235,7 @@ class AveragedLoss:
 
         curvature = (d(u) (phi(u) - psi) + d(l) (psi - phi(l))) / (F(u) - F(l))
         """
-        odds, rate = self.g(errors)
+        odds, rate = self.g.log_odds(errors)
         phi, slope = self._exact(errors)
         # Work in the nearer tail, where the probabilities keep their digits.
         high = odds[0] > -odds[1]
@@ -262,12 +258,12 @@ class AveragedLoss:
 
         limit = min(_TABLE_LOG_ODDS + self.tube * self.g.slopes.max(), 600.0)
         odds = np.linspace(-limit, limit, int(20 * limit))
-        phi = self._exact(self.g.inverse(odds))[0]
+        phi = self._exact(self.g.at_odds(odds))[0]
         # Three-point Gauss-Legendre on each step of the table.
         nodes, weights = np.polynomial.legendre.leggauss(3)
         inner = (odds[:-1] + odds[1:]) / 2 + np.outer(nodes, np.diff(odds)) / 2
         mass = weights[:, None] * np.diff(odds) / 2 * expit(inner) * expit(-inner)
-        parts = np.sum(mass * self._exact(self.g.inverse(inner))[0], axis=0)
+        parts = np.sum(mass * self._exact(self.g.at_odds(inner))[0], axis=0)
         end = expit(-limit)
         below = np.cumsum(np.append(end * phi[0], parts)) / expit(odds)
         above = np.cumsum(np.append(end * phi[-1], parts[::-1]))[::-1] / expit(-odds)

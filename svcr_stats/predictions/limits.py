@@ -2,7 +2,7 @@
 
 They are the delta method's, symmetric on the scale on which the quantity's range has no ends.
 Survival, risk, the cumulative hazard and the quantiles are all read off one `Curve`, whose limits
-are symmetric in the log odds of the event. With few events, they are drawn towards the limits of
+are symmetric in the v of the errors' `family`. With few events, they are drawn towards the limits of
 `inference.few_events`: a curve's in any model, and every quantity's in a named family.
 """
 
@@ -16,7 +16,7 @@ from svcr_stats.data.paths import Paths
 from svcr_stats.distributions.cells import cumulative_hazard, first_time
 from svcr_stats.distributions.delta import Derivatives, Linearised, delta_method, limits
 from svcr_stats.distributions.distribution import Distribution, ErrorDistribution
-from svcr_stats.distributions.spline import LOGISTIC, odds_of_log_survival
+from svcr_stats.distributions.family import LOGISTIC, hazard_of, link_of
 from svcr_stats.inference.few_events import FEW_EVENTS, stabilised, weight_of_few
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.predictions.quantities import OfHazard, Quantile, Quantity
@@ -87,7 +87,7 @@ class Curve:
     def se(self, error: Floats) -> Floats:
         """Of the place that is estimated to be at `error`, in units of the error."""
         if not self.is_plain:
-            return self._hazard_se(self.time(error)) / _hazard_of(self.errors, error)
+            return self._hazard_se(self.time(error)) / _rate_of(self.errors, error)
         (cause,) = self.causes
         found = delta_method(error, [cause.of_quantiles(error)], [cause], self.model.root)
         return np.asarray(found.se / cause.distribution.scale[:, None])
@@ -111,7 +111,7 @@ class Curve:
             return self.error(other.quantile(q, self.start))
 
         ends = self._with_few(error + SIDES * z * se, error, z, of_quantile, lambda e: e)
-        rate = _hazard_of(self.errors, error) / sum(d.hazard(times) for d in self.here)
+        rate = _rate_of(self.errors, error) / sum(d.hazard(times) for d in self.here)
         return Limits(times, se * rate, self.time(ends[0]), self.time(ends[1]))
 
     def at_times(self, quantity: OfHazard, z: float) -> Limits:
@@ -119,15 +119,16 @@ class Curve:
         hazard = self.hazard(times)
         is_sure = (hazard == 0) | (hazard >= 1e300)
         error = np.where(is_sure, 0, self.error(times))
-        se = self.se(error) * _hazard_of(errors, error) if self.is_plain else self._hazard_se(times)
+        se = self.se(error) * _rate_of(errors, error) if self.is_plain else self._hazard_se(times)
         se = np.where(is_sure, 0, se)
 
-        def log_odds(error: Floats) -> Floats:
-            return np.asarray(np.clip(errors.logcdf(error) - errors.logsf(error), -700, 1e300))
+        def link(error: Floats) -> Floats:
+            return np.clip(link_of(-errors.logsf(error), errors.tail), -700, 1e300)
 
-        odds = odds_of_log_survival(-hazard) + SIDES * z * se / -np.expm1(-hazard)
-        odds = self._with_few(odds, error, z, lambda other: self.error(times, [other]), log_odds)
-        ends = quantity.of_hazard(np.where(is_sure, hazard, np.logaddexp(0, odds)))
+        margin = z * se * errors.tail / -np.expm1(-errors.tail * hazard)
+        ends = link_of(hazard, errors.tail) + SIDES * margin
+        ends = self._with_few(ends, error, z, lambda other: self.error(times, [other]), link)
+        ends = quantity.of_hazard(np.where(is_sure, hazard, hazard_of(ends, errors.tail)))
         value = quantity.of_hazard(hazard)
         return Limits(
             value, se * np.abs(quantity.slope(hazard)), ends.min(axis=0), ends.max(axis=0)
@@ -155,7 +156,7 @@ def _between(usual: Floats, few: Floats, weight: float) -> Floats:
     return np.where(np.isnan(usual), np.nan, mixed)
 
 
-def _hazard_of(errors: ErrorDistribution, error: Floats) -> Floats:
+def _rate_of(errors: ErrorDistribution, error: Floats) -> Floats:
     return np.asarray(np.exp(errors.logpdf(error) - errors.logsf(error)))
 
 
@@ -164,6 +165,6 @@ def _of_hazard(cause: Linearised, times: Floats) -> Derivatives:
     here = cause.distribution
     is_end = np.isinf(error := here.error(times))
     error = np.where(is_end, 0, error)
-    rate, quantiles = -_hazard_of(here.errors, error) * ~is_end, cause.of_quantiles(error)
+    rate, quantiles = -_rate_of(here.errors, error) * ~is_end, cause.of_quantiles(error)
     rate /= here.scale[:, None]
     return Derivatives(rate * quantiles.by_location, rate[..., None] * quantiles.by_others)

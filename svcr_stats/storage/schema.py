@@ -8,7 +8,8 @@ version and a step in `migrations`.
 from svcr_stats.classical.aft import AFTModel
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.distributions.delta import LevelErrors
-from svcr_stats.distributions.spline import Bend, Spline, SplineDistribution
+from svcr_stats.distributions.family import SplineDistribution
+from svcr_stats.distributions.spline import Bend, Spline
 from svcr_stats.distributions.warps import FrailtyMixture, Strata
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.formula.design import Encoding, FormulaDesign
@@ -115,7 +116,7 @@ RECORDS = {
     "error_model": RecordType(
         ErrorModel, "distribution unit spread bend log_rank_share strata pivot", blur="mixture"
     ),
-    "error_distribution": RecordType(SplineDistribution, "knots width slopes"),
+    "error_distribution": RecordType(SplineDistribution, "knots width slopes tail"),
     "spread": RecordType(Spread, "columns centre low high coef reference"),
     "bend": RecordType(Bend, "spline origin"),
     "strata": RecordType(Strata, "column spline log_slopes pivots", lifts="pivot_shifts"),

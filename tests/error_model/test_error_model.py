@@ -7,7 +7,7 @@ from scipy import integrate, optimize, stats
 import r_bridge
 from benchmarks.speed import half_censored
 from svcr_stats import SVCR, Interval, aft, compare, datasets, load, svcr
-from svcr_stats.distributions.spline import SplineDistribution
+from svcr_stats.distributions.family import SplineDistribution
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.samples.table import Table
 from tests.truths import LUNG, mixed

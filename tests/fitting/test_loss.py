@@ -7,7 +7,7 @@ from scipy import integrate, optimize
 from sklearn.metrics.pairwise import rbf_kernel
 
 from svcr_stats import SVCR, Interval, datasets, svcr
-from svcr_stats.distributions.spline import SplineDistribution
+from svcr_stats.distributions.family import SplineDistribution
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.penalised.loss import AveragedLoss
 from tests.truths import BOUNDED, distance, mixed_frame, root
