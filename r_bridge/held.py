@@ -183,7 +183,7 @@ def _completed(model: Transition) -> Transition:
     if not (isinstance(model, SVCRModel) and _lacks_tests(model)):
         return model
     diagnostics = diagnose_rows(
-        model.sample, model.expansion, model.errors, model.data, model.diagnostics
+        model.sample, model.expansion, model.errors, model.data, model.diagnostics, model.rounding
     )
     notes = *model.covariance.notes, f"{_DIFFERENT} So all tests are Wald's, until update()."
     return model.without_rows(

@@ -10,6 +10,7 @@ import pandas as pd
 from r_bridge.migrations import read_inputs
 from r_bridge.tables import Packed, pack, row_names, unpack
 from svcr_stats import Results, aft
+from svcr_stats.classical.aft import AFTModel
 from svcr_stats.data.matrix import dummy_factors
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.svcr import FittedSVCR, fit_svcr
@@ -42,9 +43,9 @@ def pack_inputs(fit: Results) -> Packed:
 
 def aft_options(fit: Results) -> dict[str, Any]:
     """Those that give the same fit from the same rows."""
-    transitions = fit.predictive_model.transitions
-    is_rounded = any(each.reads_rounding for each in transitions)
-    return {"dist": transitions[0].family, "rounding": "auto" if is_rounded else "none"}
+    first = fit.predictive_model.transitions[0]
+    assert isinstance(first, AFTModel)
+    return asdict(first.options)
 
 
 def refit_inputs(

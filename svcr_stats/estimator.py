@@ -47,6 +47,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         debias: bool = True,
         transform: str = "auto",
         spread: str = "auto",
+        rounding: str = "auto",
         standardize: bool = True,
         missing: str = "raise",
         weight_type: str = "auto",
@@ -59,6 +60,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         self.kernel, self.degree, self.gamma, self.coef0 = kernel, degree, gamma, coef0
         self.C, self.epsilon, self.debias, self.spread = C, epsilon, debias, spread
         self.transform, self.standardize, self.missing = transform, standardize, missing
+        self.rounding = rounding
         self.solver, self.cv, self.criterion = solver, cv, criterion
         self.seed, self.n_jobs, self.weight_type = seed, n_jobs, weight_type
 

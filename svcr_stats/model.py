@@ -78,6 +78,10 @@ def svcr(
     spread : str, default "auto"
         What the errors' spread depends on: ``"constant"``, a formula such as ``"~ sex + age"``, or
         ``"auto"`` for those of the model's terms that the data decisively demand.
+    rounding : {"auto", "up", "down", "nearest", "none"}, default "auto"
+        How the values were rounded, so that each is read as the step that it stands for. ``"auto"``
+        does that for heavily tied ones. It takes times as rounded up or, with a heap at 0, down or
+        to the nearest, whichever is likelier. ``"none"`` takes every value as exact.
     standardize : bool, default True
         Scale the columns and the response inside, so that C and gamma have no units.
     solver : {"auto", "features", "dense", "smo", "lowrank"}, default "auto"

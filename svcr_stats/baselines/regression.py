@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats import metrics
-from svcr_stats.classical.aft import FAMILIES, FittedAFT
+from svcr_stats.classical.aft import FAMILIES
+from svcr_stats.classical.aft_fit import FittedAFT
 from svcr_stats.fitting.folds import make_folds
 from svcr_stats.formula.reader import read_formula, split_reading
 from svcr_stats.model import svcr

@@ -1,47 +1,33 @@
-"""Accelerated failure time models, as a `Transition`: as a file keeps it, and as it is fitted."""
+"""Accelerated failure time models, as a `Transition` that needs no rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
 from svcr_stats.arrays import STEP, Floats
-from svcr_stats.classical.lifelines_fits import family_estimates
-from svcr_stats.classical.likelihood import ERRORS, fit_family
-from svcr_stats.classical.region import likelihood_region
+from svcr_stats.classical.likelihood import ERRORS
 from svcr_stats.data.arguments import check_choice
-from svcr_stats.data.time_scale import on_scale
 from svcr_stats.distributions.delta import Linearised
 from svcr_stats.distributions.distribution import Distribution
-from svcr_stats.exceptions import warn
-from svcr_stats.hypotheses.constancy import constancy_tests
-from svcr_stats.inference.clusters import effective_clusters, withheld
-from svcr_stats.inference.coefficients import too_few_events
-from svcr_stats.inference.few_events import FEW_FAILURES, LikelihoodRegion
+from svcr_stats.error_model.model import Spread
+from svcr_stats.hypotheses.profile import Profile
+from svcr_stats.hypotheses.small_studies import SavedTests
+from svcr_stats.inference.doubts import Doubt
+from svcr_stats.inference.few_events import CountRegion, LikelihoodRegion
 from svcr_stats.inference.records import Covariance
-from svcr_stats.inference.sandwich import meat
 from svcr_stats.kernels.attribution import term_parts
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Linear
-from svcr_stats.models.svcr import fit_svcr
 from svcr_stats.models.transition import Transition
-from svcr_stats.samples.description import data_notes
-from svcr_stats.samples.info import DataInfo, data_info
-from svcr_stats.samples.parts import InMemory
-from svcr_stats.samples.rounding import find_rounding
-from svcr_stats.samples.sample import Design, Rows, Sample, check_classical, coefficient_names
-from svcr_stats.samples.table import Table
+from svcr_stats.samples.info import DataInfo
+from svcr_stats.samples.rounding import ROUNDINGS
+from svcr_stats.samples.sample import Design, Rows, coefficient_names
 from svcr_stats.specification.identification import (
-    NO_MAXIMUM,
     Identification,
-    check_not_wide,
-    identify,
-    independent_columns,
 )
-from svcr_stats.specification.options import Options
 from svcr_stats.threads import cached_property
 
 # The error distribution, and the scale of the response.
@@ -55,33 +41,71 @@ FAMILIES = {
 }
 
 
+@dataclass(frozen=True)
+class AFTOptions:
+    """See `svcr_stats.aft` for what each means."""
+
+    dist: str = "weibull"
+    scale: float | None = None
+    spread: str = "constant"
+    rounding: str = "auto"
+
+    def __post_init__(self) -> None:
+        name = str(self.dist).lower().replace("-", "").replace("_", "")
+        object.__setattr__(self, "dist", name.replace("gaussian", "normal"))
+        check_choice("dist", self.dist, list(FAMILIES))
+        check_choice("rounding", self.rounding, ROUNDINGS)
+        spread = self.spread.strip() if isinstance(self.spread, str) else ""
+        if spread != "constant" and not spread.startswith("~"):
+            raise ValueError(f'spread must be a formula such as "~ temp"; got {self.spread!r}.')
+        object.__setattr__(self, "spread", spread)
+        if not (self.scale is None or (isinstance(self.scale, Real) and 0 < self.scale < np.inf)):
+            raise ValueError(f"scale must be a positive number, or None; got {self.scale!r}.")
+        if self.dist == "exponential" and self.scale not in (None, 1):
+            raise ValueError('The exponential has a scale of 1. For another, use dist="weibull".')
+        if self.known_scale and spread != "constant":
+            raise ValueError("A known scale is the same for every row, so it has no spread.")
+
+    @property
+    def known_scale(self) -> float | None:
+        return 1.0 if self.dist == "exponential" else self.scale
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class AFTModel(Transition):
     design: Design
     data: DataInfo
-    family: str
+    options: AFTOptions
     identification: Identification
     estimates: Floats  # the intercept, the slopes of standardised columns, and the log scale
+    spread: Spread  # whose coefficients follow those in `joint`, and hold beyond the data too
     joint: Floats
     llf: float
     aic: float
     converged: bool
     notes: tuple[str, ...]
     tuning: pd.DataFrame | None
-    region: LikelihoodRegion | None
-    rounding: str  # as for `ErrorInfo`
+    region: LikelihoodRegion | CountRegion | None
+    ties: str  # how they were read; empty if as exact
+    doubts: tuple[Doubt, ...]
+    unit_sd: float  # as for `Covariance`
+
+    @cached_property
+    def family(self) -> str:
+        return self.options.dist
+
+    @cached_property
+    def rounding(self) -> str:
+        return self.options.rounding
 
     @property
     def scale(self) -> float:
-        return float(np.exp(self.estimates[-1]))
+        """Of the reference row."""
+        return float(np.exp(self.estimates[-1] + self.spread.reference @ self.spread.coef))
 
     @cached_property
     def parameters(self) -> float:
         return self.aic / 2 + self.llf
-
-    @cached_property
-    def reads_rounding(self) -> bool:
-        return bool(self.rounding)
 
     @cached_property
     def df(self) -> float:
@@ -89,11 +113,19 @@ class AFTModel(Transition):
 
     @cached_property
     def covariance(self) -> Covariance:
-        unscale = self.identification.scaling.to_coefficients()
-        matrix = unscale @ self.joint[:-1, :-1] @ unscale.T
-        unknown = self.identification.unknown_coefficients
+        unscale = self.reported()[: len(self.estimates) - 1]
+        matrix, unknown = unscale @ self.joint @ unscale.T, self.identification.unknown_coefficients
         matrix[unknown] = matrix[:, unknown] = np.nan
-        return Covariance(matrix, self.notes)
+        return Covariance(matrix, self.notes, self.unit_sd)
+
+    @cached_property
+    def score_tests(self) -> SavedTests | None:
+        """Only for the limits that come from a count."""
+        if not (self.options.known_scale and isinstance(region := self.region, CountRegion)):
+            return None
+        values, z = self.estimates[0] + region.shifts, region.z
+        profile = Profile(values, z) if z[-1] > 0 else Profile(*np.c_[[values, z], [np.inf] * 2])
+        return SavedTests({}, {"Intercept": profile}, {}, None)
 
     @property
     def params(self) -> pd.Series:
@@ -101,8 +133,10 @@ class AFTModel(Transition):
         return pd.Series(values, coefficient_names(self.design))
 
     def log_scales(self) -> pd.DataFrame:
-        table = [[self.estimates[-1], np.sqrt(self.joint[-1, -1])]]
-        return pd.DataFrame(table, ["scale"], ["estimate", "se"])
+        gradient = self.reported()[len(self.estimates) - 1 :]
+        table = {"estimate": np.append(np.log(self.scale), self.spread.coef)}
+        table["se"] = np.sqrt(np.sum(gradient @ self.joint * gradient, axis=1))
+        return pd.DataFrame(table, self.spread.row_names(self.design))
 
     def scale_table(self, alpha: float) -> pd.DataFrame:
         table = super().scale_table(alpha)
@@ -111,7 +145,9 @@ class AFTModel(Transition):
         return table
 
     def reported(self) -> Floats:
-        return np.asarray(block_diag(self.identification.scaling.to_coefficients(), 1))
+        scales = np.eye(1 + len(self.spread.coef))
+        scales[0, 1:] = self.spread.reference
+        return np.asarray(block_diag(self.identification.scaling.to_coefficients(), scales))
 
     def function(self, X: Floats) -> Floats:
         return np.asarray(self.estimates[0] + self.identification.scaling(X) @ self.estimates[1:-1])
@@ -122,16 +158,18 @@ class AFTModel(Transition):
         return term_parts(f, self.design, X)
 
     def distribution(self, rows: Rows) -> Distribution:
-        scale, errors = np.full(len(rows), self.scale), ERRORS[FAMILIES[self.family][0]]
+        scale = np.exp(self.estimates[-1] + self.spread.centred(rows) @ self.spread.coef)
+        errors = ERRORS[FAMILIES[self.family][0]]
         return Distribution(self.location(rows), scale, errors, self.data.log)
 
     def linearised(self, rows: Rows) -> Linearised:
         here = self.distribution(rows)
+        by_scale = np.column_stack([np.ones(len(rows)), self.spread.centred(rows)])
         return Linearised(
             distribution=here,
             design=np.column_stack([np.ones(len(rows)), self.identification.scaling(rows.X)]),
-            moved=[replace(here, scale=here.scale * np.exp(STEP))],
-            quantile_gradient=lambda error: self.scale * error[..., None],
+            moved=[replace(here, scale=here.scale * np.exp(STEP * each)) for each in by_scale.T],
+            quantile_gradient=lambda e: (here.scale[:, None] * e)[..., None] * by_scale[:, None],
             factors=rows.X[:, :0],
             own=np.zeros(len(rows)),
             unknown=self.identification.unknown(rows.X),
@@ -139,93 +177,3 @@ class AFTModel(Transition):
 
     def without_rows(self) -> "AFTModel":
         return AFTModel(**{field.name: getattr(self, field.name) for field in fields(AFTModel)})
-
-
-class FittedAFT(AFTModel):
-    """By maximum likelihood; or with lifelines' estimates, of which ours are the start."""
-
-    chooser: Callable[[Sample], Transition] | None = None  # of the family, if the data chose it
-
-    def __init__(
-        self, sample: Sample, dist: str, rounding: str, by_lifelines: bool = False
-    ) -> None:
-        name = str(dist).lower().replace("-", "").replace("_", "").replace("gaussian", "normal")
-        check_choice("dist", name, list(FAMILIES))
-        check_choice("rounding", rounding, ["auto", "none"])
-        self.family, self.design = name, sample.design
-        self.rows = on_scale(sample, FAMILIES[name][1])
-        check_classical(self.rows, "The AFT model")
-        check_not_wide(self.rows)
-        ties = find_rounding(InMemory([self.rows]), self.rows) if rounding == "auto" else None
-        self.rounding, self.data = ties.words if ties else "", data_info(self.rows)
-        self._read = ties.read(self.rows) if ties and ties.words else self.rows
-
-        table, is_fixed = Table.of(self._read), name == "exponential"
-        known = identify(table, self.design.columns, free_scale=not is_fixed)
-        if clusters := self.data.clusters:
-            known = withheld(known, effective_clusters(table, clusters), self.design.columns)
-        self.identification, has_maximum = known, NO_MAXIMUM not in known.notes
-        self.converged = self._maximise(is_fixed, by_lifelines) and has_maximum
-        if has_maximum and not self.converged:
-            warn(f"The {name} model did not converge. Use fewer terms, or another distribution.")
-        why = too_few_events(table.events)
-        self.notes = (
-            *([f"No standard errors or p-values: {why}."] if why else ()),
-            *known.notes,
-            *data_notes(self.data, is_rounded=self.reads_rounding),
-        )
-        if why or not has_maximum:
-            self.joint[:] = np.nan
-
-    def _maximise(self, is_fixed: bool, by_lifelines: bool) -> bool:
-        """Set the estimates and all that follows from them; and say if the search converged."""
-        sample, errors = self._read, FAMILIES[self.family][0]
-        scaled = self.identification.scaling(sample.X)
-        used = independent_columns(scaled)
-        given = sample.target, scaled[:, used], sample.counts, errors
-        found = fit_family(*given, is_fixed)
-        is_robust = sample.clusters is not None or not sample.weights_are_counts
-        covariance = meat(found.influence, sample) if is_robust else found.covariance
-        # Aliased columns stay at zero with no variance.
-        place = np.eye(scaled.shape[1] + 2)[:, [0, *(used + 1), -1]]
-        params = family_estimates(*given, found.params) if by_lifelines else found.params
-        self.estimates, self.joint = place @ params, place @ covariance @ place.T
-        self._influence = found.influence @ place.T
-        self.llf = float(sample.weights @ self.distribution(sample).log_likelihood(sample.y))
-        self.aic = 2 * (len(used) + 2 - is_fixed) - 2 * self.llf
-        return found.converged
-
-    @cached_property
-    def region(self) -> LikelihoodRegion | None:
-        """None with many events, and where the likelihood cannot be taken at its word."""
-        sample = self._read
-        is_plain = sample.clusters is None and sample.weights_are_counts and self.converged
-        has_few = 2 * sample.X.shape[1] <= self.data.events < 2 * FEW_FAILURES
-        if not (is_plain and has_few and self.has_limits):
-            return None
-        residuals = self.distribution(sample).residuals(sample.y)
-        X = self.identification.scaling(sample.X)
-        errors, se = FAMILIES[self.family][0], np.sqrt(self.joint[-1, -1])
-        return likelihood_region(residuals, X, sample.counts, errors, se)
-
-    @property
-    def as_fitted(self) -> Sample:
-        return self._read
-
-    def influence(self) -> Floats:
-        return self._influence
-
-    def constancy(self) -> pd.DataFrame:
-        """With the errors' shape learnt, so that a wrong family does not pass for a change."""
-        options = Options(transform=FAMILIES[self.family][1], spread="constant")
-        return constancy_tests(fit_svcr(self.sample.as_read, options, ()).fit, as_hazards=(False,))
-
-    def refitted(self, sample: Sample, **options: Any) -> "FittedAFT":
-        own = {"dist": self.family, "rounding": "auto" if self.reads_rounding else "none"}
-        for name in options.keys() - own.keys():
-            raise TypeError(f"aft has no option {name!r} to change. It has dist and rounding.")
-        dist, rounding = (own | options).values()
-        return FittedAFT(sample, dist, rounding)
-
-    def learnt_again(self, sample: Sample) -> Transition:
-        return (self.chooser or self.refitted)(sample)

@@ -1,11 +1,13 @@
 """The likelihood of a location-scale family under any censoring.
 
 With ``z = tau y - x'alpha``, where tau is one over the scale, it is concave in (alpha, tau), but
-for late entry: that is a second row, censored at the entry, with the opposite weight.
+for late entry: that is a second row, censored at the entry, with the opposite weight. A spread
+divides z by ``exp(gamma'Z)``.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,46 +69,58 @@ ERRORS = {
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    params: Floats  # the intercept, the slopes and the log scale
+    params: Floats  # the intercept, the slopes, the log scale and gamma
     covariance: Floats
     influence: Floats  # of each subject on `params`
     converged: bool
+    gain: float  # in log-likelihood, from the spread
 
 
-def fit_family(y: Bounds, X: Floats, counts: Floats, errors: str, fixed_scale: bool) -> Estimate:
-    """`X` is standardised. A fixed scale is 1."""
+def fit_family(
+    y: Bounds,
+    X: Floats,
+    counts: Floats,
+    errors: str,
+    scale: float | None = None,
+    Z: Floats | None = None,
+) -> Estimate:
+    """`X` and the spread's columns `Z` are standardised. A `scale` is held fixed."""
     centre, spread = y.centre_and_spread(counts)
-    ends, design, counts, late = with_entries(y.minus(centre), X, counts)
+    size, columns = X.shape[1] + 1, X if Z is None else np.hstack([X, Z])
+    ends, design, counts, late = with_entries(y.minus(centre), columns, counts)
     # The start, with a scale of one unit, then leaves no row far out in a tail.
-    unit = 1.0 if fixed_scale else max(spread, np.abs(ends[np.isfinite(ends)]).max() / 3)
+    unit = scale or max(spread, np.abs(ends[np.isfinite(ends)]).max() / 3)
     blocks = [(ends[:, at] / unit, design[at], counts[at]) for at in row_blocks(len(counts))]
-    size, free = design.shape[1], design.shape[1] + (not fixed_scale)
+
+    def terms(params: Floats, block: Any) -> tuple[Any, ...]:
+        """Any that `params` lacks are held: tau at 1, and gamma at 0."""
+        whole = np.append(params, 1)[: max(len(params), size + 1)]
+        ends, design, counts = block
+        return row_terms(ends, design[:, : len(whole) - 1], counts, errors, whole, size)
+
+    def sums(params: Floats, block: Any) -> tuple[Any, ...]:
+        value, scores, information, _ = terms(params, block)
+        return value, block[2] @ scores, information
 
     def evaluate(params: Floats) -> Point:
-        at = np.append(params, 1)[: size + 1]
-        value, gradient, information = InMemory(blocks).total(lambda b: _sums(*b, errors, at))
-        return Point(params, value, gradient[:free], information[:free, :free])
+        return Point(params, *InMemory(blocks).total(partial(sums, params)))
 
-    start = np.append(np.zeros(size), 1)[:free]
-    start[0] = max(ends[np.isfinite(ends)].max() - 3, 0) * fixed_scale
-    best, converged = maximise(evaluate, evaluate(start))
-    *alpha, tau = whole = np.append(best.params, 1)[: size + 1]
-    params = np.append(np.divide(alpha, tau) * unit, np.log(unit / tau))
-    jacobian = np.diag(np.append(np.full(size, unit / tau), -1 / tau))
-    jacobian[:size, size] = -params[:size] / tau
+    start = np.append(np.zeros(size), [] if scale else 1)
+    start[0] = max(ends[np.isfinite(ends)].max() / unit - 3, 0) if scale else 0
+    best, converged = common, _ = maximise(evaluate, evaluate(start))
+    if design.shape[1] > size:
+        wider = evaluate(np.append(common.params, np.zeros(design.shape[1] - size)))
+        best, converged = maximise(evaluate, wider, size=lambda step: max(abs(step[size + 1 :])))
+    free, tau = len(best.params), 1.0 if scale else best.params[size]
+    slopes, gamma = best.params[:size] / tau * unit, best.params[size + 1 :]
+    jacobian = np.diag(np.concatenate([[unit / tau] * size, [-1 / tau], np.ones(len(gamma))]))
+    jacobian[:size, size] = -slopes / tau
     carried = jacobian[:, :free] @ best.covariance
-    params[0] += centre
-    scores = (row_terms(*block, errors, whole)[1] for block in blocks)
-    influence = np.concatenate([each[:, :free] @ carried.T for each in scores])
+    params = np.concatenate([slopes + centre * np.eye(size)[0], [np.log(unit / tau)], gamma])
+    influence = np.concatenate([terms(best.params, b)[1][:, :free] @ carried.T for b in blocks])
     influence[late] -= influence[len(y) :]
-    return Estimate(params, carried @ jacobian[:, :free].T, influence[: len(y)], converged)
-
-
-def _sums(
-    ends: Floats, design: Floats, counts: Floats, errors: str, params: Floats
-) -> tuple[Any, ...]:
-    value, scores, information, _ = row_terms(ends, design, counts, errors, params)
-    return value, counts @ scores, information
+    covariance = carried @ jacobian[:, :free].T
+    return Estimate(params, covariance, influence[: len(y)], converged, best.value - common.value)
 
 
 def with_entries(y: Bounds, X: Floats, counts: Floats) -> tuple[Floats, Floats, Floats, Ints]:
@@ -118,17 +132,22 @@ def with_entries(y: Bounds, X: Floats, counts: Floats) -> tuple[Floats, Floats, 
 
 
 def row_terms(
-    ends: Floats, design: Floats, counts: Floats, errors: str, params: Floats
+    ends: Floats, columns: Floats, counts: Floats, errors: str, params: Floats, size: int
 ) -> tuple[float, Floats, Floats, Floats]:
     """The log-likelihood, each row's score, the information, and each row's in its location.
 
+    The first `size` of the `columns` are x, and the rest Z. `params` are alpha, tau and gamma.
     A censored row with probability P has the derivative ``a = +-density / P`` in z at each bound,
     and the second derivative ``a g - a^2``, where g is that of the log density.
     """
     distribution = ERRORS[errors]
-    finite, exact, tau = np.isfinite(ends), ends[0] == ends[1], params[-1]
+    design, Z = np.hsplit(columns, [size])
+    finite, exact, tau = np.isfinite(ends), ends[0] == ends[1], params[size]
+    log_spread = Z @ params[size + 1 :]
+    if Z.size:
+        ends, design = ends * np.exp(-log_spread), design * np.exp(-log_spread)[:, None]
     with np.errstate(all="ignore"):
-        z = tau * ends - design @ params[:-1]
+        z = tau * ends - design @ params[:size]
         logs = error_log_likelihood(distribution, Bounds(*z))
         a = np.exp(distribution.logpdf(z) - logs) * [[-1], [1]]
         a = np.where(finite & ~exact, a, 0)
@@ -136,11 +155,16 @@ def row_terms(
         curvature = np.where(a == 0, 0, -a * g)
     first = np.where(exact, g / 2, a)
     curvature = np.where(exact, -dg / 2, curvature)
-    by_bound = [np.column_stack([-design, end]) for end in np.where(finite, ends, 0)]
+    pairs = zip(np.where(finite, ends, 0), np.where(finite, z, 0), strict=True)
+    by_bound = [np.column_stack([-design, end, -own[:, None] * Z]) for end, own in pairs]
     scores = by_bound[0] * first[0, :, None] + by_bound[1] * first[1, :, None]
     information = sum(d.T * (counts * c) @ d for d, c in zip(by_bound, curvature, strict=True))
     information += scores.T * (counts * ~exact) @ scores
-    scores[:, -1] += exact / tau
-    information[-1, -1] += counts @ exact / tau**2
+    information[:, size + 1 :] += scores.T * counts @ Z  # from the curvature of z in gamma
+    information[size + 1 :, : size + 1] = information[: size + 1, size + 1 :].T
+    scores[:, size] += exact / tau
+    scores[:, size + 1 :] -= Z * exact[:, None]
+    information[size, size] += counts @ exact / tau**2
     in_location = curvature.sum(axis=0) + ~exact * first.sum(axis=0) ** 2
-    return float(counts @ (logs + exact * np.log(tau))), scores, information, in_location
+    value = counts @ (logs + exact * (np.log(tau) - log_spread))
+    return float(value), scores, information, in_location

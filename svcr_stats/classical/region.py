@@ -20,7 +20,7 @@ def likelihood_region(
 ) -> LikelihoodRegion:
     """`residuals` are the fitted errors, and `X` is standardised. A fixed scale has an se of 0."""
     ends, design, counts, _ = with_entries(residuals, X, counts)
-    terms, size = partial(row_terms, ends, design, counts, errors), design.shape[1]
+    terms = partial(row_terms, ends, design, counts, errors, size=(size := design.shape[1]))
 
     def best_at(tau: float, start: Floats) -> tuple[Point, bool]:
         def evaluate(alpha: Floats) -> Point:

@@ -47,7 +47,7 @@ def defaults(
 
     def start(errors: str, columns: pd.DataFrame) -> dict[str, Floats]:
         X = columns.to_numpy()
-        return starting_point(fit_family(y, X, counts, errors, False).params, X, errors)
+        return starting_point(fit_family(y, X, counts, errors).params, X, errors)
 
     if isinstance(fitter, lifelines.fitters.ParametericAFTRegressionFitter):
         families = {name: errors for errors, (name, *_) in FAMILY_FITTERS.items()}

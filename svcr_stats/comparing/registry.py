@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from svcr_stats import baselines
-from svcr_stats.classical.aft import FAMILIES, FittedAFT
+from svcr_stats.classical.aft import FAMILIES
+from svcr_stats.classical.aft_fit import FittedAFT
 from svcr_stats.classical.cox import CoxModel
 from svcr_stats.classical.fitters import check_fitter, fit_fitter, is_from_lifelines
 from svcr_stats.data.arguments import check_choice
@@ -47,7 +48,15 @@ NAMED: dict[str, Callable[..., Any]] = {
     **{name: getattr(baselines, name) for name in ("svr", "ccsvm", "gppl", "best_aft")},
 }
 
-_WITH_GROUPS = {"kernel", "epsilon", "transform", "spread", "seed", "n_jobs"}  # svcr's options
+_WITH_GROUPS = {
+    "kernel",
+    "epsilon",
+    "transform",
+    "spread",
+    "rounding",
+    "seed",
+    "n_jobs",
+}  # svcr's options
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,11 @@ from svcr_stats.samples.sample import Provenance, Sample
 TRANSFORMS = ("auto", "log", "identity", "learned")
 
 
-def on_scale(sample: Sample, transform: str) -> Sample:
-    """The sample as a model on this scale sees it, checked to bound the fit."""
+def on_scale(sample: Sample, transform: str, *, knows_spread: bool = False) -> Sample:
+    """The sample as a model on this scale sees it, checked to bound the fit.
+
+    One that `knows_spread` needs no second time and, without covariates, no event.
+    """
     check_choice("transform", transform, TRANSFORMS)
     sample = sample.as_read
     if is_logged(sample.provenance, transform):
@@ -22,7 +25,8 @@ def on_scale(sample: Sample, transform: str) -> Sample:
     y = sample.target
     sides = np.isfinite(y.upper).any(), np.isfinite(y.lower).any()
     has_scale = np.isfinite(y.upper - y.lower).any() or (all(sides) and np.ptp(y.middle) > 0)
-    check_bounded(sample.provenance.response, *sides, has_scale)
+    from_above = sides[0] or (knows_spread and not sample.X.shape[1])
+    check_bounded(sample.provenance.response, from_above, sides[1], has_scale or knows_spread)
     return sample
 
 
@@ -34,7 +38,8 @@ def check_bounded(name: str, from_above: object, from_below: object, has_scale: 
     if not from_above:
         raise ValueError(
             f"There are no events: every value of {name!r} is right-censored, so nothing bounds "
-            "the fit from above. Check the status's coding, and the subset."
+            "the fit from above. Check the status's coding, and the subset. For a limit from a "
+            "life test with no failures, give aft a known scale and no covariates but an offset."
         )
     if not from_below:
         raise ValueError(

@@ -47,6 +47,8 @@ class Linearised:
     own: Floats  # and the variance that each row shares with no other
     unknown: Bools
     levels: tuple[ByLevel, ...] = ()
+    # For each of `inference.doubts`, the distribution as that nudges it, and each row's loadings.
+    doubts: tuple[tuple[Distribution, Floats], ...] = ()
 
     def of_quantiles(self, error: Floats) -> "Derivatives":
         """Of ``location + scale * error``, with a column for each of `error`'s."""
@@ -57,14 +59,16 @@ class Linearised:
             rate = np.exp(errors.logpdf(error) - errors.logcdf(error) - errors.logsf(error))
             by_others = -odds.by_others * (scale / rate)[..., None]
             return Derivatives(-odds.by_location * scale / rate, by_others)
-        return Derivatives(np.ones(error.shape), self.quantile_gradient(error))
+        shifts = ((each.scale[:, None] * each.nudged(error))[..., None] for each, _ in self.doubts)
+        by_others = np.concatenate([self.quantile_gradient(error), *shifts], axis=-1)
+        return Derivatives(np.ones(error.shape), by_others)
 
 
 class Derivatives(NamedTuple):
     """Of values for each row, in one cause's estimates."""
 
     by_location: Floats
-    by_others: Floats  # with one more axis: the error model's parameters, and then the levels'
+    by_others: Floats  # with one more axis: the error model's parameters, the levels', the doubts
 
 
 def fixed(distribution: Distribution) -> Linearised:
@@ -124,6 +128,7 @@ def by_differences(
     for k, cause in enumerate(causes):
         shifted = replace(here[k], location=here[k].location + STEP * here[k].scale)
         others = [*cause.moved, *(d for grouping in cause.levels for d in grouping.moved)]
+        others += [nudged for nudged, _ in cause.doubts]
         moved = (function([*here[:k], d, *here[k + 1 :]]) for d in (shifted, *others))
         slopes = np.moveaxis((np.array(list(moved)) - values) / STEP, 0, -1)
         derivatives.append(Derivatives(slopes[..., 0] / here[k].scale[:, None], slopes[..., 1:]))
@@ -164,7 +169,7 @@ def delta_method(
         reliance[0] += (size := summed(np.abs(by_location) * cause.distribution.scale[:, None]))
         reliance[1] += (size + 1e-300) * (summed(1.0 * cause.unknown) > _UNKNOWN_SHARE)[:, None]
         counts = np.cumsum([len(cause.moved), *(len(grouping.moved) for grouping in cause.levels)])
-        by_errors, *by_levels, _ = np.split(by_others, counts, axis=-1)
+        by_errors, *by_levels, by_doubts = np.split(by_others, counts, axis=-1)
         of_cause, root = np.split(root, [cause.design.shape[1] + len(cause.moved)])
         of_design, of_errors = np.split(of_cause, [cause.design.shape[1]])
         shared += chained(by_location, cause.design @ of_design)
@@ -180,6 +185,7 @@ def delta_method(
             apart.append(loadings)
             own += variance
         apart.append(chained(by_location, cause.factors))
+        apart += [chained(by_doubts[..., k], each) for k, (_, each) in enumerate(cause.doubts)]
         own += summed(by_location**2 * cause.own[:, None], None if sums is None else sums**2)
     own[reliance[1] > _UNKNOWN_CAUSE * reliance[0]] = np.nan
     return Estimate(value, np.concatenate([shared, *apart], -1), own)

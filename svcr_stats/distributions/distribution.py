@@ -1,6 +1,6 @@
 """The predicted distribution of the response: a location, a scale and an error distribution."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import STEP, Floats, Ints
 from svcr_stats.distributions.family import SplineDistribution
 from svcr_stats.distributions.spline import Bend
 from svcr_stats.samples.bounds import Bounds
@@ -18,6 +18,7 @@ _GRID = np.linspace(-3, 3, 97)
 _NODES = (1 + np.tanh(np.pi / 2 * np.sinh(_GRID))) / 2
 _NODE_WEIGHTS = np.cosh(_GRID) / np.cosh(np.pi / 2 * np.sinh(_GRID)) ** 2
 _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
+_SLIGHTLY = 1e-3  # of an error, for the difference quotient of a `nudge`
 _NEAR_ZERO = 1e-150  # a time at which a curve has the form of its lower tail
 
 
@@ -64,6 +65,8 @@ class Distribution:
 
     pivot: float = 0.0  # the error at which the subjects are ranked
     own_scale: Bend | None = None  # a further change of the model's scale, for a level's own curve
+    # For a derivative: each quantile of the subjects' own errors moves by `STEP` times this.
+    nudge: "Callable[[Distribution, Floats], Floats] | None" = None
 
     @property
     def score(self) -> Floats:
@@ -89,10 +92,19 @@ class Distribution:
         """With the slope that the bend and the warps give it."""
         transformed, slope = self.transformed(y)
         error = (transformed - self.location[:, None]) / self.scale[:, None]
+        if self.nudge:
+            shift, later = self.nudged(error), self.nudged(error + _SLIGHTLY)
+            error, slope = error - STEP * shift, slope * (1 - STEP * (later - shift) / _SLIGHTLY)
         for warp in self.warps:
             error, rate = warp(error)
             slope = slope * rate
         return error, slope
+
+    def nudged(self, error: Floats) -> Floats:
+        """The `nudge` at each of the subjects' own errors. It is given the model's raw scale."""
+        assert self.nudge
+        plain = replace(self, log=False, warps=(), nudge=None)
+        return self.nudge(plain, np.clip(error, -1e6, 1e6))
 
     def log_odds(self, y: Floats) -> Floats:
         """Of a response up to `y`."""
@@ -136,6 +148,7 @@ class Distribution:
     def response(self, error: Floats) -> Floats:
         for warp in reversed(self.warps):
             error = warp.inverse(error)
+        error = error + STEP * self.nudged(error) if self.nudge else error
         transformed = self.location[:, None] + self.scale[:, None] * error
         if self.own_scale:
             transformed = self.own_scale.inverse(transformed)

@@ -278,7 +278,7 @@ def _loadings(
     model: PredictiveModel, slopes: dict[int, Floats], rows: Rows, weights: Floats
 ) -> Estimate:
     """Of weighted totals over the rows, which have these `slopes` in each cause's f."""
-    causes, derivatives = model.linearised(rows), []
+    causes, derivatives = [replace(each, doubts=()) for each in model.linearised(rows)], []
     values = np.zeros(next(iter(slopes.values())).shape)
     for k, cause in enumerate(causes):
         by_location, (of_f,) = slopes.get(k, values), delta.by_differences(_location, [cause])[1]
@@ -329,6 +329,7 @@ class WithOwnCurves:
         """
         fitted, weights = self.model.distributions(rows), sums[0]
         values, slopes, of_fit, of_curves = function(here := self._over(fitted)), {}, 0, 0
+        of_doubts = []
         for k, (curve, root) in enumerate(zip(self.curves, self.roots, strict=True)):
             shift, *steps = curve.params + STEP * np.eye(len(curve.params))
             shifted = [*here[:k], curve.own_scale.over(fitted[k], shift), *here[k + 1 :]]
@@ -341,6 +342,9 @@ class WithOwnCurves:
             by_others = (shares @ (function(causes, at) - values[at]) / STEP for causes in moved)
             gradient = np.column_stack([weights @ by_shift, *by_others])
             of_fit, of_curves = of_fit + gradient @ curve.response, of_curves + gradient @ root
+            for doubt in self.transitions[k].doubts:
+                nudged = function([*here[:k], replace(here[k], nudge=doubt.shift), *here[k + 1 :]])
+                of_doubts.append((nudged - values).T * weights @ doubt.loadings(rows) / STEP)
         direct = _loadings(self.model, slopes, rows, weights)
-        loadings = np.hstack([direct.loadings + of_fit, of_curves])
+        loadings = np.hstack([direct.loadings + of_fit, of_curves, *of_doubts])
         return Estimate(sums @ values, loadings[None], direct.own[None])

@@ -1,16 +1,16 @@
 """The choice among error models: the simplest, unless the data decisively demand another."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.linalg.lapack import dgesv
 
 from svcr_stats.arrays import Floats, Ints
+from svcr_stats.error_model.candidates import Candidates
 from svcr_stats.error_model.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
 from svcr_stats.error_model.likelihood import attainable
-from svcr_stats.qp.cholesky import cholesky_solver
+from svcr_stats.error_model.model import Spread
+from svcr_stats.error_model.words import bent_words, plain_words
 from svcr_stats.samples.sample import Term
 
 # The gain in log-likelihood that bends the scale. Errors of one shape seldom reach it, and a
@@ -29,14 +29,6 @@ CLEAR_MARGIN, MARGIN_AN_ERROR = 4.0, 2.0
 SPREAD_GAIN = 3.0
 # Its coefficients grow from 0 to their full size between these distances from that bar.
 SPREAD_RAMP = (-2.0, 2.0)
-# What a tail is called, between these values: on a bent scale, and on a straight one.
-_NAMED_TAILS = (0.25, 0.75, 1.5)
-_NAMES = (
-    ("proportional hazards", "like Weibull's"),
-    ("between proportional hazards and odds", "between Weibull's and the log-logistic"),
-    ("proportional odds", "like the log-logistic"),
-    ("effects that fade with time", "with a longer tail than the log-logistic"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +53,16 @@ class Chosen:
     form: ErrorForms  # which leaves nothing to choose
     description: str  # what was used and why, for the summary
     spread_scores: dict[str, float]  # chi-squared for each candidate's spread, where there is none
+    # What the candidates' spread may be beyond the fit's: a root of that error's mean square.
+    unseen: Spread | None
+
+    @property
+    def quantile(self) -> float:
+        """At which the coefficients are time ratios. With one spread they are so at every one that
+        follow-up reaches, and this is the nearest of those to the median."""
+        errors, is_plain = self.fit.errors, self.fit.estimator.free and not self.form.spread
+        error = self.fit.reached_error() if is_plain else errors.pivot
+        return float(np.exp(errors.distribution.logcdf(np.array(error)))) if error else 0.5
 
 
 def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
@@ -84,7 +86,7 @@ def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
     form = ErrorForms(model.bent, forms.spread + best.added, unit_factor=unit_factor)
     form = replace(form, spread_ridge=model.spread_ridge, pivot=model.pivot)
     fit = best.fit.polished().rescaled(unit_factor)
-    return Chosen(fit, form, _describe(forms, best, why), best.scores)
+    return Chosen(fit, form, _describe(forms, best, fit, why), best.scores, best.unseen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,7 @@ class _Rival:
     gain: float = 0.0  # from those
     merit: float = 0.0  # the penalised log-likelihood, less their price
     scores: dict[str, float] = field(default_factory=dict)
+    unseen: Spread | None = None
 
 
 def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: float) -> _Rival:
@@ -111,99 +114,42 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
     plain = _Rival(fit, merit=fit.value)
     if not sizes or (to_beat > -np.inf and attainable(fit.point) < to_beat):
         return plain
-    places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
-    names = (term.name for term in forms.candidates)
-    plain = replace(plain, scores=dict(zip(names, _spread_scores(fit, places), strict=True)))
-    bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2)
-    prices = bar + SPREAD_RAMP[0] + np.array(sizes) * np.log(estimator.events) / 2
+    candidates = Candidates.of(fit, forms.candidates, scored)
+    plain = replace(plain, scores=candidates.statistics, unseen=candidates.unseen())
+    bar = SPREAD_GAIN * (1 if estimator.events >= EVENTS_FOR_A_SHAPE else 2) + SPREAD_RAMP[0]
     # The slopes can fit some rows closely at the others' cost, which passes for a spread.
-    prices /= 1 - min(estimator.columns_an_event, 0.5)
-    picked = _by_score_tests(fit, places, prices)
-    if picked and estimator.table.has_clusters:
-        excess = fit.overdispersion(scored)
-        prices *= [excess[at].mean() for at in places]
-        picked = _by_score_tests(fit, places, prices)
-    if not picked:
+    factors = np.full(len(scored), 1 / (1 - min(estimator.columns_an_event, 0.5)))
+
+    def price(at: Ints) -> float:
+        return float((bar + len(at) * np.log(estimator.events) / 2) * factors[at].mean())
+
+    if (entries := candidates.selected(price)) and estimator.table.has_clusters:
+        factors *= fit.overdispersion(scored)
+        entries = candidates.selected(price)
+    if not entries:
         return plain
-    terms = sorted(picked)
-    wider = fit.refit(columns := given + np.concatenate([places[k] for k in terms]))
-    gain, price = wider.value - fit.value, prices[terms].sum()
-    if gain <= price or not wider.converged:
+    terms = sorted(k for entry in entries for k in entry.terms)
+    wider = fit.refit(scored[at := candidates.columns(terms)])
+    gain, cost = wider.value - fit.value, sum(entry.price for entry in entries)
+    if gain <= cost or not wider.converged:
         return plain
-    merit, width = wider.value - price, np.ptp(SPREAD_RAMP)
+    merit, width = wider.value - cost, np.ptp(SPREAD_RAMP)
     # About a median that no one reached, the slopes would tell more of the spread than of the data.
     if estimator.free and (pivot := wider.reached_pivot()):
-        wider = fit.refit(columns, pivot)
+        wider = fit.refit(scored[at], pivot)
         if not wider.converged:
             return plain
-    # A ridge of 1 / s - 1 times a term's information leaves it the share s of its coefficients.
-    shares = [min(picked[k].surplus, gain - price, width) / width for k in terms]
+    shares = [min(entry.surplus, gain - cost, width) / width for entry in entries]
+    ridge = candidates.ridge(entries, shares)[np.ix_(at, at)]
     if min(shares) < 1:
-        ridges = (picked[k].information * (1 / s - 1) for k, s in zip(terms, shares, strict=True))
-        wider = wider.shrunk(block_diag(np.zeros((given, given)), *ridges))
-    return _Rival(wider, tuple(forms.candidates[k] for k in terms), gain, merit, plain.scores)
+        wider = wider.shrunk(block_diag(np.zeros((given, given)), ridge))
+    added = tuple(forms.candidates[k] for k in terms)
+    return _Rival(wider, added, gain, merit, plain.scores, candidates.unseen(at, ridge))
 
 
-def _spread_scores(fit: ErrorFit, places: list[Ints]) -> list[float]:
-    """The score statistic of each set of the columns that were scored, with none of the others."""
-    known = len(fit.point.params)
-    score, information = _given(fit.point.gradient, fit.point.information, np.arange(known))
-    return [_statistic(score, information, known + at) for at in places]
-
-
-def scores_given_the_others(
-    fit: ErrorFit, places: list[Ints], overdispersion: Floats | float
-) -> tuple[float, Floats]:
-    """The score statistic of all the scored columns; and what each set adds to the rest."""
-    known = len(fit.point.params)
-    score, information = _given(fit.point.gradient, fit.point.information, np.arange(known))
-    covariance = np.linalg.pinv(information[known:, known:], hermitian=True)
-    step = covariance @ (score := score[known:] / np.sqrt(overdispersion))
-    return float(score @ step), np.array([_statistic(step, covariance, at) for at in places])
-
-
-def _given(score: Floats, information: Floats, fitted: Ints) -> tuple[Floats, Floats]:
-    """The efficient score and its information, once the parameters `fitted` are estimated."""
-    carried = cholesky_solver(information[fitted][:, fitted])(information[fitted]).T
-    return score - carried @ score[fitted], information - carried @ information[fitted]
-
-
-def _statistic(score: Floats, information: Floats, at: Ints) -> float:
-    return float(score[at] @ dgesv(information[at][:, at], score[at])[2])
-
-
-class _Entry(NamedTuple):
-    surplus: float  # of a term's expected gain over its price
-    information: Floats  # of its coefficients, given all that entered before it
-
-
-def _by_score_tests(fit: ErrorFit, places: list[Ints], prices: Floats) -> dict[int, _Entry]:
-    """Forward selection on the likelihood's quadratic approximation, which needs no refit.
-
-    A term's expected gain is ``U' I^-1 U / 2``, with its score U and information I
-    given all that is in.
-    """
-    point, known = fit.point, len(fit.point.params)
-    score, information, entering = point.gradient, point.information, np.arange(known)
-    picked: dict[int, _Entry] = {}
-    while len(picked) < len(places):
-        score, information = _given(score, information, entering)
-        surplus = np.full(len(places), -np.inf)
-        for k in set(range(len(places))) - set(picked):
-            surplus[k] = _statistic(score, information, known + places[k]) / 2 - prices[k]
-        if surplus.max() <= 0:
-            break
-        entering = known + places[best := int(surplus.argmax())]
-        picked[best] = _Entry(surplus[best], information[entering][:, entering])
-    return picked
-
-
-def _describe(forms: ErrorForms, best: _Rival, why: str) -> str:
-    tail = best.fit.model.spline(best.fit.params).tail
-    ratios, family = _NAMES[int(np.searchsorted(_NAMED_TAILS, tail))]
-    shape = f"one flexible shape, {family} (tail {tail:.2f})"
-    if best.fit.model.bent:
-        shape = f"{ratios} (tail {tail:.2f}) on a bent scale, {why}"
+def _describe(forms: ErrorForms, best: _Rival, fit: ErrorFit, why: str) -> str:
+    g = fit.model.spline(fit.params)
+    shape = f"{bent_words(g)} on a bent scale, {why}" if fit.model.bent else plain_words(g)
     names = ", ".join(term.name for term in forms.spread + best.added)
     if best.added:
         return f"{shape}; spread by {names}, which gains {best.gain:.1f} in log-likelihood"

@@ -16,6 +16,7 @@ from svcr_stats.error_model.design_effect import design_effects
 from svcr_stats.error_model.likelihood import SMOOTHNESS, Likelihood, attainable
 from svcr_stats.error_model.log_rank import event_sums, log_rank_share
 from svcr_stats.error_model.model import ErrorModel, Spread
+from svcr_stats.error_model.reach import reached_error
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.newton import Point
 from svcr_stats.samples.bounds import Bounds
@@ -38,7 +39,6 @@ _EVENTS_A_COLUMN_FOR_A_SHAPE = 20
 # What the likelihood gains from such peaks grows with the number of slopes, and beyond this many it
 # outweighs a fixed prior. So the prior then grows with them.
 _COLUMNS_FOR_A_FIXED_PRIOR = 200
-_BEYOND_REACH = 0.1  # follow-up reaches an error if this share of the rows is seen beyond it
 _PINNED_SD = 0.01  # a prior that holds a slope at 1, as no data can outweigh
 _MOST_UNIT_FACTOR = 2.0  # slopes that differ by more than this factor are not the same slopes
 
@@ -210,14 +210,6 @@ def _histograms(residuals: Any, by_kind: Floats, chunk: Chunk) -> tuple[Any, ...
     return by_error, by_value, placing.Histogram.of(ends, 1.0 * np.isfinite(ends))
 
 
-def _bounds_by_spread(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[Any, ...]:
-    """The errors at the finite bounds: of the rows with a wide spread, and of the others."""
-    e, is_wide = errors.residuals(chunk, chunk.design @ coef), errors.spread(chunk) > 1
-    ends = np.concatenate([e.lower, np.where(e.exact, np.inf, e.upper)])
-    weights = np.tile(chunk.counts, 2) * np.isfinite(ends)
-    return tuple(placing.Histogram.of(ends, weights * np.tile(h, 2)) for h in (is_wide, ~is_wide))
-
-
 @dataclass(frozen=True, eq=False)
 class ErrorFit:
     estimator: Estimator
@@ -240,15 +232,13 @@ class ErrorFit:
         start = model.evaluate(np.append(self.params, np.zeros(len(spread))))
         return self.estimator.climbed(model, self.bent_unit, start)
 
+    def reached_error(self) -> float:
+        """The one nearest the median that follow-up reaches."""
+        table = self.estimator.table.thinned or self.estimator.table
+        return reached_error(table, self.errors, self.coef)
+
     def reached_pivot(self) -> float:
-        """The `pivot` nearest the median that follow-up reaches, where the spread is wide and where
-        it is narrow alike."""
-        sums = partial(_bounds_by_spread, self.errors, self.coef)
-        halves = [each for each in self.estimator.table.chunks.total(sums) if each.sums[0].any()]
-        first = max(half.quantile(_BEYOND_REACH) for half in halves)
-        last = min(half.quantile(1 - _BEYOND_REACH) for half in halves)
-        error = np.median([first, 0, last])
-        return float(error * self._mean_slope)
+        return self.reached_error() * self._mean_slope
 
     def shrunk(self, spread_ridge: Floats) -> "ErrorFit":
         """With this further precision on the spread's coefficients."""
@@ -318,11 +308,7 @@ class ErrorFit:
     @cached_property
     def errors(self) -> ErrorModel:
         source, at, unit = self.estimator, self.model.shape(self.params), self.model.unit
-        layout, used = source.table.layout, self.model.spread
-        moments, coef = layout.spread_moments, at.gamma / source.spread_scaling.scale[used]
-        ends = moments.mean[used], moments.low[used], moments.high[used]
-        reference = np.where(moments.is_two_valued & (moments.low == 0), -moments.mean, 0)[used]
-        spread, spline = Spread(layout.spread_columns[used], *ends, coef, reference), at.spline
+        spread, spline = Spread.of(source.table.layout, self.model.spread, at.gamma), at.spline
         if self.model.bent:
             mean_slope = self._mean_slope
             h = Spline(spline.knots * unit, spline.width * unit, spline.slopes / mean_slope)

@@ -10,8 +10,8 @@ from svcr_stats.distributions.family import SplineDistribution, at_median, softp
 from svcr_stats.distributions.spline import Bend, on_bent_scale
 from svcr_stats.distributions.warps import FrailtyMixture, Strata
 from svcr_stats.samples.bounds import Bounds
-from svcr_stats.samples.sample import HasCovariates, Rows
-from svcr_stats.samples.table import Chunk
+from svcr_stats.samples.sample import Design, HasCovariates, Rows
+from svcr_stats.samples.table import Chunk, Layout
 from svcr_stats.threads import cached_property
 
 # No row's spread is over e^4, or 55, times the usual one, so that an outlier cannot silence a row.
@@ -36,6 +36,19 @@ class Spread:
     coef: Floats
     # The centred row with each dummy at 0 and every other column at its mean.
     reference: Floats = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(cls, layout: Layout, used: Ints, coef: Floats) -> "Spread":
+        """By these of a table's columns of spread. `coef` is per standardised unit."""
+        moments = layout.spread_moments
+        reference = np.where(moments.is_two_valued & (moments.low == 0), -moments.mean, 0)[used]
+        ends, coef = (moments.low[used], moments.high[used]), coef.T / moments.scaling().scale[used]
+        return cls(layout.spread_columns[used], moments.mean[used], *ends, coef.T, reference)
+
+    def row_names(self, design: Design) -> list[str]:
+        """Of a table of the scale."""
+        columns = [*design.columns, *(design.auxiliary.columns if design.auxiliary else ())]
+        return ["scale", *(columns[column] for column in self.columns)]
 
     def centred(self, rows: HasCovariates, cut: slice = slice(None)) -> Floats:
         z = rows.covariates(self.columns, cut)
@@ -65,11 +78,6 @@ class ErrorModel:
     strata: Strata | None = None
     mixture: FrailtyMixture | None = None  # only for predictions
     pivot: float = 0.0  # the error that the spread leaves in place, and at which f ranks the rows
-
-    @property
-    def quantile(self) -> float:
-        """The share of the errors that lie under the `pivot`."""
-        return float(np.exp(self.distribution.logcdf(np.array(self.pivot))))
 
     def shift(self, rows: HasCovariates) -> Floats | float:
         """From f to each row's median."""

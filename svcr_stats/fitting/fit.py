@@ -51,7 +51,9 @@ def _read_study(observed: Sample, options: Options) -> Study:
     sample = join_pieces(observed)
     refusals.check_options(sample, options)
     events = sample.y.events(sample.counts)
-    rounding = find_rounding(InMemory([sample]), sample) if options.debias else None
+    rounding = (
+        find_rounding(InMemory([sample]), sample, options.rounding) if options.debias else None
+    )
     if rounding:
         refusals.check_inspections(sample := rounding.read(sample))
     parts, data = InMemory([sample]), data_info(observed)

@@ -224,7 +224,7 @@ class _DualFit(Fit):
         (sample, f), forms = self._evidence, self.forms
         if self.biased:  # f is not the median, but curves must agree with `predict`
             return choose_errors(Estimator.centred_on(sample, f, spread=forms.columns), forms)
-        table = Table.of(read_rounding(sample), forms.columns)
+        table = Table.of(read_rounding(sample, self.options.rounding), forms.columns)
         return choose_errors(Estimator(table if self.equations else table.about_values(f)), forms)
 
 

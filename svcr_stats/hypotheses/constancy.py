@@ -21,7 +21,7 @@ from scipy import special
 from svcr_stats.arrays import Floats
 from svcr_stats.distributions.family import LIGHTEST_TAIL
 from svcr_stats.distributions.spline import on_bent_scale
-from svcr_stats.error_model.choice import scores_given_the_others
+from svcr_stats.error_model.candidates import Candidates
 from svcr_stats.error_model.estimation import Estimator
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.hypotheses.wald import wald_statistic
@@ -95,7 +95,7 @@ def _by_likelihood(fit: Fit, terms: Sequence[Term], as_hazards: Sequence[bool]) 
         tail = LIGHTEST_TAIL if of_hazards else None
         null = own.fit(bent=of_hazards, tail=tail, tests_constancy=True, scored=scored)
         excess = null.overdispersion(scored) if own.table.has_clusters else 1.0
-        whole, parts = scores_given_the_others(null, places, excess)
+        whole, parts = Candidates.of(null, terms, scored).given_the_others(excess)
         level = 2 * (null.value + log_slopes / own.design_effect) if null.converged else np.nan
         with_all.append(level + whole)
         without_each.append(level + whole - parts)

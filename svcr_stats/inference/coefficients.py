@@ -11,6 +11,7 @@ from svcr_stats.arrays import STEP, Bools, Floats
 from svcr_stats.fitting.fits import Equations, Fit
 from svcr_stats.inference import clusters
 from svcr_stats.inference.absorbed import Absorbed
+from svcr_stats.inference.doubts import unit_sd_of
 from svcr_stats.inference.level_errors import Joint, joint_with_levels
 from svcr_stats.inference.records import Covariance
 from svcr_stats.inference.sandwich import (
@@ -221,4 +222,5 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
             "Many events are known only to lie before the first bound, which leaves the size of "
             "the ratios unsure. Their limits are wider for that; the tests are not affected."
         )
+    unit_sd = np.hypot(unit_sd, unit_sd_of(fit.study.rounding, fit.study.data.log))
     return Covariance(matrix[kept][:, kept], tuple(notes), unit_sd, df[kept])

@@ -50,9 +50,11 @@ def diagnose_rows(
     errors: ErrorModel,
     data: DataInfo,
     known: Diagnostics,
+    rounding: str,
 ) -> Diagnostics:
     """The same for a saved model without groups, from its rows as they were observed."""
-    found = _with_sums(known, InMemory([read_rounding(rows)]), lambda part: f(part.X), errors, data)
+    read = InMemory([read_rounding(rows, rounding)])
+    found = _with_sums(known, read, lambda part: f(part.X), errors, data)
     return _ranked(found, rows, f(rows.X), errors, data)
 
 

@@ -49,6 +49,20 @@ def stabilised(se: Callable[[Floats], Floats], error: Floats, z: float) -> Float
 
 
 @dataclass(frozen=True, eq=False)
+class CountRegion:
+    """For a known scale and no slopes: z against the shift of the location, by `counted`."""
+
+    shifts: Floats
+    z: Floats
+
+    def extremes(
+        self, function: Callable[[Distribution], Floats], fitted: Linearised, z: float
+    ) -> Floats:
+        here, ends = fitted.distribution, np.interp([-z, z], self.z, self.shifts, right=np.inf)
+        return np.sort([function(replace(here, location=here.location + e)) for e in ends], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
 class LikelihoodRegion:
     """An AFT model's likelihood about its maximum, in a form that holds no rows.
 
@@ -61,9 +75,6 @@ class LikelihoodRegion:
     alphas: Floats
     covariances: Floats
     third: Floats  # of minus the log-likelihood in alpha, at the maximum
-
-    def weight(self, events: float) -> float:
-        return weight_of_few(events / FEW_FAILURES)
 
     def extremes(
         self, function: Callable[[Distribution], Floats], fitted: Linearised, z: float

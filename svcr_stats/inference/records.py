@@ -21,6 +21,7 @@ class FitInfo:
     criterion: str
     epsilon: float
     debias: bool
+    rounding: str  # the option
     standardize: bool
     solver: str
     errors_held_out: bool  # whether the error model comes from held-out rows
@@ -47,6 +48,7 @@ class ErrorInfo:
     rounding: str  # how heavily tied values were read; empty if they were taken as exact
     spike: str  # a time with more events than a curve can follow; empty if there is none
     unknown: tuple[int, ...]  # rows of the scale table that no event bears on
+    quantile: float  # the share of the events at which the coefficients are time ratios
 
 
 def rounding_words(rounding: Rounding | None) -> tuple[str, str]:

@@ -187,7 +187,7 @@ class PredictiveModel:
 
     def linearised(self, rows: Rows) -> list[Linearised]:
         return [
-            each.linearised(rows) if each.has_limits or not self.causes else _counted(each, rows)
+            each.with_doubts(rows) if each.has_limits or not self.causes else _counted(each, rows)
             for each in self.transitions
         ]
 

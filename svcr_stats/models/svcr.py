@@ -23,6 +23,7 @@ from svcr_stats.hypotheses.small_studies import SavedTests, ScoreTests
 from svcr_stats.hypotheses.smooths import smooth_tests
 from svcr_stats.inference import coefficients
 from svcr_stats.inference.diagnostics import diagnose
+from svcr_stats.inference.doubts import Doubt, doubts_of
 from svcr_stats.inference.group_effects import GroupEffects, group_effects
 from svcr_stats.inference.importance import permutation_importance
 from svcr_stats.inference.misfit import Misfit, misfit_of
@@ -72,13 +73,14 @@ class SVCRModel(Transition):
     inconstant: tuple[str, ...]  # the terms whose effects clearly change with time
     score_tests: SavedTests | None  # None if every test is Wald's
     misfit: Misfit | None
+    doubts: tuple[Doubt, ...]
 
     data = _derived(lambda model: model.info.data)
     converged = _derived(lambda model: not model.info.trouble)
     llf = _derived(lambda model: model.diagnostics.loglik)
     parameters = _derived(lambda model: model.diagnostics.parameters)
-    quantile = _derived(lambda model: model.errors.quantile)
-    reads_rounding = _derived(lambda model: model.info.debias and bool(model.error_info.rounding))
+    quantile = _derived(lambda model: model.error_info.quantile)
+    rounding = _derived(lambda model: model.info.rounding)
     errors_are_held_out = _derived(lambda model: model.info.errors_held_out)
     joint = _derived(lambda model: model.uncertainty.covariance if model.uncertainty else None)
     df = _derived(lambda model: model.uncertainty.df if model.uncertainty else np.inf)
@@ -141,11 +143,10 @@ class SVCRModel(Transition):
         return pd.Series(np.append(intercept, slopes), names, copy=False)
 
     def log_scales(self) -> pd.DataFrame:
-        (logs, gradient), design = self.errors.log_scales(), self.design
+        logs, gradient = self.errors.log_scales()
         se = self.uncertainty.errors_se(gradient) if self.uncertainty else np.nan * logs
         se[list(self.error_info.unknown)] = np.nan
-        columns = [*design.columns, *(design.auxiliary.columns if design.auxiliary else ())]
-        names = ["scale", *(columns[column] for column in self.errors.spread.columns)]
+        names = self.errors.spread.row_names(self.design)
         return pd.DataFrame(np.column_stack([logs, se]), names, _index("estimate", "se"))
 
     def reported(self) -> Floats:
@@ -194,6 +195,7 @@ class FittedSVCR(SVCRModel):
             criterion=options.criterion,
             epsilon=float(options.epsilon),
             debias=bool(options.debias),
+            rounding=options.rounding if options.debias else "none",
             standardize=bool(options.standardize),
             solver=solved.solver,
             errors_held_out=fit.has_held_out_errors,
@@ -229,7 +231,7 @@ class FittedSVCR(SVCRModel):
     def error_info(self) -> ErrorInfo:
         unknown = unknown_scales(self.fit.table.chunks, self.errors.spread)
         words = rounding_words(self.fit.study.rounding)
-        return ErrorInfo(self.fit.chosen.description, *words, unknown)
+        return ErrorInfo(self.fit.chosen.description, *words, unknown, self.fit.chosen.quantile)
 
     @cached_property
     def _slopes(self) -> coefficients.Slopes | None:
@@ -261,6 +263,10 @@ class FittedSVCR(SVCRModel):
     @cached_property
     def diagnostics(self) -> Diagnostics:
         return diagnose(self.fit, self.errors)
+
+    @cached_property
+    def doubts(self) -> tuple[Doubt, ...]:
+        return doubts_of(self.fit) if self.uncertainty else ()
 
     @cached_property
     def misfit(self) -> Misfit | None:
@@ -317,7 +323,9 @@ def fit_svcr(sample: Sample, options: Options, named: Iterable[str]) -> FittedSV
     """`named` are the options that the caller has just given, each of which must have a use."""
     if sample.provenance.cause and sample.X.shape[1] and not np.any(column_ranges(sample.X)):
         # The cause is too rare for covariates, so there is nothing for a kernel or a penalty to do.
-        kept = {name: getattr(options, name) for name in ("epsilon", "debias", "transform")}
+        kept = {
+            name: getattr(options, name) for name in ("epsilon", "debias", "transform", "rounding")
+        }
         options, named = Options(**kept), ()
     fit = fit_sample(on_scale(sample, options.transform), options, named)
     if fit.trouble:

@@ -2,6 +2,7 @@
 estimates. `svcr`, `aft` and lifelines' fitters each supply one, and every answer is built on it."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.exceptions import NO_ROWS, Unavailable
 from svcr_stats.hypotheses.small_studies import SavedTests
 from svcr_stats.hypotheses.wald import critical_value
-from svcr_stats.inference.few_events import LikelihoodRegion
+from svcr_stats.inference.doubts import Doubt
+from svcr_stats.inference.few_events import CountRegion, LikelihoodRegion
 from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.misfit import Misfit
 from svcr_stats.inference.records import Covariance
@@ -33,7 +35,7 @@ class Transition(ABC):
     llf: float = np.nan
     parameters: float = np.nan  # their effective number
     quantile: float = 0.5  # the share of events at which the coefficients are time ratios
-    reads_rounding: bool = False
+    rounding: str = "none"  # the option by which its ties were read
     groups: tuple[GroupEffects, ...] = ()
     tuning: pd.DataFrame | None = None
     importance: pd.DataFrame | None = None
@@ -43,7 +45,8 @@ class Transition(ABC):
     joint: Floats | None = None  # the covariance of the estimates that `linearised` moves
     df: float = np.inf  # of Student's t
     events: float = np.inf  # on which a learnt error model rests
-    region: LikelihoodRegion | None = None  # of a named family with few events
+    doubts: tuple[Doubt, ...] = ()
+    region: LikelihoodRegion | CountRegion | None = None  # of a named family with few events
     errors_are_held_out: bool = False  # if so, they already hold the error in estimating f
     misfit: Misfit | None = None  # None for a model that is to be taken at its word
 
@@ -73,6 +76,11 @@ class Transition(ABC):
 
     def linearised(self, rows: Rows) -> Linearised:
         return fixed(self.distribution(rows))
+
+    def with_doubts(self, rows: Rows) -> Linearised:
+        found = self.linearised(rows)
+        each = ((replace(found.distribution, nudge=d.shift), d.loadings(rows)) for d in self.doubts)
+        return replace(found, doubts=tuple(each))
 
     def group_effects(self, rows: Rows) -> dict[str, Floats]:
         """By the name of each grouping's term."""

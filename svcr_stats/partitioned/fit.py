@@ -24,7 +24,7 @@ from svcr_stats.specification.options import Options
 from svcr_stats.specification.refusals import check_groupings, check_learned, is_given
 from svcr_stats.specification.study import Study
 
-_SUPPORTED = ("epsilon", "transform", "spread", "seed")
+_SUPPORTED = ("epsilon", "transform", "spread", "rounding", "seed")
 
 
 def fit_frame(frame: Any, asked: Asked, options: Options, named: Iterable[str]) -> SVCRResults:
@@ -40,7 +40,7 @@ def fit_frame(frame: Any, asked: Asked, options: Options, named: Iterable[str]) 
 
             def read(parts: Parts[Any]) -> Scaled:
                 samples = parts.split(partial(found.samples, design))
-                return on_scale(samples, replace(example, provenance=guessed), options.transform)
+                return on_scale(samples, replace(example, provenance=guessed), options)
 
             scaled, subject = read(partitions), read_cluster(parse_formula(asked.formula)[1])
             if subject and len(scaled.rounding.inner_entries):  # whose cuts must see both sides

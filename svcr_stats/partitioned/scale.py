@@ -17,6 +17,7 @@ from svcr_stats.samples.parts import Keyed, Most, Parts
 from svcr_stats.samples.pieces import check_no_overlap
 from svcr_stats.samples.rounding import Rounding, find_rounding
 from svcr_stats.samples.sample import Sample
+from svcr_stats.specification.options import Options
 
 _LOW_AND_HIGH = np.array([[-1], [1]])  # signs under which both ends of a range are greatest values
 
@@ -29,9 +30,9 @@ class Scaled:
     rounding: Rounding
 
 
-def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
+def on_scale(samples: Parts[Sample], example: Sample, options: Options) -> Scaled:
     provenance = example.provenance
-    if log := is_logged(provenance, transform):
+    if log := is_logged(provenance, options.transform):
         least = -samples.total(lambda sample: Most(-sample.least_positive)).value
         samples = samples.map(partial(on_log_scale, least=least))
     left_out, counts, by_kind, weights, most, ranges = samples.total(_counts)
@@ -63,7 +64,7 @@ def on_scale(samples: Parts[Sample], example: Sample, transform: str) -> Scaled:
         first_entry=float(-below_entry),
         column_ranges=ranges.value * _LOW_AND_HIGH,
     )
-    rounding = find_rounding(samples, example)
+    rounding = find_rounding(samples, example, options.rounding)
     by_count = weights if example.weights_are_counts else weights * weights.sum() / squares
     return Scaled(samples.map(rounding.read), data, by_count.sum() - max(by_count[1:3]), rounding)
 

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from svcr_stats.arrays import Floats
 from svcr_stats.data.frames import as_dataframe
 from svcr_stats.plots.axes import log_axis, name_rows, plain_axes
 from svcr_stats.plots.labels import as_text, check_one_cause, ratio_label, response_label
 from svcr_stats.plots.marks import GUIDE, MARKERS, draw_band, line_style
 from svcr_stats.results.results import Results
-from svcr_stats.validation.observed_curves import read_groups
+from svcr_stats.validation.observed_curves import MAX_GROUPS, read_groups
 from svcr_stats.validation.scores import Validation
 from svcr_stats.validation.weibull_paper import height, weibull_paper
 
@@ -24,6 +25,7 @@ def weibull(
     fit: Results,
     by: Any = None,
     *,
+    new: Any = None,
     given: float | None = None,
     alpha: float | None = 0.05,
     ax: Axes | None = None,
@@ -32,7 +34,8 @@ def weibull(
 
     A slope over 1 is wear-out, and one under 1 is early failure. The points are the middles of the
     steps of Kaplan-Meier's or Turnbull's curve. The line and its band are the fit's, for the same
-    rows. The arguments are those of `survival_by_group`.
+    rows. Each row of `new`, such as the conditions of use, adds a line and a band of its own. The
+    other arguments are those of `survival_by_group`.
     """
     check_one_cause(fit)
     ax, heights = plain_axes(ax, 4.4), []
@@ -47,6 +50,8 @@ def weibull(
     estimator = "Turnbull" if fit.sample.y.kind.max() > 1 else "Kaplan-Meier"
     ax.plot([], [], "o", color="0.5", mfc="none", ms=3.5, label=estimator)
     low, high = min(heights) - 0.7, min(max(heights) + 0.7, 2.2)
+    if new is not None:
+        _draw_unseen(ax, fit, as_dataframe(new), np.linspace(low, high, 60), first, alpha, k + 1)
     shown = _SHARES[(low <= height(_SHARES)) & (height(_SHARES) <= high)]
     ax.set_yticks(height(shown), [f"{100 * share:.3g}%" for share in shown])
     among = f" of those alive at {first:,.4g}" * bool(first)
@@ -56,6 +61,23 @@ def weibull(
     ax.grid(color="0.9")
     ax.legend(frameon=False)
     return ax
+
+
+def _draw_unseen(
+    ax: Axes, fit: Results, new: Any, heights: Floats, first: float, alpha: float | None, k: int
+) -> None:
+    """The times at which each row of `new` reaches these heights, in the styles from `k` on."""
+    if len(new) > MAX_GROUPS:
+        raise ValueError(f"new has {len(new):,} rows; choose at most {MAX_GROUPS} to draw.")
+    asked: dict[str, Any] = {"q": -np.expm1(-np.exp(heights)), "given": first or None}
+    for at in range(len(new)):
+        row, style = new.iloc[[at]], line_style(k + at)
+        curve = fit.get_prediction(row, **asked).summary_frame(alpha or 0.05)
+        label = ", ".join(f"{v}: {row[v].iloc[0]}" for v in row if v in fit.design.variables)
+        ax.plot(curve["quantile"], heights, label=as_text(f"{label} (predicted)"), **style)
+        if alpha:
+            band = curve["ci_lower"], curve["ci_upper"]
+            ax.fill_betweenx(heights, *band, color=style["color"], alpha=0.15, linewidth=0)
 
 
 def explanation(fit: Results, row: Any, *, ax: Axes | None = None) -> Axes:

@@ -2,7 +2,7 @@
 
 They are the delta method's, symmetric on the scale on which the quantity's range has no ends.
 Survival, risk, the cumulative hazard and the quantiles are all read off one `Curve`, whose limits
-are symmetric in the v of the errors' `family`. With few events, they are drawn towards the limits of
+are symmetric in the v of the errors' `family`. With few events, they are drawn towards those of
 `inference.few_events`: a curve's in any model, and every quantity's in a named family.
 """
 
@@ -17,7 +17,7 @@ from svcr_stats.distributions.cells import cumulative_hazard, first_time
 from svcr_stats.distributions.delta import Derivatives, Linearised, delta_method, limits
 from svcr_stats.distributions.distribution import Distribution, ErrorDistribution
 from svcr_stats.distributions.family import LOGISTIC, hazard_of, link_of
-from svcr_stats.inference.few_events import FEW_EVENTS, stabilised, weight_of_few
+from svcr_stats.inference.few_events import FEW_EVENTS, FEW_FAILURES, stabilised, weight_of_few
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.predictions.quantities import OfHazard, Quantile, Quantity
 from svcr_stats.samples.sample import Rows
@@ -44,7 +44,7 @@ def with_limits(
     ends = np.array(limits(found.value, found.se, z, *quantity.range(model.data.log)))
     if not model.causes and (region := model.only.region):
         few = region.extremes(lambda other: quantity([other]), model.only.linearised(rows), z)
-        ends = _between(ends, few, region.weight(model.data.events))
+        ends = _between(ends, few, weight_of_few(model.data.events / FEW_FAILURES))
     return Limits(found.value, found.se, *ends)
 
 
@@ -145,7 +145,9 @@ class Curve:
         """`error_by` gives the place that another distribution would give for `error`."""
         if not self.model.causes and (region := self.model.only.region):
             few = region.extremes(error_by, self.causes[0], z)
-            return _between(ends, on_scale(few), region.weight(self.model.data.events))
+            return _between(
+                ends, on_scale(few), weight_of_few(self.model.data.events / FEW_FAILURES)
+            )
         if weight := weight_of_few(self.model.events / FEW_EVENTS):
             return _between(ends, on_scale(stabilised(self.se, error, z)), weight)
         return ends

@@ -39,16 +39,12 @@ def data_lines(data: DataInfo) -> list[list[str]]:
     return [[heading, text] for heading, text in lines if text]
 
 
-def data_notes(data: DataInfo, has_groups: bool = False, is_rounded: bool = False) -> list[str]:
+def data_notes(data: DataInfo, has_groups: bool = False, ties: str = "") -> list[str]:
+    """`ties` says how they were read, if as intervals."""
     notes = [ONE_CAUSE] if data.provenance.cause else []
     if data.provenance.cause and not np.any(data.column_ranges) and data.column_ranges.size:
         notes.append(ONE_CURVE)
-    if is_rounded:
-        notes.append(
-            "The direction of rounding is a guess. For another, give two different bounds: "
-            'Surv(lower, upper, type="interval2").'
-        )
-    elif count := data.provenance.events_at_zero:
+    if count := data.provenance.events_at_zero * (not ties):
         notes.append(f"Events at time 0: {count:,}, left-censored at the smallest positive time.")
     if data.filled_cells:
         notes.append(f"Missing cells filled with their column's mean: {data.filled_cells:,}.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -28,9 +27,6 @@ _ON_A_STEP = 0.05  # of a step, as when months are written as years to two decim
 # Times count completed steps if there are more events at 0 than strays would explain. The reading
 # moves from "up" to "down" over this many of them, and this share, beyond one and the same share.
 _ZEROS, _ZERO_SHARE = 3, 0.01
-# And only as ties pass these shares. On a finer grid the direction hardly moves a slope, and "up"
-# keeps the curves on Kaplan-Meier's.
-_COARSE_TIES = (_HEAVY_TIES, 2 * _HEAVY_TIES)
 # A jittered heap has four events or more, and a window four times as wide holds at most half as
 # many again. Where values are spread evenly, it holds four times as many.
 _LEAST_IN_A_HEAP, _ISOLATION, _MOST_AROUND = 4, 4.0, 1.5
@@ -43,8 +39,6 @@ _EXPLAINED = 0.9
 _SPIKE_SHARE, _SPIKE_HEIGHT = 0.05, 5
 _SPIKE_JITTER = 0.005  # of its time: two days in a year
 
-Direction = Literal["up", "down", "partly down", "to the nearest"]
-
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -56,23 +50,21 @@ class Grid:
     above: Floats
     step: float
     heaping: float  # the share of a step that an interval takes; under 1 for lighter ties
-    completed: float  # 0 if the values were rounded up, and 1 if down; NaN if to the nearest
-
-    @property
-    def direction(self) -> Direction:
-        named: dict[float, Direction] = {0: "up", 1: "down"}
-        is_nearest = np.isnan(self.completed)
-        return "to the nearest" if is_nearest else named.get(self.completed, "partly down")
+    # For times, 1 if those at 0 are a heap, and 0 if they are strays among times rounded up.
+    completed: float  # NaN for a measurement
+    after: float = 0.5  # the share of its step that lies above a value, as far as that is so
 
     @property
     def intervals(self) -> tuple[Floats, Floats]:
         """The lower and upper end of what each value stands for."""
         if np.isnan(self.completed):
-            half = self.heaping * np.minimum(self.below, self.above) / 2
-            return self.values - half, self.values + half
-        lower = self.values - self.heaping * (1 - self.completed) * self.below
-        upper = self.values + self.heaping * self.completed * self.above
-        return lower * (lower > ROUND_OFF * self.step), np.where(self.values, upper, self.above)
+            width = self.heaping * np.minimum(self.below, self.above)
+            return self.values - (1 - self.after) * width, self.values + self.after * width
+        after = self.completed * self.after
+        lower = self.values - self.heaping * (1 - after) * self.below
+        upper = self.values + self.heaping * after * self.above
+        first = (1 - self.completed + after) * self.above
+        return lower * (lower > ROUND_OFF * self.step), np.where(self.values, upper, first)
 
     def locate(self, recorded: Floats) -> tuple[Ints, Bools]:
         """The place of each one's nearest value, and whether it is that value."""
@@ -130,7 +122,6 @@ def find_grid(events: Sketch, evidence: Evidence) -> Grid | None:
     if evidence.is_time:
         zeros, few = counts[values == 0].sum(), _ZERO_SHARE * counts.sum()
         completed = float(np.clip((zeros - 1 - few) / (_ZEROS + few), 0, 1))
-        completed *= float(np.interp(_tied_pairs(counts, counts.sum()), _COARSE_TIES, (0, 1)))
     values, counts, jitter = values[on_grid], counts[on_grid], jitter[on_grid]
     if evidence.is_time:
         values, jitter = _evened(values, counts, jitter, step)

@@ -4,13 +4,15 @@ A density is the wrong likelihood for them: it can rise without limit on the tie
 """
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.samples.bounds import Bounds, is_measurement
+from svcr_stats.samples.bounds import ROUND_OFF, Bounds, is_measurement
+from svcr_stats.samples.direction import DOWN, NEAREST, chance_of_down
 from svcr_stats.samples.heaps import Evidence, Grid, find_grid, find_spike
 from svcr_stats.samples.parts import InMemory, Parts
 from svcr_stats.samples.pieces import delay_cuts
@@ -20,6 +22,12 @@ from svcr_stats.samples.sketch import Sketch
 _MOSTLY = 0.7  # of a cause's events, that must lie on the other causes' grid for it to share that
 _SCHEDULED = 5  # rows that are cut at one time show a schedule, and not something that befell them
 _MOST_COLUMNS = 50  # with which the covariates are asked whether they explain the heaps
+_NOTABLE_DOUBT = 0.1  # of a step, which is a chance of 4% for the other direction
+_MOST_STEPS_A_GAP = 30  # between the two nearest values, where the user says that there is a step
+
+# The share of its step that lies above a recorded value.
+_AFTER = {"up": 0.0, "down": DOWN, "nearest": NEAREST}
+ROUNDINGS = ("auto", *_AFTER, "none")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,24 +39,36 @@ class Rounding:
     spike: tuple[float, float] | None  # as from `find_spike`
     inner_entries: Floats  # the times inside a step at which pieces of follow-up begin
     cuts: Floats  # those of them at which a schedule cuts pieces that have no subject's name
+    is_guessed: bool
+    time_sd: float  # the doubt in all the times together, where the direction is unsure
+    usual_time: float  # of an event
+
+    @property
+    def grid(self) -> Grid | None:
+        return self.grids[self.own]
 
     @property
     def words(self) -> str:
         """For the summary; empty if the events are exact."""
-        if not (grid := self.grids[self.own]):
+        if not (grid := self.grid):
             return ""
         is_even = np.abs(grid.below[grid.values != 0] - grid.step).max() < 0.15 * grid.step
         wide = f"{grid.step:.4g} wide" if is_even else "between recorded values"
-        rounded = f"so read as rounded {grid.direction}"
+        after = grid.after * np.nan_to_num(grid.completed, nan=1)
+        way = ("up", "to the nearest", "down")[round(2 * after)]
+        if not self.is_guessed:
+            return f"rounded {way}, as given: intervals {wide}"
+        if self.time_sd > _NOTABLE_DOUBT * grid.step:
+            way = "down or to the nearest, which the limits allow for"
         if grid.heaping < 1:
-            return f"often tied, {rounded}, by {grid.heaping:.0%} of a step"
-        return f"heavily tied, {rounded}: intervals {wide}"
+            return f"often tied, so read as rounded {way}, by {grid.heaping:.0%} of a step"
+        return f"heavily tied, so read as rounded {way}: intervals {wide}"
 
     def read(self, sample: Sample) -> Sample:
         """With each rounded event as its interval."""
         if not any(self.grids):
             return sample
-        own = self.grids[self.own]
+        own = self.grid
         if own and len(self.inner_entries):
             sample = _cut_at_steps(sample, own, self.cuts)
         y, (values, causes) = sample.y, _recorded(sample)
@@ -65,15 +85,15 @@ class Rounding:
         read = replace(sample, y=Bounds(_open_at_zero(lower, sample), upper, y.entry))
         if not own:
             return read
-        is_nearest = np.isnan(own.completed)
-        return _limits_at_steps(read, own, y) if is_nearest else _censored_at_steps(read, own)
+        is_time = not np.isnan(own.completed)
+        return _censored_at_steps(read, own) if is_time else _limits_at_steps(read, own, y)
 
 
-def read_rounding(sample: Sample) -> Sample:
-    return find_rounding(InMemory([sample]), sample).read(sample)
+def read_rounding(sample: Sample, option: str = "auto") -> Sample:
+    return find_rounding(InMemory([sample]), sample, option).read(sample)
 
 
-def find_rounding(samples: Parts[Sample], example: Sample) -> Rounding:
+def find_rounding(samples: Parts[Sample], example: Sample, option: str = "auto") -> Rounding:
     """Each cause has its own reading, since deaths may be known to the day and relapses not.
 
     `example` is any rows that were read as `samples` were.
@@ -89,16 +109,58 @@ def find_rounding(samples: Parts[Sample], example: Sample) -> Rounding:
             lambda: samples.total(partial(_distinct_rows, cause)),
             cache(lambda: _explained(samples.total(partial(_products, cause)))),
         )
-        return find_grid(events, evidence) if len(events.values) else None
+        return find_grid(events, evidence) if len(events.values) and option != "none" else None
 
     grids = [grid_of(events, cause) for cause, events in enumerate(by_cause)]
     if len(by_cause) > 1 and (common := grid_of(sum(by_cause[1:], by_cause[0]), None)):
         grids = [_shared(*each, common) for each in zip(by_cause, grids, strict=True)]
+    pieces, sd = cache(lambda: samples.total(_ends_of_pieces)), 0.0
+    if option in _AFTER:
+        pairs = zip(grids, by_cause, strict=True)
+        grids = [
+            _as_given(grid or _even(events), _AFTER[option], is_time) for grid, events in pairs
+        ]
+    elif heaped := [k for k, grid in enumerate(grids) if grid and grid.completed > 0]:
+        after, sd = _likely_after(grids, heaped, by_cause, *pieces())
+        grids = [g and (replace(g, after=after) if g.completed > 0 else g) for g in grids]
     events, grid, entries, cuts = by_cause[own], grids[own], np.empty(0), np.empty(0)
     if grid and provenance.in_pieces:
-        entries, cuts = _inner_cuts(grid, *samples.total(_ends_of_pieces))
+        entries, cuts = _inner_cuts(grid, *pieces())
     spike = find_spike(events, grid, is_time) if len(events.values) else None
-    return Rounding(tuple(grids), own, spike, entries, cuts)
+    time_sd, usual = 0.0, np.nan
+    if grid and sd:
+        time_sd = sd * grid.completed * grid.heaping * grid.step
+        usual = events.quantiles(np.array([0.5])).item() + grid.step / 2
+    return Rounding(tuple(grids), own, spike, entries, cuts, option == "auto", time_sd, usual)
+
+
+def _likely_after(
+    grids: list[Grid | None], heaped: list[int], by_cause: Any, entries: Sketch, exits: Sketch
+) -> tuple[float, float]:
+    """The mean and standard deviation of `Grid.after`, for the causes that are `heaped` at 0."""
+    events = reduce(add, (by_cause[k] for k in heaped))
+    exits = reduce(add, (each for k, each in enumerate(by_cause) if k not in heaped), exits)
+    step = max(grid.step for k in heaped if (grid := grids[k]))
+    down = chance_of_down(step, events, exits, entries)
+    return NEAREST + down * (DOWN - NEAREST), (DOWN - NEAREST) * np.sqrt(down * (1 - down))
+
+
+def _even(events: Sketch) -> Grid | None:
+    """With the longest step of which every value is a multiple, however few of them tie."""
+    values = events.values
+    gaps = np.diff(np.union1d(values, 0))
+    if not len(gaps := gaps[gaps > ROUND_OFF * np.abs(values).max(initial=0)]):
+        return None
+    for step in gaps.min() / np.arange(1, _MOST_STEPS_A_GAP + 1):
+        if np.all(np.abs(values / step - (steps := np.round(values / step))) < 1e-4):
+            widths = np.full(len(values := np.unique(steps) * step), step)
+            return Grid(values, 1e-4 * widths, widths, widths, step, 1.0, 1.0)
+    return None
+
+
+def _as_given(grid: Grid | None, after: float, is_time: bool) -> Grid | None:
+    completed = float(after > 0) if is_time else np.nan
+    return grid and replace(grid, heaping=1.0, completed=completed, after=after)
 
 
 def _recorded(sample: Sample) -> tuple[Floats, Ints]:

@@ -28,6 +28,11 @@ class Term:
     levels: tuple[Any, ...] = ()  # if its one column holds each row's number among these
 
     @property
+    def variables(self) -> frozenset[str]:
+        """Those that it crosses, however it is spelt."""
+        return frozenset("".join(self.name.split()).split(":"))
+
+    @property
     def is_smooth(self) -> bool:
         return self.function == "s"
 
@@ -290,15 +295,17 @@ def where_known(values: Floats, rows: Rows, provenance: Provenance) -> Floats:
     return np.where(missing_cells(rows.X) + missing_cells(rows.auxiliary), np.nan, values)
 
 
-def check_classical(sample: Sample, model: str) -> None:
-    """For a model with neither kernel terms nor a spread."""
+def check_classical(sample: Sample, model: str, *, takes_spread: bool = False) -> None:
+    """For a model with neither kernel terms nor groupings."""
     for term in sample.design.terms:
         if term.is_smooth:
             raise ValueError(f"{model} cannot take {term.name}. Use svcr(), or ns(x, df).")
     if sample.has_competing_causes:
         raise ValueError(f"{model} takes one kind of event. Use svcr() or aft().")
-    if sample.design.auxiliary is not None:
-        raise ValueError(
-            f"{model} has one baseline and one spread for all rows, so it cannot take "
-            f"{sample.design.auxiliary.terms[0].name}. Use svcr(), or a plain covariate."
-        )
+    for term in sample.design.auxiliary.terms if sample.design.auxiliary else ():
+        if term.levels or not takes_spread:
+            way = ' For a scale by level, give spread="~ factor(...)".' * takes_spread
+            raise ValueError(
+                f"{model} has one baseline for all rows, so it cannot take {term.name}. Use "
+                f"svcr(), or a plain covariate.{way}"
+            )

@@ -11,6 +11,7 @@ import numpy as np
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice, check_whole, is_whole
 from svcr_stats.data.time_scale import TRANSFORMS
+from svcr_stats.samples.rounding import ROUNDINGS
 from svcr_stats.specification.splits import read_splits
 
 KERNELS = ("linear", "poly", "rbf", "additive", "clinical", "precomputed", "auto")
@@ -33,6 +34,7 @@ class Options:
     debias: bool = True
     transform: str = "auto"
     spread: str = "auto"
+    rounding: str = "auto"
     standardize: bool = True
     solver: str = "auto"
     cv: Any = 5
@@ -46,6 +48,7 @@ class Options:
         if not callable(self.kernel):
             check_choice("kernel", self.kernel, KERNELS)
         check_choice("solver", self.solver, SOLVERS)
+        check_choice("rounding", self.rounding, ROUNDINGS)
         check_choice("criterion", self.criterion, CRITERIA)
         check_choice("transform", self.transform, TRANSFORMS)
         spread = self.spread.strip() if isinstance(self.spread, str) else ""

@@ -32,6 +32,8 @@ def check_options(sample: Sample, options: Options) -> None:
             "debias=False has no form for late entry or pieces of follow-up: the correction for "
             "entry comes from the error model, which it does without. Use the default."
         )
+    if options.rounding not in ("auto", "none") and not options.debias:
+        raise ValueError("debias=False takes the values as they are. Leave out rounding.")
     if options.criterion == "aae" and sample.y.entry is not None:
         raise ValueError('criterion="aae" is not defined with late entry. Use "loglik".')
     if options.kernel == "precomputed":

@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
+from svcr_stats.distributions.family import SplineDistribution
 from svcr_stats.storage.tree import Record, map_leaves
 
 # A record's name in version 1: its name in version 2, and those of its fields that changed.
@@ -32,11 +34,6 @@ _NAMES_OF_1: dict[str, tuple[str, dict[str, str]]] = {
     "Identification": ("identification", {"blind": "null_space"}),
     "Posterior": ("posterior", {}),
 }
-_ADDED_IN_5: dict[str, dict[str, Any]] = {
-    "aft_model": {"rounding": ""},
-    "model": {"misfit": None},
-    "covariance": {"df": np.inf},
-}
 
 
 def migrate(model: Any, version: int) -> Any:
@@ -46,13 +43,47 @@ def migrate(model: Any, version: int) -> Any:
 
 
 def _from_4(value: Any) -> Any:
-    """An AFT model of version 4 takes tied times as exact, and no model's misfit is known.
+    """Its errors have a tail of 1, which is a parameter with no variance. An AFT model has one
+    scale, and takes tied times as exact. No model's misfit or other doubts are known.
 
-    Its covariance is already as wide as few clusters ask, so no slope has fewer degrees of freedom.
+    A covariance is already as wide as few clusters ask, so no slope has fewer degrees of freedom.
     """
     if not isinstance(value, Record):
         return value
-    return Record(value.name, map_leaves(value.fields, _from_4) | _ADDED_IN_5.get(value.name, {}))
+    fields = map_leaves(value.fields, _from_4)
+    match value.name:
+        case "error_distribution":
+            fields["tail"] = 1.0
+        case "uncertainty":
+            fields["covariance"] = np.pad(fields["covariance"], (0, 1))
+        case "level_errors":
+            fields["loadings"] = np.pad(fields["loadings"], ((0, 0), (0, 0), (0, 1)))
+        case "competing_risks" if fields["covariance"] is not None:
+            each = [fit.fields.get("uncertainty") for fit in value.fields["fits"]]
+            known = (one.fields["covariance"] for one in each if one)
+            ends = np.cumsum([len(own) for own in known if not np.isnan(own).any()], dtype=int)
+            for axis in (0, 1):
+                fields["covariance"] = np.insert(fields["covariance"], ends, 0, axis)
+        case "covariance":
+            fields["df"] = np.inf
+        case "model":
+            fields |= {"misfit": None, "doubts": ()}
+            _add_options_of_4(*(fields[name].fields for name in ("info", "errors", "error_info")))
+        case "aft_model":
+            options = {"scale": None, "spread": "constant", "rounding": "none"}
+            empty = dict.fromkeys(["centre", "low", "high", "coef", "reference"], np.empty(0))
+            fields["options"] = Record("aft_options", options | {"dist": fields.pop("dist")})
+            fields["spread"] = Record("spread", empty | {"columns": np.arange(0)})
+            fields |= {"ties": "", "doubts": (), "unit_sd": 0.0}
+    return Record(value.name, fields)
+
+
+def _add_options_of_4(info: dict[str, Any], errors: dict[str, Any], words: dict[str, Any]) -> None:
+    """Times with a heap at 0 were rounded down, and the quantile was always the pivot's."""
+    is_read = info["debias"] and words["rounding"]
+    info["rounding"] = "none" if not is_read else "down" if "rounded down" in is_read else "auto"
+    g = SplineDistribution(**errors["distribution"].fields)
+    words["quantile"] = float(expit(g.value(np.array(errors["pivot"])))) if errors["pivot"] else 0.5
 
 
 def _from_3(value: Any) -> Any:

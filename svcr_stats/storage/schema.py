@@ -5,7 +5,7 @@ attribute, keep the file's name as a keyword: ``coef="new_attribute"``. Any othe
 version and a step in `migrations`.
 """
 
-from svcr_stats.classical.aft import AFTModel
+from svcr_stats.classical.aft import AFTModel, AFTOptions
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.distributions.delta import LevelErrors
 from svcr_stats.distributions.family import SplineDistribution
@@ -16,7 +16,8 @@ from svcr_stats.formula.design import Encoding, FormulaDesign
 from svcr_stats.formula.values import Contrast
 from svcr_stats.hypotheses.profile import Profile
 from svcr_stats.hypotheses.small_studies import SavedTests
-from svcr_stats.inference.few_events import LikelihoodRegion
+from svcr_stats.inference.doubts import UnseenSpread, UnsureRounding
+from svcr_stats.inference.few_events import CountRegion, LikelihoodRegion
 from svcr_stats.inference.group_effects import GroupEffects, VarianceComponent
 from svcr_stats.inference.misfit import Misfit
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo
@@ -46,14 +47,15 @@ RECORDS = {
     "model": RecordType(
         SVCRModel,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
-        "importance smooths groups score_tests inconstant misfit",
+        "importance smooths groups score_tests inconstant misfit doubts",
     ),
     "aft_model": RecordType(
         AFTModel,
-        "design data identification estimates llf aic converged notes tuning region rounding",
-        dist="family",
+        "design data options identification estimates spread llf aic converged notes tuning region "
+        "ties doubts unit_sd",
         covariance="joint",
     ),
+    "aft_options": RecordType(AFTOptions, "dist scale spread rounding"),
     "competing_risks": RecordType(
         PredictiveModel, "causes data", fits="transitions", covariance="joint"
     ),
@@ -74,7 +76,7 @@ RECORDS = {
     "fit_info": RecordType(
         FitInfo,
         "data kernel gamma degree coef0 C how_chosen criterion epsilon debias standardize solver "
-        "errors_held_out support_vectors objective duality_gap trouble",
+        "errors_held_out support_vectors objective duality_gap trouble rounding",
     ),
     "data_info": RecordType(
         DataInfo,
@@ -86,7 +88,7 @@ RECORDS = {
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
         "spread_formula weight_type weight_type_is_guessed in_pieces cause",
     ),
-    "error_info": RecordType(ErrorInfo, "description rounding spike unknown"),
+    "error_info": RecordType(ErrorInfo, "description rounding spike unknown quantile"),
     "diagnostics": RecordType(
         Diagnostics,
         "loglik parameters expected_events aae rank_score extrapolated extrapolated_below held_out",
@@ -126,6 +128,9 @@ RECORDS = {
     "uncertainty": RecordType(
         Uncertainty, "covariance scaling identification surfaces posterior df levels events"
     ),
+    "unseen_spread": RecordType(UnseenSpread, "spread seen anchor"),
+    "unsure_rounding": RecordType(UnsureRounding, "sd step log"),
+    "count_region": RecordType(CountRegion, "shifts z"),
     "likelihood_region": RecordType(LikelihoodRegion, "roots taus alphas covariances third"),
     "identification": RecordType(Identification, "scaling null_space notes separating"),
     "posterior": RecordType(Posterior, "scaling kernel landmarks whitening mean root prior"),

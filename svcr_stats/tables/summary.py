@@ -36,16 +36,17 @@ def _of_one(fitted: Transition, alpha: float) -> TextSummary:
     assert isinstance(fitted, AFTModel)
     assert table
     chosen = "" if fitted.tuning is None else " (lowest cross-validated AAE)"
+    chosen += f", with the scale given as {fitted.scale:.4g}" * bool(fitted.options.scale)
     lines = [
         *data_lines(fitted.data),
-        *([["Ties:", fitted.rounding]] if fitted.rounding else []),
+        *([["Ties:", fitted.ties]] if fitted.ties else []),
         ["Distribution:", fitted.family + chosen],
         ["Log-likelihood:", f"{fitted.llf:.3f}"],
         ["AIC:", f"{fitted.aic:.3f}"],
         ["Converged:", "yes" if fitted.converged else "NO"],
     ]
     grids = [Grid(lines), coefficient_grid(table.frame(alpha, fitted.data.ratio_name), fitted.data)]
-    if fitted.family != "exponential":
+    if not fitted.options.known_scale:
         grids.append(Grid.of(fitted.scale_table(alpha), lambda _, value: number(value)))
     return TextSummary("Accelerated Failure Time Regression", grids, fitted.notes)
 

@@ -133,7 +133,7 @@ def _notes(fit: SVCRModel, scales: pd.Index) -> list[str]:
     coefficients = len(_shown(fit)) * (info.kernel == "linear")
     has_slopes = len(fit.design.columns) and coefficients
     units = "rows" if info.data.provenance.in_pieces else "subjects"
-    notes = data_notes(info.data, bool(fit.groups), bool(errors.rounding))
+    notes = data_notes(info.data, bool(fit.groups), errors.rounding)
     notes += [_GROUPINGS[g.kind].format(g.term) for g in fit.groups if g.kind in _GROUPINGS]
     if zero := [g.term for g in fit.groups if g.kind == "frailty" and not g.component.sd]:
         notes.append(
@@ -145,10 +145,10 @@ def _notes(fit: SVCRModel, scales: pd.Index) -> list[str]:
             f"With under {EVENTS_A_COLUMN} events a column the tests hold, but the fit follows "
             'noise. To predict, use kernel="auto", which shrinks it.'
         )
-    if fit.errors.pivot:
+    if fit.quantile != 0.5 and fit.design.columns:
         notes.append(
             f"Follow-up does not reach every median, so the coefficients, and the order of the "
-            f"{units}, are for the {fit.errors.quantile:.0%} quantile."
+            f"{units}, are for the {fit.quantile:.0%} quantile."
         )
     if fit.inconstant:
         notes.append(

@@ -10,8 +10,9 @@ from scipy import special
 from scipy.linalg import orth
 
 from svcr_stats.arrays import Floats, dense
+from svcr_stats.classical.aft import AFTModel
 from svcr_stats.data.matrix import MatrixDesign
-from svcr_stats.hypotheses.wald import leading_test, wald_pvalue
+from svcr_stats.hypotheses.wald import leading_test, wald_pvalue, wald_statistic
 from svcr_stats.models.coefficients import coefficient_table
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.transition import Transition
@@ -78,7 +79,7 @@ def _test(first: Transition, second: Transition) -> Test:
     both = [(fit, fit.linearised(fit.sample)) for fit in (first, second)]
     if any(not fit.has_limits or part.factors.size for fit, part in both):
         return np.nan, np.nan, np.nan
-    if first.family != second.family:
+    if _scales(first) != _scales(second):
         return _test_of_shape(first, second)
     if test := _test_of_grouping(first, second):
         return test
@@ -145,16 +146,31 @@ def _terms(fit: Transition) -> set[str]:
     return {term.name for term in fit.design.terms} | {each.term for each in fit.groups}
 
 
+def _scales(fit: Transition) -> tuple[float | None, set[str]]:
+    """A named family's scale if that is known, and the parameters of it that are estimated."""
+    if not isinstance(fit, AFTModel):
+        return None, set()
+    known = fit.options.known_scale
+    return known, set() if known else set(fit.log_scales().index)
+
+
 def _test_of_shape(*fits: Transition) -> Test:
-    """The exponential against the Weibull with the same terms."""
-    small, large = sorted(fits, key=lambda fit: fit.family)
-    rows = small.sample
-    if small.design.columns != large.design.columns:
-        raise ValueError("Test the Weibull against the exponential with the same terms in both.")
-    statistic = 2 * (large.llf - small.llf)
+    """A known scale against a free one, or one spread against a fuller, with the same terms."""
+    small, large = sorted(fits, key=lambda fit: fit.parameters)
+    (known, fewer), (_, more), rows = _scales(small), _scales(large), small.sample
+    if small.design.columns != large.design.columns or not fewer < more:
+        raise ValueError(
+            "To test a scale or a spread, give both fits the same terms, and one all that the "
+            "other has in its spread. That goes for the Weibull against the exponential too."
+        )
+    statistic, df = 2 * (large.llf - small.llf), len(more - fewer)
     if rows.clusters is not None or not rows.weights_are_counts:
-        statistic = np.divide(*large.log_scales().loc["scale"]) ** 2
-    return statistic, 1, wald_pvalue(statistic, 1, rows.df)
+        logs = large.log_scales()["estimate"]
+        values = logs - np.log(known or 1) * (logs.index == "scale")
+        gradient = large.reported()[-len(logs) :][is_added := ~logs.index.isin(fewer)]
+        covariance = gradient @ large.joint @ gradient.T
+        statistic = wald_statistic(values.to_numpy()[is_added], covariance)[0]
+    return statistic, df, wald_pvalue(statistic, df, rows.df)
 
 
 def _check_alike(one: Transition, other: Transition) -> None:

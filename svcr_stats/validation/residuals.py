@@ -26,7 +26,7 @@ def residuals(fit: Transition, rows: Sample, type: str) -> pd.Series | pd.DataFr
         return changes if type == "dfbeta" else changes / _se(fit)
     if type == "response":
         return pd.Series(fit.distances(rows), rows.index)
-    read = read_rounding(rows) if fit.reads_rounding else rows
+    read = read_rounding(rows, fit.rounding)
     distribution = fit.distribution(read)
     values = exposure = distribution.exposure(read.y)
     if type != "cox-snell":
@@ -93,7 +93,7 @@ def likelihood_derivatives(fit: Transition, rows: Sample) -> Floats:
 
     The columns are those of survreg's ``"matrix"``: g, dg, ddg, ds, dds and dsg.
     """
-    read, step = read_rounding(rows) if fit.reads_rounding else rows, 1e-3
+    read, step = read_rounding(rows, fit.rounding), 1e-3
     here = fit.distribution(read)
 
     def at(shift: int, log_scale: int) -> Floats:

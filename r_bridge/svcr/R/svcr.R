@@ -11,9 +11,12 @@ svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, mi
 }
 
 aft <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", dist = "weibull",
-                weight_type = "auto", cluster, entry, model = TRUE, x = TRUE, y = TRUE, rounding = "auto") {
-  options <- list(dist = dist, rounding = rounding)
-  fit_model("aft", match.call(), parent.frame(), options, contrasts, missing, weight_type)
+                weight_type = "auto", cluster, entry, model = TRUE, x = TRUE, y = TRUE, rounding = "auto",
+                scale = 0, spread = "constant") {
+  spread <- spread_formula(spread, parent.frame())
+  options <- named_options(dist = dist, rounding = rounding, spread = spread)
+  if (!isTRUE(scale == 0)) options$scale <- scale
+  fit_model("aft", match.call(), parent.frame(), options, contrasts, missing, weight_type, spread)
 }
 
 fit_model <- function(request, call, caller, options, contrasts, missing, weight_type, spread = NULL) {
