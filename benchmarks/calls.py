@@ -28,6 +28,7 @@ from benchmarks.speed import half_censored
 from r_bridge.embedded import R_PACKAGE
 
 RIGHT = "arm + x0 + x1 + x2 + x3 + x4"
+PUBLIC = {name: getattr(svcr_stats, name) for name in svcr_stats.__all__}
 MODELS = {
     "F": f"Surv(time, status) ~ {RIGHT}",
     "LATE": f"Surv(entry, time, status) ~ {RIGHT}",
@@ -174,7 +175,7 @@ class Session:
         r_bridge.register()
         warnings.simplefilter("ignore", svcr_stats.ExtrapolationWarning)
         shared = MODELS | {"path": str(Path(folder, "model")), "d": data}
-        self.names = vars(svcr_stats) | shared | {"close": pyplot.close}
+        self.names = PUBLIC | shared | {"close": pyplot.close}
         for name, value in shared.items():
             robjects.globalenv[name] = r_bridge.to_r(value)
         robjects.r(R_SETUP if has_fits else R_SETUP.split("\n")[1])
@@ -217,7 +218,7 @@ def every(runs: int) -> Iterator[Row]:
 def growth(runs: int) -> Iterator[Row]:
     """Of each call in Python."""
     with TemporaryDirectory() as folder:
-        small, large = ({**vars(svcr_stats), **MODELS, "d": cohort(n)} for n in (20_000, 200_000))
+        small, large = ({**PUBLIC, **MODELS, "d": cohort(n)} for n in (20_000, 200_000))
         for names in (small, large):
             names |= {"path": Path(folder, "model"), "close": pyplot.close}
             exec(PYTHON_SETUP, names)
