@@ -1,6 +1,7 @@
 """Cumulative hazards and incidences, summed over cells of time."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _LEAP = 4.0  # a rise in hazard from one cell to the next that no smooth curve h
 _MOST_LOG_TIME, _HALVINGS = 700.0, 56  # which span all floats, and reach their precision
 
 
+@lru_cache(8)
 def time_cells(origin: float, earliest: float, follow_up: float) -> Floats:
     """The cells' edges, from minus infinity to `follow_up`."""
     span = follow_up - origin

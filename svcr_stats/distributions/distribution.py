@@ -149,7 +149,8 @@ class Distribution:
     def time_of(self, hazard: Floats, given: Floats) -> Floats:
         """When the cumulative hazard since `given` reaches this. It is worked in logs, as the
         survival to `given` may underflow."""
-        logs = np.clip(self.log_survival(given) - hazard, -1e300, -1e-300)
+        before = 0.0 if np.all(given == -np.inf) else self.log_survival(given)  # 0 saves a row each
+        logs = np.clip(before - hazard, -1e300, -1e-300)
         time = np.maximum(self.response(self.errors.ilogsf(logs)), given)
         return np.asarray(np.where(logs == -1e300, given, time))
 

@@ -198,7 +198,6 @@ def coefficient_table(model: PredictiveModel) -> CoefficientTable:
     size, df = len(params) // len(transitions), model.data.df
     is_slope = np.arange(len(params)) % size > 0
     own_df = [np.fmin(each.covariance.df, np.full(size, df)) for each in transitions]
-    has_lines = any(each.identification for each in model.blocks)
     return CoefficientTable(
         params=params,
         covariance=_of_causes(model, size) if model.causes else transitions[0].covariance.matrix,
@@ -208,7 +207,7 @@ def coefficient_table(model: PredictiveModel) -> CoefficientTable:
         is_slope=is_slope,
         terms=partial(_all_terms, model, size),
         scores=_ScoresOfCauses(model) if model.causes else transitions[0].score_tests or _NO_SCORES,
-        estimable=partial(_estimable, model, size) if has_lines else None,
+        estimable=partial(_estimable, model, size),
     )
 
 
@@ -294,7 +293,7 @@ def _estimable(model: PredictiveModel, size: int, matrix: Floats) -> tuple[Float
         unknown = each.identification.null_space
         along = np.linalg.norm(loadings[:, block][:, : len(unknown)] @ unknown, axis=1)
         withheld |= along >= 1e-4 * np.linalg.norm(loadings, axis=1)
-    return loadings @ model.joint @ loadings.T, withheld
+    return loadings @ (model.joint if model.blocks else np.eye(0)) @ loadings.T, withheld
 
 
 def _limits(values: Floats, se: Floats, unit_sd: Floats, df: Floats, alpha: float = 0.05) -> Floats:

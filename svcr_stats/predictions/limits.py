@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import STEP, Floats
 from svcr_stats.data.paths import Paths
 from svcr_stats.distributions.cells import cumulative_hazard, first_time
 from svcr_stats.distributions.delta import Derivatives, Linearised, delta_method, limits
@@ -111,7 +111,7 @@ class Curve:
             return self.error(other.quantile(q, self.start))
 
         ends = self._with_few(error + SIDES * z * se, error, z, of_quantile, lambda e: e)
-        rate = _hazard_of(self.errors, error) / sum(d.hazard(times) for d in self.here)
+        rate = (self.time(error + STEP) - times) / STEP
         return Limits(times, se * rate, self.time(ends[0]), self.time(ends[1]))
 
     def at_times(self, quantity: OfHazard, z: float) -> Limits:

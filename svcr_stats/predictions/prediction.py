@@ -75,8 +75,9 @@ class Request:
         """Each has a row a subject. They are worked out a block of rows at a time."""
         model, rows, quantity = self.model, self.rows, self.quantity
         z, whole = critical_value(alpha, model.prediction_df), dict[str, Floats]()
-        width = rows.X.shape[1] + (400 if quantity.is_integral else 60)
-        size = len(rows) + 1 if self.paths else 2 * BLOCK // (width * quantity.width) + 1
+        is_wide = quantity.is_integral or any(t.errors_are_held_out for t in model.transitions)
+        width = rows.X.shape[1] + (400 if is_wide else 60)
+        size = len(rows) + 1 if self.paths else 4 * BLOCK // (width * quantity.width) + 1
         for cut in row_blocks(max(len(rows), 1), size):
             block = replace(self, rows=rows.part(cut), quantity=quantity.take(cut))
             for name, values in block.of_block(alpha, z).items():
