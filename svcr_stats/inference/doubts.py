@@ -4,7 +4,8 @@ Each doubt is one way in which the quantiles of a row's error may be out, with t
 that.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
@@ -15,6 +16,7 @@ from svcr_stats.error_model.model import Spread
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.samples.rounding import Rounding
 from svcr_stats.samples.sample import Rows
+from svcr_stats.samples.table import Chunk
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +73,19 @@ def unit_sd_of(rounding: Rounding | None, log: bool) -> float:
     return rounding.time_sd / rounding.usual_time if rounding and rounding.time_sd and log else 0.0
 
 
+def _at_events(spread: Spread, chunk: Chunk) -> tuple[Floats, float]:
+    return chunk.events @ spread.centred(chunk), chunk.events.sum()
+
+
 def doubts_of(fit: Fit) -> tuple[Doubt, ...]:
     data, of_rounding = fit.study.data, doubts_of_rounding(fit.study.rounding, fit.study.data.log)
     if (spread := fit.chosen.unseen) is None:
         return of_rounding
-    share = expit(fit.chosen.fit.estimator.event_errors(np.array([0.5])))
+    # The fitted scale is that of the rows with events, so the others' is out by more.
+    estimator = fit.chosen.fit.estimator
+    sums, events = estimator.table.chunks.total(partial(_at_events, spread))
+    spread = replace(spread, centre=spread.centre + sums / events)
+    share = expit(estimator.event_errors(np.array([0.5])))
     first, last = np.array([data.earliest, data.follow_up])
     first, last = np.log([first, last]) if data.log else (first, last)
     seen = float(first) if data.by_kind[2] else -np.inf, float(last)

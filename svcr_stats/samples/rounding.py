@@ -288,7 +288,9 @@ def _censored_at_steps(sample: Sample, grid: Grid) -> Sample:
     """
     y, (at, is_on_grid) = sample.y, grid.locate(sample.y.lower)
     is_on_grid &= (y.upper == np.inf) & (grid.values[at] > np.maximum(y.start, 0))
-    y = replace(y, lower=np.where(is_on_grid, grid.values[at], y.lower))
+    # A censoring time that was rounded down is as likely to lie anywhere in the step after it.
+    later = grid.heaping * grid.completed * (grid.after - NEAREST) * grid.above
+    y = replace(y, lower=np.where(is_on_grid, (grid.values + later)[at], y.lower))
     sample = replace(sample, y=y)
     start, end = grid.enclose(y.lower)
     if not len(inner := np.flatnonzero((y.upper == np.inf) & (start < end))):
