@@ -15,6 +15,7 @@ from typing import Any
 
 import pandas as pd
 from joblib import Parallel, delayed
+from lifelines import CoxPHFitter
 from SurvSet.data import SurvLoader
 
 import r_bridge
@@ -22,6 +23,7 @@ from benchmarks.peers import BoostedCox, ElasticNet, Forest
 from svcr_stats import SVCR, compare, metrics, svcr
 from svcr_stats.comparing.registry import cox
 
+FORMULA = "Surv(time, event) ~ ."
 MODELS: dict[str, Callable[..., Any]] = {
     "cox": cox,
     "svcr": svcr,
@@ -48,10 +50,14 @@ def names_of(group: str) -> list[str]:
     return sorted((name for name in sets if load(name)["event"].max() == 1), key=str.lower)
 
 
-def score(name: str, models: list[str]) -> pd.Series:
-    data, seconds = load(name), dict.fromkeys(models, 0.0)
+def cut(name: str) -> pd.DataFrame:
+    data = load(name)
     data = data.sample(min(len(data), 1500), random_state=0)
-    data = data.astype({column: "category" for column in data if column.startswith("fac_")})
+    return data.astype({column: "category" for column in data if column.startswith("fac_")})
+
+
+def score(name: str, models: list[str]) -> pd.Series:
+    data, seconds = cut(name), dict.fromkeys(models, 0.0)
 
     def timed(model: str, *args: Any) -> Any:
         start = time.process_time()
@@ -60,7 +66,7 @@ def score(name: str, models: list[str]) -> pd.Series:
         return fit
 
     entries = {model: partial(timed, model) for model in models}
-    table = compare("Surv(time, event) ~ .", data, entries, missing="mean").table
+    table = compare(FORMULA, data, entries, missing="mean").table
     if (table["error"] != "").any():
         raise RuntimeError(f"{name}: {table['error'].to_dict()}")
     return table[["concordance", "ibs"]].assign(seconds=seconds.values()).unstack()
@@ -85,6 +91,23 @@ def report(group: str) -> None:
         print(flush=True)
 
 
+def _likelihoods(name: str) -> pd.Series:
+    spline = CoxPHFitter(baseline_estimation_method="spline", n_baseline_knots=3)
+    found = compare(FORMULA, cut(name), {"svcr": "svcr", "spline Cox": spline}, missing="mean")
+    gaps = found.differences("spline Cox").reindex([("loglik", "svcr")]).iloc[0]
+    return pd.concat([gaps[["difference", "se"]], found.table.loc["svcr", ["concordance", "ibs"]]])
+
+
+def likelihoods() -> None:
+    """The default's held-out log-likelihood a subject, less that of Royston and Parmar's model."""
+    names = names_of("usual")
+    table = pd.DataFrame(Parallel(-1)(delayed(_likelihoods)(name) for name in names), names)
+    table = table.astype(float).eval("z = difference / se")
+    print(
+        f"\n## likelihoods\n\n{table.round(4).to_string()}\n\n{table.mean().round(5).to_string()}"
+    )
+
+
 def transfer() -> None:
     """Train on the Rotterdam cohort and test on the German trial, for recurrence or death."""
     old, new = r_bridge.load_dataset("rotterdam"), r_bridge.load_dataset("gbsg")
@@ -101,11 +124,11 @@ def transfer() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "groups", nargs="*", help=f"of {', '.join(GROUPS)}, transfer; all by default"
-    )
-    for group in parser.parse_args().groups or [*GROUPS, "transfer"]:
-        transfer() if group == "transfer" else report(group)
+    others = {"likelihoods": likelihoods, "transfer": transfer}
+    every = [*GROUPS, *others]
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(every)}; all by default")
+    for group in parser.parse_args().groups or every:
+        others.get(group, partial(report, group))()
 
 
 if __name__ == "__main__":

@@ -126,10 +126,9 @@ def _standardised(
     """The people are the fitted rows that R `used`, or other rows with these `weights`.
 
     `by` and each setting have a row for each of them. `own` holds the fitted rows' levels and
-    subgroups, if those are to get curves of their own. A fit that this version would make
-    differently is used as it stands.
+    subgroups, if those are to get curves of their own.
     """
-    model = ((fit.again if own else None) or fit.saved).predictive_model
+    model = (fit.live if own else fit.saved).predictive_model
     rows = {level: model.read(new_rows(new)) for level, new in settings.items()}
     if weights:
         reading = {"weights": weights["values"], "weight_type": weights["type"][0]}

@@ -19,6 +19,7 @@ from r_bridge.requests import plain, read_sample
 from r_bridge.tables import Packed
 from svcr_stats import Results, aft, svcr
 from svcr_stats.data.time_scale import on_scale
+from svcr_stats.exceptions import warn
 from svcr_stats.inference.diagnostics import diagnose_rows, undiagnosed
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.svcr import FittedSVCR, SVCRModel
@@ -105,28 +106,27 @@ class Held:
         return np.arange(len(self.rows)) if is_from_python else self.rows.positions
 
     @cached_property
-    def again(self) -> Results | None:
-        """The fit made again from its rows; None if this version does not give the same."""
-        if self.kept or not self.fitted:
-            return self.kept
+    def _refit(self) -> tuple[Results, bool]:
+        """The fit made again from its rows, and whether this version gives the same."""
+        assert self.fitted
         content = self.file + wire.encode(self.fitted)
         if (key := hashlib.sha1(content).hexdigest()) in _recent:
-            return _recent[key]
+            return _recent[key], True
         fit, saved = _fit_again(self.saved, self.fitted), self.saved.predictive_model
         pairs = zip(fit.predictive_model.transitions, saved.transitions, strict=True)
-        if not all(
-            np.allclose(a.location(a.sample), b.location(a.sample), atol=_SAME_F) for a, b in pairs
-        ):
-            return None
-        remember(fit, content)
-        return fit
+        gaps = (a.location(a.sample) - b.location(a.sample) for a, b in pairs)
+        if is_same := all(np.allclose(gap, 0, atol=_SAME_F) for gap in gaps):
+            remember(fit, content)
+        return fit, is_same
 
     @property
     def live(self) -> Results:
         """For what no file can give."""
-        if self.again is None and len(self.rows):
-            raise ValueError(f"{_DIFFERENT} Call update() on the fit first.")
-        return self.again or self.saved
+        if self.kept or not self.fitted:
+            return self.kept or self.saved
+        if not self._refit[1]:
+            warn(f"{_DIFFERENT} This result is the new fit's, which update() gives.", UserWarning)
+        return self._refit[0]
 
     @cached_property
     def with_rows(self) -> PredictiveModel:
@@ -142,8 +142,8 @@ class Held:
             return self.kept
         if not any(map(_lacks_tests, self.saved.predictive_model.transitions)):
             return self.saved
-        if self.again:
-            return self.again
+        if self.fitted and self._refit[1]:
+            return self._refit[0]
         model = self.with_rows
         transitions = list(map(_completed, model.transitions))
         return results_of(PredictiveModel(transitions, model.data, model.causes, joint=model.joint))

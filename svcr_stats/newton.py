@@ -27,7 +27,8 @@ class Point:
     value: float
     gradient: Floats
     information: Floats
-    floor: tuple[int, float] | None = field(default=None, kw_only=True)  # a place, and its least
+    # The place of a parameter that has a range, and its two ends.
+    bounded: tuple[int, float, float] | None = field(default=None, kw_only=True)
 
     @cached_property
     def _factor(self) -> Floats:
@@ -39,11 +40,13 @@ class Point:
 
     @cached_property
     def step(self) -> Floats:
-        """To the quadratic's maximum, among the parameters that the `floor` allows."""
+        """To the quadratic's maximum, within any range."""
         step = solve_with(self._factor, self.gradient[: len(self.params)])
-        if self.floor and (lack := self.floor[1] - (self.params + step)[at := self.floor[0]]) > 0:
-            along = solve_with(self._factor, np.eye(1, len(step), at)[0])
-            step += along * (lack / along[at])
+        if self.bounded:
+            at, least, most = self.bounded
+            if lack := min(max(goal := self.params[at] + step[at], least), most) - goal:
+                along = solve_with(self._factor, np.eye(1, len(step), at)[0])
+                step += along * (lack / along[at])
         return step
 
     @cached_property

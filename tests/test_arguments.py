@@ -27,6 +27,7 @@ READING |= {"entry": (LUNG.time / 2).clip(upper=20)}
 OPTIONS = {
     **{"kernel": "rbf", "degree": 3, "gamma": 0.02, "coef0": 3.0, "C": 0.1, "epsilon": 0.4},
     **{"debias": False, "transform": "identity", "spread": "~ age", "standardize": False},
+    "rounding": "nearest",
     **{"solver": "dense", "cv": 3, "criterion": "aae"},
 }
 # A value for each argument's name that is not its default.

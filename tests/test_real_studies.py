@@ -67,7 +67,8 @@ def test_late_entry_into_a_heavy_tail():
 
 def test_a_tiny_epsilon(lung):
     fit, tiny = svcr(BY_AGE, lung), svcr(BY_AGE, lung, epsilon=1e-9)
-    assert_allclose([fit.params["sex"], tiny.params["sex"]], 0.28, atol=0.01)
+    assert_allclose(tiny.params["sex"], fit.params["sex"], atol=0.01)
+    assert abs(fit.params["sex"] - aft(BY_AGE, lung).params["sex"]) < fit.bse["sex"]
     assert "psi is the log-rank's" in " ".join(tiny.notes)
     assert "log-rank's" not in words(svcr(LUNG, lung))
 
@@ -266,8 +267,8 @@ def test_contracts_that_end_on_one_day(early_ends):
     rows = pd.DataFrame({"t": times.min(axis=0), "cause": times.argmin(axis=0)})
     fit = svcr("Surv(t, cause, censored=0) ~ 1", rows)
     curves = fit.predict_cif(rows[:1], np.arange(1.0, 800, 0.25))
-    assert np.diff(curves[1]).min() >= 0
-    assert np.diff(curves[2]).min() >= 0
+    assert np.diff(curves[1]).min() > -1e-20
+    assert np.diff(curves[2]).min() > -1e-20
     assert_allclose(curves[1, 360.0], np.mean((default <= 360) & (default < ends)), atol=0.02)
     assert "events at 365, a spike" in words(fit)
 

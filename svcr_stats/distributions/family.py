@@ -19,6 +19,7 @@ from svcr_stats.distributions.spline import Spline
 
 # It stands for 0. H is then Weibull's to a thousandth while it is under 20, and it never overflows.
 LIGHTEST_TAIL = 1e-4
+_STRAIGHT = 700.0  # exp overflows soon after, and `softplus` has long been its argument
 
 
 def at_median(tail: float) -> float:
@@ -28,11 +29,9 @@ def at_median(tail: float) -> float:
 
 def softplus(w: Floats) -> tuple[Floats, Floats, Floats]:
     """``log(1 + exp(w))``; its derivative p; and ``1 - p``. Each keeps its digits when small."""
-    small = np.exp(-np.abs(w))
-    larger, is_high = 1 / (1 + small), w > 0
-    smaller = small * larger
-    value = np.maximum(w, 0) + np.log1p(small)
-    return value, np.where(is_high, larger, smaller), np.where(is_high, smaller, larger)
+    odds = np.exp(np.minimum(w, _STRAIGHT))
+    q = 1 / (1 + odds)
+    return np.maximum(np.log1p(odds), w), odds * q, q
 
 
 def tail_slopes(value: Floats, p: Floats, q: Floats, tail: float) -> tuple[Floats, Floats]:
@@ -46,7 +45,7 @@ def tail_slopes(value: Floats, p: Floats, q: Floats, tail: float) -> tuple[Float
 
 def hazard_of(v: Floats, tail: float) -> Floats:
     w = v + at_median(tail)
-    return (np.maximum(w, 0) + np.log1p(np.exp(-np.abs(w)))) / tail
+    return np.maximum(np.log1p(np.exp(np.minimum(w, _STRAIGHT))), w) / tail
 
 
 def link_of(hazard: Floats, tail: float) -> Floats:

@@ -10,6 +10,7 @@ from svcr_stats.error_model.candidates import Candidates
 from svcr_stats.error_model.estimation import EVENTS_FOR_A_SHAPE, ErrorFit, Estimator
 from svcr_stats.error_model.likelihood import attainable
 from svcr_stats.error_model.model import Spread
+from svcr_stats.error_model.reach import reached_error
 from svcr_stats.error_model.words import bent_words, plain_words
 from svcr_stats.samples.sample import Term
 
@@ -61,7 +62,8 @@ class Chosen:
         """At which the coefficients are time ratios. With one spread they are so at every one that
         follow-up reaches, and this is the nearest of those to the median."""
         errors, is_plain = self.fit.errors, self.fit.estimator.free and not self.form.spread
-        error = self.fit.reached_error() if is_plain else errors.pivot
+        table = self.fit.estimator.table.thinned or self.fit.estimator.table
+        error = reached_error(table, errors, self.fit.coef) if is_plain else errors.pivot
         return float(np.exp(errors.distribution.logcdf(np.array(error)))) if error else 0.5
 
 
@@ -72,7 +74,9 @@ def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
     unit_factor = forms.unit_factor
     if forms.bend is None:
         straight, bent = best, _with_spread(estimator, forms, True, best.merit - STRAIGHT_GAIN)
-        gain = bent.merit - straight.merit
+        # Where the errors are tiny the slopes' prior bites, and a bend must not win by evading it.
+        paid = [each.fit.model.slopes_penalty(each.fit.params) for each in (straight, bent)]
+        gain = bent.merit - straight.merit - max(paid[0] - paid[1], 0)
         is_rising = np.interp(bent.fit.last_slope, PLATEAU_SLOPES, (0, 1))
         bar = is_rising * BEND_GAIN - (1 - is_rising) * STRAIGHT_GAIN
         if gain > bar:

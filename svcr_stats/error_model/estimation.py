@@ -93,7 +93,8 @@ class Estimator:
         """With `f` itself, on the scale of `bend`, as the median."""
         y = on_bent_scale(sample.target, bend).minus(f)
         errors = replace(sample, y=y, log=False, offset=0 * f)
-        return cls(Table.of(errors, spread).without_columns(), free=False)
+        table = replace(Table.of(errors, spread), is_log=sample.log)
+        return cls(table.without_columns(), free=False)
 
     @property
     def pilot_coef(self) -> Floats:
@@ -136,7 +137,8 @@ class Estimator:
     ) -> "ErrorFit":
         """A rough fit, given up if it cannot reach `to_beat`.
 
-        `spread` and `scored` hold positions among the table's columns of spread.
+        `spread` and `scored` hold positions among the table's columns of spread. A `tail` of None
+        is learnt, but not on a response's own scale, where neither direction is special.
         """
         if self.free:
             places = self._places.by_value if bent else self._places.by_error
@@ -157,7 +159,7 @@ class Estimator:
             knots=knots,
             width=width,
             bent=bent,
-            tail=tail,
+            tail=tail if bent or self.table.is_log else 1.0,
             tests_constancy=tests_constancy,
             pivot=pivot,
             spread_ridge=spread_ridge,
@@ -232,13 +234,9 @@ class ErrorFit:
         start = model.evaluate(np.append(self.params, np.zeros(len(spread))))
         return self.estimator.climbed(model, self.bent_unit, start)
 
-    def reached_error(self) -> float:
-        """The one nearest the median that follow-up reaches."""
-        table = self.estimator.table.thinned or self.estimator.table
-        return reached_error(table, self.errors, self.coef)
-
     def reached_pivot(self) -> float:
-        return self.reached_error() * self._mean_slope
+        """The `pivot` nearest the median that follow-up reaches."""
+        return reached_error(self.estimator.table, self.errors, self.coef) * self._mean_slope
 
     def shrunk(self, spread_ridge: Floats) -> "ErrorFit":
         """With this further precision on the spread's coefficients."""
@@ -347,6 +345,7 @@ class ErrorFit:
         """``J I^-1``, with I the information and J the derivative of `errors.parameters` in the
         likelihood's."""
         shift, _, shape, tail, gamma = self.model.split(self.point.covariance)
+        tail = tail.sum(axis=0)  # which is 0 if it is not learnt
         gamma = gamma / self.estimator.spread_scaling.scale[self.model.spread, None]
         if self.bent_unit is None:
             return np.vstack([-shift.sum(axis=0), shape, gamma, tail])

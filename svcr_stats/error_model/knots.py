@@ -17,6 +17,7 @@ _ROUNDING = 0.7  # a corner's width, in gaps between knots: enough that the dens
 _LEAST_WIDTH = 0.1  # so that the density cannot collapse onto tied values
 # Values are gathered in bins of their inverse sinh, each a percent wide, out to 10^8.
 _BINS, _BIN_WIDTH = 4096, 0.01
+BIN_CENTRES = np.sinh((np.arange(_BINS) - _BINS / 2) * _BIN_WIDTH)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,8 +31,9 @@ _SLOPE_PRECISION = 1e-3
 _LOG_SLOPE_PRECISION = 0.01
 _SPREAD_PRECISION = 4.0  # a standard deviation of a covariate seldom changes the spread threefold
 SMOOTHNESS = 4.0  # nor does the spline's slope often change threefold at one knot
-# The tail's prior has Weibull's and the log-logistic one standard deviation to either side.
-USUAL_TAIL, _TAIL_PRECISION = 0.5, 4.0
+# The tail lies between Weibull's and the log-logistic, each one standard deviation from its prior's
+# centre. A longer one would stand in for differences between strata, and the spline can make it.
+_USUAL_TAIL, _TAIL_PRECISION = 0.5, 4.0
 # A charge for each unit of slope, so that errors which are all zero leave a finite density.
 _STEEPNESS_CHARGE = 0.01
 # A held-out f has a slope near 1. Where it hardly varies, all that is left of it is minus a trace
@@ -94,7 +95,7 @@ class Likelihood:
     def prior_mean(self) -> Floats:
         mean = np.zeros(self._ends[-1] + len(self.spread))
         _, slopes, _, tail, _ = self.split(mean)
-        tail[:] = USUAL_TAIL
+        tail[:] = _USUAL_TAIL
         if self.held_out_unit < np.inf:
             slopes[-1] = self.held_out_unit / self.unit
         return mean
@@ -119,6 +120,10 @@ class Likelihood:
             own = slice(self._ends[-1], self._ends[-1] + len(self.spread_ridge))
             precision[own, own] += self.spread_ridge
         return precision
+
+    def slopes_penalty(self, params: Floats) -> float:
+        """What their vague prior takes from the value."""
+        return float(_SLOPE_PRECISION * np.sum((self.split(params)[1] * self.prior_units) ** 2) / 2)
 
     @property
     def prior_variance(self) -> Floats:
@@ -167,8 +172,8 @@ class Likelihood:
         value = self.share * (value - charge.sum()) - prior_slope @ (params - self.prior_mean) / 2
         gradient = self.share * gradient[places] - prior_slope
         information = self.share * information.take(places, 0).take(places, 1) + self.precision
-        floor = (self._ends[2], LIGHTEST_TAIL) if self.tail is None else None
-        return Point(params, value, gradient, positive_definite(information), floor=floor)
+        bounded = (self._ends[2], LIGHTEST_TAIL, 1) if self.tail is None else None
+        return Point(params, value, gradient, positive_definite(information), bounded=bounded)
 
     def maximise(
         self, point: Point, tolerance: float, scored: Ints = NO_COLUMNS

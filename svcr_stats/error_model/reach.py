@@ -1,12 +1,11 @@
 """Which quantiles follow-up reaches."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from svcr_stats.arrays import Floats
-from svcr_stats.error_model.knots import Histogram
+from svcr_stats.error_model.knots import BIN_CENTRES, Histogram
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.samples.table import Chunk, Table
 
@@ -18,20 +17,20 @@ _BEYOND_REACH = 0.1
 def reached_error(table: Table, errors: ErrorModel, coef: Floats) -> float:
     """The nearest to 0 that is reached where the spread is wide and where it is narrow alike."""
     firsts, lasts = [-np.inf], [np.inf]
-    for uppers, lowers, entries in table.chunks.total(partial(_bounds, errors, coef)):
-        firsts.append(uppers.quantile(_BEYOND_REACH))
-        if (is_seen := lowers.sums[0] > 0).any():
-            at_risk = np.cumsum((lowers.sums[0] - entries.sums[0])[::-1])[::-1][is_seen]
-            lasts.append(lowers.points[0][at_risk >= _BEYOND_REACH * at_risk.max()][-1])
+    for events, leaving in table.chunks.total(partial(_in_bins, errors, coef)):
+        failed, at_risk = np.cumsum(events), np.cumsum(leaving[::-1])[::-1]
+        firsts.append(BIN_CENTRES[np.argmax(failed >= _BEYOND_REACH * failed[-1])])
+        lasts.append(BIN_CENTRES[at_risk >= _BEYOND_REACH * at_risk.max()][-1])
     return float(np.median([max(firsts), 0, min(lasts)]))
 
 
-def _bounds(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[Any, ...]:
-    """The errors at the upper bounds, the lower bounds and the entries, for each half in turn."""
+def _in_bins(errors: ErrorModel, coef: Floats, chunk: Chunk) -> Floats:
+    """For each half: the errors' upper bounds, and their lower bounds less their entries."""
     e, is_wide = errors.residuals(chunk, chunk.design @ coef), errors.spread(chunk) > 1
-    halves = (is_wide, ~is_wide) if len(errors.spread.coef) else (~is_wide,)
-    ends = e.upper, e.lower, e.start
-    return tuple(
-        tuple(Histogram.of(end, chunk.counts * half * np.isfinite(end)) for end in ends)
-        for half in halves
-    )
+
+    def counted(ends: Floats) -> Floats:
+        places = Histogram.bins(ends) + len(BIN_CENTRES) * is_wide
+        counts = np.bincount(places, chunk.counts * np.isfinite(ends), 2 * len(BIN_CENTRES))
+        return counts.reshape(2, -1)
+
+    return np.stack([counted(e.upper), counted(e.lower) - counted(e.start)], axis=1)

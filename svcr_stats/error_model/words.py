@@ -6,12 +6,11 @@ import numpy as np
 
 from svcr_stats.distributions.family import SplineDistribution
 
-_TAILS = (0.25, 0.75, 1.5)  # between which the names below hold
+_TAILS = (0.25, 0.75)  # between which the names below hold
 _RATIOS = (
     "proportional hazards",
     "between proportional hazards and proportional odds",
     "proportional odds",
-    "effects that fade faster than proportional odds",
 )
 # A skew is the sum of the log odds where a logistic's would be -2 and 2. Weibull's is 1.15.
 _SKEWS = (-0.3, 0.3, 0.75)

@@ -63,7 +63,7 @@ class Curve:
         self.start = given if paths is None else paths.begins(given)
         self.is_one = len(self.here) == 1 and paths is None
         self.is_plain = self.is_one and given is None
-        self.errors: ErrorDistribution = self.here[0].errors if self.is_one else LOGISTIC
+        self.errors: ErrorDistribution = LOGISTIC if model.causes else self.here[0].errors
 
     def hazard(self, times: Floats, causes: Sequence[Distribution] = ()) -> Floats:
         """By these distributions in place of the fitted ones, if there are any."""

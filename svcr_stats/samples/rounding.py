@@ -40,6 +40,8 @@ class Rounding:
     inner_entries: Floats  # the times inside a step at which pieces of follow-up begin
     cuts: Floats  # those of them at which a schedule cuts pieces that have no subject's name
     is_guessed: bool
+    # Whether censoring times were rounded as the events were, which shows in some that are 0.
+    rounds_censoring: bool
     time_sd: float  # the doubt in all the times together, where the direction is unsure
     usual_time: float  # of an event
 
@@ -85,8 +87,9 @@ class Rounding:
         read = replace(sample, y=Bounds(_open_at_zero(lower, sample), upper, y.entry))
         if not own:
             return read
-        is_time = not np.isnan(own.completed)
-        return _censored_at_steps(read, own) if is_time else _limits_at_steps(read, own, y)
+        if np.isnan(own.completed):
+            return _limits_at_steps(read, own, y)
+        return _censored_at_steps(read, own, self.rounds_censoring)
 
 
 def read_rounding(sample: Sample, option: str = "auto") -> Sample:
@@ -98,7 +101,7 @@ def find_rounding(samples: Parts[Sample], example: Sample, option: str = "auto")
 
     `example` is any rows that were read as `samples` were.
     """
-    by_cause, by_kind = samples.total(_tally)
+    by_cause, by_kind, at_zero = samples.total(_tally)
     provenance, names = example.provenance, example.causes
     own = 0 if names is None else list(map(str, names.categories)).index(provenance.cause)
     is_time = not is_measurement(provenance.is_time, by_kind)
@@ -131,7 +134,9 @@ def find_rounding(samples: Parts[Sample], example: Sample, option: str = "auto")
     if grid and sd:
         time_sd = sd * grid.completed * grid.heaping * grid.step
         usual = events.quantiles(np.array([0.5])).item() + grid.step / 2
-    return Rounding(tuple(grids), own, spike, entries, cuts, option == "auto", time_sd, usual)
+    return Rounding(
+        tuple(grids), own, spike, entries, cuts, option == "auto", bool(at_zero), time_sd, usual
+    )
 
 
 def _likely_after(
@@ -181,7 +186,7 @@ def _tally(sample: Sample) -> tuple[Any, ...]:
     count = 1 if sample.causes is None else len(sample.causes.categories)
     by_cause = tuple(Sketch.of(values[causes == k], subjects[causes == k]) for k in range(count))
     kinds = np.where(causes >= 0, 0, sample.y.kind)
-    return by_cause, np.bincount(kinds, subjects, 4)
+    return by_cause, np.bincount(kinds, subjects, 4), np.sum((kinds == 1) & (values == 0))
 
 
 def _events(cause: int | None, sample: Sample) -> tuple[Floats, Any, Floats]:
@@ -280,7 +285,7 @@ def _limits_at_steps(sample: Sample, grid: Grid, recorded: Bounds) -> Sample:
     return replace(sample, y=replace(sample.y, lower=lower, upper=upper))
 
 
-def _censored_at_steps(sample: Sample, grid: Grid) -> Sample:
+def _censored_at_steps(sample: Sample, grid: Grid, is_rounded: bool) -> Sample:
     """A row censored inside a step counts at the step's end, by the share of it that it was seen.
 
     The rest of it counts at the step's start, in rows that come last. That is the actuary's rule.
@@ -289,7 +294,7 @@ def _censored_at_steps(sample: Sample, grid: Grid) -> Sample:
     y, (at, is_on_grid) = sample.y, grid.locate(sample.y.lower)
     is_on_grid &= (y.upper == np.inf) & (grid.values[at] > np.maximum(y.start, 0))
     # A censoring time that was rounded down is as likely to lie anywhere in the step after it.
-    later = grid.heaping * grid.completed * (grid.after - NEAREST) * grid.above
+    later = is_rounded * grid.heaping * grid.completed * (grid.after - NEAREST) * grid.above
     y = replace(y, lower=np.where(is_on_grid, (grid.values + later)[at], y.lower))
     sample = replace(sample, y=y)
     start, end = grid.enclose(y.lower)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import r_bridge
 from svcr_stats import AFTResults, aft, compare, datasets
-from svcr_stats.classical import aft as own_solver
+from svcr_stats.classical import aft_fit as own_solver
 from svcr_stats.comparing.registry import NAMED, cox
 from svcr_stats.formula.reader import read_formula
 

@@ -43,7 +43,9 @@ def test_rounded_up(data):
 
 def test_completed_years_begin_at_zero(data):
     down = np.floor(data.time)
-    same(svcr(TIMED, data.assign(time=down)), as_intervals(data, down, down + 1), "rounded down")
+    fit = svcr(TIMED, data.assign(time=down), rounding="down")
+    same(fit, as_intervals(data, down, down + 1), "rounded down")
+    assert np.all(np.abs(fit.fit(rounding="auto").params - fit.params) < fit.bse)
 
 
 def test_a_stray_zero_does_not_shift_the_rest(data):

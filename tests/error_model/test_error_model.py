@@ -49,7 +49,8 @@ def test_the_likelihood_and_its_gradient(free, bent):
     numeric = optimize.approx_fprime(params + 0.1, lambda p: fit.model.evaluate(p).value, 1e-7)
     assert_allclose(fit.model.evaluate(params + 0.1).gradient, numeric, atol=1e-3, rtol=1e-4)
     predictive = fit.errors.predictive(fit.median if free else X[:, 0], sample, log=False)
-    prior = params @ fit.model.precision @ params / 2 + 0.01 * fit.model.spline(params).slopes.sum()
+    gap = params - fit.model.prior_mean
+    prior = gap @ fit.model.precision @ gap / 2 + 0.01 * fit.model.spline(params).slopes.sum()
     assert predictive.log_likelihood(sample.y).sum() - prior == pytest.approx(
         fit.model.evaluate(params).value
     )
@@ -98,7 +99,9 @@ def test_with_logistic_errors_it_is_the_log_logistic_model(r):
 def test_the_plain_model_stays_unless_the_data_demand_another():
     for errors in ("normal", "extreme", "heavy"):
         fits = [svcr(SIMULATED, datasets.simulate(400, errors=errors, seed=k)) for k in range(30)]
-        assert sum("no other is clearly better" in words(fit) for fit in fits) >= 28
+        right = ["no other is clearly better"]
+        right += ["model: proportional hazards"] * (errors == "extreme")  # which Weibull's has too
+        assert sum(any(each in words(fit) for each in right) for fit in fits) >= 28
 
 
 def test_only_the_term_that_widens_the_errors_enters_the_spread():
@@ -184,7 +187,7 @@ def test_refusals(lung):
         (lambda: svcr(LUNG, lung).fit(spread="~ wt.loss"), "together with the data"),
         (lambda: svcr(layered, lung).predict({"age": 60, "sex": 3}), "not fitted on"),
         (lambda: svcr(LUNG, lung, transform="learned", debias=False), "does without"),
-        (lambda: aft(layered, lung), "one spread for all rows"),
+        (lambda: aft(layered, lung), "one baseline for all rows"),
     ]:
         with pytest.raises(ValueError, match=why):
             call()
