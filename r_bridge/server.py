@@ -84,7 +84,8 @@ def _of_its_kind(only: Transition, counts: Packed) -> Packed:
     if isinstance(only, AFTModel):
         glance = counts | {"dist": only.family, "converged": only.converged}
         dist = "gaussian" if only.family == "normal" else only.family
-        return {"dist": dist, "scale": only.scale, "glance": glance}
+        scale = None if len(only.spread.coef) else only.scale  # one would be taken for every row's
+        return {"dist": dist, "scale": scale, "glance": glance}
     assert isinstance(only, SVCRModel)
     info = only.info
     glance = counts | {"kernel": info.kernel, "C": info.C, "gamma": info.gamma}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, exprel
+from scipy.special import exprel
 
 from svcr_stats.arrays import Floats, Ints, weighted_gram
 from svcr_stats.distributions.family import SplineDistribution, at_median, softplus, tail_slopes
@@ -106,8 +106,9 @@ class LikelihoodTerms:
         bounds[1], densities[1] = bounds[0] * scaled, densities[0] * scaled[exact] - 1
         log_density = np.log(steepness / at.unit)
         if at.tests_constancy:
-            late = expit((weights @ values if at.bent else self.bound / at.unit) - at.shift)
-            rate = late[exact] * (1 - late[exact])
+            usual = (weights @ values if at.bent else self.bound / at.unit) - at.shift
+            hazard, rate, _ = np.divide(softplus(usual + at_median(spline.tail)), spline.tail)
+            late, rate = -np.expm1(-hazard), (rate * np.exp(-hazard))[exact]
             bounds[1], densities[1] = bounds[0] * late, densities[0] * late[exact] - rate
         if has_spread:
             bounds[0] *= narrow

@@ -92,7 +92,7 @@ def _by_likelihood(fit: Fit, terms: Sequence[Term], as_hazards: Sequence[bool]) 
     with_all, without_each = [], []
     for of_hazards in as_hazards:
         own, log_slopes = _with_one_shape(fit, estimator, of_hazards)
-        tail = LIGHTEST_TAIL if of_hazards else None
+        tail = LIGHTEST_TAIL if of_hazards else 1.0
         null = own.fit(bent=of_hazards, tail=tail, tests_constancy=True, scored=scored)
         excess = null.overdispersion(scored) if own.table.has_clusters else 1.0
         whole, parts = Candidates.of(null, terms, scored).given_the_others(excess)

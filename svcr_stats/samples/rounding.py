@@ -120,9 +120,7 @@ def find_rounding(samples: Parts[Sample], example: Sample, option: str = "auto")
     pieces, sd = cache(lambda: samples.total(_ends_of_pieces)), 0.0
     if option in _AFTER:
         pairs = zip(grids, by_cause, strict=True)
-        grids = [
-            _as_given(grid or _even(events), _AFTER[option], is_time) for grid, events in pairs
-        ]
+        grids = [_as_given(*each, _AFTER[option], is_time) for each in pairs]
     elif heaped := [k for k, grid in enumerate(grids) if grid and grid.completed > 0]:
         after, sd = _likely_after(grids, heaped, by_cause, *pieces())
         grids = [g and (replace(g, after=after) if g.completed > 0 else g) for g in grids]
@@ -163,7 +161,10 @@ def _even(events: Sketch) -> Grid | None:
     return None
 
 
-def _as_given(grid: Grid | None, after: float, is_time: bool) -> Grid | None:
+def _as_given(found: Grid | None, events: Sketch, after: float, is_time: bool) -> Grid | None:
+    """Every interval is one step wide, unless strays or jitter hide that from all but `found`."""
+    even = _even(events)
+    grid = found if found and not (even and even.step > 0.9 * found.step) else even
     completed = float(after > 0) if is_time else np.nan
     return grid and replace(grid, heaping=1.0, completed=completed, after=after)
 

@@ -17,7 +17,7 @@ from svcr_stats.threads import cached_property
 
 NO_COLUMNS: Ints = np.arange(0)
 _RANK_OF_KIND = np.array([0, 3, 1, 2])  # a chunk's rows: exact, left-, interval-, right-censored
-_CHUNK_ROWS, _SPARSE_CHUNK_ROWS = 8192, 50_000
+_CHUNK_ROWS, _SPARSE_CHUNK_ROWS = 4096, 50_000
 # A large table's fits start from a thinned one's, with this many rows of each kind of censoring, or
 # ten a column. Its error is then small enough for two of Newton's steps to remove.
 _THIN_ROWS, _THIN_ROWS_A_COLUMN = 2000, 10

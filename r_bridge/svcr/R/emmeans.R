@@ -68,10 +68,12 @@ unbending <- function(object, covariates, level) {
     grid@misc[c("estHook", "vcovHook")] <- NULL
     grid
   }
+  offset_of <- function(grid) c(grid@grid[[".offset."]], numeric(n <- nrow(grid@linfct)))[seq_len(n)]
   is_mean <- function(grid) abs(drop(grid@linfct %*% level) - 1) < 1e-8
   widening <- function(grid) {
     if (!any(means <- is_mean(grid))) return(rep(1, nrow(grid@linfct)))
     new <- for_location(object, grid@linfct %*% covariates)
+    new$offset <- offset_of(grid)
     median <- unpack(ask_python("predict", saved = object$saved, new = new, type = "time", level = 0.95)$limits)
     se <- median$se / if (object$log) median$median else 1
     ifelse(means, se / drop(ask_python("link_se", saved = object$saved, new = new)), 1)
@@ -82,7 +84,7 @@ unbending <- function(object, covariates, level) {
     estHook = function(grid, ...) {
       plain <- summary(without_hooks(grid), infer = FALSE, type = "link", by = NULL)
       estimate <- plain[[attr(plain, "estName")]]
-      offset <- c(grid@grid[[".offset."]], numeric(length(estimate)))[seq_along(estimate)]
+      offset <- offset_of(grid)
       means <- which(is_mean(grid) & !is.na(estimate))
       estimate[means] <- offset[means] + ask_python("unbend", saved = object$saved, f = (estimate - offset)[means])
       cbind(estimate, plain$SE * widening(grid), plain$df)

@@ -166,7 +166,7 @@ plot.svcr_explanation <- function(x, row = 1, ...) {
   invisible(x)
 }
 
-svcr_weibull <- function(object, by = NULL, given = NULL, level = 0.95, ...) {
+svcr_weibull <- function(object, by = NULL, given = NULL, level = 0.95, newdata = NULL, ...) {
   if (inherits(object, "svcr_risks")) refuse("This plot is of one cause. Pass its fit, such as fit$causes[[1]].")
   table <- if (is.null(object[["variables"]])) data.frame(.row = with_rows(object)$rows) else object$variables
   groups <- read_subgroups(object, by, deparse1(substitute(by)), table, TRUE, names(table))$people
@@ -175,10 +175,15 @@ svcr_weibull <- function(object, by = NULL, given = NULL, level = 0.95, ...) {
   papers <- ask_python("weibull", fit = held(object), used = used_rows(object), codes = groups$codes, options = options)
   names(papers) <- groups$labels[as.integer(names(papers))]
   heights <- range(unlist(lapply(papers, function(paper) c(paper$heights, paper$curve[1, 100])))) + c(-0.7, 0.7)
+  unseen <- lapply(seq_len(NROW(newdata)), function(k) {
+    at <- seq(heights[1], min(heights[2], 2.2), length.out = 60)
+    found <- predict(object, newdata[k, , drop = FALSE], "quantile", p = -expm1(-exp(at)), given = given, level = level)
+    list(heights = at, grid = as.matrix(found[c("quantile", "ci_lower", "ci_upper")]))
+  })
   among <- if (papers[[1]]$first > 0) paste(" of those alive at", signif(papers[[1]]$first, 4))
   canvas(list(
-    x = range(unlist(lapply(papers, `[[`, "grid"))), y = pmin(heights, 2.2), type = "n", log = "x", yaxt = "n",
-    xlab = "Time", ylab = paste0("Percentage failed", among)
+    x = range(unlist(lapply(c(papers, unseen), `[[`, "grid")), finite = TRUE), y = pmin(heights, 2.2), type = "n",
+    log = "x", yaxt = "n", xlab = "Time", ylab = paste0("Percentage failed", among)
   ), ...)
   shares <- c(10^(-7:-3), 0.003, 0.01, 0.03, 0.1, 0.3, 0.632, 0.9, 0.99)
   axis(2, log(-log1p(-shares)), format(100 * shares, scientific = FALSE, drop0trailing = TRUE, trim = TRUE), las = 1)
@@ -186,6 +191,7 @@ svcr_weibull <- function(object, by = NULL, given = NULL, level = 0.95, ...) {
     points(papers[[k]]$times, papers[[k]]$heights, col = k, pch = k, cex = 0.6)
     matlines(papers[[k]]$grid, t(papers[[k]]$curve), col = k, lty = c(1, 3, 3), lwd = c(2, 1, 1))
   }
+  for (own in unseen) matlines(own$grid, own$heights, col = "grey40", lty = c(2, 3, 3), lwd = c(2, 1, 1))
   if (!is.null(by)) legend("topleft", names(papers), col = each, pch = each, lty = 1, title = groups$name, bty = "n")
   invisible(papers)
 }

@@ -16,7 +16,8 @@ svcr(formula, data, weights, subset, na.action, contrasts = NULL,
      cluster, entry)
 aft(formula, data, weights, subset, na.action, contrasts = NULL,
     missing = "drop", dist = "weibull", weight_type = "auto", cluster, entry,
-    model = TRUE, x = TRUE, y = TRUE, rounding = "auto")
+    model = TRUE, x = TRUE, y = TRUE, rounding = "auto", scale = 0,
+    spread = "constant")
 svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
              missing = "drop", models = NULL, ..., weight_type = "auto",
              cluster, entry)
@@ -32,14 +33,18 @@ Interval(lower, upper = lower)
     \code{s(x)} and \code{s(x, z)} are kernel terms, whose tests are in the component \code{smooths}.}
   \item{dist}{\code{"weibull"}, \code{"lognormal"}, \code{"loglogistic"}, \code{"exponential"},
     \code{"gaussian"} or \code{"logistic"}.}
-  \item{rounding}{By default, heavily tied times are read as intervals, as \code{svcr} reads them.
-    \code{"none"} takes them as exact, as \code{survreg} does.}
+  \item{rounding}{How the times were rounded: \code{"up"}, \code{"down"} or \code{"nearest"}. By default,
+    heavily tied ones are read as intervals. \code{"none"} takes them as exact, as \code{survreg} does.
+    \code{svcr} takes it too.}
+  \item{scale}{As for \code{survreg}: a known scale, or 0 to estimate it. Without covariates, the limits
+    then hold with few failures or none.}
   \item{model, x, y}{Taken for the sake of scripts for \code{survreg}, by \code{svcr} too. A fit always keeps all three.}
   \item{cluster}{The same as a \code{cluster} term.}
   \item{entry}{When each row came under observation, for any kind of censoring. Like
     \code{weights}, it is looked for in \code{data}.}
   \item{spread}{What the errors' spread depends on: \code{"constant"}, a formula such as
-    \code{~ sex + age}, or \code{"auto"} for those terms that the data decisively demand.}
+    \code{~ sex + age}, or \code{"auto"} for those terms that the data decisively demand. For \code{aft},
+    \code{~ factor(g)} is \code{survreg}'s \code{strata(g)}, and the scales are in \code{scale_table}.}
   \item{data, weights, subset, na.action, contrasts}{As for \code{\link[stats]{lm}}.}
   \item{weight_type}{\code{"frequency"} if the weights count subjects, or \code{"sampling"}.
     \code{"auto"} takes whole numbers for frequencies.}

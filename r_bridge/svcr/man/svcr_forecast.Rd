@@ -18,12 +18,13 @@ svcr_forecast(object, newdata, within, given = NULL, by = NULL, weights = NULL,
               cause = NULL, level = 0.95)
 svcr_explain(object, newdata = NULL)
 \method{plot}{svcr_explanation}(x, row = 1, ...)
-svcr_weibull(object, by = NULL, given = NULL, level = 0.95, ...)
+svcr_weibull(object, by = NULL, given = NULL, level = 0.95, newdata = NULL, ...)
 \method{simulate}{svcr}(object, nsim = 1, seed = NULL, newdata = NULL, given = NULL, ...)
 }
 \arguments{
   \item{object}{A fit from \code{\link{svcr}} or \code{\link{aft}}.}
-  \item{newdata}{A data frame. Where it is optional, the default is the fitted rows.}
+  \item{newdata}{A data frame. Where it is optional, the default is the fitted rows. For
+    \code{svcr_weibull}, each row adds a grey line and its limits, such as for the conditions of use.}
   \item{within}{One or more lengths of time to look ahead, or a column of \code{newdata} with each unit's own.}
   \item{given}{Each unit's age: a number, a vector, or a column of \code{newdata}. For
     \code{svcr_weibull}, one time from which the curves start.}

@@ -60,3 +60,22 @@ if (requireNamespace("mice", quietly = TRUE)) {
   pooled <- svcr_marginal(fits, "sex", 365)$contrasts
   near(c(pooled$estimate, pooled$se^2), c(expected$qbar, expected$t), 1e-10)
 }
+
+# Life tests: a known scale, a scale for each stress, and rounded times.
+hot <- subset(imotor, temp > 150)
+heat <- Surv(time, status) ~ I(1000 / (temp + 273))
+near(coef(aft(heat, hot, scale = 0.4)), coef(survreg(heat, hot, scale = 0.4)), 1e-4)
+by_stress <- aft(heat, hot, spread = ~ factor(temp))
+stratified <- survreg(update(heat, . ~ . + strata(temp)), hot)
+near(coef(by_stress), coef(stratified), 1e-4)
+near(predict(by_stress, hot[30, ], "quantile", p = 0.1), predict(stratified, hot[30, ], "quantile", p = 0.1), 0.1)
+near(anova(aft(heat, hot), by_stress)$Deviance[2], 2 * (logLik(stratified) - logLik(survreg(heat, hot))), 1e-4)
+stopifnot(is.null(by_stress$scale), nrow(summary(by_stress)$table) == 5)
+none <- aft(Surv(time, status) ~ 1, data.frame(time = rep(1000, 12), status = FALSE), scale = 0.5)
+near(exp(confint(none, level = 0.8)[1]), 1000 * sqrt(12 / log(10)), 0.1)
+svcr_weibull(aft(heat, hot), "temp", newdata = data.frame(temp = 130))
+stopifnot(par("usr")[2] > log10(30000))
+months <- transform(lung, time = round(time / 30))
+bounds <- Surv(pmax(time - 0.5, 0), ifelse(status == 2, time + 0.5, NA), type = "interval2") ~ age + sex
+nearest <- svcr(model, subset(months, status == 2), rounding = "nearest")
+near(coef(nearest), coef(svcr(bounds, subset(months, status == 2))), 1e-4)
