@@ -22,7 +22,10 @@ from svcr_stats.samples.sketch import Sketch
 _MOSTLY = 0.7  # of a cause's events, that must lie on the other causes' grid for it to share that
 _SCHEDULED = 5  # rows that are cut at one time show a schedule, and not something that befell them
 _MOST_COLUMNS = 50  # with which the covariates are asked whether they explain the heaps
-_NOTABLE_DOUBT = 0.1  # of a step, which is a chance of 4% for the other direction
+# Limits hold both directions of rounding while the less likely has this chance. Below it, the
+# allowance for that one is in proportion to its chance.
+_BOTH_LIKELY = 0.1
+_NOTABLE_DOUBT = 0.15  # of a step, which is a chance of 4% for the other direction
 _MOST_STEPS_A_GAP = 30  # between the two nearest values, where the user says that there is a step
 
 # The share of its step that lies above a recorded value.
@@ -140,12 +143,13 @@ def find_rounding(samples: Parts[Sample], example: Sample, option: str = "auto")
 def _likely_after(
     grids: list[Grid | None], heaped: list[int], by_cause: Any, entries: Sketch, exits: Sketch
 ) -> tuple[float, float]:
-    """The mean and standard deviation of `Grid.after`, for the causes that are `heaped` at 0."""
+    """The mean of `Grid.after` and the doubt in it, for the causes that are `heaped` at 0."""
     events = reduce(add, (by_cause[k] for k in heaped))
     exits = reduce(add, (each for k, each in enumerate(by_cause) if k not in heaped), exits)
     step = max(grid.step for k in heaped if (grid := grids[k]))
     down = chance_of_down(step, events, exits, entries)
-    return NEAREST + down * (DOWN - NEAREST), (DOWN - NEAREST) * np.sqrt(down * (1 - down))
+    doubt = min(down, 1 - down, _BOTH_LIKELY) / _BOTH_LIKELY
+    return NEAREST + down * (DOWN - NEAREST), (DOWN - NEAREST) / 2 * np.sqrt(doubt)
 
 
 def _even(events: Sketch) -> Grid | None:
