@@ -10,14 +10,16 @@ from scipy import special
 from r_bridge.held import Held
 from r_bridge.requests import new_rows, plain, read_sample
 from r_bridge.tables import Packed, pack, unpack
-from svcr_stats import Interval, Results
+from svcr_stats import Interval
 from svcr_stats.arrays import Floats
+from svcr_stats.classical.aft import AFTModel
 from svcr_stats.effects.marginal import MarginalEffects
 from svcr_stats.effects.pooled import pooled_effects
 from svcr_stats.effects.populations import FittedCodes, Subgroups
 from svcr_stats.effects.standardising import standardise
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.models.svcr import SVCRModel
+from svcr_stats.models.transition import Transition
 from svcr_stats.samples.pieces import first_pieces
 from svcr_stats.validation import residuals as residuals_of
 from svcr_stats.validation.held_out import hold_out
@@ -33,7 +35,7 @@ def tests(fit: Held) -> Packed:
         table, terms = whole.coefficient_table, whole.wald_test_terms().to_numpy(float)[:, :2]
         coefficients = _tested(table.params.to_numpy(), table.se, table.pvalues)
         found = {"coefficients": coefficients, "df": table.own_df, "terms": terms}
-    values, se = (logs := log_scales(whole)).to_numpy().T
+    values, se = (logs := log_scales(whole.predictive_model.only)).to_numpy().T
     p = 2 * special.stdtr(whole.data.df, -np.abs(values / se))
     return found | {
         "scales": _tested(values, se, p),
@@ -46,10 +48,10 @@ def _tested(values: Floats, se: Floats, p: Floats) -> Floats:
         return np.column_stack([values, se, values / se, p])
 
 
-def log_scales(fit: Results) -> pd.DataFrame:
+def log_scales(only: Transition) -> pd.DataFrame:
     """As survreg has them, without one that is fixed."""
-    only = fit.predictive_model.only
-    return only.log_scales()[: 0 if only.family == "exponential" else None]
+    is_fixed = isinstance(only, AFTModel) and only.options.known_scale
+    return only.log_scales()[: 0 if is_fixed else None]
 
 
 def likelihood(fit: Held) -> Packed:
@@ -167,7 +169,7 @@ def validation(fit: Held, new: Packed | None, reading: Packed, options: Packed) 
 
 def incidence(fit: Held, times: Any, given: Any) -> Packed:
     """Each cause's curve in the fitted rows, by the model and by Aalen and Johansen."""
-    model, rows = fit.with_rows, outliving(fit.rows, plain(given))
+    rows = outliving(model := fit.with_rows, fit.rows, plain(given))
     observed = [observed_incidence(rows, k) for k in range(len(model.causes))]
     curves = [expected_curve(model, rows, times, k).value for k in range(len(observed))]
     return {

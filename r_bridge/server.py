@@ -77,7 +77,7 @@ def describe(fit: Results, saved: bytes, each_cause: Callable[[Results], Packed]
 
 def _scales_shown(only: Transition) -> int | None:
     """As survreg has them: no shape, and no scale that is fixed."""
-    return int(only.family != "exponential") if only.family else None
+    return len(analysis.log_scales(only)) if only.family else None
 
 
 def _of_its_kind(only: Transition, counts: Packed) -> Packed:
@@ -154,7 +154,9 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
     "weight_type": lambda saved: held.open_fit(saved).data.provenance.weight_type,
     "summary": lambda fit: str(fit.whole.summary()),
     "limits": lambda fit, alpha: fit.whole.coefficient_table.limits(alpha.item()),
-    "scale_se": lambda saved: analysis.log_scales(held.open_fit(saved))["se"].to_numpy(),
+    "scale_se": lambda saved: analysis.log_scales(held.open_fit(saved).predictive_model.only)[
+        "se"
+    ].to_numpy(),
     "constancy": lambda fit: pack(fit.live.test_constancy()),
     **{
         request.__name__: request

@@ -57,10 +57,13 @@ class AFTOptions:
         check_choice("rounding", self.rounding, ROUNDINGS)
         spread = self.spread.strip() if isinstance(self.spread, str) else ""
         if spread != "constant" and not spread.startswith("~"):
-            raise ValueError(f'spread must be a formula such as "~ temp"; got {self.spread!r}.')
+            raise ValueError(
+                f'spread must be "constant" or a formula such as "~ x"; got {self.spread!r}.'
+            )
         object.__setattr__(self, "spread", spread)
-        if not (self.scale is None or (isinstance(self.scale, Real) and 0 < self.scale < np.inf)):
-            raise ValueError(f"scale must be a positive number, or None; got {self.scale!r}.")
+        is_number = isinstance(self.scale, Real) and not isinstance(self.scale, bool)
+        if not (self.scale is None or (is_number and 0 < self.scale < np.inf)):
+            raise ValueError(f"scale must be a positive number, or left out; got {self.scale!r}.")
         if self.dist == "exponential" and self.scale not in (None, 1):
             raise ValueError('The exponential has a scale of 1. For another, use dist="weibull".')
         if self.known_scale and spread != "constant":
@@ -87,6 +90,7 @@ class AFTModel(Transition):
     tuning: pd.DataFrame | None
     region: LikelihoodRegion | CountRegion | None
     ties: str  # how they were read; empty if as exact
+    steps: tuple[float, float]
     doubts: tuple[Doubt, ...]
     unit_sd: float  # as for `Covariance`
 

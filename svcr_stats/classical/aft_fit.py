@@ -40,6 +40,7 @@ from svcr_stats.specification.identification import (
     check_not_wide,
     identify,
     independent_columns,
+    unknown_scales,
 )
 from svcr_stats.specification.options import Options
 from svcr_stats.threads import cached_property
@@ -58,7 +59,7 @@ class FittedAFT(AFTModel):
         if self.design.columns or not is_known:
             check_not_wide(self.rows)
         ties = find_rounding(InMemory([self.rows]), self.rows, self.rounding)
-        self.ties, self.data = ties.words, data_info(self.rows)
+        self.ties, self.steps, self.data = ties.words, ties.steps, data_info(self.rows)
         self.doubts = doubts_of_rounding(ties, self.data.log)
         self.unit_sd = unit_sd_of(ties, self.data.log)
         self._read = ties.read(self.rows) if ties.words else self.rows
@@ -83,6 +84,12 @@ class FittedAFT(AFTModel):
         self.identification, scaling = known, layout.spread_moments.scaling()
         X, Z = known.scaling(sample.X), scaling(sample.covariates(layout.spread_columns))
         used, in_spread = independent_columns(X), independent_columns(Z)
+        everywhere = Spread.of(layout, in_spread, np.zeros(len(in_spread)))
+        if unknown_scales(table.chunks, everywhere):
+            raise ValueError(
+                "A level of the spread has no failures, which leaves its scale unknown. Leave its "
+                "rows out of this fit, merge it with another, or make the spread a line."
+            )
         given = sample.target, X[:, used], sample.counts, errors
         found = fit_family(*given, scale, Z[:, in_spread])
         covariance = found.covariance if self._is_plain else meat(found.influence, sample)

@@ -49,6 +49,7 @@ class ErrorInfo:
     spike: str  # a time with more events than a curve can follow; empty if there is none
     unknown: tuple[int, ...]  # rows of the scale table that no event bears on
     quantile: float  # the share of the events at which the coefficients are time ratios
+    steps: tuple[float, float]  # as for `Rounding`
 
 
 def rounding_words(rounding: Rounding | None) -> tuple[str, str]:

@@ -120,6 +120,18 @@ class PredictiveModel:
         """New data as rows of the design; None stands for the fitted rows."""
         return self.sample if new is None else rows_of(new, self.design)
 
+    @property
+    def steps(self) -> tuple[float, float]:
+        return self._commonest.steps
+
+    def at_ends_of_steps(self, rows: Sample) -> Sample:
+        """With times that the fit read as rounded down or to the nearest as if rounded up, which
+        is how any estimate that assumes no model takes them."""
+        if not (later := self.steps[1]):
+            return rows
+        rows = rows.as_read
+        return replace(rows, y=rows.y.minus(-later))
+
     def place_of(self, cause: Any) -> int | None:
         if cause is not None and not self.causes:
             raise ValueError("cause needs competing risks: Surv(time, cause, censored=...).")

@@ -81,6 +81,7 @@ class SVCRModel(Transition):
     parameters = _derived(lambda model: model.diagnostics.parameters)
     quantile = _derived(lambda model: model.error_info.quantile)
     rounding = _derived(lambda model: model.info.rounding)
+    steps = _derived(lambda model: model.error_info.steps)
     errors_are_held_out = _derived(lambda model: model.info.errors_held_out)
     joint = _derived(lambda model: model.uncertainty.covariance if model.uncertainty else None)
     df = _derived(lambda model: model.uncertainty.df if model.uncertainty else np.inf)
@@ -230,8 +231,9 @@ class FittedSVCR(SVCRModel):
     @cached_property
     def error_info(self) -> ErrorInfo:
         unknown = unknown_scales(self.fit.table.chunks, self.errors.spread)
-        words = rounding_words(self.fit.study.rounding)
-        return ErrorInfo(self.fit.chosen.description, *words, unknown, self.fit.chosen.quantile)
+        chosen, rounding = self.fit.chosen, self.fit.study.rounding
+        words, steps = rounding_words(rounding), rounding.steps if rounding else (0.0, 0.0)
+        return ErrorInfo(chosen.description, *words, unknown, chosen.quantile, steps)
 
     @cached_property
     def _slopes(self) -> coefficients.Slopes | None:

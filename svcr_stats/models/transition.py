@@ -36,6 +36,7 @@ class Transition(ABC):
     parameters: float = np.nan  # their effective number
     quantile: float = 0.5  # the share of events at which the coefficients are time ratios
     rounding: str = "none"  # the option by which its ties were read
+    steps: tuple[float, float] = (0.0, 0.0)  # as for `Rounding`
     groups: tuple[GroupEffects, ...] = ()
     tuning: pd.DataFrame | None = None
     importance: pd.DataFrame | None = None

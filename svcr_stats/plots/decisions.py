@@ -38,7 +38,7 @@ def weibull(
     other arguments are those of `survival_by_group`.
     """
     check_one_cause(fit)
-    ax, heights = plain_axes(ax, 4.4), []
+    ax, heights = plain_axes(ax, 4.4, 6 if new is None else 8), []
     for k, (label, at) in enumerate(read_groups(fit.sample, by).items()):
         paper = weibull_paper(fit.predictive_model, fit.sample.take(at), given, alpha or 0.05)
         style, (curve, lower, upper), first = line_style(k), paper.curve, paper.first
@@ -48,8 +48,9 @@ def weibull(
             draw_band(ax, paper.grid, lower, upper, style["color"])
         heights += [*paper.heights, curve[-1]]
     estimator = "Turnbull" if fit.sample.y.kind.max() > 1 else "Kaplan-Meier"
-    ax.plot([], [], "o", color="0.5", mfc="none", ms=3.5, label=estimator)
-    low, high = min(heights) - 0.7, min(max(heights) + 0.7, 2.2)
+    if fit.data.events:
+        ax.plot([], [], "o", color="0.5", mfc="none", ms=3.5, label=estimator)
+    low, high = min(*heights, max(heights) - 2) - 0.7, min(max(heights) + 0.7, 2.2)
     if new is not None:
         _draw_unseen(ax, fit, as_dataframe(new), np.linspace(low, high, 60), first, alpha, k + 1)
     shown = _SHARES[(low <= height(_SHARES)) & (height(_SHARES) <= high)]
@@ -59,7 +60,7 @@ def weibull(
     ax.set_ylabel("Share below" if fit.data.is_measurement else f"Share failed{among}")
     log_axis(ax, "x")
     ax.grid(color="0.9")
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=None if new is None else (1, 1))
     return ax
 
 
@@ -73,10 +74,15 @@ def _draw_unseen(
     for at in range(len(new)):
         row, style = new.iloc[[at]], line_style(k + at)
         curve = fit.get_prediction(row, **asked).summary_frame(alpha or 0.05)
+        if curve["quantile"].isna().any():
+            raise ValueError(f"Row {row.index[0]!r} of new lacks a covariate.")
         label = ", ".join(f"{v}: {row[v].iloc[0]}" for v in row if v in fit.design.variables)
-        ax.plot(curve["quantile"], heights, label=as_text(f"{label} (predicted)"), **style)
+        ax.plot(curve["quantile"], heights, label=as_text(f"{label or 'new'} (predicted)"), **style)
         if alpha:
-            band = curve["ci_lower"], curve["ci_upper"]
+            band = (
+                curve["ci_lower"],
+                curve["ci_upper"].replace(np.inf, 10 * curve["quantile"].max()),
+            )
             ax.fill_betweenx(heights, *band, color=style["color"], alpha=0.15, linewidth=0)
 
 

@@ -108,7 +108,7 @@ def _draw(
     ax = plain_axes(ax, 3.8 + 0.2 * (len(groups) + 1) * numbers_at_risk)
     parts = {}
     for k, (names, (rows, cause)) in enumerate(curves.items()):
-        part = parts[names[-1]] = outliving(fit.sample.take(rows), given)
+        part = parts[names[-1]] = outliving(fit.predictive_model, fit.sample.take(rows), given)
         style, expected = line_style(k), expected_curve(fit.predictive_model, part, grid, cause)
         label = as_text(", ".join(filter(None, names)) or "model")
         seen = np.append(True, grid[:-1] < part.y.middle.max())  # to the group's own last time

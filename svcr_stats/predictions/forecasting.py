@@ -17,9 +17,11 @@ from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.formula.design import columns_of
 from svcr_stats.formula.evaluate import Evaluator
 from svcr_stats.hypotheses.wald import critical_value
+from svcr_stats.inference.few_events import CountRegion
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.transition import Transition
 from svcr_stats.predictions.counts import count_interval, shared_variance
+from svcr_stats.predictions.limits import with_limits
 from svcr_stats.predictions.quantities import Causes, Incidence, Quantity, Risk
 from svcr_stats.predictions.requests import check_units, in_rows, per_subject, quantity_at
 from svcr_stats.samples.info import DataInfo
@@ -186,7 +188,11 @@ class _Fleet:
             hazard = np.where(is_few, -np.log1p(-expected / size), -np.log(survivors / size))
             hazard_se = se / np.maximum(survivors, 1e-300)
             ends = limits(np.nan_to_num(hazard, posinf=1e3), hazard_se, z, 0, np.inf)
-        columns["ci_lower"], columns["ci_upper"] = lower, upper = -size * np.expm1(-np.array(ends))
+        lower, upper = -size * np.expm1(-np.array(ends))
+        if isinstance(self.model.transitions[0].region, CountRegion) and not self.model.causes:
+            found = with_limits(self.model, self.quantity, self.units.rows, z)  # all move together
+            lower, upper = sums @ found.ci_lower, sums @ found.ci_upper
+        columns["ci_lower"], columns["ci_upper"] = lower, upper
         # Where the mean's error is very skewed, two moments would not take in its own limits.
         least, most = count_interval(expected, variance, size, alpha)
         columns["pi_lower"] = np.minimum(least, np.round(lower))

@@ -54,7 +54,7 @@ class SVCRResults(Results):
     def quantile(self) -> float:
         """The share of events at which the coefficients are time ratios, and rows are ranked.
 
-        It is 0.5, unless the data added a spread and follow-up does not reach the median.
+        It is 0.5 if follow-up reaches the median, or if the spread was named.
         """
         return self._svcr.quantile
 

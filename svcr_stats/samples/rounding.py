@@ -53,6 +53,14 @@ class Rounding:
         return self.grids[self.own]
 
     @property
+    def steps(self) -> tuple[float, float]:
+        """The width of the steps that times were rounded to, and how far each one's end lies after
+        the recorded time. Both are 0 unless that is some way."""
+        grid = self.grid
+        later = grid.heaping * grid.completed * grid.after if grid else 0.0
+        return (grid.step, later * grid.step) if grid and later > 0 else (0.0, 0.0)
+
+    @property
     def words(self) -> str:
         """For the summary; empty if the events are exact."""
         if not (grid := self.grid):

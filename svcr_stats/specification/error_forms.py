@@ -52,6 +52,6 @@ def _find_terms(formula: str, known: list[Term]) -> list[Term]:
             raise ValueError(
                 f"spread names {wanted.name}, which is not a term of the rows as they were read: "
                 f"{', '.join(term.name for term in known[:12]) or 'they have none'}. Use one of "
-                "those, or give spread to svcr() together with the data."
+                "those, or give spread to the first fit, together with the data."
             )
     return [by_key[wanted.variables] for wanted in named]

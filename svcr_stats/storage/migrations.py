@@ -74,7 +74,7 @@ def _from_4(value: Any) -> Any:
             empty = dict.fromkeys(["centre", "low", "high", "coef", "reference"], np.empty(0))
             fields["options"] = Record("aft_options", options | {"dist": fields.pop("dist")})
             fields["spread"] = Record("spread", empty | {"columns": np.arange(0)})
-            fields |= {"ties": "", "doubts": (), "unit_sd": 0.0}
+            fields |= {"ties": "", "steps": (0.0, 0.0), "doubts": (), "unit_sd": 0.0}
     return Record(value.name, fields)
 
 
@@ -82,6 +82,7 @@ def _add_options_of_4(info: dict[str, Any], errors: dict[str, Any], words: dict[
     """Times with a heap at 0 were rounded down, and the quantile was always the pivot's."""
     is_read = info["debias"] and words["rounding"]
     info["rounding"] = "none" if not is_read else "down" if "rounded down" in is_read else "auto"
+    words["steps"] = 0.0, 0.0
     g = SplineDistribution(**errors["distribution"].fields)
     words["quantile"] = float(expit(g.value(np.array(errors["pivot"])))) if errors["pivot"] else 0.5
 

@@ -52,7 +52,7 @@ RECORDS = {
     "aft_model": RecordType(
         AFTModel,
         "design data options identification estimates spread llf aic converged notes tuning region "
-        "ties doubts unit_sd",
+        "ties steps doubts unit_sd",
         covariance="joint",
     ),
     "aft_options": RecordType(AFTOptions, "dist scale spread rounding"),
@@ -88,7 +88,7 @@ RECORDS = {
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
         "spread_formula weight_type weight_type_is_guessed in_pieces cause",
     ),
-    "error_info": RecordType(ErrorInfo, "description rounding spike unknown quantile"),
+    "error_info": RecordType(ErrorInfo, "description rounding spike unknown quantile steps"),
     "diagnostics": RecordType(
         Diagnostics,
         "loglik parameters expected_events aae rank_score extrapolated extrapolated_below held_out",

@@ -145,10 +145,15 @@ def _notes(fit: SVCRModel, scales: pd.Index) -> list[str]:
             f"With under {EVENTS_A_COLUMN} events a column the tests hold, but the fit follows "
             'noise. To predict, use kernel="auto", which shrinks it.'
         )
-    if fit.quantile != 0.5 and fit.design.columns:
+    if fit.quantile != 0.5 and fit.errors.pivot:
         notes.append(
             f"Follow-up does not reach every median, so the coefficients, and the order of the "
             f"{units}, are for the {fit.quantile:.0%} quantile."
+        )
+    elif fit.quantile != 0.5 and fit.design.columns:
+        notes.append(
+            f"Follow-up shows the slopes only as far as the {fit.quantile:.0%} quantile. They hold "
+            "for the median too if all rows have one spread."
         )
     if fit.inconstant:
         notes.append(

@@ -54,8 +54,9 @@ def read_groups(sample: Sample, by: Any) -> dict[str, Ints]:
     return {f"{column.name}: {level}": np.flatnonzero(values.codes == k) for k, level in levels}
 
 
-def outliving(rows: Sample, given: float | None) -> Sample:
+def outliving(model: PredictiveModel, rows: Sample, given: float | None) -> Sample:
     """The rows that outlived `given`, as if they entered there."""
+    rows = model.at_ends_of_steps(rows)
     if given is None:
         return rows
     rows = rows.take(np.flatnonzero(rows.y.lower > given))

@@ -25,7 +25,7 @@ from svcr_stats.metrics.nonparametric import at_risk, inverse_chance
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.predictions.quantities import Incidence, Risk, Survival
 from svcr_stats.predictions.requests import alive_at_first, quantity_at, read_times
-from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.bounds import ROUND_OFF, Bounds
 from svcr_stats.samples.description import data_lines
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.pieces import since_entry
@@ -48,7 +48,7 @@ _MEASURES = {
 
 def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str) -> "Validation":
     check_choice("censoring", censoring, ["auto", "independent"])
-    whole, rows = held.whole, held.rows
+    whole, rows = held.whole, held.whole.at_ends_of_steps(held.rows)
     at, counted = _of_cause(whole, rows, cause)
     y, weights = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf)), rows.weights
     if not np.isfinite(y.upper).any():
@@ -74,7 +74,7 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str
     grid = np.unique(read_times(whole.data, times))
     seen, counted = seen.tied(grid), counted & seen.exact
     quantity = quantity_at(whole, Survival, rows, grid[None], None, None)
-    ends = quantity.at + (0 if start is None else start)
+    ends = _last_step_end(quantity.at, *whole.steps) if start is None else quantity.at + start
     quantity = quantity.as_a(Risk if at is None else Incidence, at=ends, given=start, cause=at)
     by_model = {m: alive_at_first(quantity, m.data).values(m, rows) for m in held.models}
     risks = held.each(lambda model, own: by_model[model][own])
@@ -92,6 +92,11 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str
         scores |= {(name, time): each for name, each in (found | _of_risks(outcomes, risk)).items()}
     predictions = _Predictions(rows, followed, model, counted, pd.DataFrame(risks, columns=grid))
     return result(_table(scores, rows, alpha), _predictions=predictions)
+
+
+def _last_step_end(times: Floats, step: float, later: float) -> Floats:
+    """Rounded times show who has had the event only at the end of a step."""
+    return times - (times * (1 + ROUND_OFF) - later) % step if step else times
 
 
 def _censoring_model(rows: Sample, y: Bounds, risk: Floats, until: float) -> CensoringModel | None:

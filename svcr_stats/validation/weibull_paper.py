@@ -30,8 +30,9 @@ def weibull_paper(model: PredictiveModel, rows: Sample, given: float | None, alp
     if not (model.data.log or model.data.earliest > 0):
         raise ValueError("Weibull paper is for a positive response.")
     given = None if given is None else read_times(model.data, given).item()
-    rows, first = outliving(rows, given), max(0, model.data.first_entry) if given is None else given
-    times, failed = _plotting_positions(rows)
+    rows = outliving(model, rows, given)
+    first = max(0, model.data.first_entry) if given is None else given
+    times, failed = _plotting_positions(rows, is_tied=bool(model.steps[0]))
     last = max(rows.y.middle.max(), times.max(initial=0))
     nearest = 0.8 * (times.min() - first) if len(times) else (last - first) / 10
     grid = first + np.geomspace(max(nearest, 1e-9 * last), last - first, 100)
@@ -44,11 +45,11 @@ def height(failed: Floats) -> Floats:
     return np.asarray(np.log(-np.log1p(-np.clip(failed, 1e-300, 1 - 1e-15))))
 
 
-def _plotting_positions(rows: Sample) -> tuple[Floats, Floats]:
+def _plotting_positions(rows: Sample, is_tied: bool) -> tuple[Floats, Floats]:
     """Where visits or ties hide the order of events, the curve is known only after each step."""
     steps = turnbull(rows.y, rows.weights)
     before = np.append(1, steps.values[:-1])
-    alive = steps.values if rows.y.kind.max() > 1 else (before + steps.values) / 2
+    alive = steps.values if is_tied or rows.y.kind.max() > 1 else (before + steps.values) / 2
     falls = before - steps.values > 1e-3 * before / rows.weights.sum()
     at = np.flatnonzero(falls & (steps.times > 0) & (alive > 1e-9))
     if len(at) > _MAX_POINTS:

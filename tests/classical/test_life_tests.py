@@ -114,3 +114,22 @@ def test_weibull_paper_at_the_conditions_of_use(motors):
     assert_allclose(np.log(times), fit.params @ [1, 1000 / 403] + fit.scale * heights)
     assert ax.lines[-1].get_label() == "temp: 130 (predicted)"
     assert len(ax.collections) == 4
+
+
+def test_no_failures_set_no_lower_limit_on_a_forecast():
+    units = pd.DataFrame({"hours": [400] * 70, "failed": 0})
+    fit = aft("Surv(hours, failed) ~ 1", units, scale=0.5)
+    total = fit.forecast(units, 1000, "hours").total.iloc[0]
+    hazard = -np.log(0.025) / 70 * (1400**2 - 400**2) / 400**2
+    assert total["ci_lower"] == pytest.approx(0)
+    assert total["ci_upper"] == pytest.approx(70 * -np.expm1(-hazard), rel=1e-3)
+
+
+def test_a_stress_with_no_failures_has_no_scale_of_its_own():
+    test = {
+        "hours": np.arange(1, 19),
+        "failed": [1] * 12 + [0] * 6,
+        "volts": np.repeat([3, 2, 1], 6),
+    }
+    with pytest.raises(ValueError, match="no failures"):
+        aft("Surv(hours, failed) ~ volts", test, spread="~ factor(volts)")

@@ -189,3 +189,13 @@ def test_no_rounding_takes_ties_as_exact():
     assert "Ties:" not in words(fit.fit(rounding="none"))
     with pytest.raises(ValueError, match="rounding"):
         fit.fit(rounding="down", debias=False)
+
+
+@pytest.mark.parametrize(("way", "rounded"), [("down", np.floor), ("nearest", np.round)])
+def test_validation_reads_rounded_times_as_the_fit_does(way, rounded):
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=4000)
+    times = 5 * rng.weibull(1.5, 4000) * np.exp(0.4 * x)
+    fit = svcr("Surv(time) ~ x", {"time": rounded(times), "x": x}, rounding=way)
+    ratios = fit.validate(times=[2, 3]).table.loc["observed_over_expected", "estimate"]
+    assert np.abs(ratios - 1).max() < 0.08

@@ -13,7 +13,7 @@ print.svcr <- function(x, digits = getOption("digits"), useS4 = FALSE, ...) {
   writeLines(as.character(c(
     if (isTRUE(x[["bent"]])) "The scale is bent: the linear predictor is not the log of the median.",
     if (other <- isTRUE(x[["quantile"]] != 0.5)) {
-      sprintf("Coefficients are for the %.0f%% quantile, as follow-up does not reach every median.", 100 * x$quantile)
+      sprintf("Slopes are for the %.0f%% quantile, as follow-up does not reach every median.", 100 * x$quantile)
     },
     if (other || isTRUE(x[["bent"]])) "For medians, use predict().",
     if (!g$converged) "The fit did not converge."

@@ -175,10 +175,13 @@ svcr_weibull <- function(object, by = NULL, given = NULL, level = 0.95, newdata 
   papers <- ask_python("weibull", fit = held(object), used = used_rows(object), codes = groups$codes, options = options)
   names(papers) <- groups$labels[as.integer(names(papers))]
   heights <- range(unlist(lapply(papers, function(paper) c(paper$heights, paper$curve[1, 100])))) + c(-0.7, 0.7)
-  unseen <- lapply(seq_len(NROW(newdata)), function(k) {
+  newdata <- as.data.frame(newdata, check.names = FALSE)
+  unseen <- lapply(seq_len(nrow(newdata)), function(k) {
     at <- seq(heights[1], min(heights[2], 2.2), length.out = 60)
     found <- predict(object, newdata[k, , drop = FALSE], "quantile", p = -expm1(-exp(at)), given = given, level = level)
-    list(heights = at, grid = as.matrix(found[c("quantile", "ci_lower", "ci_upper")]))
+    if (anyNA(found$quantile)) refuse("Row ", k, " of newdata lacks a covariate.")
+    label <- toString(paste0(names(newdata), ": ", lapply(newdata[k, , drop = FALSE], format, digits = 4)))
+    list(heights = at, grid = as.matrix(found[c("quantile", "ci_lower", "ci_upper")]), label = label)
   })
   among <- if (papers[[1]]$first > 0) paste(" of those alive at", signif(papers[[1]]$first, 4))
   canvas(list(
@@ -191,7 +194,9 @@ svcr_weibull <- function(object, by = NULL, given = NULL, level = 0.95, newdata 
     points(papers[[k]]$times, papers[[k]]$heights, col = k, pch = k, cex = 0.6)
     matlines(papers[[k]]$grid, t(papers[[k]]$curve), col = k, lty = c(1, 3, 3), lwd = c(2, 1, 1))
   }
-  for (own in unseen) matlines(own$grid, own$heights, col = "grey40", lty = c(2, 3, 3), lwd = c(2, 1, 1))
+  colours <- length(papers) + seq_along(unseen)
+  Map(\(own, col) matlines(own$grid, own$heights, col = col, lty = c(2, 3, 3), lwd = c(2, 1, 1)), unseen, colours)
+  if (length(unseen)) legend("bottomright", sapply(unseen, `[[`, "label"), col = colours, lty = 2, lwd = 2, bty = "n")
   if (!is.null(by)) legend("topleft", names(papers), col = each, pch = each, lty = 1, title = groups$name, bty = "n")
   invisible(papers)
 }
