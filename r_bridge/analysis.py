@@ -16,15 +16,15 @@ from svcr_stats.classical.aft import AFTModel
 from svcr_stats.effects.marginal import MarginalEffects
 from svcr_stats.effects.pooled import pooled_effects
 from svcr_stats.effects.populations import FittedCodes, Subgroups
-from svcr_stats.effects.standardising import standardise
+from svcr_stats.effects.standardising import fitted_people, standardise
 from svcr_stats.formula.outcomes import read_others
 from svcr_stats.models.svcr import SVCRModel
 from svcr_stats.models.transition import Transition
-from svcr_stats.samples.pieces import first_pieces
 from svcr_stats.validation import residuals as residuals_of
 from svcr_stats.validation.held_out import hold_out
 from svcr_stats.validation.nested import in_turn, nested_table
 from svcr_stats.validation.observed_curves import expected_curve, observed_incidence, outliving
+from svcr_stats.validation.observed_histories import count_curves, state_curves
 from svcr_stats.validation.scores import validate
 
 
@@ -61,6 +61,7 @@ def likelihood(fit: Held) -> Packed:
 
 
 def residuals(fit: Held, type: list[str]) -> Packed:
+    _check_a_row_each(fit)
     if type == ["dfbeta"]:
         values = residuals_of.dfbeta(fit.live.predictive_model.only).to_numpy()
     elif type == ["matrix"]:
@@ -70,8 +71,14 @@ def residuals(fit: Held, type: list[str]) -> Packed:
     return {"values": values, "positions": fit.places + 1}
 
 
+def _check_a_row_each(fit: Held) -> None:
+    if fit.saved.data.provenance.landmarks:
+        raise ValueError("With landmarks, a row is fitted once for each. Use svcr_validate().")
+
+
 def scored(fit: Held, data: Packed | None) -> Packed:
     """The fitted rows, or those of other `data`, as survival's functions take them."""
+    _check_a_row_each(fit)
     model = fit.with_rows if data is None else fit.saved.predictive_model
     rows, cause = (
         model.sample.as_read if data is None else read_sample(data),
@@ -138,7 +145,7 @@ def _standardised(
         people = read_others(model.design, model.data.provenance, first, outcomes=False, **reading)
         at = people.positions
     else:
-        people = first_pieces(fit.rows)
+        people = fitted_people(model, fit.rows, asked["given"])
         at = np.searchsorted(np.asarray(used) - 1, people.positions)
     subgroups = Subgroups.of(by["name"][0], by["labels"], by["codes"][at] - 1)
     if own and model.rows is not None:
@@ -157,7 +164,8 @@ def validation(fit: Held, new: Packed | None, reading: Packed, options: Packed) 
     model = fit.with_rows if cv is None and new is None else fit.saved.predictive_model
     model = fit.live.predictive_model if cv is not None and new is None else model
     reading = reading | {"y": None, "weight_type": reading["weight_type"][0]}
-    result = validate(hold_out(model, data, cv, seed, None, reading), **asked)
+    scoring = asked.pop("cause"), asked.pop("given")
+    result = validate(hold_out(model, data, cv, seed, None, reading, *scoring), **asked)
     has_risks = result.table["time"].notna().any()
     return {
         "table": pack(result.table),
@@ -176,4 +184,18 @@ def incidence(fit: Held, times: Any, given: Any) -> Packed:
         "model": np.column_stack(curves),
         "times": observed[0].times,
         "observed": np.column_stack([steps.values for steps in observed]),
+    }
+
+
+def states(fit: Held, given: Any) -> Packed:
+    return state_curves(fit.with_rows, plain(given))._asdict()
+
+
+def mean_count(fit: Held, used: Floats, codes: Floats, options: Packed) -> Packed:
+    """`codes` has the group of each row that R `used`, from 1."""
+    groups = codes[np.searchsorted(used - 1, fit.places)]
+    each = {k: fit.rows.take(np.flatnonzero(groups == k)) for k in np.unique(groups[groups > 0])}
+    return {
+        f"{k:.0f}": count_curves(fit.with_rows, rows, **plain(options))._asdict()
+        for k, rows in each.items()
     }

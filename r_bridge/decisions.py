@@ -25,7 +25,7 @@ def forecast(fit: Held, new: Packed, units: Packed, options: Packed) -> Packed:
         sharing or read.sharing,
     )
     asked["within"] = options["within"]  # whose shape says if it is each unit's own
-    result = forecasting.forecast(model, whole, **asked)
+    result = forecasting.forecast(model, whole, None, **asked)
     return {"table": pack(result.table), "total": pack(result.total), "text": str(result)}
 
 

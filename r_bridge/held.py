@@ -26,6 +26,7 @@ from svcr_stats.models.svcr import FittedSVCR, SVCRModel
 from svcr_stats.models.transition import Transition
 from svcr_stats.results.kinds import results_of
 from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.since import in_columns_of
 from svcr_stats.storage import archive
 from svcr_stats.threads import cached_property
 
@@ -55,12 +56,14 @@ def remember(fit: Results, content: bytes) -> str:
 def file_of(model: PredictiveModel) -> bytes:
     """For R to keep beside the rows."""
     transitions = list(map(_without_tests, model.transitions))
-    return archive.packed(PredictiveModel(transitions, model.data, model.causes, joint=model.joint))
+    return archive.packed(model.with_parts(transitions, None))
 
 
 def _without_tests(fitted: Transition) -> Transition:
     """Only lines with a light penalty are so quick to fit that their tests are most of the work."""
     if not isinstance(fitted, FittedSVCR) or not fitted.fit.has_light_penalty or fitted.groups:
+        return fitted
+    if fitted.sample.since is not None:  # whose rows only a fit can lay out again
         return fitted
     later = {"score_tests": None, "inconstant": (), "misfit": None}
     return fitted.without_rows(diagnostics=undiagnosed(fitted.fit), **later)
@@ -95,7 +98,10 @@ class Held:
             sample = rows_of_inputs(
                 self.saved, read_inputs(self.fitted["refit"], self.fitted["rows"])
             )
-        if (cause := self.saved.data.provenance.cause) and sample.has_competing_causes:
+        if sample.provenance.states or sample.provenance.landmarks:
+            if not self.saved.predictive_model.graph.is_timed:  # one of its transitions
+                return self.live.sample
+        elif (cause := self.saved.data.provenance.cause) and sample.has_competing_causes:
             sample = next(s for s in sample.by_cause().values() if s.provenance.cause == cause)
         return on_scale(sample, "log" if self.saved.data.log else "identity")
 
@@ -114,7 +120,9 @@ class Held:
             return _recent[key], True
         fit, saved = _fit_again(self.saved, self.fitted), self.saved.predictive_model
         pairs = zip(fit.predictive_model.transitions, saved.transitions, strict=True)
-        gaps = (a.location(a.sample) - b.location(a.sample) for a, b in pairs)
+        gaps = (
+            a.location(a.sample) - b.location(in_columns_of(b.design, a.sample)) for a, b in pairs
+        )
         if is_same := all(np.allclose(gap, 0, atol=_SAME_F) for gap in gaps):
             remember(fit, content)
         return fit, is_same
@@ -131,8 +139,8 @@ class Held:
     @cached_property
     def with_rows(self) -> PredictiveModel:
         """For what needs the rows, but no more of the fit than its file."""
-        if self.kept:
-            return self.kept.predictive_model
+        if self.kept or self.saved.predictive_model.graph.is_timed:
+            return self.live.predictive_model
         return _with_rows(self.saved.predictive_model, self.rows)
 
     @cached_property
@@ -146,7 +154,7 @@ class Held:
             return self._refit[0]
         model = self.with_rows
         transitions = list(map(_completed, model.transitions))
-        return results_of(PredictiveModel(transitions, model.data, model.causes, joint=model.joint))
+        return results_of(model.with_parts(transitions, None))
 
     def for_tests(self) -> PredictiveModel:
         """With its rows and its likelihood; a score test needs the fit itself."""
@@ -161,7 +169,7 @@ def _with_rows(model: PredictiveModel, rows: Sample) -> PredictiveModel:
     parts = rows.by_cause().values() if model.causes else [rows]
     for transition, part in zip(transitions, parts, strict=True):
         transition.rows = part
-    return PredictiveModel(transitions, model.data, model.causes, rows, model.joint)
+    return model.with_parts(transitions, rows)
 
 
 def _fit_again(saved: Results, fitted: Packed) -> Results:
@@ -171,7 +179,8 @@ def _fit_again(saved: Results, fitted: Packed) -> Results:
         fit = aft(read_sample(fitted["data"]), **aft_options(saved))
     else:
         fit = svcr(read_sample(fitted["data"]), **plain(fitted["options"]))
-    return {str(c): own for c, own in fit.causes.items()}.get(saved.data.provenance.cause, fit)
+    name = saved.data.provenance.transition or saved.data.provenance.cause
+    return {str(cause): own for cause, own in fit.causes.items()}.get(name, fit)
 
 
 def _lacks_tests(model: Transition) -> bool:

@@ -1,5 +1,6 @@
 """What R asks of new rows, which needs only the saved file."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,15 @@ from r_bridge.tables import Packed, pack
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.models.svcr import SVCRModel
 from svcr_stats.predictions.prediction import Prediction, Request, means
-from svcr_stats.predictions.quantities import QUANTITIES, Incidence, Mean, Median, Quantity
+from svcr_stats.predictions.quantities import QUANTITIES, Incidence, InState, Mean, Median, Quantity
 from svcr_stats.predictions.requests import USUAL
 
-_TYPES: dict[str, type[Quantity]] = {**QUANTITIES, "time": Median, "cif": Incidence}
+_TYPES: dict[str, type[Quantity]] = {
+    **QUANTITIES,
+    "time": Median,
+    "cif": Incidence,
+    "states": InState,
+}
 
 
 def predict(saved: bytes, new: Packed, type: list[str], level: Any, options: Any = None) -> Packed:
@@ -27,7 +33,9 @@ def predict(saved: bytes, new: Packed, type: list[str], level: Any, options: Any
     kind = _TYPES[type[0]]
     for name in asked.keys() & USUAL.keys() - {kind.argument}:
         types = " or ".join(
-            f'"{k}"' for k, each in _TYPES.items() if each.argument == name and k != "incidence"
+            f'"{k}"'
+            for k, each in _TYPES.items()
+            if each.argument == name and k not in ("incidence", "probability")
         )
         raise ValueError(f"{name} needs type = {types}.")
     request = Request.read(fit.predictive_model, kind, rows, **asked)
@@ -69,7 +77,10 @@ def explain(saved: bytes, new: Packed) -> Packed:
 
 def simulate(saved: bytes, new: Packed, options: Packed) -> Packed:
     fit = open_fit(saved)
-    draws = fit.simulate(new_rows(new), **plain(options))
+    rows = fit.predictive_model.read(new_rows(new))
+    draws = fit.simulate(replace(rows, index=pd.RangeIndex(len(rows))), **plain(options))
+    if "istate" in draws:
+        return {"paths": pack(draws.reset_index(drop=True)), "rows": draws.index.to_numpy() + 1}
     if not fit.causes:
         return {"time": draws.to_numpy()}
     codes = pd.Index(list(fit.causes)).get_indexer(draws["cause"].to_numpy().ravel())

@@ -34,6 +34,8 @@ def pack_inputs(fit: Results) -> Packed:
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
         "entry": sample.y.entry,
         "causes": None if sample.causes is None else pack(pd.Series(sample.causes)),
+        "state": sample.state,
+        "since": sample.since,
         "weights": sample.weights,
         "clusters": sample.clusters,
         "positions": sample.positions,
@@ -60,7 +62,11 @@ def refit_inputs(
 
 
 def rows_of_inputs(stored: Results, inputs: Packed) -> Sample:
-    clusters = inputs["clusters"]
+    clusters, state, design = (
+        inputs["clusters"],
+        inputs.get("state"),
+        stored.predictive_model.design,
+    )
     return Sample(
         X=inputs["x"],
         auxiliary=inputs["spread"],
@@ -68,10 +74,12 @@ def rows_of_inputs(stored: Results, inputs: Packed) -> Sample:
         index=pd.Index(inputs["rows"]),
         y=Bounds(*inputs["bounds"].T).entering(inputs.get("entry")),
         causes=unpack(inputs["causes"]).array if inputs.get("causes") else None,
+        state=None if state is None else state.astype(np.intp),
+        since=inputs.get("since"),
         weights=inputs["weights"],
         clusters=None if clusters is None else clusters.astype(np.intp),
         positions=inputs["positions"].astype(np.intp),
-        factors=dummy_factors(inputs["x"], stored.design),
-        design=stored.design,
+        factors=dummy_factors(inputs["x"], design),
+        design=design,
         provenance=stored.data.provenance,
     )

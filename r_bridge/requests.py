@@ -11,8 +11,10 @@ from svcr_stats import (
     Rows,
     Surv,
 )
+from svcr_stats.data.dtypes import read_column
 from svcr_stats.data.matrix import AuxiliaryColumns, read_arrays
 from svcr_stats.data.paths import PathRows
+from svcr_stats.data.states import History
 from svcr_stats.formula.leaks import check_no_leak
 from svcr_stats.formula.syntax import parse_expression, parse_formula
 from svcr_stats.samples.sample import SPECIAL_TERMS, Sample
@@ -65,16 +67,33 @@ def read_sample(data: Packed) -> Sample:
         weights=data["weights"],
         weight_type=data["weight_type"][0],
         offset=data["offset"],
-        cluster=None
-        if data["cluster"] is None
-        else pd.Series(data["cluster"], rows, name=data["cluster_name"][0]),
+        cluster=_clusters(data, rows),
         entry=data["entry"],
         terms=_terms(data),
         missing=data["missing"][0],
         formula=data["formula"][0],
         auxiliary=auxiliary,
+        history=_history(data.get("history") or {}, rows),
         functions={t: f for t in labels for f in SPECIAL_TERMS if t.startswith(f"{f}(")},
     )
+
+
+def _clusters(data: Packed, rows: pd.Index) -> pd.Series | None:
+    """Numbered from 1; with their own names where a message may have to give those."""
+    if (numbers := data["cluster"]) is None:
+        return None
+    if data.get("subjects"):
+        numbers = pd.Categorical.from_codes(
+            np.nan_to_num(numbers).astype(int) - 1, data["subjects"]
+        )
+    return pd.Series(numbers, rows, name=data["cluster_name"][0])
+
+
+def _history(given: Packed, rows: pd.Index) -> History:
+    istate = given.get("istate") and read_column(
+        pd.Series(unpack(given["istate"]).array, rows), "istate"
+    )
+    return History(istate, given.get("landmarks"), plain(given.get("clock")) or "auto")
 
 
 def _check_no_leak(formula: str, labels: list[str]) -> None:

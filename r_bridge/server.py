@@ -40,6 +40,12 @@ def describe(fit: Results, saved: bytes, each_cause: Callable[[Results], Packed]
     data = fit.data
     shared = {"saved": saved, "format": VERSION, "origin": data.origin, "follow_up": data.follow_up}
     shared["first_entry"] = max(data.first_entry, data.origin)
+    if (model := fit.predictive_model).graph.is_history:
+        shared |= {
+            "states": list(map(str, model.graph.states)),
+            "outcomes": list(map(str, model.outcomes)),
+        }
+        shared["start_alike"] = model.graph.first >= 0
     if fit.causes:
         return shared | {"causes": {cause: each_cause(part) for cause, part in fit.causes.items()}}
     only, effects = fit.predictive_model.only, fit.random_effects
@@ -108,17 +114,18 @@ def describe_own(fit: Results) -> Packed:
         "weights": sample.weights if fit.data.provenance.weight_type else None,
         "rows": row_names(sample.index),
         "bounds": np.column_stack([sample.y.lower, sample.y.upper]),
-        "residuals": fit.resid.to_numpy() if not fit.causes else None,
+        "residuals": None if fit.causes or fit.data.provenance.landmarks else fit.resid.to_numpy(),
     }
 
 
 def _fit(model: Callable[..., Any], data: Packed, options: Packed) -> Packed:
     def with_rows(fit: Results) -> Packed:
-        parts, sample = describe(fit, held.file_of(fit.predictive_model), with_rows), fit.sample
+        parts = describe(fit, held.file_of(fit.predictive_model), with_rows)
         if fit.causes:
             keys = "".join(own["key"] for own in parts["causes"].values())
             return parts | {"key": held.remember(fit, keys.encode())}
         only, by_row = fit.predictive_model.only, np.full((len(data["rows"]), 4), np.nan)
+        sample = only.sample
         columns = sample.y.lower, sample.y.upper, only.distances(sample), only.location(sample)
         by_row[sample.positions] = np.column_stack(columns)
         return parts | {
@@ -165,6 +172,7 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
             *(predicting.explain, predicting.simulate, decisions.forecast, decisions.weibull),
             *(analysis.tests, analysis.likelihood, analysis.residuals, analysis.scored),
             *(analysis.anova, analysis.marginal, analysis.validation, analysis.incidence),
+            *(analysis.states, analysis.mean_count),
         )
     },
 }

@@ -17,6 +17,7 @@ from svcr_stats.results.kinds import (
     AFTResults,
     CompetingResults,
     LifelinesResults,
+    MultiStateResults,
     PooledResults,
     SVCRResults,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "Interval",
     "LifelinesResults",
     "MarginalEffects",
+    "MultiStateResults",
     "PooledResults",
     "Prediction",
     "Results",

@@ -1,12 +1,14 @@
 """The entry points: `svcr` in one step, and `SVCR` in statsmodels' two."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from svcr_stats.data.frames import is_dask
 from svcr_stats.data.matrix import read_arrays
+from svcr_stats.data.states import History
 from svcr_stats.formula.evaluate import Functions
-from svcr_stats.formula.reader import Asked, read_formula
+from svcr_stats.formula.reader import Asked, read_formula, split_reading
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.svcr import fit_svcr
 from svcr_stats.results.kinds import SVCRResults, results_of
@@ -24,6 +26,9 @@ def svcr(
     entry: Any = None,
     missing: str = "drop",
     functions: Functions | None = None,
+    istate: Any = None,
+    landmarks: Any = None,
+    clock: str = "auto",
     **options: Any,
 ) -> SVCRResults | Any:
     """Fit a support vector regression to a censored response.
@@ -52,6 +57,15 @@ def svcr(
         What to do with an incomplete row. ``"mean"`` fills the design matrix with training means.
     functions : dict, optional
         Functions of your own that the formula may call, by name.
+    istate : str or array_like, optional
+        With several states, the one that each row starts in, if the subjects do not all start alike.
+    landmarks : list, optional
+        Times from which to predict with markers that change. Each subject at risk at each is a row,
+        with its markers as they then stood.
+    clock : {"auto", "origin", "reset"}
+        Out of a later state, whether time counts from the origin, as in a Markov model, or from the
+        arrival there. ``"auto"`` takes the likelier for each transition, and adds the time of
+        arrival as a covariate.
     kernel : str or callable, default "linear"
         ``"linear"``, ``"poly"``, ``"rbf"``, ``"additive"``, ``"clinical"``, ``"precomputed"``,
         ``"auto"`` for a learned sum of lines, curves and interactions, or
@@ -98,7 +112,8 @@ def svcr(
     Returns
     -------
     SVCRResults
-        Or, for ``Surv(time, cause, censored=...)``, a `CompetingResults`.
+        Or, for ``Surv(time, cause, censored=...)``, a `CompetingResults`; and where rows go on
+        after an event, a `MultiStateResults`.
     """
     checked = DEFAULTS.updated(**options)
     if is_dask(data) and isinstance(formula, str):
@@ -106,9 +121,11 @@ def svcr(
 
         own = dict(functions or {})
         asked = Asked(formula, weights, weight_type, subset, entry, missing, own, checked.spread)
+        asked = replace(asked, history=History(istate, landmarks, clock))
         return fit_frame(data, asked, checked, options)
     reading = {"weights": weights, "weight_type": weight_type, "subset": subset}
     reading |= {"entry": entry, "missing": missing, "functions": functions}
+    reading |= {"istate": istate, "landmarks": landmarks, "clock": clock}
     return _fit(_read(formula, data, reading, checked), checked, options)
 
 
@@ -176,24 +193,10 @@ class SVCR:
         )
 
     @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        *,
-        weights: Any = None,
-        weight_type: str = "auto",
-        subset: Any = None,
-        entry: Any = None,
-        missing: str = "drop",
-        functions: Functions | None = None,
-        **options: Any,
-    ) -> Self:
+    def from_formula(cls, formula: str, data: Any, **arguments: Any) -> Self:
         """Read a formula and data; the arguments are those of `svcr`."""
-        model = cls.__new__(cls)
-        model.options = DEFAULTS.updated(**options)
-        reading = {"weights": weights, "weight_type": weight_type, "subset": subset}
-        reading |= {"entry": entry, "missing": missing, "functions": functions}
+        model, reading = cls.__new__(cls), split_reading(arguments)
+        model.options = DEFAULTS.updated(**arguments)
         model.sample = _read(formula, data, reading, model.options)
         return model
 

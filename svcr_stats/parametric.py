@@ -38,7 +38,8 @@ def aft(
     rounding : {"auto", "up", "down", "nearest", "none"}
         As for `svcr`. ``"none"`` takes tied times as exact, as ``survreg`` does.
     **reading
-        `weights`, `weight_type`, `subset`, `entry`, `missing` and `functions`, as for `svcr`.
+        `weights`, `weight_type`, `subset`, `entry`, `missing`, `functions`, `istate`, `landmarks`
+        and `clock`, as for `svcr`.
 
     Returns
     -------

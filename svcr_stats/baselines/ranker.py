@@ -28,7 +28,7 @@ from svcr_stats.specification.solver_choice import has_small_map
 from svcr_stats.tables.shown import ShownAsSummary, Summary
 
 MAX_KERNEL_ROWS = 1000
-_NOT_FOR_AN_ORDER = {"epsilon", "debias", "transform", "spread", "solver", "criterion"}
+_NOT_FOR_AN_ORDER = {"rounding", "epsilon", "debias", "transform", "spread", "solver", "criterion"}
 
 # (features, pairs, weights, each C in turn, tolerance) -> (w, whether it converged) for each C
 Solver = Callable[[Floats, Pairs, Floats, Sequence[float], float], Iterator[tuple[Floats, bool]]]

@@ -92,6 +92,7 @@ class AFTModel(Transition):
     ties: str  # how they were read; empty if as exact
     steps: tuple[float, float]
     doubts: tuple[Doubt, ...]
+    heterogeneity: tuple[float, float]
     unit_sd: float  # as for `Covariance`
 
     @cached_property

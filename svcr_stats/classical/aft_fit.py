@@ -24,6 +24,7 @@ from svcr_stats.inference.clusters import effective_clusters, withheld
 from svcr_stats.inference.coefficients import MIN_EVENTS_FOR_TESTS, too_few_events
 from svcr_stats.inference.doubts import doubts_of_rounding, unit_sd_of
 from svcr_stats.inference.few_events import FEW_FAILURES, CountRegion, LikelihoodRegion
+from svcr_stats.inference.repeats import heterogeneity
 from svcr_stats.inference.sandwich import meat
 from svcr_stats.models.svcr import fit_svcr
 from svcr_stats.models.transition import Transition
@@ -157,6 +158,11 @@ class FittedAFT(AFTModel):
         X = self.identification.scaling(sample.X)
         errors, se = FAMILIES[self.family][0], np.sqrt(self.joint[-1, -1])
         return likelihood_region(residuals, X, sample.counts, errors, se)
+
+    @cached_property
+    def heterogeneity(self) -> tuple[float, float]:
+        is_asked = self.data.repeats
+        return heterogeneity(InMemory([self._read]), self.distribution) if is_asked else (0.0, 0.0)
 
     @property
     def as_fitted(self) -> Sample:

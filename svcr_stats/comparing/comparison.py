@@ -110,6 +110,11 @@ def _set_up(
 ) -> tuple[dict[str, Entry], dict[str, Sample], list[Fold], Judge, DataInfo]:
     """The models; each one's view of the rows that all share; and how those are to be scored."""
     sample = read_formula(formula, data, **reading)
+    if sample.provenance.states or sample.provenance.landmarks:
+        raise ValueError(
+            "compare takes one event or competing risks, with no landmarks. To score such a fit, "
+            "use its validate(cv=5)."
+        )
     entries = read_models(models, sample)
     scored = on_scale(sample, "identity" if limited_at_zero(sample).any() else "auto")
     samples = {

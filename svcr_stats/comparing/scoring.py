@@ -16,7 +16,8 @@ from svcr_stats.distributions.cells import LogSurvival, incidence, time_cells
 from svcr_stats.fitting.folds import Fold
 from svcr_stats.metrics.nonparametric import at_risk
 from svcr_stats.metrics.scores import brier_scores
-from svcr_stats.models.predictive import PredictiveModel, parts_by_cause
+from svcr_stats.models.histories import parts_by_cause
+from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.results.kinds import AFTResults, CompetingResults, SVCRResults
 from svcr_stats.results.results import Results
 from svcr_stats.samples.bounds import Bounds

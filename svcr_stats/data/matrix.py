@@ -13,6 +13,7 @@ from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.pairing import labels_of
 from svcr_stats.data.responses import paired_response
 from svcr_stats.data.row_filter import RowMask, check_finite
+from svcr_stats.data.states import History
 from svcr_stats.samples.sample import Design, Rows, Sample, Term, Variable
 from svcr_stats.threads import cached_property
 
@@ -84,6 +85,7 @@ def read_arrays(
     formula: str = "",
     auxiliary: AuxiliaryColumns | None = None,
     functions: Mapping[str, str] | None = None,
+    history: History | None = None,
 ) -> Sample:
     """`functions` says which terms are calls, as of ``s``. A name alone makes none."""
     if isinstance(X, pd.Series):
@@ -103,6 +105,7 @@ def read_arrays(
     columns = names or tuple(f"x{j + 1}" for j in range(matrix.shape[1]))
 
     mask = RowMask(index, missing, weight_type)
+    mask.history = history or mask.history
     if weights is not None:
         mask.weigh(per_row(weights, n, labels, "weights"))
     shift = per_row(np.zeros(len(index)) if offset is None else offset, n, labels, "offset")

@@ -10,7 +10,8 @@ from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import Column
 from svcr_stats.data.responses import Interval
-from svcr_stats.samples.pieces import check_first_events, check_no_overlap
+from svcr_stats.data.states import History, read_states
+from svcr_stats.samples.pieces import check_no_overlap
 from svcr_stats.samples.sample import Design, Provenance, Sample
 from svcr_stats.samples.sketch import Whole
 
@@ -32,6 +33,7 @@ class RowMask:
         self.keep[: self.guests] = False
         self.left_out: dict[str, int] = {}
         self.weights = np.ones(len(index))
+        self.history = History()
         self._gaps: list[str] = []
 
     def exclude(self, rows: Bools, reason: str) -> None:
@@ -103,6 +105,16 @@ class RowMask:
         if self.asked_type != "auto" and not self.weight_type:
             raise ValueError(f'weight_type="{self.asked_type}" needs weights. Give them too.')
         y, causes, groups = response.bounds.take(rows), response.causes, None
+        istate, landmarks = self.history.istate, self.history.times
+        states = None if self.is_part else read_states(response, clusters, istate)
+        if states and landmarks:
+            raise ValueError(
+                "landmarks are for one event or competing risks, and not several states."
+            )
+        if self.history.clock != "auto" and not states:
+            raise ValueError("clock is for rows that go from state to state, and these do not.")
+        if landmarks and not response.is_time:
+            raise ValueError("landmarks need a time to an event, as in Surv(start, stop, event).")
         if clusters is not None and self.is_part:
             groups = clusters.hashes()[rows]
         elif clusters is not None:
@@ -111,8 +123,6 @@ class RowMask:
                 raise ValueError("There is only one cluster. Leave out the cluster term.")
             if response.in_pieces:
                 check_no_overlap(y, groups, clusters.name, self.index[rows])
-        if response.in_pieces and causes is not None and not self.is_part:
-            check_first_events(y, groups, clusters.name if clusters else "id", self.index[rows])
         provenance = Provenance(
             formula=formula,
             response=response.name,
@@ -126,11 +136,17 @@ class RowMask:
             weight_type=self.weight_type,
             weight_type_is_guessed=self.asked_type == "auto",
             in_pieces=response.in_pieces,
+            states=states.names if states else (),
+            istate=istate.name if istate else "",
+            clock=self.history.clock,
+            landmarks=landmarks,
         )
         return Sample(
             X=X,
             auxiliary=auxiliary,
             offset=offset[rows],
+            state=states.state[rows] if states else None,
+            since=states.since[rows] if states else None,
             index=self.index.view() if len(rows) == len(self.index) else self.index[rows],
             y=y.entering(y.entry),
             causes=None if causes is None else causes[rows].remove_unused_categories(),

@@ -89,9 +89,9 @@ def decode_causes(status: Column, censored: Any) -> tuple[pd.Categorical, str]:
     return recode(values, levels, causes), words
 
 
-def find_cause(cause: Any, causes: list[Any]) -> int:
+def find_cause(cause: Any, causes: list[Any], name: str = "cause") -> int:
     """Its position. 1, 1.0 and "1" are one cause."""
     keys = list(map(level_key, causes))
     if np.ndim(cause) or cause is None or level_key(cause) not in keys:
-        raise ValueError(f"cause must be one of {', '.join(map(show, causes))}; got {cause!r}.")
+        raise ValueError(f"{name} must be one of {', '.join(map(show, causes))}; got {cause!r}.")
     return keys.index(level_key(cause))

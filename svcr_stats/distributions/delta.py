@@ -49,6 +49,14 @@ class Linearised:
     levels: tuple[ByLevel, ...] = ()
     # For each of `inference.doubts`, the distribution as that nudges it, and each row's loadings.
     doubts: tuple[tuple[Distribution, Floats], ...] = ()
+    # What `design` and `factors` are for the location, for the slope of its `Sojourn`.
+    of_since: tuple[Floats, Floats] | None = None
+
+    def map(self, change: Callable[[Distribution], Distribution]) -> "Linearised":
+        levels = tuple(each._replace(moved=list(map(change, each.moved))) for each in self.levels)
+        doubts = tuple((change(nudged), loadings) for nudged, loadings in self.doubts)
+        here, moved = change(self.distribution), list(map(change, self.moved))
+        return replace(self, distribution=here, moved=moved, levels=levels, doubts=doubts)
 
     def of_quantiles(self, error: Floats) -> "Derivatives":
         """Of ``location + scale * error``, with a column for each of `error`'s."""
@@ -69,6 +77,7 @@ class Derivatives(NamedTuple):
 
     by_location: Floats
     by_others: Floats  # with one more axis: the error model's parameters, the levels', the doubts
+    by_since: Floats | float = 0.0  # in the slope of the `Sojourn`
 
 
 def fixed(distribution: Distribution) -> Linearised:
@@ -131,8 +140,23 @@ def by_differences(
         others += [nudged for nudged, _ in cause.doubts]
         moved = (function([*here[:k], d, *here[k + 1 :]]) for d in (shifted, *others))
         slopes = np.moveaxis((np.array(list(moved)) - values) / STEP, 0, -1)
-        derivatives.append(Derivatives(slopes[..., 0] / here[k].scale[:, None], slopes[..., 1:]))
+        by_since = slope_in_since(function, here, k, values) if cause.of_since else 0.0
+        by_location = slopes[..., 0] / here[k].scale[:, None]
+        derivatives.append(Derivatives(by_location, slopes[..., 1:], by_since))
     return values, derivatives
+
+
+def slope_in_since(
+    function: Callable[[Sequence[Distribution]], Floats],
+    here: Sequence[Distribution],
+    cause: int,
+    values: Floats,
+) -> Floats | float:
+    """The derivative of the function's `values` in the slope of one cause's `Sojourn`."""
+    if not ((sojourn := here[cause].sojourn) and sojourn.slope.any()):
+        return 0.0
+    steeper = replace(here[cause], sojourn=replace(sojourn, slope=sojourn.slope + STEP))
+    return np.asarray(function([*here[:cause], steeper, *here[cause + 1 :]]) - values) / STEP
 
 
 def delta_method(
@@ -165,7 +189,7 @@ def delta_method(
         return Estimate(value, np.zeros((*value.shape, 1)), value * np.nan)
     apart, own, shared = [], np.zeros(value.shape), np.zeros((*value.shape, root.shape[1]))
     reliance = np.zeros((2, *value.shape))  # on every cause, and on those that are not identified
-    for cause, (by_location, by_others) in zip(causes, derivatives, strict=True):
+    for cause, (by_location, by_others, by_since) in zip(causes, derivatives, strict=True):
         reliance[0] += (size := summed(np.abs(by_location) * cause.distribution.scale[:, None]))
         reliance[1] += (size + 1e-300) * (summed(1.0 * cause.unknown) > _UNKNOWN_SHARE)[:, None]
         counts = np.cumsum([len(cause.moved), *(len(grouping.moved) for grouping in cause.levels)])
@@ -185,6 +209,9 @@ def delta_method(
             apart.append(loadings)
             own += variance
         apart.append(chained(by_location, cause.factors))
+        if cause.of_since and isinstance(by_since, np.ndarray):
+            shared += chained(by_since, cause.of_since[0] @ of_design)
+            apart[-1] += chained(by_since, cause.of_since[1])
         apart += [chained(by_doubts[..., k], each) for k, (_, each) in enumerate(cause.doubts)]
         own += summed(by_location**2 * cause.own[:, None], None if sums is None else sums**2)
     own[reliance[1] > _UNKNOWN_CAUSE * reliance[0]] = np.nan

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from svcr_stats.arrays import STEP, Floats, Ints
 from svcr_stats.distributions.family import SplineDistribution
 from svcr_stats.distributions.spline import Bend
 from svcr_stats.samples.bounds import Bounds
+from svcr_stats.threads import cached_property
 
 # Nodes for the restricted mean. They crowd towards both ends, where a quantile function is steep.
 _GRID = np.linspace(-3, 3, 97)
@@ -46,6 +47,35 @@ class Warp(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Sojourn:
+    """Each subject's state and its time of arrival there, and how a transition depends on those."""
+
+    state: Ints
+    since: Floats
+    resets: bool  # whether the transition's time counts from the arrival
+    slope: Floats  # of its location, in ``log(since + constant)``
+    constant: float = 1.0
+
+    def take(self, rows: Ints | slice) -> "Sojourn":
+        return replace(self, state=self.state[rows], since=self.since[rows], slope=self.slope[rows])
+
+    def shift(self, since: Floats) -> Floats:
+        """Of the location, had the subjects arrived at these times instead."""
+        logs = [
+            np.log(np.maximum(each, 0) + self.constant) for each in (since, self.since[:, None])
+        ]
+        return np.asarray(self.slope[:, None] * (logs[0] - logs[1]))
+
+
+class Frailty(NamedTuple):
+    """What is unknown of each subject's frailty."""
+
+    sd: Floats
+    warps: int  # so many of the first average the curve over it
+    of_rates: tuple[float, float]  # as for `FrailtyMixture`
+
+
+@dataclass(frozen=True, eq=False)
 class Distribution:
     """``y``, or ``log(y)``, is ``location + scale * error``; with a `bend` h, so is
     ``offset + h(that - offset)``.
@@ -67,6 +97,26 @@ class Distribution:
     own_scale: Bend | None = None  # a further change of the model's scale, for a level's own curve
     # For a derivative: each quantile of the subjects' own errors moves by `STEP` times this.
     nudge: "Callable[[Distribution, Floats], Floats] | None" = None
+    sojourn: Sojourn | None = None
+    frailty: Frailty | None = None
+
+    @property
+    def origin(self) -> Floats | float:
+        """From which y counts, as a column."""
+        return self.sojourn.since[:, None] if self.sojourn and self.sojourn.resets else 0.0
+
+    @cached_property
+    def remembered(self) -> dict[Any, Floats]:
+        """Costly values that have been worked out from it."""
+        return {}
+
+    def given_frailty(self, z: Floats | float) -> "Distribution":
+        """For subjects whose frailty lies so many standard deviations from its estimate."""
+        if not self.frailty:
+            return self
+        sd, count, (shift, widening) = self.frailty
+        location, scale = self.location + z * sd + shift, self.scale * np.exp(widening)
+        return replace(self, location=location, scale=scale, warps=self.warps[count:], frailty=None)
 
     @property
     def score(self) -> Floats:
@@ -77,20 +127,34 @@ class Distribution:
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
         location, scale = self.location[rows], self.scale[rows]
         warps = tuple(warp.take(rows) for warp in self.warps)
-        return replace(self, location=location, scale=scale, offset=offset, warps=warps)
+        own: dict[str, Any] = {
+            "location": location,
+            "scale": scale,
+            "offset": offset,
+            "warps": warps,
+        }
+        frailty = self.frailty and self.frailty._replace(sd=self.frailty.sd[rows])
+        return replace(
+            self, **own, frailty=frailty, sojourn=self.sojourn and self.sojourn.take(rows)
+        )
 
     def shapes(self) -> list[Floats]:
         """All that tells subjects apart besides their location, with a row each or one for all."""
         warps = (part for w in self.warps for part in w.shapes())
-        return [np.atleast_1d(p) for p in (self.scale, self.offset if self.bend else 0.0, *warps)]
+        parts = self.scale, self.offset if self.bend else 0.0, self.origin, *warps
+        return [np.atleast_1d(part) for part in parts]
 
     def error(self, y: Floats) -> Floats:
         """The error at which a subject's response is `y`."""
         return self._error(y)[0]
 
-    def _error(self, y: Floats) -> tuple[Floats, Floats | float]:
+    def _error(self, y: Floats, since: Floats | None = None) -> tuple[Floats, Floats | float]:
         """With the slope that the bend and the warps give it."""
-        transformed, slope = self.transformed(y)
+        if since is None or not self.sojourn:
+            transformed, slope = self.transformed(y - self.origin)
+        else:
+            transformed, slope = self.transformed(y - since * self.sojourn.resets)
+            transformed = transformed - self.sojourn.shift(since)
         error = (transformed - self.location[:, None]) / self.scale[:, None]
         if self.nudge:
             shift, later = self.nudged(error), self.nudged(error + _SLIGHTLY)
@@ -103,7 +167,7 @@ class Distribution:
     def nudged(self, error: Floats) -> Floats:
         """The `nudge` at each of the subjects' own errors. It is given the model's raw scale."""
         assert self.nudge
-        plain = replace(self, log=False, warps=(), nudge=None)
+        plain = replace(self, log=False, warps=(), nudge=None, sojourn=None)
         return self.nudge(plain, np.clip(error, -1e6, 1e6))
 
     def log_odds(self, y: Floats) -> Floats:
@@ -135,6 +199,8 @@ class Distribution:
 
     def hazard(self, times: Floats) -> Floats:
         """Per unit of the response. At 0 on a log scale, it is the limit from above."""
+        if np.ndim(self.origin):
+            return replace(self, sojourn=None).hazard(times - self.origin)
         is_origin = self.log & (times == 0)
         with np.errstate(all="ignore"):
             odds, rate = self.odds_and_slope(times := np.where(is_origin, _NEAR_ZERO, times))
@@ -156,7 +222,7 @@ class Distribution:
             offset = np.reshape(self.offset, (-1, 1))
             transformed = offset + self.bend.inverse(transformed - offset)
         with np.errstate(over="ignore"):
-            return np.exp(transformed) if self.log else transformed
+            return self.origin + (np.exp(transformed) if self.log else transformed)
 
     def quantile(self, q: Floats, given: Floats | None = None) -> Floats:
         """Among those who outlive `given`, a column, if there is one."""
@@ -172,9 +238,10 @@ class Distribution:
         time = np.maximum(self.response(self.errors.ilogsf(logs)), given)
         return np.asarray(np.where(logs == -1e300, given, time))
 
-    def log_survival(self, times: Floats) -> Floats:
+    def log_survival(self, times: Floats, since: Floats | None = None) -> Floats:
+        """`since` has, for each time, an arrival in place of the `sojourn`'s."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.asarray(self.errors.logsf(self.error(times)))
+            return np.asarray(self.errors.logsf(self._error(times, since)[0]))
 
     def restricted_mean(self, horizon: Floats, given: Floats | None = None) -> Floats:
         """``E[min(y, horizon) | y > given]``, for both as columns."""

@@ -16,6 +16,23 @@ _LOG_WEIGHTS = np.log(_STEP * _HAZARDS * (1 + np.exp(-_X))) - _HAZARDS
 _DIVERGES = 1e-9  # the last node's share of a mean that has no finite value
 
 
+class _OnItsScale:
+    """A distribution of log times if it takes logs, as a far tail's times would overflow."""
+
+    def __init__(self, whole: Distribution) -> None:
+        self.origin = np.log(whole.origin) if whole.log else np.full(1, -np.inf)
+        self.own = replace(whole, log=False, sojourn=None) if whole.log else whole
+
+    def _since_origin(self, values: Floats) -> Floats:
+        return np.asarray(values + np.log1p(-np.exp(np.fmin(self.origin - values, 0))))
+
+    def log_survival(self, values: Floats) -> Floats:
+        return self.own.log_survival(self._since_origin(values))
+
+    def time_of(self, hazard: Floats, given: Floats) -> Floats:
+        return np.logaddexp(self.origin, self.own.time_of(hazard, self._since_origin(given)))
+
+
 def mean_and_tails(
     causes: Sequence[Distribution], given: Floats | None, seen: tuple[float, float]
 ) -> tuple[Floats, Floats]:
@@ -29,7 +46,7 @@ def mean_and_tails(
     since = np.full((1, 1), -np.inf) if given is None else given
     with np.errstate(all="ignore"):
         since = np.log(np.maximum(since, 0)) if is_log else since
-        plain = [replace(cause, log=False) for cause in causes]
+        plain = [_OnItsScale(cause) for cause in causes]
         before = [np.zeros((1, 1)) if given is None else -d.log_survival(since) for d in plain]
         for k, cause in enumerate(plain):
             values, logs = cause.time_of(_HAZARDS[None], since), _LOG_WEIGHTS[None]

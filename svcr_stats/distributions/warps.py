@@ -141,12 +141,18 @@ class FrailtyMixture:
     # show when every row is taken for one. It has a shift and log slopes for each of any strata.
     spline: Spline | None = None
     correction: Floats | None = None
+    # The errors hold some of the frailty, which flattens the hazard of a first event but not the rate
+    # of later ones. For that rate, this is added to the location and to the log of the scale.
+    of_rates: tuple[float, float] = (0.0, 0.0)
+
+    def variance(self, rows: HasCovariates) -> Floats:
+        parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
+        return np.asarray(np.maximum(np.sum(list(parts), axis=0), 0))
 
     def warps(
         self, rows: HasCovariates, g: SplineDistribution, scale: Floats, strata: Ints | int
     ) -> list[RowSplines]:
-        parts = (v[rows.levels(c)] for c, v in zip(self.columns, self.variances, strict=True))
-        variance, table = np.maximum(np.sum(list(parts), axis=0), 0), Convolutions.of(g)
+        variance, table = self.variance(rows), Convolutions.of(g)
         ratios = np.nan_to_num(variance / scale**2)
         shift, *logs = (np.interp(ratios, _FRAILTY_SDS**2, each) for each in table.params.T)
         wider = np.sqrt(1 + ratios / table.width**2)

@@ -1,7 +1,7 @@
 """The fitted rows at each level of a variable, in each subgroup, and the curves that they give."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,8 @@ class FittedLevels:
         for subgroup in np.unique(subgroups[(levels >= 0) & (subgroups >= 0)]):
             at = np.flatnonzero((subgroups == subgroup) & (levels >= 0))
             pieces = overlap_weights(rows := sample.take(at), levels[at], strata[at], columns[at])
-            seen = np.unique(levels[at])
+            # A level that never came into a later state has that transition as it was fitted.
+            seen = np.arange(self.shape[1]) if self._is_later(cause) else np.unique(levels[at])
             members = [np.flatnonzero(levels[at] == level) for level in seen]
             found = self._curves(cause, rows, pieces, members, given)
             if np.ptp(pieces.weights) > 0:
@@ -79,8 +80,12 @@ class FittedLevels:
         means, sizes = np.transpose(overlaps)
         return curves, np.average(means, weights=sizes)
 
+    def _is_later(self, cause: int) -> bool:
+        return bool(self.model.graph.sources[cause] != self.model.graph.sources[0])
+
     def _curves(
         self, cause: int, rows: Sample, pieces: Weighted, members: list[Ints], given: float
     ) -> list[OwnCurve]:
-        each = ((rows.take(own), pieces.among(own)) for own in members)
+        nobody = rows, replace(pieces, weights=0 * pieces.weights)
+        each = ((rows.take(own), pieces.among(own)) if len(own) else nobody for own in members)
         return [fit_own_curve(self.model, cause, *own, given) for own in each]

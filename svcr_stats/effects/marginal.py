@@ -52,6 +52,7 @@ class MarginalEffects(ShownAsSummary):
     data: DataInfo
     alpha: float
     given: Any
+    istate: Any
     labels: pd.DataFrame
     means: dict[Cell, Estimate]
     range: Floats
@@ -188,7 +189,12 @@ class MarginalEffects(ShownAsSummary):
             lines.append(["Rows left out:", f"{sum(left_out.values()):,}"])
         if self.given is not None:
             start = f"{self.given:,.6g}" if isinstance(self.given, float) else self.given
-            lines.append(["Among:", f"those who would be alive at {start}"])
+            if self.data.provenance.states:
+                lines.append(
+                    ["Starting:", f"at {start}, all in {self.istate or 'their first state'}"]
+                )
+            else:
+                lines.append(["Among:", f"those who would be alive at {start}"])
         grids = [Grid(lines), grid(self.estimates, self.variable)]
         if has_contrasts:
             word = "over" if scale == "ratio" else "less"
@@ -219,6 +225,11 @@ class MarginalEffects(ShownAsSummary):
             )
         if self.given is None and self.data.first_entry > -np.inf:
             notes.append("No one was seen from the origin, so give a time in given to start from.")
+        others = [name for name in self.data.changing if self.variable not in name]
+        if others and not self.data.provenance.landmarks:
+            notes.append(
+                f"These change during follow-up, and are held at their first values: {', '.join(others)}."
+            )
         if self.overlap < _LITTLE_OVERLAP:
             notes.append(
                 "The covariates or strata nearly fix each row's level, so these figures rest on "
@@ -278,10 +289,18 @@ def quantity_words(row: Any) -> str:
     """Such as "risk of relapse at 365", for a row of one of the tables."""
     quantity, cause = row["quantity"], row.get("cause")
     name = quantity.replace("_", " ") + ("" if pd.isna(cause) else f" of {cause}")
+    if not pd.isna(state := row.get("state")):
+        name = f"{'chance of' if quantity == 'probability' else 'time in'} {state}"
+    if quantity == "subdistribution":
+        name = name.replace(quantity, "cumulative subdistribution hazard")
     if quantity == "quantile":
         name = "median" if row["q"] == 0.5 else f"{100 * row['q']:g}% quantile"
     name = "event-free " * (QUANTITIES[quantity].is_time and "cause" in row) + name
     if not np.isfinite(row["time"]):
         return name
-    is_total = QUANTITIES[quantity].argument == "horizon" or quantity == "cumulative_hazard"
+    is_total = QUANTITIES[quantity].argument == "horizon" or quantity in (
+        "cumulative_hazard",
+        "count",
+        "subdistribution",
+    )
     return f"{name} {'to' if is_total else 'at'} {row['time']:,.6g}"

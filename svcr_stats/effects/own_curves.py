@@ -33,6 +33,7 @@ from svcr_stats.models.transition import Transition
 from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.parts import InMemory
 from svcr_stats.samples.sample import Rows, Sample
+from svcr_stats.samples.since import in_columns_of
 from svcr_stats.samples.table import Chunk, Table
 
 # Standard deviations of the priors: of the shift, in scales; of the slope on f, which is seldom
@@ -74,7 +75,12 @@ class OwnScale:
         spline = Spline(self.spline.knots * self.unit, self.spline.width * self.unit, np.exp(logs))
         f = fitted.location - fitted.offset - self.centre
         location = fitted.location + self.unit * shift + slope * f
-        return replace(fitted, location=location, own_scale=Bend(spline, self.origin))
+        sojourn = fitted.sojourn and replace(
+            fitted.sojourn, slope=fitted.sojourn.slope * (1 + slope)
+        )
+        return replace(
+            fitted, location=location, own_scale=Bend(spline, self.origin), sojourn=sojourn
+        )
 
     def with_open_ends(self) -> tuple["OwnScale", Floats]:
         """With a slope of its own beyond each end of the events; and what repeats the old ones."""
@@ -275,7 +281,11 @@ def _location(causes: Sequence[Distribution]) -> Floats:
 
 
 def _loadings(
-    model: PredictiveModel, slopes: dict[int, Floats], rows: Rows, weights: Floats
+    model: PredictiveModel,
+    slopes: dict[int, Floats],
+    rows: Rows,
+    weights: Floats,
+    by_since: Sequence[Floats | float] = (),
 ) -> Estimate:
     """Of weighted totals over the rows, which have these `slopes` in each cause's f."""
     causes, derivatives = [replace(each, doubts=()) for each in model.linearised(rows)], []
@@ -285,7 +295,7 @@ def _loadings(
         by_others = np.zeros((*values.shape, of_f.by_others.shape[-1]))
         if of_f.by_others.any():
             by_others = by_location[..., None] * of_f.by_others
-        derivatives.append(Derivatives(by_location, by_others))
+        derivatives.append(Derivatives(by_location, by_others, *by_since[k : k + 1]))
     found = delta.delta_method(values, derivatives, causes, model.root, weights[None])
     return Estimate(found.value[0], found.loadings[0], found.own[0])
 
@@ -329,12 +339,13 @@ class WithOwnCurves:
         """
         fitted, weights = self.model.distributions(rows), sums[0]
         values, slopes, of_fit, of_curves = function(here := self._over(fitted)), {}, 0, 0
-        of_doubts = []
+        of_doubts, by_since = [], []
         for k, (curve, root) in enumerate(zip(self.curves, self.roots, strict=True)):
             shift, *steps = curve.params + STEP * np.eye(len(curve.params))
             shifted = [*here[:k], curve.own_scale.over(fitted[k], shift), *here[k + 1 :]]
             by_shift = (function(shifted) - values) / STEP
             slopes[k] = by_shift * (1 + curve.params[1]) / curve.own_scale.unit
+            by_since.append(delta.slope_in_since(function, here, k, values) * (1 + curve.params[1]))
             at, shares = representatives(fitted[k].location, weights, by_shift, _GRADIENT_ROWS)
             few = self._over(fitted_few := self.model.distributions(rows.part(at)))
             stepped = (curve.own_scale.over(fitted_few[k], step) for step in steps)
@@ -343,8 +354,9 @@ class WithOwnCurves:
             gradient = np.column_stack([weights @ by_shift, *by_others])
             of_fit, of_curves = of_fit + gradient @ curve.response, of_curves + gradient @ root
             for doubt in self.transitions[k].doubts:
+                own_rows = in_columns_of(self.transitions[k].design, rows)
                 nudged = function([*here[:k], replace(here[k], nudge=doubt.shift), *here[k + 1 :]])
-                of_doubts.append((nudged - values).T * weights @ doubt.loadings(rows) / STEP)
-        direct = _loadings(self.model, slopes, rows, weights)
+                of_doubts.append((nudged - values).T * weights @ doubt.loadings(own_rows) / STEP)
+        direct = _loadings(self.model, slopes, rows, weights, by_since)
         loadings = np.hstack([direct.loadings + of_fit, of_curves, *of_doubts])
         return Estimate(sums @ values, loadings[None], direct.own[None])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from svcr_stats.arrays import STEP, Floats, Ints, row_blocks
-from svcr_stats.distributions.distribution import Distribution, Warp
+from svcr_stats.distributions.distribution import Distribution, Frailty, Warp
 from svcr_stats.distributions.family import SplineDistribution, at_median, softplus, tail_slopes
 from svcr_stats.distributions.spline import Bend, on_bent_scale
 from svcr_stats.distributions.warps import FrailtyMixture, Strata
@@ -100,12 +100,14 @@ class ErrorModel:
     def predictive(self, f: Floats, rows: Rows, log: bool) -> Distribution:
         """The response's distribution on each row, where `f` is without the offset."""
         scale = self.scale(rows)
-        warps = self.strata_warps(rows)
+        warps, frailty = self.strata_warps(rows), None
         if self.mixture:
-            warps = *self.mixture.warps(rows, self.distribution, scale, self.stratum(rows)), *warps
+            mixed = self.mixture.warps(rows, self.distribution, scale, self.stratum(rows))
+            sd, warps = np.sqrt(self.mixture.variance(rows)), (*mixed, *warps)
+            frailty = Frailty(sd, len(mixed), self.mixture.of_rates)
         given = self.distribution, log, self.bend, rows.offset
         location = f + self.shift(rows) + rows.offset
-        return Distribution(location, scale, *given, warps=warps, pivot=self.pivot)
+        return Distribution(location, scale, *given, warps=warps, pivot=self.pivot, frailty=frailty)
 
     @property
     def parameters(self) -> Floats:

@@ -9,15 +9,14 @@ from svcr_stats.arrays import missing_cells
 from svcr_stats.data.frames import Frame
 from svcr_stats.data.responses import Interval, Surv, paired_response
 from svcr_stats.data.row_filter import RowMask
+from svcr_stats.data.states import History
 from svcr_stats.formula.design import FormulaDesign
 from svcr_stats.formula.evaluate import Evaluator
 from svcr_stats.formula.reader import read_beside, read_cluster
 from svcr_stats.formula.response import read_response
 from svcr_stats.formula.syntax import Node, parse_formula
-from svcr_stats.samples.pieces import first_pieces
+from svcr_stats.samples.pieces import first_pieces, has_cuts
 from svcr_stats.samples.sample import Design, Provenance, Rows, Sample, rows_of
-
-_MOSTLY_CUT = 0.9
 
 
 def read_others(
@@ -66,12 +65,14 @@ def read_others(
         mask.require(clusters.name, clusters.missing)
         if len(clusters.only(mask.keep).categories().remove_unused_categories().categories) < 2:
             clusters = None
-    elif node is not None and response.in_pieces and outcomes and _has_cuts(response):
+    elif node is not None and response.in_pieces and outcomes and has_cuts(response.bounds):
         raise ValueError(
             f"These rows are pieces of follow-up, so they need {node.label} to tell whose they are."
         )
     mask.check_any_left()
     X, Z = rows.X[mask.keep], rows.auxiliary[mask.keep]
+    if outcomes and provenance.istate:
+        mask.history = History(read_beside(provenance.istate, "istate", evaluator, mask.keep))
     sample = mask.sample(response, X, rows.offset, clusters, {}, design, provenance.formula, Z, "")
     given = (name for name in design.variables if name in frame)  # a frailty's need not be
     sample = replace(sample, table=frame.copy_of(given) if is_formula else None)
@@ -89,9 +90,3 @@ def _placeholder_pieces(left: Node, evaluator: Evaluator) -> Interval:
         starts = evaluator.column(start, np.ones(len(frame), bool)).numbers()
     places = np.argsort(np.argsort(starts, kind="stable")) + 1.0
     return Surv(places, places + 0.5, np.zeros(len(frame)))
-
-
-def _has_cuts(y: Interval) -> bool:
-    """Whether most rows that enter late do so just where another row ends."""
-    late = y.bounds.start[y.bounds.start > 0]
-    return len(late) > 0 and bool(np.isin(late, y.lower).mean() > _MOSTLY_CUT)

@@ -1,6 +1,6 @@
 """From a formula and a table to the sample that every model is fitted to."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from svcr_stats.data.dtypes import as_series
 from svcr_stats.data.frames import Frame, per_row
 from svcr_stats.data.matrix import usual_range
 from svcr_stats.data.row_filter import RowMask, check_finite
+from svcr_stats.data.states import History
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, check_dense_size, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.leaks import check_no_leak
@@ -22,6 +23,17 @@ from svcr_stats.formula.values import Basis, Coded, Contrast
 from svcr_stats.samples.sample import GROUPINGS, Sample, Variable
 
 FEW_VALUES = 6  # a number with no more has levels
+READING = (
+    "weights",
+    "weight_type",
+    "subset",
+    "entry",
+    "missing",
+    "functions",
+    "istate",
+    "landmarks",
+    "clock",
+)
 
 
 def read_formula(
@@ -34,6 +46,9 @@ def read_formula(
     entry: Any = None,
     missing: str = "drop",
     functions: Functions | None = None,
+    istate: Any = None,
+    landmarks: Any = None,
+    clock: str = "auto",
     spread: str = "",
     may_be_sparse: bool = False,
 ) -> Sample:
@@ -48,8 +63,10 @@ def read_formula(
             )
         formula, data = formula.provenance.formula, formula
     if isinstance(data, Sample):
-        has_columns = any(given is not None for given in (weights, subset, entry))
-        has_options = functions or missing != "drop" or weight_type != "auto"
+        has_columns = any(
+            given is not None for given in (weights, subset, entry, istate, landmarks)
+        )
+        has_options = functions or missing != "drop" or weight_type != "auto" or clock != "auto"
         if has_columns or has_options or " ".join(formula.split()) != data.provenance.formula:
             raise ValueError(
                 "These rows have been read already. Give weights, subset, entry, missing and "
@@ -61,6 +78,7 @@ def read_formula(
         check_dense_size(*read.X.shape, "For this model")
         return replace(read, X=dense(read.X))
     asked = Asked(formula, weights, weight_type, subset, entry, missing, functions or {}, spread)
+    asked = replace(asked, history=History(istate, landmarks, clock))
     reading = Reading(asked, frame := Frame(data))
     sample = reading.sample(design := reading.design(), may_be_sparse=may_be_sparse)
     return replace(sample, table=frame.copy_of(design.variables))
@@ -78,6 +96,7 @@ class Asked:
     missing: str
     functions: Functions
     spread: str
+    history: History = field(default_factory=History)
 
 
 class Reading:
@@ -104,6 +123,9 @@ class Reading:
         if asked.entry is not None:
             entry = read_beside(asked.entry, "entry", outside, mask.keep)
             self.response = mask.enter(self.response, entry)
+        if (istate := asked.history.istate) is not None:
+            istate = read_beside(istate, "istate", outside, mask.keep)
+        mask.history = replace(asked.history, istate=istate)
         cluster = read_cluster(right)
         self.clusters = None if cluster is None else outside.column(cluster, mask.keep)
         dot = [name for name in frame.names if name not in outside.columns_used]
@@ -214,8 +236,7 @@ class _Terms:
 
 def split_reading(options: dict[str, Any]) -> dict[str, Any]:
     """Take `read_formula`'s keywords out of `options`."""
-    names = ("weights", "weight_type", "subset", "entry", "missing", "functions")
-    return {name: options.pop(name) for name in names if name in options}
+    return {name: options.pop(name) for name in READING if name in options}
 
 
 def read_cluster(right: Node) -> Node | None:

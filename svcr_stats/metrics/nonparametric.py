@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats
+from svcr_stats.arrays import Bools, Floats, Ints
 from svcr_stats.samples.bounds import Bounds
 
 
@@ -54,6 +54,31 @@ def aalen_johansen(y: Bounds, weights: Floats, of_cause: Bools) -> Steps:
     """The cumulative incidence of the events that are marked `of_cause`."""
     times, hazards = _hazards(y := y.tied(), weights, of_cause)
     return Steps(times, np.cumsum(kaplan_meier(y, weights)(times, just_before=True) * hazards), 0)
+
+
+def occupancy(
+    y: Bounds, weights: Floats, sources: Ints, targets: Ints, states: int, first: float
+) -> tuple[Floats, Floats, Floats]:
+    """From `first` on: the events' times and the last; and by then, each state's chance and its mean arrivals.
+
+    A row goes from its source to its target, or is censored if that is -1. This is Aalen and
+    Johansen's product, and with one state the arrivals are Nelson and Aalen's sum.
+    """
+    y, is_event = y.tied([first]), (targets >= 0) & (y.lower > first)
+    times, at = np.unique(y.lower[is_event], return_inverse=True)
+    moves = np.zeros((len(times), states, states))
+    np.add.at(moves, (at, sources[is_event], targets[is_event]), weights[is_event])
+    chances, arrivals = np.zeros((2, len(times) + 1, states))
+    for state in range(states):
+        own = weights * (sources == state)
+        moves[:, state] /= np.maximum(at_risk(y, own, times), 1e-300)[:, None]
+        chances[0, state] = at_risk(y, own, np.array([first]), just_after=True).item()
+    chances[0] /= chances[0].sum()
+    for k, rates in enumerate(moves):
+        arrivals[k + 1] = chances[k] @ rates
+        chances[k + 1] = chances[k] * (1 - rates.sum(axis=1)) + arrivals[k + 1]
+    ends, at = np.concatenate([[first], times, [y.lower.max()]]), [*range(len(chances)), -1]
+    return ends, chances[at].T, np.cumsum(arrivals, axis=0)[at].T
 
 
 def inverse_chance(

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from statsmodels.stats.contrast import ContrastResults
 
 Test = tuple[float, float, float]  # chi-squared, its p-value and its degrees of freedom
+Places = Mapping[Transition, slice]  # of each one's coefficients
 _TEST_COLUMNS = ["statistic", "pvalue", "df_constraint"]
 _NO_SCORES = SavedTests({}, {}, {}, None)
 
@@ -195,19 +196,23 @@ class _Combinations(NamedTuple):
 
 def coefficient_table(model: PredictiveModel) -> CoefficientTable:
     transitions, params = model.transitions, model.by_cause(lambda each: each.params)
-    size, df = len(params) // len(transitions), model.data.df
-    is_slope = np.arange(len(params)) % size > 0
-    own_df = [np.fmin(each.covariance.df, np.full(size, df)) for each in transitions]
+    df, sizes = model.data.df, [len(each.params) for each in transitions]
+    is_slope = np.concatenate([np.arange(size) > 0 for size in sizes])
+    own_df = [
+        np.fmin(t.covariance.df, np.full(n, df)) for t, n in zip(transitions, sizes, strict=True)
+    ]
+    ends = np.cumsum([0, *sizes]).tolist()
+    places = dict(zip(transitions, map(slice, ends, ends[1:]), strict=True))
     return CoefficientTable(
         params=params,
-        covariance=_of_causes(model, size) if model.causes else transitions[0].covariance.matrix,
+        covariance=_of_causes(model, places) if model.causes else transitions[0].covariance.matrix,
         df=df,
         own_df=np.concatenate(own_df),
-        unit_sd=np.repeat([each.covariance.unit_sd for each in transitions], size) * is_slope,
+        unit_sd=np.repeat([each.covariance.unit_sd for each in transitions], sizes) * is_slope,
         is_slope=is_slope,
-        terms=partial(_all_terms, model, size),
+        terms=partial(_all_terms, model, places),
         scores=_ScoresOfCauses(model) if model.causes else transitions[0].score_tests or _NO_SCORES,
-        estimable=partial(_estimable, model, size),
+        estimable=partial(_estimable, model, places),
     )
 
 
@@ -236,8 +241,8 @@ class _ScoresOfCauses(SavedTests):
         return _joined(self.model, [tests.of_terms for tests in self.each])
 
 
-def _all_terms(model: PredictiveModel, size: int) -> dict[Any, Ints | Test]:
-    return _joined(model, [_terms(each, k * size) for k, each in enumerate(model.transitions)])
+def _all_terms(model: PredictiveModel, places: Places) -> dict[Any, Ints | Test]:
+    return _joined(model, [_terms(each, own.start) for each, own in places.items()])
 
 
 def _terms(transition: Transition, first: int) -> dict[str, Ints | Test]:
@@ -257,38 +262,37 @@ def _terms(transition: Transition, first: int) -> dict[str, Ints | Test]:
     return terms
 
 
-def _loadings(model: PredictiveModel, size: int) -> Floats:
+def _loadings(model: PredictiveModel, places: Places) -> Floats:
     """Of the coefficients, on the estimates of the model's `joint`."""
     widths = {each: block.stop - block.start for each, block in model.blocks.items()}
     parts = (
-        each.reported()[:size]
+        each.reported()[: own.stop - own.start]
         if each in widths and each.identification
-        else np.zeros((size, widths.get(each, 0)))
-        for each in model.transitions
+        else np.zeros((own.stop - own.start, widths.get(each, 0)))
+        for each, own in places.items()
     )
     return np.asarray(block_diag(*parts))
 
 
-def _of_causes(model: PredictiveModel, size: int) -> Floats | None:
+def _of_causes(model: PredictiveModel, places: Places) -> Floats | None:
     own = [each.covariance.matrix for each in model.transitions]
     if all(matrix is None for matrix in own) or model.joint is None:
         return None
-    loadings = _loadings(model, size)
+    loadings = _loadings(model, places)
     covariance = loadings @ model.joint @ loadings.T
-    for k, matrix in enumerate(own):
-        block = slice(k * size, (k + 1) * size)
+    for block, matrix in zip(places.values(), own, strict=True):
         covariance[block, block] = np.nan if matrix is None else matrix
     unknown = np.isnan(covariance.diagonal())
     covariance[unknown] = covariance[:, unknown] = np.nan
     return np.asarray(covariance)
 
 
-def _estimable(model: PredictiveModel, size: int, matrix: Floats) -> tuple[Floats, Bools]:
+def _estimable(model: PredictiveModel, places: Places, matrix: Floats) -> tuple[Floats, Bools]:
     """Coefficients that are not identified may have a combination that is."""
-    loadings, withheld = matrix @ _loadings(model, size), np.zeros(len(matrix), bool)
-    for k, each in enumerate(model.transitions):
+    loadings, withheld = matrix @ _loadings(model, places), np.zeros(len(matrix), bool)
+    for each, own in places.items():
         if (block := model.blocks.get(each)) is None or each.identification is None:
-            withheld |= matrix[:, k * size : (k + 1) * size].any(axis=1)
+            withheld |= matrix[:, own].any(axis=1)
             continue
         unknown = each.identification.null_space
         along = np.linalg.norm(loadings[:, block][:, : len(unknown)] @ unknown, axis=1)

@@ -76,7 +76,7 @@ class PooledTable(CoefficientTable):
         within = np.mean([table.matrix for table in each], axis=0)
         between = (1 + 1 / m) * np.atleast_2d(np.cov(estimates.T))
         left = [max(t.data.subjects - t.parameters, 1) for t in models[0].transitions]
-        left = np.repeat(left, len(first.params) // len(left)).tolist()
+        left = np.repeat(left, [len(t.params) for t in models[0].transitions]).tolist()
         complete = np.where(np.isfinite(first.own_df), first.own_df, left)
         missing = between.diagonal() / (within + between).diagonal()
         return cls(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -28,6 +28,7 @@ from svcr_stats.inference.group_effects import GroupEffects, group_effects
 from svcr_stats.inference.importance import permutation_importance
 from svcr_stats.inference.misfit import Misfit, misfit_of
 from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, FitInfo, rounding_words
+from svcr_stats.inference.repeats import heterogeneity, predictive, with_rates
 from svcr_stats.inference.sandwich import row_influence
 from svcr_stats.inference.uncertainty import Uncertainty, uncertainty_of
 from svcr_stats.kernels.attribution import term_parts
@@ -74,6 +75,7 @@ class SVCRModel(Transition):
     score_tests: SavedTests | None  # None if every test is Wald's
     misfit: Misfit | None
     doubts: tuple[Doubt, ...]
+    heterogeneity: tuple[float, float]
 
     data = _derived(lambda model: model.info.data)
     converged = _derived(lambda model: not model.info.trouble)
@@ -210,7 +212,9 @@ class FittedSVCR(SVCRModel):
     def errors(self) -> ErrorModel:
         if not (self.fit.working or self.fit.chosen.fit.converged):  # else the fit has said so
             warn("The error model did not converge, so curves and intervals may be wrong.")
-        return self.fit.errors
+        errors, study = self.fit.errors, self.fit.study
+        is_mixed = errors.mixture and study.data.repeats
+        return with_rates(study.parts, self.fit.function, errors) if is_mixed else errors
 
     @property
     def bend(self) -> Bend | None:
@@ -273,6 +277,14 @@ class FittedSVCR(SVCRModel):
     @cached_property
     def misfit(self) -> Misfit | None:
         return misfit_of(self.fit, self.errors)
+
+    @cached_property
+    def heterogeneity(self) -> tuple[float, float]:
+        if not self.data.repeats:
+            return (0.0, 0.0)
+        return heterogeneity(
+            self.fit.study.parts, partial(predictive, self.fit.function, self.errors)
+        )
 
     @cached_property
     def importance(self) -> pd.DataFrame | None:

@@ -51,6 +51,8 @@ class Transition(ABC):
     errors_are_held_out: bool = False  # if so, they already hold the error in estimating f
     misfit: Misfit | None = None  # None for a model that is to be taken at its word
 
+    heterogeneity: tuple[float, float] = (0.0, 0.0)  # as from `inference.repeats`
+
     # What the coefficient table comes from.
     covariance: Covariance = Covariance(None, ())
     score_tests: SavedTests | None = None

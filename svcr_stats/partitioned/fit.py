@@ -67,6 +67,8 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
                 f"terms, and the options {', '.join(_SUPPORTED)}. For the others, choose rows that "
                 "fit in memory and call .compute() on them."
             )
+    if asked.history.istate is not None or asked.history.times or asked.history.clock != "auto":
+        raise ValueError("istate, landmarks and clock are not supported on a Dask frame.")
     for name in ("weights", "subset", "entry"):
         if not isinstance(getattr(asked, name), str | None):
             raise TypeError(f"With a Dask frame, {name} must be a column's name or an expression.")
@@ -88,4 +90,7 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> SVCRModel:
     stored = FittedSVCR(fit).without_rows()
     if fit.table.has_clusters and stored.uncertainty:  # only the sandwich has counted them
         data = replace(data, clusters=int(stored.uncertainty.df) + 1)
+    if fit.blocks and fit.blocks.within:
+        moving = set(study.columns[fit.blocks.within.places - 1])
+        data = replace(data, changing=tuple(t.name for t in study.terms if moving & set(t.columns)))
     return replace(stored, info=replace(stored.info, data=data))

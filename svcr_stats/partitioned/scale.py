@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from svcr_stats.arrays import Floats, Ints, column_ranges
 from svcr_stats.data.time_scale import check_bounded, is_logged, on_log_scale
@@ -25,7 +26,7 @@ _LOW_AND_HIGH = np.array([[-1], [1]])  # signs under which both ends of a range 
 @dataclass(frozen=True, eq=False)
 class Scaled:
     samples: Parts[Sample]  # none of them empty
-    data: DataInfo  # but for its clusters
+    data: DataInfo  # but for its clusters, and the terms that change
     events: float  # as `Bounds.events` counts them
     rounding: Rounding
 
@@ -42,10 +43,11 @@ def on_scale(samples: Parts[Sample], example: Sample, options: Options) -> Scale
     from_above, from_below = by_kind.sum() > by_kind[1:3]
     check_bounded(provenance.response, from_above, from_below, has_scale)
     samples = samples.split(lambda sample: [sample] * (len(sample) > 0))
+    repeats = 0
     if provenance.in_pieces and late and example.clusters is not None:
         cluster = read_cluster(parse_formula(provenance.formula)[1])
         assert cluster
-        late = samples.by_key(_pieces, partial(_late_subjects, cluster.label), 2)
+        late, repeats = samples.by_key(_pieces, partial(_late_subjects, cluster.label), 3)
     provenance = replace(
         provenance, left_out=dict(left_out), rows_given=int(given), events_at_zero=int(zero_rows)
     )
@@ -63,6 +65,8 @@ def on_scale(samples: Parts[Sample], example: Sample, options: Options) -> Scale
         late=float(late),
         first_entry=float(-below_entry),
         column_ranges=ranges.value * _LOW_AND_HIGH,
+        repeats=bool(repeats),
+        changing=(),
     )
     rounding = find_rounding(samples, example, options.rounding)
     by_count = weights if example.weights_are_counts else weights * weights.sum() / squares
@@ -94,11 +98,14 @@ def _counts(sample: Sample) -> tuple[Any, ...]:
 
 def _pieces(sample: Sample) -> Keyed:
     assert sample.clusters is not None
-    return sample.clusters, np.column_stack([sample.y.start, sample.y.lower])
+    return sample.clusters, np.column_stack([sample.y.start, sample.y.lower, sample.y.exact])
 
 
-def _late_subjects(name: str, keys: Ints, pieces: Floats) -> int:
-    """Their pieces are together here, so this also checks that none overlap."""
-    subjects, (start, stop) = np.unique(keys, return_inverse=True)[1], pieces.T
+def _late_subjects(name: str, keys: Ints, pieces: Floats) -> Floats:
+    """With the number of events after which a subject is followed further.
+
+    Their pieces are together here, so this also checks that none overlap."""
+    subjects, (start, stop, is_event) = np.unique(keys, return_inverse=True)[1], pieces.T
     check_no_overlap(Bounds(stop, stop, start), subjects, name, None)
-    return int(np.sum(np.bincount(subjects, start == -np.inf) == 0))
+    is_followed = stop < pd.Series(stop).groupby(subjects).transform("max").to_numpy()
+    return np.array([np.sum(np.bincount(subjects, start == -np.inf) == 0), is_event @ is_followed])

@@ -84,7 +84,11 @@ def curve_blocks(terms: Sequence[Term], support: Support) -> list[Block]:
         Block(term.name, CURVE, {term.name: 1}, surface=support.surface([warp], _CURVE_SIZE))
         for term in terms
         if term.is_smooth
-        or (len(term.columns) == 1 and not term.categorical and len(terms) <= MOST_CURVES)
+        or (
+            len(term.columns) == 1
+            and not (term.categorical or term.is_since)
+            and len(terms) <= MOST_CURVES
+        )
         for warp in support.warps(term.columns, _CURVE_LENGTH)
         if len(warp.knots) > 2
     ]

@@ -64,10 +64,10 @@ class WorkingModel:
             table = with_spread(table, columns, None)  # the forms go by their places
         chosen = choose_errors(Estimator(table), forms)
         chosen = chosen if is_choosing else replace(self.chosen, fit=chosen.fit)
-        if not np.isfinite(chosen.fit.coef).all():  # f has run away, and the fit will say so
-            return replace(self, moved=np.inf, updates=self.updates + 1)
-        if table.is_about_f_itself:
+        if table.is_about_f_itself and np.isfinite(chosen.fit.params).all():
             chosen = replace(chosen, fit=chosen.fit.pinned())
+        if not np.isfinite(chosen.fit.params).all():  # f has run away, and the fit will say so
+            return replace(self, moved=np.inf, updates=self.updates + 1)
         return self._after(replace(self, chosen=chosen, updates=self.updates + 1), table, epsilon)
 
     def shown_within(self, strata: GroupCounts, forms: ErrorForms) -> ErrorForms:

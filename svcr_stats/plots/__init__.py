@@ -17,6 +17,7 @@ from svcr_stats.plots.effects import (
     random_effects,
 )
 from svcr_stats.plots.groups import cumulative_incidence, survival_by_group
+from svcr_stats.plots.histories import mean_count, states
 from svcr_stats.plots.scores import comparison, tuning
 from svcr_stats.plots.tables import forest
 
@@ -32,11 +33,13 @@ __all__ = [
     "importance",
     "influence",
     "marginal",
+    "mean_count",
     "partial_effects",
     "predictions",
     "probability",
     "random_effects",
     "residuals",
+    "states",
     "survival_by_group",
     "survival_curves",
     "time_ratio",

@@ -84,13 +84,25 @@ def marginal(effect: MarginalEffects, *, scale: str | None = None, ax: Axes | No
     table = effect.estimates if scale is None else effect.contrasts(scale=scale)
     quantity = table["quantity"].iloc[0]
     is_shown = (table["quantity"] == quantity) & table["estimate"].notna()
-    if "cause" in table:  # and not all of them together
+    if "cause" in table and table["cause"][is_shown].notna().any():  # and not all of them together
         is_shown &= table["cause"].notna()
     table = table[is_shown].sort_values("time", kind="stable")
     if table["time"].nunique() < 2:
         raise ValueError("Curves need two or more times. Give marginal a grid of them.")
-    ax, keys = plain_axes(ax), [key for key in ("subgroup", "level", "cause") if key in table]
-    prefixes = {"cause": "", "subgroup": f"{effect.by}: ", "level": f"{effect.variable}: "}
+    ax, keys = (
+        plain_axes(ax),
+        [
+            key
+            for key in ("subgroup", "level", "cause", "state")
+            if key in table and table[key].notna().any()
+        ],
+    )
+    prefixes = {
+        "cause": "",
+        "state": "",
+        "subgroup": f"{effect.by}: ",
+        "level": f"{effect.variable}: ",
+    }
     for k, (_, curve) in enumerate(table.groupby(keys, sort=False)):
         label = ", ".join(f"{prefixes[key]}{curve[key].iloc[0]}" for key in prefixes if key in keys)
         ax.plot(curve["time"], curve["estimate"], label=as_text(label), lw=2, **line_style(k))

@@ -2,9 +2,12 @@
 
 from svcr_stats.results.results import Results
 from svcr_stats.samples.info import DataInfo
+from svcr_stats.validation.observed_curves import check_own_times
 
 
 def check_one_cause(fit: Results) -> None:
+    if fit.data.provenance.landmarks:
+        check_own_times(fit.predictive_model)
     if fit.causes:
         first = next(iter(fit.causes))
         raise ValueError(f"This plot is of one cause. Pass its fit, such as fit.causes[{first!r}].")

@@ -7,7 +7,13 @@ from svcr_stats.arrays import Floats, Ints, indicators
 
 
 def shared_variance(
-    groups: Ints, count: int, sharing: Ints, counts: Floats, risks: Floats, by_sd: Floats
+    groups: Ints,
+    count: int,
+    sharing: Ints,
+    counts: Floats,
+    risks: Floats,
+    by_sd: Floats,
+    can_repeat: bool,
 ) -> Floats:
     """What a frailty adds to each group's count: the covariances of the units that share one.
 
@@ -19,11 +25,15 @@ def shared_variance(
     relative = np.minimum(np.abs(sums @ by_sd) / np.maximum(total, 1e-300), 20)
     pairs = np.maximum(total**2 - sums @ risks**2, 0)
     most = total * (size - total) - sums @ (risks * (1 - risks))  # if all or none were to fail
-    variance = np.minimum(pairs * np.expm1(relative**2), np.maximum(most, 0))
+    variance = np.minimum(
+        pairs * np.expm1(relative**2), np.inf if can_repeat else np.maximum(most, 0)
+    )
     return np.asarray(indicators(cells % count, count).T @ variance)
 
 
-def count_interval(mean: Floats, variance: Floats, size: Floats, alpha: float) -> list[Floats]:
+def count_interval(
+    mean: Floats, variance: Floats, size: Floats | float, alpha: float
+) -> list[Floats]:
     """Equal tails of a count with these moments: negative binomial if it varies more than
     Poisson's, and binomial if less. Where most units fail, it is the survivors that are counted."""
     from scipy import stats

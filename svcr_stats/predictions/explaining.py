@@ -10,12 +10,14 @@ from svcr_stats.arrays import check_size
 from svcr_stats.models.pooled import pooled_mean
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.transition import Transition
-from svcr_stats.samples.sample import where_known
+from svcr_stats.samples.sample import rows_of, where_known
 
 
 def scores(model: PredictiveModel, new: Any) -> pd.Series | pd.DataFrame:
     rows = model.read(new)
-    return model.by_cause(lambda t: pd.Series(t.location(rows), rows.index, name="score"), axis=1)
+    return model.by_cause(
+        lambda t: pd.Series(t.location(rows_of(rows, t.design)), rows.index, name="score"), axis=1
+    )
 
 
 def explain(models: Sequence[PredictiveModel], new: Any) -> pd.DataFrame:
@@ -31,8 +33,10 @@ def _parts(model: PredictiveModel, new: Any) -> tuple[pd.DataFrame, list[float]]
     check_size(len(rows), len(design.terms))
 
     def of(transition: Transition) -> pd.DataFrame:
-        parts, constant = transition.term_parts(rows.X)
-        table = pd.DataFrame(parts, rows.index, [t.name for t in design.terms], copy=False)
+        parts, constant = transition.term_parts(rows_of(rows, transition.design).X)
+        table = pd.DataFrame(
+            parts, rows.index, [t.name for t in transition.design.terms], copy=False
+        )
         for name, effects in transition.group_effects(rows).items():
             table[name] = effects
         if getattr(design, "offsets", ()) or getattr(design, "has_offset", False):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Floats, check_size, row_blocks
-from svcr_stats.data.arguments import check_whole
 from svcr_stats.data.paths import Paths, read_paths
 from svcr_stats.distributions.means import mean_and_tails
 from svcr_stats.exceptions import ExtrapolationWarning, warn
@@ -17,8 +16,24 @@ from svcr_stats.models.pooled import pooled_limits, pooled_mean
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.predictions import quantities
 from svcr_stats.predictions.limits import SIDES, Curve, with_limits
-from svcr_stats.predictions.quantities import BLOCK, Mean, Median, OfHazard, Quantile, Quantity
+from svcr_stats.predictions.quantities import (
+    BLOCK,
+    Count,
+    InState,
+    Mean,
+    Median,
+    OfHazard,
+    Quantile,
+    Quantity,
+    Risk,
+)
 from svcr_stats.predictions.requests import check_units, in_rows, read_quantity
+from svcr_stats.predictions.starting import (
+    at_start,
+    check_still,
+    is_beyond_landmarks,
+    until_next_event,
+)
 from svcr_stats.samples.sample import Rows
 
 _UNSEEN_SHARE = 0.05  # of a mean, from which it is marked as resting on a tail outside the data
@@ -45,12 +60,21 @@ class Request:
         cause: Any = None,
         start: str | None = None,
         id: str | None = None,
+        istate: Any = None,
+        since: Any = None,
+        hold: bool = False,
         **at: Any,
     ) -> "Request":
-        rows, paths = model.read(new), None
+        (rows, given), paths = at_start(model, model.read(new), new, given, istate, since), None
+        if kind in (Risk, Count) or (kind.is_of_history and model.graph.is_history):
+            check_still(model, hold)
+        if not (kind.is_of_history or (kind is Risk and cause is not None)):
+            model = until_next_event(model, rows)
         at |= {name: in_rows(model, new, at[name]) for name in at.keys() & {"horizon", "within"}}
         subjects, given = rows, in_rows(model, new, given)
         if start is not None or id is not None:
+            if model.graph.is_timed:
+                raise ValueError("A fit with several states or landmarks takes no path.")
             if start is None or new is None:
                 raise ValueError("start and id describe a path in new data. Give new and start.")
             if not issubclass(kind, OfHazard) or cause is not None or kind.argument != "times":
@@ -77,7 +101,10 @@ class Request:
         z, whole = critical_value(alpha, model.prediction_df), dict[str, Floats]()
         is_wide = quantity.is_integral or any(t.errors_are_held_out for t in model.transitions)
         width = rows.X.shape[1] + (400 if is_wide else 60)
-        size = len(rows) + 1 if self.paths else 4 * BLOCK // (width * quantity.width) + 1
+        cells = width * quantity.width + quantity.nodes * model.graph.is_history * len(
+            model.transitions
+        )
+        size = len(rows) + 1 if self.paths else 4 * BLOCK // cells + 1
         for cut in row_blocks(max(len(rows), 1), size):
             block = replace(self, rows=rows.part(cut), quantity=quantity.take(cut))
             for name, values in block.of_block(alpha, z).items():
@@ -102,6 +129,7 @@ class Request:
             columns["pi_lower"], columns["pi_upper"] = self._prediction_interval(alpha, z)
         if quantity.given is not None:
             is_outside = is_outside | (quantity.given < data.first_entry)
+            is_outside = is_outside | is_beyond_landmarks(model, quantity.given)
         times = columns["estimate"] if quantity.argument == "q" else quantity.at
         return columns | {"extrapolated": is_outside | data.is_outside(times)}
 
@@ -211,16 +239,19 @@ def series(requests: Sequence[Request], name: str) -> pd.Series:
     return pd.Series(values[:, 0], requests[0].index, name=name, copy=False)
 
 
-def incidences(requests: Sequence[Request]) -> pd.DataFrame:
-    """Of the cause that was asked for, or else of each in turn."""
-    first = requests[0]
-    if first.quantity.cause is not None or not (causes := first.model.causes):
+def side_by_side(requests: Sequence[Request]) -> pd.DataFrame:
+    """Of the cause or state that was asked for, or else of each in turn."""
+    first, is_state = requests[0], isinstance(requests[0].quantity, InState)
+    names = list(first.model.graph.states) if is_state else first.model.outcomes
+    if first.quantity.cause is not None or not names:
         return table(requests)
-    columns = pd.MultiIndex.from_product([causes, first.quantity.at[0]], names=["cause", "time"])
+    levels = ["state" if is_state else "cause", "time"]
+    columns = pd.MultiIndex.from_product([names, first.quantity.at[0]], names=levels)
     check_size(len(first.rows), len(columns))
-    every = first.quantity.as_a(quantities.Incidence, causes=len(causes))
-    values = pooled_mean([every.values(each.model, each.rows) for each in requests])
-    return pd.DataFrame(values, first.index, columns, copy=False)
+    every = (replace(each, quantity=replace(each.quantity, causes=len(names))) for each in requests)
+    return pd.DataFrame(
+        pooled_mean([each.values() for each in every]), first.index, columns, copy=False
+    )
 
 
 def means(requests: Sequence[Request]) -> pd.Series:
@@ -235,23 +266,3 @@ def means(requests: Sequence[Request]) -> pd.Series:
             ExtrapolationWarning,
         )
     return pd.Series(values[:, 0], requests[0].index, name="mean")
-
-
-def simulate(requests: Sequence[Request], size: int, seed: Any) -> pd.DataFrame:
-    """The imputations of a pooled fit take the draws in turn."""
-    check_whole("size", size, 1)
-    index, causes, rng = requests[0].index, requests[0].model.causes, np.random.default_rng(seed)
-    check_size(len(index), size)
-    times, first = np.empty((len(index), size)), np.empty((len(index), size), np.int16)
-    for k, request in enumerate(requests[:size]):
-        for rows in row_blocks(len(index), BLOCK // size + 1):
-            cut, since = (rows, slice(k, None, len(requests))), request.quantity.take(rows).given
-            fitted = request.model.distributions(request.rows.part(rows))
-            # The first of independent times has the hazards of all the causes.
-            each = np.array([d.quantile(rng.random(times[cut].shape), since) for d in fitted])
-            times[cut], first[cut] = each.min(axis=0), each.argmin(axis=0)
-    draws = pd.DataFrame(times, index, pd.RangeIndex(size, name="draw"), copy=False)
-    if not causes:
-        return draws
-    names = pd.DataFrame(np.array(causes)[first], draws.index, draws.columns)
-    return pd.concat({"time": draws, "cause": names.where(~np.isnan(times))}, axis=1)

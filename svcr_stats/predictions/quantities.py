@@ -7,6 +7,7 @@ name, for every kind of fit, and give it limits.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from svcr_stats.distributions.delta import Ends, Estimate, limits
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.distributions.lattice import by_location
 from svcr_stats.distributions.means import mean_and_tails
+from svcr_stats.distributions.states import Flows, Graph, cell_ends, over_frailty
 from svcr_stats.hypotheses.profile import Profile
 from svcr_stats.models.predictive import Predicts
 from svcr_stats.samples.sample import Rows
@@ -57,10 +59,12 @@ class Quantity(ABC):
     takes_cause: ClassVar[bool] = False  # whether it can be of one cause, by `cause`
     is_time: ClassVar[bool] = False  # if so, it comes with the life that remains after `given`
     is_bounded: ClassVar[bool] = False  # whether `at` must be finite
+    is_of_history: ClassVar[bool] = False  # whether it follows a history past its next event
 
     at: Floats
     given: Floats | None
     edges: Floats  # of `time_cells`
+    graph: Graph
     cause: int | None = None  # None for all together
     causes: int = 1  # so many from `cause` on, each with a block of columns
 
@@ -80,7 +84,13 @@ class Quantity(ABC):
     @property
     def is_integral(self) -> bool:
         """If so, fewer rows are worked on at once."""
-        return self.name in ("incidence", "mean")
+        return self.is_of_history or self.name == "mean"
+
+    @property
+    def nodes(self) -> int:
+        """About how many values it takes for each subject and transition, on the way to its own."""
+        has_cohorts = bool(self.graph.is_history or self.graph.resets.any())
+        return _NODES * self.is_integral * max(1, self.graph.even_cells**2 // 64 * has_cohorts)
 
     @property
     def width(self) -> int:
@@ -92,11 +102,11 @@ class Quantity(ABC):
         return replace(self, at=self.at if len(self.at) == 1 else self.at[rows], given=given)
 
     def as_a(self, kind: type[Other], **changes: Any) -> Other:
-        return replace(kind(self.at, self.given, self.edges, self.cause), **changes)
+        return replace(kind(self.at, self.given, self.edges, self.graph, self.cause), **changes)
 
     def values(self, model: Predicts, rows: Rows) -> Floats:
         values = np.empty((len(rows), self.width))
-        width = self.width + _NODES * self.is_integral * len(model.transitions)
+        width = self.width + self.nodes * len(model.transitions)
         cuts: list[Any] = row_blocks(len(values), min(BLOCK // width + 1, 50_000))
         if self.is_integral and self.given is not None and len(self.given) > 1:
             order = np.argsort(self.given[:, 0])  # rows of like age need the same few cells
@@ -104,6 +114,13 @@ class Quantity(ABC):
         for cut in cuts:
             values[cut] = self.take(cut)(model.distributions(rows.part(cut)))
         return values
+
+    def flows(self, causes: Causes, graph: Graph | None = None) -> Flows:
+        graph, start = (
+            graph or self.graph,
+            self.edges[None, 1:2] if self.given is None else self.given,
+        )
+        return Flows(graph, causes, cell_ends(graph, start, self.at))
 
     def hazard_to(self, causes: Causes, times: Floats) -> Floats:
         """The cumulative hazard of these causes, from `given`."""
@@ -181,15 +198,97 @@ class Hazard(Quantity):
 
 
 class Incidence(Quantity):
-    name, takes_cause, is_bounded = "incidence", True, True
+    """The chance of having had a cause; in a history, of having come into its state."""
+
+    name, takes_cause, is_bounded, is_of_history = "incidence", True, True, True
 
     def __call__(self, causes: Causes) -> Floats:
-        curves = [each.log_survival for each in causes]
         which = slice(first := self.cause or 0, first + self.causes)
+        if self.graph.is_history:
+            each = (self.flows(causes, self.graph.ending_at(k)) for k in self.graph.outcomes[which])
+            return np.hstack([own.at(own.chance(len(self.graph.states)), self.at) for own in each])
+        curves = [each.log_survival for each in causes]
         return np.hstack(list(incidence(curves, which, self.at, self.given, self.edges)))
 
     def range(self, is_positive: bool) -> Ends:
         return 0.0, 1.0
+
+
+class Subdistribution(Quantity):
+    """``-log(1 - incidence)``, the cumulative hazard whose ratio Fine and Gray's model estimates."""
+
+    name, takes_cause, is_bounded, is_of_history = "subdistribution", True, True, True
+
+    def __call__(self, causes: Causes) -> Floats:
+        return -np.log1p(-np.minimum(self.as_a(Incidence)(causes), 1 - 1e-16))
+
+    def over(self, population: Population) -> Estimate:
+        risk = population.mean(self.as_a(Incidence))
+        return risk.each_through(-np.log1p(-risk.value), 1 / (1 - risk.value))
+
+
+class InState(Quantity):
+    """The chance of being in a state, whose place among the graph's is `cause`."""
+
+    name, is_bounded, is_of_history = "probability", True, True
+
+    def __call__(self, causes: Causes) -> Floats:
+        def of(each: Causes) -> Floats:
+            flows, first = self.flows(each), self.cause or 0
+            states = range(first, first + self.causes)
+            return np.hstack([flows.at(self.of_state(flows, k), self.at) for k in states])
+
+        return over_frailty(of, causes, self.graph.can_repeat & self.graph.is_history)
+
+    def of_state(self, flows: Flows, state: int) -> Floats:
+        return flows.chance(state)
+
+    def range(self, is_positive: bool) -> Ends:
+        return 0.0, 1.0
+
+
+class TimeInState(InState):
+    """The mean time that is spent there, from `given` to a horizon."""
+
+    name, argument = "time_in_state", "horizon"
+
+    def of_state(self, flows: Flows, state: int) -> Floats:
+        return flows.time_in(state)
+
+    def range(self, is_positive: bool) -> Ends:
+        return 0.0, self.at - (0 if self.given is None else self.given)
+
+
+class Count(Quantity):
+    """The mean number of events, or of those of one cause."""
+
+    name, takes_cause, is_bounded, is_of_history = "count", True, True, True
+
+    def __call__(self, causes: Causes) -> Floats:
+        return over_frailty(partial(self._moments, 1), causes, self.graph.can_repeat)
+
+    def variance(self, causes: Causes) -> Floats:
+        """Of the number itself, for subjects whose rates are as fitted."""
+        plain = (
+            [each.given_frailty(0) for each in causes] if self.graph.can_repeat.any() else causes
+        )
+        mean, pairs = np.hsplit(self._moments(2, plain), 2)
+        whole = self(causes) if any(each.frailty for each in causes) else mean
+        return np.asarray(whole * (1 + pairs / np.maximum(mean, 1e-300) - mean))
+
+    def _moments(self, count: int, causes: Causes) -> Floats:
+        """``E N``, and then ``E N (N - 1)``."""
+        graph = self.graph
+        if graph.can_repeat.all() and not (graph.is_history or graph.resets.any()):  # Poisson's
+            return np.hstack([self.hazard_to(causes, self.at) ** (k + 1) for k in range(count)])
+        kinds = graph.targets if graph.is_history else np.arange(len(causes))
+        counted = np.ones(len(causes), bool)
+        if self.cause is not None:
+            counted = kinds == (graph.outcomes[self.cause] if graph.is_history else self.cause)
+        flows = self.flows(causes)
+        return np.hstack(
+            [flows.at(each(counted), self.at) for each in (flows.count, flows.pairs)[:count]]
+        )
 
 
 class Quantile(Quantity):
@@ -232,7 +331,7 @@ class Median(Quantile):
     name = "median"
 
     def values(self, model: Predicts, rows: Rows) -> Floats:
-        if len(model.transitions) > 1 or self.given is not None:
+        if len(model.transitions) > 1 or self.given is not None or self.graph.is_timed:
             return super().values(model, rows)
         return model.transitions[0].median(rows)[:, None]
 
@@ -278,4 +377,5 @@ class Mean(Quantity):
 
 
 _KINDS = Survival, Risk, Hazard, CumulativeHazard, Incidence, Quantile, RestrictedMean, Mean
-QUANTITIES: dict[str, type[Quantity]] = {kind.name: kind for kind in _KINDS}
+_OF_HISTORIES = InState, TimeInState, Count, Subdistribution
+QUANTITIES: dict[str, type[Quantity]] = {kind.name: kind for kind in (*_KINDS, *_OF_HISTORIES)}

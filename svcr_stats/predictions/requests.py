@@ -9,13 +9,21 @@ from svcr_stats.arrays import Floats, check_size
 from svcr_stats.data import arguments
 from svcr_stats.data.arguments import check_choice, read_numbers, read_probabilities, read_vector
 from svcr_stats.data.frames import Frame, per_row
+from svcr_stats.data.status import find_cause
 from svcr_stats.distributions.cells import time_cells
 from svcr_stats.exceptions import Unavailable
 from svcr_stats.formula.evaluate import Evaluator
 from svcr_stats.formula.reader import read_beside
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.predictions import quantities
-from svcr_stats.predictions.quantities import QUANTITIES, Incidence, Quantity, Risk, Survival
+from svcr_stats.predictions.quantities import (
+    QUANTITIES,
+    Incidence,
+    InState,
+    Quantity,
+    Risk,
+    Survival,
+)
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import Rows
 
@@ -66,7 +74,7 @@ def per_subject(data: DataInfo, values: Any, rows: Rows, name: str) -> Floats:
 
 
 def choose(
-    model: PredictiveModel, name: str | None, cause: Any, at: dict[str, Any]
+    model: PredictiveModel, name: str | None, cause: Any, state: Any, at: dict[str, Any]
 ) -> type[Quantity]:
     """The quantity of this name, or else the one that the arguments `at` ask for."""
     if len(named := [argument for argument in USUAL if at[argument] is not None]) > 1:
@@ -74,6 +82,8 @@ def choose(
     if name is not None:
         check_choice("quantity", name, list(QUANTITIES))
         return QUANTITIES[name]
+    if state is not None:
+        return quantities.TimeInState if named == ["horizon"] else InState
     if not named and cause is None and not model.causes:
         return quantities.Median
     kind = USUAL[named[0] if named else "times"]
@@ -81,7 +91,13 @@ def choose(
 
 
 def read_quantity(
-    model: PredictiveModel, kind: type[Quantity], rows: Rows, given: Any, cause: Any, **at: Any
+    model: PredictiveModel,
+    kind: type[Quantity],
+    rows: Rows,
+    given: Any,
+    cause: Any,
+    state: Any = None,
+    **at: Any,
 ) -> Quantity:
     """`at` holds the user's times, q, horizon or within, each None if it was not given."""
     data, values = model.data, at.pop(kind.argument, None)
@@ -98,7 +114,15 @@ def read_quantity(
         grid = per_subject(data, data.follow_up if values is None else values, rows, kind.argument)
     else:
         grid = np.full((1, 1), np.inf)
-    return quantity_at(model, kind, rows, grid, given, cause)
+    return in_state(quantity_at(model, kind, rows, grid, given, cause), state)
+
+
+def in_state(quantity: Quantity, state: Any) -> Quantity:
+    if state is None:
+        return quantity
+    if not isinstance(quantity, InState):
+        raise ValueError(f"The {quantity.name} takes no state. For an event, give its cause.")
+    return replace(quantity, cause=find_cause(state, list(quantity.graph.states), "state"))
 
 
 def quantity_at(
@@ -107,7 +131,7 @@ def quantity_at(
     """`at` has a row for all subjects or a row each. For a risk it counts from `given`."""
     data, place = model.data, model.place_of(cause)
     check_size(len(rows), at.shape[1])
-    if kind in (Risk, Incidence) and (own := data.provenance.cause):
+    if (kind is Risk or kind.is_of_history) and (own := data.provenance.cause):
         raise ValueError(f"A risk needs every cause. Ask the whole fit, with cause={own!r}.")
     if kind.is_bounded and np.isposinf(at).any():
         raise ValueError(f"{kind.argument} must be finite: the data say nothing of the far tail.")
@@ -120,7 +144,8 @@ def quantity_at(
     since = None if given is None else per_subject(data, given, rows, "given")
     if kind.argument == "horizon" and since is not None and np.any(since > at):
         raise ValueError("horizon counts from the origin, so it cannot be before given.")
-    quantity = kind(at, since, time_cells(data.origin, data.earliest, data.follow_up), place)
+    edges = time_cells(data.origin, data.earliest, data.follow_up)
+    quantity = kind(at, since, edges, model.graph, place)
     return _ahead(quantity, data) if kind.argument == "within" else quantity
 
 

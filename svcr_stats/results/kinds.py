@@ -127,12 +127,32 @@ class CompetingResults(Results):
 
     def __init__(self, model: PredictiveModel, frame: Any = None) -> None:
         super().__init__(model, frame=frame)
-        each = (results_of(PredictiveModel.of(transition)) for transition in model.transitions)
-        self.causes = dict(zip(model.causes, each, strict=True))
+        self.causes = {cause: self._own_fit(k) for k, cause in enumerate(model.causes)}
+
+    def _own_fit(self, transition: int) -> Any:
+        return results_of(PredictiveModel.of(self.predictive_model.transitions[transition]))
 
     def __repr__(self) -> str:
         causes = ", ".join(map(str, self.causes))
         return f"<CompetingResults: {self.data.provenance.formula}; causes {causes}>"
+
+
+class MultiStateResults(CompetingResults):
+    """A fit for each of the `transitions` between some states, as `svcr` and `aft` return it.
+
+    `causes` has the same fits, under names such as ``"relapse to death"``.
+
+    Attributes
+    ----------
+    states : tuple
+    """
+
+    def __init__(self, model: PredictiveModel, frame: Any = None) -> None:
+        super().__init__(model, frame=frame)
+        self.states = model.graph.states
+
+    def __repr__(self) -> str:
+        return f"<MultiStateResults: {self.data.provenance.formula}; {', '.join(self.causes)}>"
 
 
 class PooledResults(Results):
@@ -150,9 +170,7 @@ class PooledResults(Results):
     def __init__(self, *models: PredictiveModel, frame: Any = None) -> None:
         super().__init__(*models, frame=frame)
         self.imputations = len(models)
-        for k, cause in enumerate(models[0].causes):
-            own = (PredictiveModel.of(model.transitions[k]) for model in models)
-            self.causes[cause] = PooledResults(*own)
+        self.causes = {cause: self._own_fit(k) for k, cause in enumerate(models[0].causes)}
 
     @property
     def fmi(self) -> pd.Series:
@@ -163,7 +181,7 @@ class PooledResults(Results):
 
 def results_of(model: PredictiveModel) -> Any:
     if model.causes:
-        return CompetingResults(model)
+        return MultiStateResults(model) if model.graph.is_history else CompetingResults(model)
     if isinstance(model.only, LifelinesModel):
         return LifelinesResults(model)
     return AFTResults(model) if isinstance(model.only, AFTModel) else SVCRResults(model)

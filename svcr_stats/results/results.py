@@ -24,8 +24,9 @@ from svcr_stats.predictions.explaining import explain, scores
 from svcr_stats.predictions.forecasting import Forecast, forecast_of
 from svcr_stats.predictions.prediction import Prediction, Request
 from svcr_stats.predictions.requests import choose
+from svcr_stats.predictions.simulating import first_events, paths
 from svcr_stats.results.lazy import lazily
-from svcr_stats.samples.sample import Sample, coefficient_names
+from svcr_stats.samples.sample import Sample, coefficient_names, rows_of
 from svcr_stats.storage import archive
 from svcr_stats.tables.shown import ShownAsSummary, Summary
 from svcr_stats.threads import cached_property
@@ -55,7 +56,13 @@ class Results(ShownAsSummary):
     name of a column of `new`.
 
     With competing risks, a prediction is of the first event of any cause, unless it takes a
-    `cause`. Coefficients, terms and residuals come under the name of each cause.
+    `cause`. Coefficients, terms and residuals come under the name of each cause. With several
+    states it is of the next event, unless it takes a `state`, or a `cause`, which then means any
+    arrival in that state.
+
+    A prediction with several states starts at `given` in the state `istate`, which the subject came
+    into at the time `since`. Each is one value, one for each row, or the name of a column. By
+    default a subject is in the first state, and has just arrived in any other.
 
     Attributes
     ----------
@@ -71,7 +78,8 @@ class Results(ShownAsSummary):
     def __init__(self, *models: PredictiveModel, frame: Any = None) -> None:
         """A pooled fit has a model for each imputation. `frame` is a Dask frame of fitted rows."""
         self._models, self._frame = models, frame
-        self.design, self.data = models[0].design, models[0].data
+        self.design = models[0].design if models[0].causes else models[0].only.design
+        self.data = models[0].data
         self.converged = all(each.converged for model in models for each in model.transitions)
         self.causes: dict[Any, Any] = {}
 
@@ -92,6 +100,24 @@ class Results(ShownAsSummary):
         """The estimates, their covariance and degrees of freedom, and their tests."""
         models = self._models
         return PooledTable.of(models) if len(models) > 1 else coefficient_table(models[0])
+
+    @cached_property
+    def transitions(self) -> dict[tuple[Any, Any], Any]:
+        """Each transition's own fit, by the state that it leaves and the one that it leads to.
+
+        The first state is "entry", unless `istate` named it.
+        """
+        graph = self._models[0].graph
+        ends = zip(graph.sources, graph.targets, strict=True)
+        return {
+            (graph.states[a], graph.states[b]): self._own_fit(k) for k, (a, b) in enumerate(ends)
+        }
+
+    def _own_fit(self, transition: int) -> Any:
+        """For a fit that has only the one."""
+        return type(self)(
+            *(PredictiveModel.of(model.transitions[transition]) for model in self._models)
+        )
 
     def _by_cause(
         self, part: Callable[[Transition], Any], inner: str = "term", axis: int = 0
@@ -338,7 +364,9 @@ class Results(ShownAsSummary):
     def distribution(self, new: Any = None) -> Distribution:
         """Each subject's location and scale, and the error distribution."""
         rows = self.predictive_model.read(new)
-        return replace(self.predictive_model.only.distribution(rows), labels=rows.index)
+        return replace(
+            self.predictive_model.only.distribution(rows_of(rows, self.design)), labels=rows.index
+        )
 
     @lazily
     def predict(self, new: Any = None) -> pd.Series:
@@ -395,6 +423,10 @@ class Results(ShownAsSummary):
         times: ArrayLike | None = None,
         cause: Any = None,
         given: ArrayLike | None = None,
+        *,
+        istate: Any = None,
+        since: Any = None,
+        hold: bool = False,
     ) -> pd.DataFrame:
         """The chance of having failed from `cause`: a row per subject, a column per time.
 
@@ -402,7 +434,48 @@ class Results(ShownAsSummary):
         `given` are as for `predict_survival`, with which the causes' incidences sum to 1.
         """
         asked = {"times": times, "given": given, "cause": cause}
-        return prediction.incidences(self._requests(quantities.Incidence, new, **asked))
+        asked |= {"istate": istate, "since": since, "hold": hold}
+        return prediction.side_by_side(self._requests(quantities.Incidence, new, **asked))
+
+    @lazily
+    def predict_states(
+        self,
+        new: Any = None,
+        times: ArrayLike | None = None,
+        given: Any = None,
+        *,
+        istate: Any = None,
+        since: Any = None,
+        hold: bool = False,
+    ) -> pd.DataFrame:
+        """The chance of being in each state: a row per subject, a column per (state, time).
+
+        `hold` is as for `predict_risk`. For limits, and the time spent in a state, give
+        `get_prediction` the `state`.
+        """
+        asked = {"times": times, "given": given, "istate": istate, "since": since, "hold": hold}
+        return prediction.side_by_side(self._requests(quantities.InState, new, **asked))
+
+    @lazily
+    def predict_count(
+        self,
+        new: Any = None,
+        times: ArrayLike | None = None,
+        given: Any = None,
+        *,
+        cause: Any = None,
+        istate: Any = None,
+        since: Any = None,
+        hold: bool = False,
+    ) -> pd.DataFrame:
+        """The mean number of events from the origin, or from `given`, to each time.
+
+        Where events are of several kinds, `cause` names the one to count. One that ends follow-up,
+        such as death, stops the count. `hold` is as for `predict_risk`.
+        """
+        asked = {"times": times, "given": given, "cause": cause}
+        asked |= {"istate": istate, "since": since, "hold": hold}
+        return prediction.table(self._requests(quantities.Count, new, **asked))
 
     @lazily
     def predict_hazard(
@@ -427,7 +500,15 @@ class Results(ShownAsSummary):
 
     @lazily
     def predict_risk(
-        self, new: Any = None, within: Any = None, given: Any = None, *, cause: Any = None
+        self,
+        new: Any = None,
+        within: Any = None,
+        given: Any = None,
+        *,
+        cause: Any = None,
+        istate: Any = None,
+        since: Any = None,
+        hold: bool = False,
     ) -> pd.Series:
         """Each row's chance of an event in the time ahead, from its own age.
 
@@ -439,8 +520,12 @@ class Results(ShownAsSummary):
             The time already survived; by default none. Either may name a column of `new`.
         cause : optional
             With competing risks, the one that counts. By default any does.
+        hold : bool
+            If covariates changed during follow-up and the fit has no `landmarks`, this must be
+            True. The result is then what would happen if they stayed as they are.
         """
         asked = {"within": within, "given": given, "cause": cause}
+        asked |= {"istate": istate, "since": since, "hold": hold}
         return prediction.series(self._requests(quantities.Risk, new, **asked), "risk")
 
     @lazily
@@ -478,26 +563,44 @@ class Results(ShownAsSummary):
         start: str | None = None,
         id: str | None = None,
         quantity: str | None = None,
+        state: Any = None,
+        istate: Any = None,
+        since: Any = None,
+        hold: bool = False,
     ) -> Prediction:
         """Any prediction with its uncertainty. The arguments are those of the methods above.
 
         It is the quantiles `q`; the survival at `times` or, with a `cause`, its incidence; the mean
         restricted to `horizon`; or the risk `within` a time. With none of those it is the median
-        or, for competing risks, the survival curve. `quantity` names any other: ``"hazard"`` or
-        ``"cumulative_hazard"`` at `times`, or ``"mean"``.
+        or, for competing risks, the survival curve. With a `state`, it is the chance of being there at
+        `times`, or the time spent there up to `horizon`. `quantity` names any other: ``"hazard"``,
+        ``"cumulative_hazard"``, ``"count"`` or ``"subdistribution"`` at `times`, or ``"mean"``.
         """
         at = {"q": q, "times": times, "horizon": horizon, "within": within}
-        kind = choose(self._models[0], quantity, cause, at)
-        requests = self._requests(kind, new, given=given, cause=cause, start=start, id=id, **at)
-        return Prediction(requests)
+        kind = choose(self._models[0], quantity, cause, state, at)
+        at |= {"given": given, "cause": cause, "start": start, "id": id, "state": state}
+        return Prediction(self._requests(kind, new, istate=istate, since=since, hold=hold, **at))
 
     def simulate(
-        self, new: Any = None, size: int = 1, seed: Any = None, given: Any = None
+        self,
+        new: Any = None,
+        size: int = 1,
+        seed: Any = None,
+        given: Any = None,
+        *,
+        horizon: Any = None,
+        istate: Any = None,
+        since: Any = None,
+        hold: bool = False,
     ) -> pd.DataFrame:
         """Responses drawn from each row's predicted curve: a row per subject, a column per draw.
 
         The draws are independent, uncensored, and take the fit as true. With competing risks the
         table has two blocks, ``["time"]`` and ``["cause"]``.
+
+        With several states or a `horizon`, whole paths are drawn. The table then has a row for each
+        stay, on its subject's index: the ``draw``, ``start``, ``stop``, ``istate`` and ``event``,
+        which is missing at the horizon.
 
         Parameters
         ----------
@@ -505,9 +608,14 @@ class Results(ShownAsSummary):
             Without one, each call gives new draws.
         given : float, str or array_like, optional
             The time already survived, which every draw then exceeds.
+        horizon : float, str or array_like, optional
+            Where paths are cut off; by default, at the end of follow-up.
         """
-        return prediction.simulate(
-            self._requests(quantities.Quantile, new, given=given), size, seed
+        asked = {"given": given, "istate": istate, "since": since, "hold": hold}
+        if horizon is None and not self._models[0].graph.is_history:
+            return first_events(self._requests(quantities.Quantile, new, **asked), size, seed)
+        return paths(
+            self._requests(quantities.TimeInState, new, horizon=horizon, **asked), size, seed
         )
 
     # Populations.
@@ -521,25 +629,35 @@ class Results(ShownAsSummary):
         by: Any = None,
         weights: Any = None,
         cause: Any = None,
+        renew: bool = False,
+        istate: Any = None,
+        since: Any = None,
+        hold: bool = False,
         alpha: float = 0.05,
     ) -> Forecast:
-        """How many of the units in `new` will have the event, with limits.
+        """How many events the units in `new` will have, with limits.
 
         Parameters
         ----------
         new : DataFrame
-            The units that are still at risk. Each can fail once, and is not replaced.
+            The units that are still at risk. Each can fail once, unless the fit is to repeated
+            events or several states, in which case every event counts.
         within : float, list, str or Series
             One or more lengths of time to look ahead. A column's name or a Series gives each unit
             its own, such as what is left of a warranty.
-        given, cause : optional
+        given, cause, hold : optional
             As for `predict_risk`: each unit's age, and the cause that counts.
+        renew : bool
+            Whether a unit that fails, of any cause, is replaced at once by a new one like it, whose
+            failures count too.
         by : str, list of str or array_like, optional
             Columns of `new`, or a label for each row, for a forecast in each group.
         weights : str or array_like, optional
             How many units each row stands for.
         """
-        return forecast_of(self.predictive_model, new, within, given, by, weights, cause, alpha)
+        asked = {"given": given, "cause": cause, "istate": istate, "since": since, "alpha": alpha}
+        model = self.predictive_model
+        return forecast_of(model, new, within, by, weights, renew=renew, hold=hold, **asked)
 
     def marginal(
         self,
@@ -554,6 +672,9 @@ class Results(ShownAsSummary):
         refit: bool = True,
         given: float | None = None,
         cause: Any = None,
+        state: Any = None,
+        istate: Any = None,
+        since: float | None = None,
         data: Any = None,
         weights: Any = None,
         weight_type: str = "auto",
@@ -570,8 +691,9 @@ class Results(ShownAsSummary):
             the averaged curve, such as its median at 0.5. One is needed.
         levels : list, optional
             The values to compare. A factor, or a number with up to six values, has its own.
-        quantity : {"survival", "risk", "hazard", "cumulative_hazard"}
-            What to give at `times`. A hazard is the population's, among those still at risk.
+        quantity : {"survival", "risk", "hazard", "cumulative_hazard", "count", "subdistribution"}
+            What to give at `times`. A hazard is the population's, among those still at risk. The
+            last is a cause's cumulative subdistribution hazard, whose ratio is Fine and Gray's.
         by : str or array_like, optional
             Subgroups: a factor of the model, or a label for each row that the fit was given.
         refit : bool
@@ -582,12 +704,21 @@ class Results(ShownAsSummary):
         cause : optional
             With competing risks, the one to give at `times`. A restricted mean or a quantile is
             always of the time free of every cause.
+        state, istate, since : optional
+            The state whose chance is wanted at `times`, and the time in it up to `horizon`; with
+            several states, by default each. Everyone starts in `istate` at `given`, and counts alike.
         data, weights, weight_type : optional
             The population, and its weights as for `svcr`. By default it is the fitted rows, with
             their weights and clusters. A subject in pieces counts once, by its first.
         """
         asked = {"times": times, "horizon": horizon, "q": q, "given": given, "cause": cause}
-        asked |= {"quantity": quantity, "alpha": alpha}
+        asked |= {
+            "quantity": quantity,
+            "alpha": alpha,
+            "state": state,
+            "istate": istate,
+            "since": since,
+        }
         whom = levels, by, refit, data, weights, weight_type
         return pooled_effects([marginal(model, variable, *whom, asked) for model in self._models])
 
@@ -602,6 +733,7 @@ class Results(ShownAsSummary):
         seed: int = 0,
         n_jobs: int | None = None,
         cause: Any = None,
+        given: float | None = None,
         y: Any = None,
         weights: Any = None,
         weight_type: str = "auto",
@@ -625,7 +757,10 @@ class Results(ShownAsSummary):
         seed, n_jobs : int, optional
             For the folds, and joblib's number of workers for them.
         cause : optional
-            With competing risks, the one to score.
+            With competing risks, the one to score; with several states, the one to be reached.
+        given : float, optional
+            Score those at risk at this time, from their covariates and states as they then stood.
+            `times` count from the origin. With `landmarks`, it is by default the first.
         y : Surv or Interval, optional
             The outcomes, if they are not in `data` under the formula's names.
         weights, weight_type, entry : optional
@@ -635,8 +770,8 @@ class Results(ShownAsSummary):
             them. ``"independent"`` weighs every row by one Kaplan-Meier curve.
         """
         reading = {"y": y, "weights": weights, "weight_type": weight_type, "entry": entry}
-        held = hold_out(self.predictive_model, data, cv, seed, n_jobs, reading)
-        return validate(held, times, cause, alpha, censoring)
+        held = hold_out(self.predictive_model, data, cv, seed, n_jobs, reading, cause, given)
+        return validate(held, times, alpha, censoring)
 
     @property
     def resid(self) -> pd.Series:

@@ -51,6 +51,10 @@ def pool(fits: Any) -> PooledResults | MarginalEffects:
                 f"The fits differ in their coefficients: {sorted(set(names) ^ set(own))[:4]}. "
                 "Give each copy the same levels of every factor, in the same order."
             )
+    if len({tuple(model.graph.resets) for model in models}) > 1:
+        raise ValueError(
+            'The fits differ in their clocks. Give each the same, as clock="origin" or "reset".'
+        )
     return PooledResults(*models)
 
 

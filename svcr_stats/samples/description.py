@@ -31,6 +31,7 @@ def data_lines(data: DataInfo) -> list[list[str]]:
         ["Formula:", provenance.formula],
         ["Observations:", size],
         ["Late entry:", f"{data.late:,.0f} {units}{first}" if data.late else ""],
+        ["Landmarks:", ", ".join(f"{time:,.6g}" for time in provenance.landmarks)],
         ["Rows left out:", left_out or "none"],
         ["Scale:", scale + (f", in {provenance.unit}" if provenance.unit else "")],
         ["Weights:", provenance.weight_type],

@@ -6,6 +6,7 @@ import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, column_ranges, dense, missing_cells
 from svcr_stats.samples.bounds import is_measurement
+from svcr_stats.samples.pieces import what_goes_on
 from svcr_stats.samples.sample import Provenance, Sample
 
 # A value is inside a column's range if it is this near, as a share of it. A spline's column may
@@ -28,6 +29,8 @@ class DataInfo:
     late: float  # subjects whose first row enters after the origin; rows, if they are not known
     first_entry: float  # minus infinity if any is seen from the origin
     column_ranges: Floats  # the least and then the greatest value in each column of the design
+    repeats: bool  # whether any subject is followed after its event
+    changing: tuple[str, ...]  # the terms that differ between a subject's pieces
 
     @property
     def is_measurement(self) -> bool:
@@ -47,8 +50,8 @@ class DataInfo:
     def has_outside(self, X: Floats) -> Bools:
         """Whether each row has a covariate beyond those in the data."""
         low, high = self.column_ranges
-        margin = _NEAR_THE_RANGE * (high - low)
-        return np.asarray(np.any((dense(X) < low - margin) | (dense(X) > high + margin), axis=1))
+        X, margin = dense(X), _NEAR_THE_RANGE * (high - low)
+        return np.asarray(np.any((low - margin > X) | (high + margin < X), axis=1))
 
     def is_outside(self, values: Floats) -> Bools:
         """Whether each value of the response lies beyond every bound in the data."""
@@ -65,7 +68,7 @@ class DataInfo:
 def data_info(sample: Sample) -> DataInfo:
     counts = sample.subjects
     ends = np.concatenate([sample.y.lower, sample.y.upper])
-    ends = ends[np.isfinite(ends)]
+    ends, (repeats, changing) = ends[np.isfinite(ends)], what_goes_on(sample)
     return DataInfo(
         provenance=sample.provenance,
         log=sample.log,
@@ -80,6 +83,8 @@ def data_info(sample: Sample) -> DataInfo:
         late=_late(sample),
         first_entry=float(sample.y.start.min()),
         column_ranges=column_ranges(sample.X),
+        repeats=repeats,
+        changing=changing,
     )
 
 

@@ -1,6 +1,6 @@
 """A subject's follow-up in several rows, each at risk from its entry to its end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,25 +23,29 @@ def _in_order(y: Bounds, subjects: Ints) -> Ints:
     return np.lexsort([y.start, subjects])
 
 
-def check_no_overlap(y: Bounds, subjects: Ints, name: str, labels: pd.Index | None) -> None:
-    """`name` is the column that tells the subjects apart, and `labels` are the rows'."""
+def _overlaps(y: Bounds, subjects: Ints) -> Ints:
+    """Each pair of one subject's rows, of which the second starts before the first ends."""
     order = _in_order(y, subjects)
     before, after = order[:-1], order[1:]
     is_early = y.start[after] < y.lower[before] * (1 - ROUND_OFF)
-    overlaps = (subjects[before] == subjects[after]) & is_early
-    if overlaps.any():
-        pair = [before[overlaps][0], after[overlaps][0]]
+    return np.column_stack([before, after])[(subjects[before] == subjects[after]) & is_early]
+
+
+def check_no_overlap(y: Bounds, subjects: Ints, name: str, labels: pd.Index | None) -> None:
+    """`name` is the column that tells the subjects apart, and `labels` are the rows'."""
+    if len(overlaps := _overlaps(y, subjects)):
+        pair = overlaps[0]
         rows = "two rows" if labels is None else "rows {!r} and {!r}".format(*labels[pair].tolist())
         end, start = y.lower[pair[0]], max(y.start[pair[1]], 0)
         shown = f"{rows}, where one ends at {end:.12g} and the next starts at {start:.12g}"
         raise ValueError(
             f"Rows with the same {name!r} overlap in time, so a subject would be at risk "
-            f"twice: {shown} ({overlaps.sum():,} in all). Correct them. If the clusters are groups "
+            f"twice: {shown} ({len(overlaps):,} in all). Correct them. If the clusters are groups "
             "of subjects, such as hospitals, write Surv(stop, event) and give the start as entry."
         )
 
 
-def _unnamed_subjects(y: Bounds) -> Ints | None:
+def unnamed_subjects(y: Bounds) -> Ints | None:
     """A number for each run of rows that carry on from one another, if most late rows do."""
     follows = y.start[1:] == y.lower[:-1]
     if follows.sum() < max(_LINKED_ROWS, _LINKED_SHARE * np.sum(y.start > -np.inf)):
@@ -53,7 +57,33 @@ def with_subjects(sample: Sample) -> Sample:
     """With clusters for rows that are plainly pieces, though no column names their subjects."""
     if not sample.provenance.in_pieces or sample.clusters is not None:
         return sample
-    return replace(sample, clusters=_unnamed_subjects(sample.y))
+    return replace(sample, clusters=unnamed_subjects(sample.y))
+
+
+def subjects_of(sample: Sample) -> Ints | None:
+    """Of pieces: the clusters; or a grouping in which no two rows overlap; or else their runs."""
+    if sample.clusters is not None or not sample.provenance.in_pieces:
+        return sample.clusters
+    for term in sample.design.auxiliary.terms if sample.design.auxiliary else ():
+        if term.levels and not len(_overlaps(sample.y, levels := sample.levels(term.columns[0]))):
+            return levels
+    return unnamed_subjects(sample.y)
+
+
+def what_goes_on(sample: Sample) -> tuple[bool, tuple[str, ...]]:
+    """Whether any subject is followed after an event, and the terms that change between pieces."""
+    provenance = sample.provenance
+    if (
+        not (provenance.in_pieces or provenance.transition)
+        or (subjects := subjects_of(sample)) is None
+    ):
+        return False, ()
+    order = _in_order(sample.y, subjects)
+    is_later = np.diff(subjects[order]) == 0
+    before, after = order[:-1][is_later], order[1:][is_later]
+    changes = np.ravel((abs(sample.X[before] - sample.X[after]) > 0).sum(axis=0))
+    terms = (t for t in sample.design.terms if changes[list(t.columns)].any() and not t.is_since)
+    return bool(np.any(sample.y.upper[before] < np.inf)), tuple(term.name for term in terms)
 
 
 def changing_columns(start: Floats, stop: Floats, X: Floats, subjects: Ints | None) -> Bools:
@@ -75,23 +105,6 @@ def changing_columns(start: Floats, stop: Floats, X: Floats, subjects: Ints | No
     return np.array([not np.isin(*pair).all() for pair in pairs], bool)
 
 
-def check_first_events(y: Bounds, subjects: Ints | None, name: str, labels: pd.Index) -> None:
-    """For competing risks, where `y` has every cause's events and nothing may follow one."""
-    if subjects is None and (subjects := _unnamed_subjects(y)) is None:
-        return
-    order = _in_order(y, subjects)
-    before, after = order[:-1], order[1:]
-    goes_on = after[(subjects[before] == subjects[after]) & np.isfinite(y.upper[before])]
-    if len(goes_on):
-        raise ValueError(
-            f"{len(goes_on):,} rows go on after their subject's event, the first being "
-            f"{labels[goes_on][:4].tolist()}. Competing risks end at the first event, and later "
-            "states are another model. Sort each subject's rows by time, and keep those with no "
-            f"event before them: with ended = df[cause] != censored, df[ended.groupby(df[{name!r}])"
-            ".cumsum() == ended]."
-        )
-
-
 def _links(sample: Sample) -> tuple[Ints, Bools]:
     """The rows in order, and whether each after the first carries on from the one before it."""
     assert sample.clusters is not None
@@ -105,8 +118,8 @@ def _links(sample: Sample) -> tuple[Ints, Bools]:
 def _joined(sample: Sample, order: Ints, joins: Bools) -> Sample:
     """Each run of joined rows as its last, but with the entry and covariates of its first."""
     first, last = (sample.take(order[np.insert(~joins, at, True)]) for at in (0, len(joins)))
-    covariates = {name: getattr(first, name) for name in ("X", "auxiliary", "offset", "factors")}
-    return replace(last, y=last.y.entering(first.y.entry), **covariates)
+    covariates = first.covariates_of(slice(None))
+    return replace(last, y=last.y.entering(first.y.entry), factors=first.factors, **covariates)
 
 
 def join_pieces(sample: Sample) -> Sample:
@@ -159,6 +172,55 @@ def first_pieces(sample: Sample) -> Sample:
         return sample
     order = _in_order(sample.y, sample.clusters)
     return sample.take(order[np.append(True, np.diff(sample.clusters[order]) != 0)])
+
+
+def last_pieces(sample: Sample) -> Sample:
+    assert sample.clusters is not None
+    order = _in_order(sample.y, sample.clusters)
+    return sample.take(order[np.append(np.diff(sample.clusters[order]) != 0, True)])
+
+
+def at_landmarks(sample: Sample, times: Sequence[float] | Floats) -> Sample:
+    """For each time, a row for each subject then at risk, which enters there. It has the covariates
+    that held just after that time, and the outcome up to the next event or gap."""
+    if np.any(sample.y.kind > 1):
+        raise ValueError("Left or interval censoring hides who is at risk at a time.")
+    subjects = subjects_of(sample) if sample.provenance.in_pieces else None
+    if subjects is None and sample.provenance.in_pieces and has_cuts(sample.y):
+        raise ValueError(
+            "These rows are pieces of follow-up. Add cluster(id) to tell whose they are."
+        )
+    order, joins = np.arange(len(sample)), np.zeros(len(sample) - 1, bool)
+    if subjects is not None:
+        order, joins = _links(replace(sample, clusters=subjects))
+    ends = np.flatnonzero(np.append(~joins, True))
+    last, y = order[ends[np.searchsorted(ends, np.arange(len(order)))]], sample.y.take(order)
+    just_after = np.array(times)[:, None] * (1 + ROUND_OFF)
+    which, at = np.nonzero((y.start <= just_after) & (y.lower > just_after))
+    rows, outcomes, since = sample.take(order[at]), sample.take(last[at]), np.array(times)[which]
+    clusters = rows.clusters if subjects is None else subjects[order[at]]
+    return replace(
+        rows,
+        y=outcomes.y.entering(np.where(since > 0, since, -np.inf)),
+        causes=outcomes.causes,
+        clusters=rows.positions if clusters is None and len(times) > 1 else clusters,
+        since=since if rows.state is None else rows.since,
+    )
+
+
+def has_cuts(y: Bounds) -> bool:
+    """Whether most rows that enter late do so just where another row ends."""
+    late = y.start[y.start > 0]
+    return len(late) > 0 and bool(np.isin(late, y.lower).mean() > _LINKED_SHARE)
+
+
+def since_arrival(sample: Sample, of: str) -> Sample:
+    """With times counted from each row's `since`, which is its arrival at this state or landmark."""
+    y, provenance = sample.y.minus(np.asarray(sample.since)), sample.provenance
+    y = y.entering(np.where(y.start > ROUND_OFF * sample.y.lower, y.start, -np.inf))
+    words = f"{provenance.response} since {of}"
+    provenance = replace(provenance, response=words, in_pieces=y.entry is not None)
+    return replace(sample, y=y, provenance=provenance, before_logs=None)
 
 
 def join_alike(samples: list[Sample]) -> list[Sample]:

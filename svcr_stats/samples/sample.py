@@ -15,6 +15,7 @@ from svcr_stats.threads import cached_property
 
 GROUPINGS = ("strata", "frailty")
 SPECIAL_TERMS = ("s", *GROUPINGS)
+FIRST_STATE = "entry"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Term:
     @property
     def is_strata(self) -> bool:
         return self.function == "strata"
+
+    @property
+    def is_since(self) -> bool:
+        """Whether it is the fit's own, for when a subject came to be at risk. It is always a line."""
+        return self.function == "since"
 
 
 @dataclass(frozen=True)
@@ -68,13 +74,16 @@ class Rows:
 
     `auxiliary` holds the columns that have no coefficient: those of a formula for the spread, and
     then each row's level of ``strata()`` and ``frailty()``, numbered from 0. A new level is -1.
-    With a factor of very many levels, `X` is a sparse array.
+    With a factor of very many levels, `X` is a sparse array. In a history, each row has the place
+    of its `state`, and the time `since` which its subject has been there.
     """
 
     X: Floats
     offset: Floats
     index: pd.Index
     auxiliary: Floats = field(default_factory=lambda: np.empty((0, 0)), kw_only=True)
+    state: Ints | None = field(default=None, kw_only=True)
+    since: Floats | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not self.auxiliary.shape[1]:
@@ -98,8 +107,14 @@ class Rows:
         return np.nan_to_num(self.auxiliary[cut, column], nan=-1).astype(np.intp)
 
     def part(self, rows: slice | Ints) -> "Rows":
-        apart = self.auxiliary[rows]
-        return Rows(self.X[rows], self.offset[rows], self.index[rows], auxiliary=apart)
+        return Rows(**self.covariates_of(rows), index=self.index[rows])
+
+    def covariates_of(self, rows: slice | Ints) -> dict[str, Any]:
+        """All the fields that a prediction depends on."""
+        fields = {
+            name: getattr(self, name) for name in ("X", "offset", "auxiliary", "state", "since")
+        }
+        return {name: None if values is None else values[rows] for name, values in fields.items()}
 
 
 class Design(Protocol):
@@ -143,6 +158,11 @@ class Provenance:
     weight_type_is_guessed: bool = False
     in_pieces: bool = False  # Surv(start, stop, event), whose clusters are subjects
     cause: str = ""  # the one of several competing causes that counts as the event
+    states: tuple[Any, ...] = ()  # if the rows go from one to another
+    istate: str = ""  # the column that gave them, if any did
+    clock: str = "auto"  # the option
+    transition: str = ""  # the one of a history that these rows are at risk of
+    landmarks: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,9 +259,7 @@ class Sample(Rows):
         return replace(
             self,
             before_logs=None,
-            X=self.X[rows],
-            offset=self.offset[rows],
-            auxiliary=self.auxiliary[rows],
+            **self.covariates_of(rows),
             index=self.index[rows],
             y=self.y.take(rows),
             weights=self.weights[rows] if weights is None else weights,
@@ -271,7 +289,8 @@ def coefficient_terms(design: Design) -> list[Term]:
 
 
 def rows_of(new: Any, design: Design) -> Rows:
-    return new if isinstance(new, Rows) else design.rows(new)
+    is_read = isinstance(new, Rows) and not (design.terms and design.terms[-1].is_since)
+    return new if is_read else design.rows(new)
 
 
 AnyRows = TypeVar("AnyRows", bound=Rows)
@@ -300,6 +319,8 @@ def check_classical(sample: Sample, model: str, *, takes_spread: bool = False) -
     for term in sample.design.terms:
         if term.is_smooth:
             raise ValueError(f"{model} cannot take {term.name}. Use svcr(), or ns(x, df).")
+    if sample.provenance.landmarks:
+        raise ValueError(f"{model} takes no landmarks. Use svcr() or aft().")
     if sample.has_competing_causes:
         raise ValueError(f"{model} takes one kind of event. Use svcr() or aft().")
     for term in sample.design.auxiliary.terms if sample.design.auxiliary else ():

@@ -17,7 +17,8 @@ def read_forms(study: Study, options: Options) -> ErrorForms:
     spread = spread_terms(study.design, provenance, options.spread)
     # A precomputed kernel's columns are no covariates.
     searches = options.spread == "auto" and not spread and options.kernel != "precomputed"
-    candidates = study.terms if searches and len(study.columns) <= MAX_SPREAD_COLUMNS else ()
+    own = tuple(term for term in study.terms if not term.is_since)
+    candidates = own if searches and len(study.columns) <= MAX_SPREAD_COLUMNS else ()
     return ErrorForms(None if may_bend else bend, spread, candidates)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from svcr_stats.arrays import Floats
 from svcr_stats.data.arguments import check_choice, check_whole, is_whole
 from svcr_stats.data.time_scale import TRANSFORMS
+from svcr_stats.formula.reader import READING
 from svcr_stats.samples.rounding import ROUNDINGS
 from svcr_stats.specification.splits import read_splits
 
@@ -95,7 +96,7 @@ class Options:
             return self
         current = {field.name: getattr(self, field.name) for field in fields(self)}
         for name in changes.keys() - current.keys():
-            if name in ("weights", "weight_type", "subset", "entry", "missing", "functions"):
+            if name in READING:
                 raise TypeError(f"{name} belongs with the data: give it to svcr() or to SVCR.")
             if name == "dist":
                 raise TypeError("dist has no use here: the errors' shape is learnt. Leave it out.")

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import numpy as np
@@ -29,7 +29,9 @@ FindFunction = Callable[[str], Callable[..., Any] | None]
 
 def packed(model: PredictiveModel) -> bytes:
     arrays: list[np.ndarray] = []
-    kept = model.without_rows() if model.causes else model.only.without_rows()
+    kept = (
+        model.without_rows() if model.causes or model.graph.is_timed else model.only.without_rows()
+    )
     tree = to_json(_record(_NAMES[type(kept)], kept), arrays)
     text = json.dumps({"format": _FORMAT, "version": VERSION, "model": tree}, allow_nan=False)
     content = io.BytesIO()
@@ -90,7 +92,7 @@ def read(content: bytes, source: str, find_function: FindFunction) -> Predictive
             )
         stored = _build(migrate(tree, header["version"]), find_function)
         model = stored if isinstance(stored, PredictiveModel) else PredictiveModel.of(stored)
-        for each in stored.transitions if model.causes else [stored]:
+        for each in cast(Any, model.transitions):
             scaling = (each.identification if each.family else each.expansion).scaling
             if len(each.design.columns) != len(scaling.mean):
                 raise KeyError("columns")

@@ -44,7 +44,8 @@ def migrate(model: Any, version: int) -> Any:
 
 def _from_4(value: Any) -> Any:
     """Its errors have a tail of 1, which is a parameter with no variance. An AFT model has one
-    scale, and takes tied times as exact. No model's misfit or other doubts are known.
+    scale, and takes tied times as exact. No model's misfit or other doubts are known, nor whether its
+    events repeat or its covariates change.
 
     A covariance is already as wide as few clusters ask, so no slope has fewer degrees of freedom.
     """
@@ -66,8 +67,20 @@ def _from_4(value: Any) -> Any:
                 fields["covariance"] = np.insert(fields["covariance"], ends, 0, axis)
         case "covariance":
             fields["df"] = np.inf
+        case "blur":
+            fields["of_rates"] = 0.0, 0.0
+        case "data_info":
+            fields |= {"repeats": False, "changing": ()}
+        case "provenance":
+            fields |= {
+                "states": (),
+                "istate": "",
+                "clock": "auto",
+                "transition": "",
+                "landmarks": (),
+            }
         case "model":
-            fields |= {"misfit": None, "doubts": ()}
+            fields |= {"misfit": None, "doubts": (), "heterogeneity": (0.0, 0.0)}
             _add_options_of_4(*(fields[name].fields for name in ("info", "errors", "error_info")))
         case "aft_model":
             options = {"scale": None, "spread": "constant", "rounding": "none"}
@@ -75,7 +88,8 @@ def _from_4(value: Any) -> Any:
             fields["options"] = Record("aft_options", options | {"dist": fields.pop("dist")})
             fields["spread"] = Record("spread", empty | {"columns": np.arange(0)})
             fields |= {"ties": "", "steps": (0.0, 0.0), "doubts": (), "unit_sd": 0.0}
-    return Record(value.name, fields)
+            fields["heterogeneity"] = 0.0, 0.0
+    return Record(value.name, fields | ({"graph": None} if value.name == "competing_risks" else {}))
 
 
 def _add_options_of_4(info: dict[str, Any], errors: dict[str, Any], words: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.distributions.delta import LevelErrors
 from svcr_stats.distributions.family import SplineDistribution
 from svcr_stats.distributions.spline import Bend, Spline
+from svcr_stats.distributions.states import Graph
 from svcr_stats.distributions.warps import FrailtyMixture, Strata
 from svcr_stats.error_model.model import ErrorModel, Spread
 from svcr_stats.formula.design import Encoding, FormulaDesign
@@ -30,6 +31,7 @@ from svcr_stats.models.svcr import SVCRModel
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.sample import Provenance, Term, Variable
 from svcr_stats.samples.scaling import Scaling
+from svcr_stats.samples.since import WithSince
 from svcr_stats.specification.identification import Identification
 
 VERSION = 5
@@ -47,17 +49,21 @@ RECORDS = {
     "model": RecordType(
         SVCRModel,
         "design info expansion errors error_info uncertainty covariance diagnostics tuning "
-        "importance smooths groups score_tests inconstant misfit doubts",
+        "importance smooths groups score_tests inconstant misfit doubts heterogeneity",
     ),
     "aft_model": RecordType(
         AFTModel,
         "design data options identification estimates spread llf aic converged notes tuning region "
-        "ties steps doubts unit_sd",
+        "ties steps doubts unit_sd heterogeneity",
         covariance="joint",
     ),
     "aft_options": RecordType(AFTOptions, "dist scale spread rounding"),
     "competing_risks": RecordType(
-        PredictiveModel, "causes data", fits="transitions", covariance="joint"
+        PredictiveModel, "causes data graph", fits="transitions", covariance="joint"
+    ),
+    "graph": RecordType(
+        Graph,
+        "states sources targets resets outcomes first is_timed is_history event_times censored",
     ),
     # How new data become columns. `state` is keyed by `formula.syntax.Node.key`.
     "formula_design": RecordType(
@@ -68,6 +74,7 @@ RECORDS = {
     "matrix_design": RecordType(
         MatrixDesign, "columns terms named has_offset ranges", spread="auxiliary"
     ),
+    "with_since": RecordType(WithSince, "base name constant usual"),
     "encoding": RecordType(Encoding, "text is_column width levels contrast is_numbered"),
     "contrast": RecordType(Contrast, "name reference"),
     "variable": RecordType(Variable, "typical levels low high kind"),
@@ -81,12 +88,13 @@ RECORDS = {
     "data_info": RecordType(
         DataInfo,
         "provenance log rows subjects by_kind events clusters earliest follow_up filled_cells "
-        "late first_entry column_ranges",
+        "late first_entry column_ranges repeats changing",
     ),
     "provenance": RecordType(
         Provenance,
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
-        "spread_formula weight_type weight_type_is_guessed in_pieces cause",
+        "spread_formula weight_type weight_type_is_guessed in_pieces cause states istate "
+        "clock transition landmarks",
     ),
     "error_info": RecordType(ErrorInfo, "description rounding spike unknown quantile steps"),
     "diagnostics": RecordType(
@@ -122,7 +130,7 @@ RECORDS = {
     "spread": RecordType(Spread, "columns centre low high coef reference"),
     "bend": RecordType(Bend, "spline origin"),
     "strata": RecordType(Strata, "column spline log_slopes pivots", lifts="pivot_shifts"),
-    "blur": RecordType(FrailtyMixture, "columns variances spline correction"),
+    "blur": RecordType(FrailtyMixture, "columns variances spline correction of_rates"),
     "level_errors": RecordType(LevelErrors, "column loadings own", stretch="log_scale_sd"),
     "spline": RecordType(Spline, "knots width slopes"),
     "uncertainty": RecordType(

@@ -12,17 +12,25 @@ from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.svcr import SVCRModel
 from svcr_stats.models.transition import Transition
 from svcr_stats.samples.description import ONE_CAUSE, ONE_CURVE, data_lines, data_notes
+from svcr_stats.samples.since import WithSince
 from svcr_stats.specification.identification import listing
 from svcr_stats.tables.display import Grid, TextSummary, coefficient_grid, estimate_grid, number
 from svcr_stats.tables.svcr_summary import summarise_svcr
 
 _SAME_QUANTILE = 0.1  # a spread moves a time ratio little over this much of the curve
+# Notes that a transition's own rows would give, and that are said once of all the rows.
+_OF_ALL_ROWS = ("No one was observed", "Standard errors allow", "Each row is taken")
 
 
 def summarise(models: Sequence[PredictiveModel], alpha: float) -> TextSummary:
     if len(models) > 1:
         return _of_pooled(models, alpha)
-    return _of_causes(models[0], alpha) if models[0].causes else _of_one(models[0].only, alpha)
+    model = models[0]
+    return (
+        _of_causes(model, alpha)
+        if model.causes or model.graph.is_timed
+        else _of_one(model.only, alpha)
+    )
 
 
 def _of_one(fitted: Transition, alpha: float) -> TextSummary:
@@ -53,26 +61,62 @@ def _of_one(fitted: Transition, alpha: float) -> TextSummary:
 
 def _of_causes(model: PredictiveModel, alpha: float) -> TextSummary:
     """What the causes share, once; then the rest of each one's summary."""
-    causes = dict(zip(model.causes, model.transitions, strict=True))
-    shared = data_lines(model.data)
+    graph, shared = model.graph, data_lines(model.data)
+    causes = dict(zip(model.causes or [""], model.transitions, strict=True))
     notes = data_notes(model.data, any(each.groups for each in model.transitions))
-    grids, labels = [Grid(shared)], {label for label, _ in shared}
-    for cause, fitted in causes.items():
+    grids, labels = (
+        [_transitions(model), Grid(shared)] if graph.is_history else [Grid(shared)],
+        {label for label, _ in shared},
+    )
+    for k, (cause, fitted) in enumerate(causes.items()):
         head, *rest = (summary := _of_one(fitted, alpha)).grids
-        own = [line for line in head.rows if line[0] not in labels]
-        grids += [Grid([["Cause:", str(cause)], *own]), *rest]
-        said = (ONE_CAUSE, "Constant, so") if ONE_CURVE in summary.notes else ONE_CAUSE
-        notes += [f"{cause}: {n}" for n in summary.notes if not (n in notes or n.startswith(said))]
+        own = [line for line in head.rows if line[0] not in labels and line[0] != "Late entry:"]
+        lines = [["Transition:" if graph.is_history else "Cause:", str(cause)]] * bool(model.causes)
+        if graph.is_history and graph.sources[k] in graph.outcomes:
+            start = f"arrival in {graph.states[graph.sources[k]]}" if graph.resets[k] else "origin"
+            lines.append(["Clock:", f"time since the {start}"])
+        grids += [Grid([*lines, *own]), *rest]
+        said = (
+            ONE_CAUSE,
+            *["Constant, so"] * (ONE_CURVE in summary.notes),
+            *_OF_ALL_ROWS * graph.is_timed,
+        )
+        named = f"{cause}: " * bool(model.causes)
+        notes += [named + n for n in summary.notes if not (n in notes or n.startswith(said))]
+    if model.data.provenance.landmarks:
+        notes.append("A time ratio is of the time that remains after a landmark.")
+    if not model.causes:
+        return TextSummary(summary.title, grids, notes)
     if unsure := [cause for cause, fitted in causes.items() if not fitted.has_limits]:
         notes.append(
             f"There are no confidence limits for the incidence of: {listing(unsure)}. Nor are "
             "there any for a figure that rests mostly on it."
         )
+    kind, call = ("transition", "predict_states") if graph.is_history else ("cause", "predict_cif")
     notes.append(
-        "Coefficients describe each cause's hazard: a positive one delays it among those still at "
-        "risk. For the chance of each outcome, use predict_cif."
+        f"Coefficients describe each {kind}'s hazard: a positive one delays it among those still at "
+        f"risk. For the chance of each outcome, use {call}."
     )
-    return TextSummary(f"{summary.title}: Competing Risks", grids, notes)
+    if graph.is_history and any(isinstance(t.design, WithSince) for t in model.transitions):
+        notes.append("since is the time of arrival in the state that a transition leaves.")
+    title = "Several States" if graph.is_history else "Competing Risks"
+    return TextSummary(f"{summary.title}: {title}", grids, notes)
+
+
+def _transitions(model: PredictiveModel) -> Grid:
+    """How many went from each state to each other, and how many were censored there."""
+    graph, counts = model.graph, np.zeros((len(model.graph.states),) * 2)
+    counts[graph.sources, graph.targets] = [
+        t.data.subjects - t.data.by_kind[1] for t in model.transitions
+    ]
+    reached, names = np.sort(graph.outcomes), list(map(str, graph.states))
+    counts = np.column_stack([counts[:, reached], graph.censored])
+    rows = [
+        [name, *(f"{n:,.0f}" for n in row)]
+        for name, row in zip(names, counts, strict=True)
+        if row.any()
+    ]
+    return Grid(rows, ["from", *(f"to {names[k]}" for k in reached), "censored"])
 
 
 def _of_pooled(models: Sequence[PredictiveModel], alpha: float) -> TextSummary:

@@ -44,6 +44,8 @@ def in_turn(model: PredictiveModel) -> list[PredictiveModel]:
 
 
 def nested_table(models: Sequence[PredictiveModel]) -> pd.DataFrame:
+    fullest = max(models, key=lambda model: len(model.design.columns))
+    models = [model.on_clocks_of(fullest) for model in models]
     tests, rows = [(np.nan,) * 3, *starmap(_of_all_causes, pairwise(models))], []
     for model, test in zip(models, tests, strict=True):
         llf = sum(each.llf for each in model.transitions)

@@ -18,7 +18,7 @@ from svcr_stats.metrics.nonparametric import Steps, aalen_johansen
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.predictions.quantities import Incidence, Survival
 from svcr_stats.predictions.requests import quantity_at
-from svcr_stats.samples.sample import Sample, as_new_groups
+from svcr_stats.samples.sample import FIRST_STATE, Sample, as_new_groups
 
 MAX_GROUPS = 8
 # In a frailty's group of fewer, the effect holds so much of each row's own outcome that a curve
@@ -56,6 +56,9 @@ def read_groups(sample: Sample, by: Any) -> dict[str, Ints]:
 
 def outliving(model: PredictiveModel, rows: Sample, given: float | None) -> Sample:
     """The rows that outlived `given`, as if they entered there."""
+    check_own_times(model)
+    if model.graph.is_history:
+        raise ValueError("These rows go from state to state. Draw them with plots.states.")
     rows = model.at_ends_of_steps(rows)
     if given is None:
         return rows
@@ -63,6 +66,21 @@ def outliving(model: PredictiveModel, rows: Sample, given: float | None) -> Samp
     if not len(rows):
         raise ValueError(f"In one of the groups, no row is known to outlive given={given:g}.")
     return replace(rows, y=rows.y.entering(np.maximum(rows.y.start, given)))
+
+
+def some_of(rows: Sample, most: int) -> Sample:
+    if len(rows) <= most:
+        return rows
+    return rows.take(np.random.default_rng(0).choice(len(rows), most, replace=False))
+
+
+def check_own_times(model: PredictiveModel) -> None:
+    if model.data.provenance.landmarks:
+        pair = FIRST_STATE, model.graph.states[1]
+        raise ValueError(
+            "With landmarks, the fitted rows are those of each subject at each one. Pass their "
+            f"fit, which is transitions[{pair[0]!r}, {pair[1]!r}]."
+        )
 
 
 def observed_incidence(rows: Sample, cause: int) -> Steps:
@@ -91,8 +109,7 @@ def expected_curve(
     """
     if rows.y.entry is None:
         rows = _small_groups_as_new(rows)
-    if len(rows) > _MAX_ROWS:
-        rows = rows.take(np.random.default_rng(0).choice(len(rows), _MAX_ROWS, replace=False))
+    rows = some_of(rows, _MAX_ROWS)
     shares = rows.weights[None] / rows.weights.sum()
     if rows.y.entry is None:
         survival = quantity_at(model, Survival, rows, grid[None], None, None)

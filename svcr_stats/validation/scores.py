@@ -46,9 +46,10 @@ _MEASURES = {
 }
 
 
-def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str) -> "Validation":
+def validate(held: HeldOut, times: Any, alpha: float, censoring: str) -> "Validation":
     check_choice("censoring", censoring, ["auto", "independent"])
     whole, rows = held.whole, held.whole.at_ends_of_steps(held.rows)
+    cause, given = held.scoring.cause, held.scoring.given
     at, counted = _of_cause(whole, rows, cause)
     y, weights = replace(rows.y, upper=np.where(counted, rows.y.upper, np.inf)), rows.weights
     if not np.isfinite(y.upper).any():
@@ -58,29 +59,44 @@ def validate(held: HeldOut, times: Any, cause: Any, alpha: float, censoring: str
         fitted = model.transitions[at or 0]
         return np.asarray(fitted.location(rows) / fitted.distribution(rows).scale.mean())
 
-    result = partial(Validation, data=held.read, alpha=alpha, cause=cause, folds=held.folds)
-    order = held.ranks(score)
+    result = partial(
+        Validation, data=held.read, alpha=alpha, cause=cause, given=given, folds=held.folds
+    )
     if np.any(y.kind > 1):
         if times is not None:
             raise ValueError(
                 "Left or interval censoring hides who has had the event by a time. Leave out times."
             )
-        scores = {("concordance", np.nan): influence.concordance(y, order, (weights, weights))}
+        scores = {
+            ("concordance", np.nan): influence.concordance(y, held.ranks(score), (weights, weights))
+        }
         scores |= _over_all_times(held, at or 0)
         return result(_table(scores, rows, alpha), _predictions=None)
-    seen, start = since_entry(rows.any_cause) if y.entry is not None else (rows.any_cause, None)
+    seen, start = rows.any_cause, None if given is None else np.full((1, 1), given)
+    if given is not None:
+        rows, seen = replace(rows, y=rows.y.entering(None)), seen.entering(None)
+    elif y.entry is not None:
+        seen, start = since_entry(seen)
     if times is None:
         times = np.quantile(seen.lower[counted & y.exact], 0.5, method="lower")
     grid = np.unique(read_times(whole.data, times))
+    if given is not None and grid[0] <= given:
+        raise ValueError("times count from the origin, so they must come after given.")
     seen, counted = seen.tied(grid), counted & seen.exact
     quantity = quantity_at(whole, Survival, rows, grid[None], None, None)
-    ends = _last_step_end(quantity.at, *whole.steps) if start is None else quantity.at + start
+    ends = (
+        _last_step_end(quantity.at, *whole.steps) if rows.y.entry is None else quantity.at + start
+    )
     quantity = quantity.as_a(Risk if at is None else Incidence, at=ends, given=start, cause=at)
-    by_model = {m: alive_at_first(quantity, m.data).values(m, rows) for m in held.models}
+    by_model = {
+        m: alive_at_first(replace(quantity, graph=m.graph), m.data).values(m, rows)
+        for m in held.models
+    }
     risks = held.each(lambda model, own: by_model[model][own])
     ranks = [held.ranks(partial(_column, by_model, k)) for k in range(len(grid))]
     # After late entry, a row's place in the order depends on its age at entry too.
-    orders = [order] * len(grid) if start is None else [-each for each in ranks]
+    is_by_risk = start is not None or whole.graph.is_timed
+    orders = [-each for each in ranks] if is_by_risk else [held.ranks(score)] * len(grid)
     model = _censoring_model(rows, seen, risks[:, -1], grid[-1]) if censoring == "auto" else None
     followed = Followed(seen, weights, model.cox.relative if model else None)
     of_cause = replace(seen, upper=np.where(counted, seen.upper, np.inf))
@@ -126,7 +142,7 @@ def _column(tables: dict[Any, Floats], k: int, model: PredictiveModel) -> Floats
 
 def _of_cause(model: PredictiveModel, rows: Sample, cause: Any) -> tuple[int | None, Bools]:
     """The place among competing causes of the event that counts, and the rows with it."""
-    causes, named = list(model.causes), model.data.provenance.cause
+    causes, named = model.outcomes, model.data.provenance.cause
     if named:
         raise ValueError(f"Validate the competing risks together, with cause={named!r}.")
     if not causes:
@@ -243,6 +259,7 @@ class Validation(ShownAsSummary):
     data: DataInfo
     alpha: float
     cause: Any
+    given: float | None
     folds: int
     _predictions: _Predictions | None
 
@@ -311,6 +328,7 @@ class Validation(ShownAsSummary):
 
         lines = [line for line in data_lines(self.data) if line[0] != "Scale:"]
         lines += [] if self.cause is None else [["Cause:", str(self.cause)]]
+        lines += [] if self.given is None else [["Among:", f"those at risk at {self.given:,.6g}"]]
         if self.folds:
             lines.append(["Held out:", f"{self.folds} folds, each with a fit of its own"])
         names = [

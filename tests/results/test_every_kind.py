@@ -26,6 +26,11 @@ LUNG["entry"] = LUNG.time * (LUNG.index % 3) / 4
 COPIES = [LUNG, LUNG.assign(age=LUNG.age.round(-1))]
 ONE, CAUSES = "Surv(time, status) ~ age + sex", 'Surv(time, cause, censored="no") ~ age + sex'
 NEW = LUNG[:3]
+ILL = LUNG[LUNG.entry > 0]
+HISTORIES = pd.concat([ILL.assign(entry=0.0, time=ILL.entry, cause="ill"), LUNG])
+HISTORIES = HISTORIES.rename_axis("id").reset_index().assign(any=lambda d: d.cause != "no")
+STATES = 'Surv(entry, time, cause, censored="no") ~ age + sex + cluster(id)'
+REPEATS = "Surv(entry, time, any) ~ age + sex + frailty(id)"
 
 
 def loaded(fit):
@@ -57,6 +62,10 @@ KINDS = {
     "causes, auto": lambda: svcr(CAUSES, LUNG, kernel="auto"),
     "causes, aft": lambda: aft(CAUSES, LUNG),
     "loaded causes": lambda: loaded(svcr(CAUSES, LUNG)),
+    "states": lambda: svcr(STATES, HISTORIES),
+    "loaded states, aft": lambda: loaded(aft(STATES, HISTORIES)),
+    "repeats": lambda: svcr(REPEATS, HISTORIES),
+    "landmarks": lambda: svcr(ONE, LUNG, landmarks=[0, 100, 200]),
     "pooled": lambda: pool([svcr(ONE, rows) for rows in COPIES]),
     "pooled aft": lambda: pool([aft(ONE, rows) for rows in COPIES]),
     "pooled auto": lambda: pool([svcr(ONE, rows, kernel="auto") for rows in COPIES]),
@@ -147,7 +156,7 @@ def test_the_kinds_add_no_methods():
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in WITHOUT_LIMITS])
 def test_each_quantity_has_limits(kind, name):
     fit, argument = fitted(kind), QUANTITIES[name].argument
-    if kind == "one cause" and name in ("risk", "incidence"):
+    if kind == "one cause" and (name == "risk" or QUANTITIES[name].is_of_history):
         with pytest.raises(ValueError, match="every cause"):
             fit.get_prediction(NEW, quantity=name, **{argument: AT[argument]})
         return
@@ -184,7 +193,8 @@ def test_one_probability_has_one_interval(kind):
         hazards = limits(times=300, given=100, quantity="cumulative_hazard")
         assert_allclose(np.exp(-hazards[:, ::-1]), later, rtol=1e-6)
     path = pd.concat([NEW[:1]] * 2).assign(day=[100, 170])
-    assert_allclose(limits(path, times=300, start="day"), later[:1], rtol=1e-3)
+    if "states" not in kind and kind != "landmarks":
+        assert_allclose(limits(path, times=300, start="day"), later[:1], rtol=1e-3)
 
 
 def test_a_lack_is_both_kinds_of_error():

@@ -20,7 +20,7 @@ def test_summary_states_the_fit(lung):
         "227 (164 exact, 63 right-censored)",
         "1 for missing values",
         f"164 observed, {fit.expected_events:.1f} expected",
-        "Error model: one flexible shape, like Weibull's",
+        "Error model: one flexible shape, between the log-normal and Weibull's",
         "log(time)",
         "1000 (a light penalty)",
         "ridge rounds on summed features, converged",

@@ -1,7 +1,7 @@
 # From a fit to a decision: how many will fail, why a row is ranked where it is, and draws.
 
 svcr_forecast <- function(object, newdata, within, given = NULL, by = NULL, weights = NULL, cause = NULL,
-                          level = 0.95) {
+                          level = 0.95, renew = FALSE, istate = NULL, since = NULL, hold = FALSE) {
   newdata <- as.data.frame(newdata, check.names = FALSE)
   caller <- parent.frame()
   named <- function(x) column_or_values(eval(x, newdata, caller), newdata)
@@ -12,8 +12,10 @@ svcr_forecast <- function(object, newdata, within, given = NULL, by = NULL, weig
   )
   options <- list(
     within = if (is_own) as.matrix(named(substitute(within))) else within, given = named(substitute(given)),
-    cause = cause, alpha = 1 - level
+    cause = cause, alpha = 1 - level, renew = renew, hold = hold
   )
+  unquoted <- function(x) eval(x, newdata, caller)
+  options <- c(options, starting(object, newdata, unquoted(substitute(istate)), unquoted(substitute(since))))
   new <- new_rows(object, newdata)$sent
   with_text(ask_python("forecast", fit = held(object), new = new, units = units, options = options), "svcr_forecast")
 }
@@ -54,12 +56,20 @@ print.svcr_explanation <- function(x, digits = 3, ...) {
   invisible(x)
 }
 
-simulate.svcr <- simulate.svcr_risks <- function(object, nsim = 1, seed = NULL, newdata = NULL, given = NULL, ...) {
+simulate.svcr <- simulate.svcr_risks <- function(object, nsim = 1, seed = NULL, newdata = NULL, given = NULL,
+                                                 horizon = NULL, istate = NULL, since = NULL, hold = FALSE, ...) {
   refuse_dots(...)
   new <- new_rows(object, newdata)
   if (is.null(seed)) seed <- sample.int(.Machine$integer.max, 1) # so that set.seed() governs it
   options <- list(size = nsim, seed = seed, given = column_or_values(given, newdata))
-  draws <- lapply(ask_python("simulate", saved = object$saved, new = new$sent, options = options), function(x) {
+  options <- c(options, list(horizon = column_or_values(horizon, newdata), hold = hold))
+  options <- c(options, starting(object, newdata, istate, since))
+  found <- ask_python("simulate", saved = object$saved, new = new$sent, options = options)
+  if (!is.null(found$paths)) {
+    paths <- data.frame(row = new$rows[found$rows], unpack(found$paths), row.names = NULL)
+    return(structure(`$<-`(paths, "draw", paths$draw + 1), seed = seed))
+  }
+  draws <- lapply(found, function(x) {
     x <- matrix(x, length(new$rows), dimnames = list(new$rows, paste0("sim_", seq_len(nsim))))
     as.data.frame(padded(x, object, newdata))
   })

@@ -2,14 +2,15 @@
 
 svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels = NULL, reference = NULL,
                           given = NULL, cause = NULL, data = NULL, weights = NULL, weight_type = "auto", level = 0.95,
-                          quantity = "survival", scale = "difference", by = NULL, refit = TRUE, p = NULL) {
+                          quantity = "survival", scale = "difference", by = NULL, refit = TRUE, p = NULL,
+                          state = NULL, istate = NULL, since = NULL) {
   if (is.null(data) && !is.null(weights)) refuse("weights go with data. The fitted rows keep their own.")
   fits <- if (inherits(object, "mira")) object$analyses else if (is.object(object)) list(object) else object
   written <- deparse1(substitute(by))
   each <- lapply(unname(fits), marginal_request, variable, levels, data, weights, weight_type, by, written, refit)
   options <- list(
     times = times, horizon = horizon, q = p, given = given, cause = cause, quantity = quantity, scale = scale,
-    alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference)
+    state = state, istate = istate, since = since, alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference)
   )
   with_text(ask_python("marginal", each = each, options = options), "svcr_marginal", scale = scale)
 }
@@ -78,7 +79,7 @@ svcr_constancy <- function(object) unpack(ask_python("constancy", fit = held(wit
 
 svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, weights = NULL, entry = NULL,
                           weight_type = "auto", groups = 5, level = 0.95, cv = NULL, seed = 0, thresholds = NULL,
-                          censoring = "auto") {
+                          censoring = "auto", given = NULL) {
   weights <- eval(substitute(weights), newdata, parent.frame())
   entry <- if (missing(entry) && !is.null(newdata)) object$call$entry else substitute(entry)
   entry <- eval(entry, newdata, parent.frame())
@@ -88,7 +89,7 @@ svcr_validate <- function(object, newdata = NULL, times = NULL, cause = NULL, we
   reading <- list(weights = weights, weight_type = weight_type, entry = entry)
   options <- list(
     times = times, cause = cause, alpha = 1 - level, groups = groups, thresholds = thresholds, censoring = censoring,
-    cv = cv, seed = seed
+    cv = cv, seed = seed, given = given
   )
   found <- ask_python("validation", fit = held(object), new = new, reading = reading, options = options)
   with_text(found, "svcr_validation")

@@ -69,8 +69,20 @@ other_rows <- function(object, newdata, weights, entry, weight_type = "auto") {
     new$sent$x, new$sent$offset, y$values, y$censoring, y$states, new$rows, weights, weight_type, entry,
     if (length(unique(cluster)) > 1) numbered(cluster)
   )
+  istate <- if (!is.null(object$call$istate)) pack(as.factor(evaluated(object$call$istate)))
+  data[c("subjects", "history")] <- list(NULL, list(istate = istate))
   if (!is.null(data$spread)) data$spread$x <- new$sent$spread
   data
+}
+
+# Where a prediction starts. Each may name a column, and by default the fit's own istate is read.
+starting <- function(object, newdata, istate, since) {
+  own <- object[["call"]]$istate
+  if (is.null(istate) && isFALSE(object$start_alike) && all(all.vars(own) %in% names(newdata))) {
+    istate <- eval(own, newdata, environment(object$terms))
+  }
+  if (!all(istate %in% object[["states"]])) istate <- column_or_values(istate, newdata)
+  list(istate = if (!is.null(istate)) as.character(istate), since = column_or_values(since, newdata))
 }
 
 # With NA for the rows that na.exclude left out, if they are the fitted ones.

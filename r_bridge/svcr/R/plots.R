@@ -42,6 +42,10 @@ plot_observed <- function(x, ...) {
 }
 
 plot.svcr_risks <- function(x, newdata = NULL, cause = names(x$causes), given = NULL, ...) {
+  if (!is.null(x[["states"]])) {
+    if (!is.null(newdata) || !missing(cause)) refuse("This plot is of the fitted subjects. For others, use predict().")
+    return(stacked_states(x, given, ...))
+  }
   labels <- as.character(cause)
   if (anyNA(at <- match(labels, names(x$causes)))) refuse("cause must be among ", toString(names(x$causes)), ".")
   times <- seq(c(given, x$first_entry)[1], x$follow_up, length.out = 101)
@@ -166,11 +170,16 @@ plot.svcr_explanation <- function(x, row = 1, ...) {
   invisible(x)
 }
 
+plotted_groups <- function(object, by, written) {
+  table <- if (is.null(object[["variables"]])) data.frame(.row = with_rows(object)$rows) else object$variables
+  groups <- read_subgroups(object, by, written, table, TRUE, names(table))$people
+  if (length(groups$labels) > 8) refuse("by has ", length(groups$labels), " values, and a plot takes 8 groups.")
+  groups
+}
+
 svcr_weibull <- function(object, by = NULL, given = NULL, level = 0.95, newdata = NULL, ...) {
   if (inherits(object, "svcr_risks")) refuse("This plot is of one cause. Pass its fit, such as fit$causes[[1]].")
-  table <- if (is.null(object[["variables"]])) data.frame(.row = with_rows(object)$rows) else object$variables
-  groups <- read_subgroups(object, by, deparse1(substitute(by)), table, TRUE, names(table))$people
-  if (length(groups$labels) > 8) refuse("by has ", length(groups$labels), " values, and a plot takes 8 groups.")
+  groups <- plotted_groups(object, by, deparse1(substitute(by)))
   options <- list(given = given, alpha = 1 - level)
   papers <- ask_python("weibull", fit = held(object), used = used_rows(object), codes = groups$codes, options = options)
   names(papers) <- groups$labels[as.integer(names(papers))]

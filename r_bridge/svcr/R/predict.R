@@ -1,13 +1,16 @@
 predict.svcr <- function(object, newdata = NULL,
                          type = c("time", "link", "quantile", "survival", "rmst", "response", "lp",
-                                  "linear", "uquantile", "terms", "hazard", "cumulative_hazard", "risk", "mean"),
+                                  "linear", "uquantile", "terms", "hazard", "cumulative_hazard", "risk", "mean",
+                                  "count"),
                          p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
-                         level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, within = NULL, ...) {
+                         level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL, within = NULL,
+                         hold = FALSE, ...) {
   refuse_dots(...)
   type <- match.arg(type)
   kind <- switch(type, response = "time", lp = , linear = , terms = "link", uquantile = "quantile", type)
   check_options(type, kind, p, missing(p), terms, level, se.fit)
   options <- list(times = times, given = given, horizon = horizon, within = within, start = start, id = id)
+  options$hold <- if (hold) TRUE
   options$q <- if (kind == "quantile") p
   fit <- predicted(object, newdata, kind, options, level)
   if (!is.null(level)) return(fit)
@@ -23,7 +26,7 @@ check_options <- function(type, kind, p, is_default_p, terms, level, se.fit) {
   if (!all(p > 0 & p < 1)) refuse("p must lie strictly between 0 and 1.")
   if (!is.null(terms) && type != "terms") refuse("terms needs type = \"terms\".")
   if (!is.null(level) && (se.fit || kind == "link" || type == "uquantile")) {
-    refuse("level is for the types time, quantile, survival, risk, rmst, mean and the hazards, in place of se.fit.")
+    refuse("level is for the types time, quantile, survival, risk, rmst, mean, count and the hazards, in place of se.fit.")
   }
 }
 

@@ -21,6 +21,13 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   ))
   kept$used <- setdiff(seq_len(nrow(frame) + length(kept$na.action)), kept$na.action)
   data <- c(as_sent(kept, frame, cluster, spread), missing = missing, weight_type = weight_type)
+  if (!is.null(cluster) && identical(data$kind, "mcounting")) {
+    call$na.action <- NULL
+    data <- with_every_event(data, if (length(kept$na.action)) whole_frame(call, everything, "mean", scope) else frame,
+                             cluster)
+  } else if (!is.null(call$istate)) {
+    refuse("istate needs Surv(start, stop, event) with a factor for the event, and cluster(id).")
+  }
   names(frame)[vapply(special$groups, place_in, 0L, frame = frame)] <- sub("^strata", "stratum", names(special$groups))
   all_rows <- function() {
     if (is.data.frame(scope$.data)) return(rownames(scope$.data))
@@ -29,9 +36,18 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   list(data = data, kept = c(kept, list(model = frame)), all_rows = all_rows)
 }
 
+# A row that lacks a covariate is not fitted, but its event still decides the state of the next.
+with_every_event <- function(data, frame, cluster) {
+  data$y <- response(model.response(frame))$values
+  data$cluster <- numbered(frame[[place_in(frame, cluster)]])
+  data$subjects <- as.character(na.omit(unique(frame[[place_in(frame, cluster)]])))
+  if (!is.null(frame[["(istate)"]])) data$history <- list(istate = pack(as.factor(frame[["(istate)"]])))
+  data
+}
+
 model_terms <- function(call, caller, data) {
   # terms() needs only the names, and would try to coerce the columns.
-  others <- setdiff(names(data), c(all.vars(call$entry), all.vars(call$cluster)))
+  others <- setdiff(names(data), c(all.vars(call$entry), all.vars(call$istate), all.vars(call$cluster)))
   if (is.list(data)) data <- list2DF(as.list(setNames(others, others)))
   whole <- terms(as.formula(eval(call$formula, caller), env = caller), data = data)
   if (!is.null(call$cluster)) whole <- terms(update(formula(whole), bquote(. ~ . + cluster(.(call$cluster)))))
@@ -49,7 +65,7 @@ model_terms <- function(call, caller, data) {
 
 # One model frame for the formula, the spread and the groupings, so that all have the same rows.
 whole_frame <- function(call, formula, missing, scope) {
-  framing <- call[c(1, match(c("weights", "subset", "na.action", "entry"), names(call), 0))]
+  framing <- call[c(1, match(c("weights", "subset", "na.action", "entry", "istate"), names(call), 0))]
   framing[[1]] <- quote(stats::model.frame)
   framing[c("formula", "data", "drop.unused.levels")] <- list(formula, quote(.data), TRUE)
   if (missing != "drop") {

@@ -1,27 +1,30 @@
 # The entry points, and the object that they return.
 
 svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", ...,
-                 spread = "auto", weight_type = "auto", cluster, entry) {
+                 spread = "auto", weight_type = "auto", cluster, entry, istate, landmarks = NULL, clock = "auto") {
   if ("id" %in% ...names()) refuse("Name the subject with cluster = id, or cluster(id) in the formula.")
   spread <- spread_formula(spread, parent.frame())
   # survreg's switches for what a fit keeps. This keeps it all.
   options <- named_options(..., spread = spread)
   options[c("model", "x", "y", if (isTRUE(options[["robust"]])) "robust")] <- NULL
-  fit_model("svcr", match.call(), parent.frame(), options, contrasts, missing, weight_type, spread)
+  history <- list(landmarks = landmarks, clock = clock)
+  fit_model("svcr", match.call(), parent.frame(), options, contrasts, missing, weight_type, spread, history)
 }
 
 aft <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", dist = "weibull",
                 weight_type = "auto", cluster, entry, model = TRUE, x = TRUE, y = TRUE, rounding = "auto",
-                scale = 0, spread = "constant") {
+                scale = 0, spread = "constant", istate, landmarks = NULL, clock = "auto") {
   spread <- spread_formula(spread, parent.frame())
   options <- named_options(dist = dist, rounding = rounding, spread = spread)
   if (!isTRUE(scale == 0)) options$scale <- scale
-  fit_model("aft", match.call(), parent.frame(), options, contrasts, missing, weight_type, spread)
+  history <- list(landmarks = landmarks, clock = clock)
+  fit_model("aft", match.call(), parent.frame(), options, contrasts, missing, weight_type, spread, history)
 }
 
-fit_model <- function(request, call, caller, options, contrasts, missing, weight_type, spread = NULL) {
-  if (is.character(call$entry)) call$entry <- str2lang(call$entry)
+fit_model <- function(request, call, caller, options, contrasts, missing, weight_type, spread, history) {
+  for (name in c("entry", "istate")) if (is.character(call[[name]])) call[[name]] <- str2lang(call[[name]])
   read <- read_model(call, caller, contrasts, missing, weight_type, spread)
+  read$data$history <- c(read$data$history, history)
   options <- with_splits(options, read)
   with_data <- function(parts) {
     own <- parts$by_row[read$kept$used, , drop = FALSE]

@@ -19,7 +19,8 @@ svcr_marginal(object, variable, times = NULL, horizon = NULL, levels = NULL,
               weights = NULL, weight_type = "auto", level = 0.95,
               quantity = "survival", scale = "difference", by = NULL, refit = TRUE,
               p = NULL)
-\method{plot}{svcr_marginal}(x, contrasts = !is.null(x[["interaction"]]), ...)
+\method{plot}{svcr_marginal}(x, contrasts = !is.null(x[["interaction"]]) || all(is.na(x$estimates$time)),
+  ...)
 svcr_constancy(object)
 svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
               weights = NULL, entry = NULL, weight_type = "auto",
