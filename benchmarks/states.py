@@ -215,7 +215,8 @@ def repaired(
 
 
 def _repairs(seed: int, variance: float, term: str, whose: str) -> Row:
-    """200 units are seen to an age of 3 to 4; and then forecast for a year, or 200 new ones for two."""
+    """200 units are seen to an age of 3 to 4; and then forecast for a year, or 200 new ones for
+    two."""
     rng, dies = np.random.default_rng(seed), term == "scrapping"
     ends = rng.uniform(3, 4, 200)
     whole = repaired(rng, 200, variance, ends + 1, dies)
@@ -299,7 +300,8 @@ def visits() -> pd.DataFrame:
 
 
 def landmarks(runs: int) -> Iterator[Row]:
-    """Five-year risks, by ten folds. Cox's model is fitted at each landmark, to those five years."""
+    """Five-year risks, by ten folds. Cox's model is fitted at each landmark, to those five
+    years."""
     data = visits()
     folds = [(data["id"] % 10 != k, data["id"] % 10 == k) for k in range(10)]
     formula = f"Surv(tstart, tstop, dead) ~ {MARKERS} + cluster(id)"

@@ -58,7 +58,8 @@ def svcr(
     functions : dict, optional
         Functions of your own that the formula may call, by name.
     istate : str or array_like, optional
-        With several states, the one that each row starts in, if the subjects do not all start alike.
+        With several states, the one that each row starts in, if the subjects do not all start
+        alike.
     landmarks : list, optional
         Times from which to predict with markers that change. Each subject at risk at each is a row,
         with its markers as they then stood.

@@ -70,12 +70,13 @@ OTHER = {
         "cumulative": True,
         "within": 50,
         "size": 3,
-        **{"istate": "ill", "since": 20, "state": "entry", "renew": True},
+        **{"istate": "sex", "since": 20, "state": "entry", "renew": True},
         **{"landmarks": [0, 90], "clock": "reset"},
         "thresholds": [0.3, 0.4],
     },
 }
-# These say where or how to work, supply code if it is called, or lift a refusal. Other tests show their effect.
+# These say where or how to work, supply code if it is called, or lift a refusal. Other tests show
+# their effect.
 NO_EFFECT_ON_RESULTS = {"ax", "n_jobs", "functions", "hold"}
 
 

@@ -141,8 +141,8 @@ class FrailtyMixture:
     # show when every row is taken for one. It has a shift and log slopes for each of any strata.
     spline: Spline | None = None
     correction: Floats | None = None
-    # The errors hold some of the frailty, which flattens the hazard of a first event but not the rate
-    # of later ones. For that rate, this is added to the location and to the log of the scale.
+    # The errors hold some of the frailty, which flattens the hazard of a first event but not the
+    # rate of later ones. For that rate, this is added to the location and to the log of the scale.
     of_rates: tuple[float, float] = (0.0, 0.0)
 
     def variance(self, rows: HasCovariates) -> Floats:

@@ -74,7 +74,7 @@ def heterogeneity(
     A count N with the mean m has the variance ``m + v m^2``, so v is ``sum (N - m)^2 - N`` over
     ``sum m^2``.
     """
-    excess, squares = parts.by_key(partial(_counts, fitted), _moments, 4)
+    excess, squares = parts.by_key(partial(_counts, fitted), _moments, 5)
     known, new = np.maximum(excess / squares, 0).tolist()
     return known, new
 
@@ -82,14 +82,11 @@ def heterogeneity(
 def _counts(fitted: Callable[[Sample], Distribution], rows: Sample) -> Keyed:
     subjects = subjects_of(rows)
     means = [_exposure(fitted(own), rows.y) for own in (rows, as_new_groups(rows))]
-    columns = [np.ones(len(rows)), rows.y.upper < np.inf, *means]
-    return rows.positions if subjects is None else subjects, np.column_stack(
-        columns
-    ) * rows.weights[:, None]
+    columns = np.column_stack([np.ones(len(rows)), rows.weights, rows.y.upper < np.inf, *means])
+    return rows.positions if subjects is None else subjects, columns
 
 
 def _moments(subjects: Ints, rows: Floats) -> Floats:
-    pieces, sums = np.unique(subjects, return_counts=True)[1], summed_by_key(subjects, rows)[1]
-    weights = sums[:, 0] / pieces
-    events, means = np.hsplit(sums[:, 1:] / weights[:, None], [1])
+    sums = summed_by_key(subjects, rows)[1]
+    weights, (events, means) = sums[:, 1] / sums[:, 0], np.hsplit(sums[:, 2:], [1])
     return np.array([weights @ ((events - means) ** 2 - events), weights @ means**2])

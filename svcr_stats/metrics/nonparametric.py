@@ -59,7 +59,8 @@ def aalen_johansen(y: Bounds, weights: Floats, of_cause: Bools) -> Steps:
 def occupancy(
     y: Bounds, weights: Floats, sources: Ints, targets: Ints, states: int, first: float
 ) -> tuple[Floats, Floats, Floats]:
-    """From `first` on: the events' times and the last; and by then, each state's chance and its mean arrivals.
+    """From `first` on: the events' times and the last; and by then, each state's chance and its
+    mean arrivals.
 
     A row goes from its source to its target, or is censored if that is -1. This is Aalen and
     Johansen's product, and with one state the arrivals are Nelson and Aalen's sum.

@@ -54,7 +54,8 @@ class PredictiveModel:
     ----------
     transitions : tuple of Transition
     causes : tuple
-        The name of each transition, if there are competing risks or several states; otherwise empty.
+        The name of each transition, if there are competing risks or several states; otherwise
+        empty.
     graph : Graph
     data : DataInfo
     rows : Sample or None

@@ -381,7 +381,8 @@ class _Fleet:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _of_hazard(expected: Floats, survivors: Any, size: Floats, se: Floats, z: float) -> Floats:
-    """Limits on a count of first events, which are symmetric in the log of its cumulative hazard."""
+    """Limits on a count of first events, which are symmetric in the log of its cumulative
+    hazard."""
     hazard = np.where(expected < survivors, -np.log1p(-expected / size), -np.log(survivors / size))
     ends = limits(
         np.nan_to_num(hazard, posinf=1e3), se / np.maximum(survivors, 1e-300), z, 0, np.inf

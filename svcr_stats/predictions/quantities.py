@@ -215,7 +215,8 @@ class Incidence(Quantity):
 
 
 class Subdistribution(Quantity):
-    """``-log(1 - incidence)``, the cumulative hazard whose ratio Fine and Gray's model estimates."""
+    """``-log(1 - incidence)``, the cumulative hazard whose ratio Fine and Gray's model
+    estimates."""
 
     name, takes_cause, is_bounded, is_of_history = "subdistribution", True, True, True
 

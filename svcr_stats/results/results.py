@@ -572,9 +572,10 @@ class Results(ShownAsSummary):
 
         It is the quantiles `q`; the survival at `times` or, with a `cause`, its incidence; the mean
         restricted to `horizon`; or the risk `within` a time. With none of those it is the median
-        or, for competing risks, the survival curve. With a `state`, it is the chance of being there at
-        `times`, or the time spent there up to `horizon`. `quantity` names any other: ``"hazard"``,
-        ``"cumulative_hazard"``, ``"count"`` or ``"subdistribution"`` at `times`, or ``"mean"``.
+        or, for competing risks, the survival curve. With a `state`, it is the chance of being there
+        at `times`, or the time spent there up to `horizon`. `quantity` names any other:
+        ``"hazard"``, ``"cumulative_hazard"``, ``"count"`` or ``"subdistribution"`` at `times`, or
+        ``"mean"``.
         """
         at = {"q": q, "times": times, "horizon": horizon, "within": within}
         kind = choose(self._models[0], quantity, cause, state, at)
@@ -706,7 +707,8 @@ class Results(ShownAsSummary):
             always of the time free of every cause.
         state, istate, since : optional
             The state whose chance is wanted at `times`, and the time in it up to `horizon`; with
-            several states, by default each. Everyone starts in `istate` at `given`, and counts alike.
+            several states, by default each. Everyone starts in `istate` at `given`, and counts
+            alike.
         data, weights, weight_type : optional
             The population, and its weights as for `svcr`. By default it is the fitted rows, with
             their weights and clusters. A subject in pieces counts once, by its first.

@@ -215,7 +215,8 @@ def has_cuts(y: Bounds) -> bool:
 
 
 def since_arrival(sample: Sample, of: str) -> Sample:
-    """With times counted from each row's `since`, which is its arrival at this state or landmark."""
+    """With times counted from each row's `since`, which is its arrival at this state or
+    landmark."""
     y, provenance = sample.y.minus(np.asarray(sample.since)), sample.provenance
     y = y.entering(np.where(y.start > ROUND_OFF * sample.y.lower, y.start, -np.inf))
     words = f"{provenance.response} since {of}"

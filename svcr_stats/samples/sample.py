@@ -43,7 +43,8 @@ class Term:
 
     @property
     def is_since(self) -> bool:
-        """Whether it is the fit's own, for when a subject came to be at risk. It is always a line."""
+        """Whether it is the fit's own, for when a subject came to be at risk. It is always a
+        line."""
         return self.function == "since"
 
 

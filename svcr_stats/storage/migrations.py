@@ -44,8 +44,8 @@ def migrate(model: Any, version: int) -> Any:
 
 def _from_4(value: Any) -> Any:
     """Its errors have a tail of 1, which is a parameter with no variance. An AFT model has one
-    scale, and takes tied times as exact. No model's misfit or other doubts are known, nor whether its
-    events repeat or its covariates change.
+    scale, and takes tied times as exact. No model's misfit or other doubts are known, nor whether
+    its events repeat or its covariates change.
 
     A covariance is already as wide as few clusters ask, so no slope has fewer degrees of freedom.
     """

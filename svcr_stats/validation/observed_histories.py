@@ -27,6 +27,8 @@ class Curves(NamedTuple):
 
 
 def state_curves(model: PredictiveModel, given: float | None) -> Curves:
+    if len(model.graph.states) == 1:
+        raise ValueError("Repeated events have one state. Draw their mean count instead.")
     people, grid, (times, chances, _) = _followed(model, model.sample, given)
     quantity = quantity_at(model, InState, people, grid[None], grid[0], None)
     values = replace(quantity, cause=0, causes=len(chances)).values(model, people)
@@ -52,7 +54,8 @@ def count_curves(
 def _followed(
     model: PredictiveModel, rows: Sample, given: float | None
 ) -> tuple[Sample, Floats, Any]:
-    """Those who are at risk at first; a grid of times; and what `occupancy` finds in all the rows."""
+    """Those who are at risk at first; a grid of times; and what `occupancy` finds in all the
+    rows."""
     check_own_times(model)
     rows, graph = model.at_ends_of_steps(rows.as_read), model.graph
     first = max(rows.y.start.min(), 0) if given is None else float(given)

@@ -41,8 +41,10 @@ def test_it_is_the_fit_to_rows_stacked_by_hand(tmp_path):
         ({"quantity": "mean"},) * 2,
         ({"horizon": 5}, {"horizon": 4}),
     ]:
-        found = fit.get_prediction(new, given=1, **ours).conf_int()
-        assert_allclose(found - 1, by_hand.get_prediction(new, **theirs).conf_int(), rtol=1e-3)
+        found = fit.get_prediction(new, given=1, **ours).summary_frame()
+        expected = by_hand.get_prediction(new, **theirs).summary_frame()
+        assert_allclose(found["remaining_upper"], expected["ci_upper"], rtol=1e-3)
+        assert_allclose(found["se"], expected["se"], rtol=1e-3)
     fit.save(tmp_path / "model")
     assert_frame_equal(*(f.forecast(new, 4, 1).total for f in (fit, load(tmp_path / "model"))))
 

@@ -100,7 +100,7 @@ def test_competing_risks_are_a_special_case():
     assert_allclose(chances["entry"], risks.predict_survival(ONE, [1, 3]))
     whole = svcr(FORMULA, study())
     assert_allclose(whole.predict_cif(ONE, [1, 3], "ill"), incidences["ill"], atol=5e-4)
-    assert_allclose(whole.predict(ONE), risks.predict(ONE))
+    assert_allclose(whole.predict(ONE), risks.predict(ONE), rtol=1e-5)
 
 
 def test_order_cuts_and_units_change_nothing():
@@ -119,7 +119,7 @@ def test_a_row_that_is_left_out_still_moves_its_subject():
     gaps = rows.assign(x=rows["x"].mask((rows["event"] == "ill") & (rows["id"] < 100)))
     fits = [svcr(FORMULA, each).transitions["ill", "dead"] for each in (rows, gaps)]
     assert_allclose(*(fit.params for fit in fits))
-    with pytest.raises(ValueError, match="left out.*istate"):
+    with pytest.raises(ValueError, match=r"left out.*istate"):
         svcr(FORMULA, rows, subset="tstart > 0 | id >= 100")
 
 

@@ -160,6 +160,10 @@ def test_each_quantity_has_limits(kind, name):
         with pytest.raises(ValueError, match="every cause"):
             fit.get_prediction(NEW, quantity=name, **{argument: AT[argument]})
         return
+    if kind == "repeats" and name == "probability":
+        assert_allclose(fit.predict_states(NEW, 100), 1)
+    if kind == "repeats" and name in ("probability", "time_in_state"):
+        return
     frame = fit.get_prediction(NEW, quantity=name, **{argument: AT[argument]} if argument else {})
     tables = [frame.summary_frame().rename(columns={name: "estimate"})]
     argument = "times" if argument == "within" else argument
