@@ -30,16 +30,17 @@ as_history <- function(d, ...) {
   d$event <- factor(c("none", kinds)[max.col(happened, "first")], c("none", kinds))
   as.data.frame(d)
 }
-m <- tmerge(myeloid[c("id", "trt")], myeloid, id = id, death = event(futime, death), sct = event(txtime),
-            cr = event(crtime - (!is.na(txtime) & crtime == txtime)), relapse = event(rltime))
+m <- tmerge(myeloid[c("id", "trt")], myeloid, id = id, death = event(futime, death),
+            sct = event(txtime), relapse = event(rltime),
+            cr = event(crtime - (!is.na(txtime) & crtime == txtime)))
 g <- tmerge(mgus2[c("id", "age", "sex")], mgus2, id = id, death = event(futime, death),
             pcm = event(ptime - 0.1 * (ptime == futime), pstat))
 first <- colon[colon$etype == 1, ]
 last <- colon[colon$etype == 2, ]
 k <- tmerge(last[c("id", "rx", "node4")], last, id = id, death = event(time, status))
 k <- tmerge(k, first, id = id, recur = event(time - 0.5 * (time == last$time), status))
-list(myeloid = as_history(m, "death", "relapse", "sct", "cr"), mgus2 = as_history(g, "death", "pcm"),
-     colon = as_history(k, "death", "recur"))
+list(myeloid = as_history(m, "death", "relapse", "sct", "cr"),
+     mgus2 = as_history(g, "death", "pcm"), colon = as_history(k, "death", "recur"))
 """
 COVARIATES = {"myeloid": "trt", "mgus2": "age + sex", "colon": "rx + node4"}
 
@@ -180,7 +181,8 @@ def real_repeats(name: str) -> pd.DataFrame:
 
 def counts(runs: int) -> Iterator[Row]:
     """The mean count against Nelson-Aalen's, in its robust standard errors."""
-    code = """s <- summary(survival::survfit(survival::Surv(tstart, tstop, status) ~ 1, d, cluster = id), times = at)
+    code = """library(survival)
+              s <- summary(survfit(Surv(tstart, tstop, status) ~ 1, d, cluster = id), times = at)
               data.frame(count = s$cumhaz, se = s$std.chaz)"""
     for name, covariates in {"valveSeat": "1", "cgd": "treat", "bladder2": "rx + number"}.items():
         data = real_repeats(name)
@@ -345,7 +347,8 @@ def speed(runs: int) -> Iterator[Row]:
     ours = time.perf_counter() - start
     code = """library(survival)
               exact <- coxph.control(timefix = FALSE)
-              c(system.time(m <- coxph(Surv(tstart, tstop, event) ~ arm + x, d, id = id, control = exact))[[3]],
+              f <- Surv(tstart, tstop, event) ~ arm + x
+              c(system.time(m <- coxph(f, d, id = id, control = exact))[[3]],
                 system.time(survfit(m, newdata = d[1:100, c("arm", "x")]))[[3]])"""
     theirs = np.cumsum(in_r(code, d=data))
     for name, own, peer in (

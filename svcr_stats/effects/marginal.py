@@ -227,9 +227,7 @@ class MarginalEffects(ShownAsSummary):
             notes.append("No one was seen from the origin, so give a time in given to start from.")
         others = [name for name in self.data.changing if self.variable not in name]
         if others and not self.data.provenance.landmarks:
-            notes.append(
-                f"These change during follow-up, and are held at their first values: {', '.join(others)}."
-            )
+            notes.append(f"These change, but are held at their first values: {', '.join(others)}.")
         if self.overlap < _LITTLE_OVERLAP:
             notes.append(
                 "The covariates or strata nearly fix each row's level, so these figures rest on "

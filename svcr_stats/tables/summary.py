@@ -94,8 +94,8 @@ def _of_causes(model: PredictiveModel, alpha: float) -> TextSummary:
         )
     kind, call = ("transition", "predict_states") if graph.is_history else ("cause", "predict_cif")
     notes.append(
-        f"Coefficients describe each {kind}'s hazard: a positive one delays it among those still at "
-        f"risk. For the chance of each outcome, use {call}."
+        f"Coefficients describe each {kind}'s hazard: a positive one delays it among those still "
+        f"at risk. For the chance of each outcome, use {call}."
     )
     if graph.is_history and any(isinstance(t.design, WithSince) for t in model.transitions):
         notes.append("since is the time of arrival in the state that a transition leaves.")

@@ -11,10 +11,11 @@
 \usage{
 \method{predict}{svcr}(object, newdata = NULL,
         type = c("time", "link", "quantile", "survival", "rmst", "response", "lp",
-                 "linear", "uquantile", "terms", "hazard", "cumulative_hazard", "risk", "mean"),
+                 "linear", "uquantile", "terms", "hazard", "cumulative_hazard", "risk", "mean",
+                 "count"),
         p = c(0.1, 0.9), times = NULL, given = NULL, horizon = NULL,
         level = NULL, start = NULL, id = NULL, se.fit = FALSE, terms = NULL,
-        within = NULL, ...)
+        within = NULL, hold = FALSE, ...)
 \method{survfit}{svcr}(formula, newdata, conf.int = 0.95, times = NULL,
         start.time = NULL, se.fit = TRUE, conf.type = "logit", ...)
 \method{plot}{svcr}(x, newdata = NULL,
@@ -28,7 +29,9 @@
     \code{"uquantile"} a quantile on the model's scale, and \code{"terms"} each term's part of the
     linear predictor about its mean. A \code{"hazard"} is per unit of time. \code{"risk"} is the chance
     of an event \code{within} a stretch of time. The \code{"mean"} may be infinite, and comes with a
-    warning if over 5\% of it lies beyond follow-up.}
+    warning if over 5\% of it lies beyond follow-up. The \code{"count"} is the mean number of repeated events.}
+  \item{hold}{If covariates changed during follow-up and the fit has no landmarks, a risk or a count needs
+    \code{TRUE}. It is then what would happen if they stayed as they are.}
   \item{within}{For \code{"risk"}: how far to look ahead from \code{given}.}
   \item{se.fit}{Whether to return a list of \code{fit} and its standard errors \code{se.fit}; for
     \code{survfit}, whether the curves have any.}

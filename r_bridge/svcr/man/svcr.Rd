@@ -13,11 +13,11 @@
 \usage{
 svcr(formula, data, weights, subset, na.action, contrasts = NULL,
      missing = "drop", ..., spread = "auto", weight_type = "auto",
-     cluster, entry)
+     cluster, entry, istate, landmarks = NULL, clock = "auto")
 aft(formula, data, weights, subset, na.action, contrasts = NULL,
     missing = "drop", dist = "weibull", weight_type = "auto", cluster, entry,
     model = TRUE, x = TRUE, y = TRUE, rounding = "auto", scale = 0,
-    spread = "constant")
+    spread = "constant", istate, landmarks = NULL, clock = "auto")
 svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
              missing = "drop", models = NULL, ..., weight_type = "auto",
              cluster, entry)
@@ -26,7 +26,8 @@ Interval(lower, upper = lower)
 \arguments{
   \item{formula}{The response is \code{Surv(...)} of any type, \code{Interval(...)}, or a number.
     \code{Surv(start, stop, event)} is for late entry and pieces of follow-up, with \code{cluster(id)}
-    for the subject. A status that is a factor, whose first level is censoring, means competing risks.
+    for the subject. A status that is a factor, whose first level is censoring, means competing risks,
+    or several states if rows go on after an event: see \code{\link{predict.svcr_risks}}.
     \code{offset} and \code{cluster} terms are allowed. As in \code{coxph}, \code{strata(g)} adjusts
     for its levels, each with a baseline of its own. \code{frailty(g)} or \code{(1 | g)} gives each a normal
     effect. Both fill the components \code{random_effects} and \code{variance_components}.
@@ -39,6 +40,11 @@ Interval(lower, upper = lower)
   \item{scale}{As for \code{survreg}: a known scale, or 0 to estimate it. Without covariates, the limits
     then hold with few failures or none.}
   \item{model, x, y}{Taken for the sake of scripts for \code{survreg}, by \code{svcr} too. A fit always keeps all three.}
+  \item{istate}{With several states, the one that each row starts in, if the subjects do not all start alike.}
+  \item{clock}{Out of a later state, whether time counts from the \code{"origin"}, or is \code{"reset"} on
+    arrival. By default each transition takes the likelier, and the time of arrival is a covariate.}
+  \item{landmarks}{Times from which to predict with markers that change. Each subject at risk at each is a
+    row, with its markers as they then stood.}
   \item{cluster}{The same as a \code{cluster} term.}
   \item{entry}{When each row came under observation, for any kind of censoring. Like
     \code{weights}, it is looked for in \code{data}.}

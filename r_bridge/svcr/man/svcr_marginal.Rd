@@ -18,14 +18,14 @@ svcr_marginal(object, variable, times = NULL, horizon = NULL, levels = NULL,
               reference = NULL, given = NULL, cause = NULL, data = NULL,
               weights = NULL, weight_type = "auto", level = 0.95,
               quantity = "survival", scale = "difference", by = NULL, refit = TRUE,
-              p = NULL)
+              p = NULL, state = NULL, istate = NULL, since = NULL)
 \method{plot}{svcr_marginal}(x, contrasts = !is.null(x[["interaction"]]) || all(is.na(x$estimates$time)),
   ...)
 svcr_constancy(object)
 svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
               weights = NULL, entry = NULL, weight_type = "auto",
               groups = 5, level = 0.95, cv = NULL, seed = 0, thresholds = NULL,
-              censoring = "auto")
+              censoring = "auto", given = NULL)
 \method{plot}{svcr_validation}(x, which = c("calibration", "decision_curve"), ...)
 }
 \arguments{
@@ -37,15 +37,17 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{p}{Shares of events, for the quantiles of each level's averaged curve: 0.5 for its median.}
   \item{levels, reference}{The values to compare, and the one that the others are set against.}
   \item{quantity}{What to give at \code{times}: \code{"survival"}, \code{"risk"}, \code{"hazard"} or
-    \code{"cumulative_hazard"}. The ratio of the last is the one to set beside Cox's hazard ratio.}
+    \code{"cumulative_hazard"}. The ratio of the last is the one to set beside Cox's hazard ratio.
+    Also the \code{"count"} of repeated events, and \code{"subdistribution"}, whose ratio is Fine and Gray's.}
+  \item{state, istate, since}{As for \code{\link{predict.svcr_risks}}, with one value for all.}
   \item{scale}{Of the contrasts: \code{"difference"} or \code{"ratio"}.}
   \item{by}{Subgroups: the name of a factor in the model, or a label for each row.}
   \item{refit}{If \code{FALSE}, the fit's curves are used as they stand. So they are for a number with
-    many values, and for a fit that was loaded or made in Python, or that this version would fit
-    differently.}
+    many values, and for a fit that was loaded or made in Python.}
   \item{x, contrasts, ...}{A result of \code{svcr_marginal}; whether to draw its contrasts, which with
     subgroups is a forest plot; and graphical parameters.}
-  \item{given}{Among those who would be alive at this time.}
+  \item{given}{Among those who would be alive at this time. \code{svcr_validate} scores those who were at risk then,
+    as they then stood.}
   \item{cause}{With competing risks, the one to give or to score. A restricted mean is always the time free of every cause.}
   \item{data, newdata}{The population, or the rows to score. By default, the fitted rows.}
   \item{weights, weight_type, entry}{Those of \code{data} or \code{newdata}.}
