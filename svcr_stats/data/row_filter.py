@@ -10,7 +10,7 @@ from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.arguments import check_choice
 from svcr_stats.data.columns import Column
 from svcr_stats.data.responses import Interval
-from svcr_stats.data.states import History, read_states
+from svcr_stats.data.states import History, carried_forward, read_states
 from svcr_stats.samples.pieces import check_no_overlap
 from svcr_stats.samples.sample import Design, Provenance, Sample
 from svcr_stats.samples.sketch import Whole
@@ -104,8 +104,10 @@ class RowMask:
         rows = np.flatnonzero(self.keep)
         if self.asked_type != "auto" and not self.weight_type:
             raise ValueError(f'weight_type="{self.asked_type}" needs weights. Give them too.')
-        y, causes, groups = response.bounds.take(rows), response.causes, None
         istate, landmarks = self.history.istate, self.history.times
+        if landmarks and clusters and response.in_pieces:
+            response = carried_forward(response, clusters, self.keep)
+        y, causes, groups = response.bounds.take(rows), response.causes, None
         states = None if self.is_part else read_states(response, clusters, istate)
         if states and landmarks:
             raise ValueError(
@@ -137,6 +139,7 @@ class RowMask:
             weight_type_is_guessed=self.asked_type == "auto",
             in_pieces=response.in_pieces,
             states=states.names if states else (),
+            starts=states.starts if states else 1,
             istate=istate.name if istate else "",
             clock=self.history.clock,
             landmarks=landmarks,

@@ -47,6 +47,7 @@ class States:
     names: tuple[Any, ...]
     state: Ints  # of every row that was given
     since: Floats  # when its subject came into that state, or was first seen in it
+    starts: int  # subjects start in so many of the first states
 
 
 def read_states(y: Interval, subjects: Column | None, istate: Column | None) -> States | None:
@@ -81,9 +82,9 @@ def read_states(y: Interval, subjects: Column | None, istate: Column | None) -> 
     if (wrong := ~is_first & (starts[rows] < ended * (1 - ROUND_OFF))).any():
         refuse(wrong, "rows overlap in time", "A subject is in one state at a time.")
     is_linked = ~is_first & (starts[rows] <= ended * (1 + ROUND_OFF))
-    lost = np.isin(ids[rows], ids[~is_known & (targets >= 0)]) & ~is_linked & (starts[rows] > 0)
-    if istate is None and lost.any():
-        refuse(lost, "a row with an event was left out", "Give the later rows' states as istate.")
+    lost = np.isin(ids[rows], ids[~is_known]) | np.any(subjects.missing & (targets >= 0))
+    if istate is None and (lost := lost & ~is_linked & (starts[rows] > 0)).any():
+        refuse(lost, "an earlier row may have been left out", "Give the rows' states as istate.")
     state = np.where(is_first, given[rows], arrived)
     if (wrong := is_first & (state < 0)).any():
         refuse(wrong, "istate is missing in the first row", "Fill it in.")
@@ -105,7 +106,30 @@ def read_states(y: Interval, subjects: Column | None, istate: Column | None) -> 
     order = np.lexsort(
         [~np.isin(places, carried), ~np.isin(places, carried[is_first])]
     )  # finals last
-    return States(tuple(names[k] for k in order), np.argsort(order)[of_rows], since)
+    return States(
+        tuple(names[k] for k in order),
+        np.argsort(order)[of_rows],
+        since,
+        len(set(carried[is_first])),
+    )
+
+
+def carried_forward(y: Interval, subjects: Column, has_markers: Bools) -> Interval:
+    """With each row that has its markers going on through any that follow it and lack some.
+
+    Dropped, those would censor the subject, perhaps just before its event."""
+    is_known, ids = ~np.isnan(y.lower) & ~subjects.missing, subjects.hashes()
+    rows = np.flatnonzero(is_known)[np.lexsort([y.bounds.start[is_known], ids[is_known]])]
+    before, after = rows[:-1], rows[1:]
+    touches = np.isclose(y.bounds.start[after], y.lower[before], rtol=ROUND_OFF, atol=0)
+    joins = (
+        touches & (ids[before] == ids[after]) & (y.upper[before] == np.inf) & ~has_markers[after]
+    )
+    ends, last = np.flatnonzero(np.append(~joins, True)), np.arange(len(y))
+    last[rows] = rows[ends[np.searchsorted(ends, np.arange(len(rows)))]]
+    longer = y[last]
+    longer.entry = y.entry
+    return longer
 
 
 def _names(causes: pd.Categorical, istate: Column | None) -> tuple[tuple[Any, ...], Ints, Ints]:

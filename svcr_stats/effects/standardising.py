@@ -41,6 +41,7 @@ from svcr_stats.samples.sample import Rows, Sample, as_new_groups
 from svcr_stats.samples.since import in_columns_of
 
 _GRADIENT_ROWS = 3000  # spread evenly over the predictions, they give a mean's gradient to 1%
+_ROWS_OF_A_HISTORY = 100  # each of which costs as much as thirty of those
 
 
 def marginal(
@@ -303,7 +304,8 @@ class _Population:
         people, chances = self.people, self._alive(quantity) + ([among] if among else [])
         mean, values, alive, total = self._averaged(quantity, chances)
         sizes = np.minimum(values, 1 - values) if isinstance(quantity, Survival) else values
-        chosen, parts = representatives(self.order, self.shares, alive * sizes, _GRADIENT_ROWS)
+        count = _ROWS_OF_A_HISTORY if quantity.graph.is_history else _GRADIENT_ROWS
+        chosen, parts = representatives(self.order, self.shares, alive * sizes, count)
 
         def departures(causes: Causes, at: Ints | slice = slice(None)) -> Floats:
             counts = math.prod(chance.take(chosen[at])(causes) for chance in chances)

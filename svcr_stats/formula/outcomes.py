@@ -71,6 +71,8 @@ def read_others(
         )
     mask.check_any_left()
     X, Z = rows.X[mask.keep], rows.auxiliary[mask.keep]
+    if outcomes and provenance.landmarks and not provenance.states:
+        mask.history = History(landmarks=provenance.landmarks)
     if outcomes and provenance.istate:
         mask.history = History(read_beside(provenance.istate, "istate", evaluator, mask.keep))
     sample = mask.sample(response, X, rows.offset, clusters, {}, design, provenance.formula, Z, "")

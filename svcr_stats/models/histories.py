@@ -17,6 +17,7 @@ from svcr_stats.samples.since import WithSince
 
 MIN_EVENTS_FOR_COVARIATES = 5  # fewer barely show a location and a scale
 _MIN_EVENTS_FOR_SINCE = 20  # with fewer, its slope would add more noise than it takes out
+_LONGEST_FOLLOWED = 0.5  # of the whole span of time, for stays to have a clock of their own
 ONE_EVENT = "event"  # the state that a fit with one kind of event leads to
 
 FitOne = Callable[[Sample], Transition]
@@ -65,9 +66,9 @@ def from_state_to_state(sample: Sample, fit_one: FitOne, resets: Bools | None) -
     states, clock = sample.provenance.states, sample.provenance.clock
     places = {level_key(name): k for k, name in enumerate(states)}
     outcomes = np.array([places[level_key(cause)] for cause in sample.causes.categories], np.intp)
-    starts = np.unique(np.asarray(first_pieces(sample).state))
+    clock = "origin" if clock == "auto" and not _shows_long_stays(sample) else clock
     ends, names, fits = [], [], list[tuple[Transition, bool]]()
-    for source in sorted(np.unique(np.asarray(sample.state)), key=lambda s: s not in starts):
+    for source in np.unique(np.asarray(sample.state)):
         for target, rows in _out_of(sample, source).items():
             clocks = {"auto": (False, True), "origin": (False,), "reset": (True,)}[clock]
             clocks = clocks if resets is None else (resets[len(fits)],)
@@ -87,7 +88,7 @@ def from_state_to_state(sample: Sample, fit_one: FitOne, resets: Bools | None) -
         targets=np.array([target for _, target in ends]),
         resets=np.array([is_reset for _, is_reset in fits]),
         outcomes=outcomes,
-        first=int(starts[0]) if len(starts) == 1 else -1,
+        first=0 if sample.provenance.starts == 1 else -1,
         is_timed=True,
         is_history=True,
         event_times=tuple(np.unique(np.quantile(sample.y.lower[sample.y.exact], shares)).tolist()),
@@ -96,6 +97,13 @@ def from_state_to_state(sample: Sample, fit_one: FitOne, resets: Bools | None) -
         ),
     )
     return Fitted([fit for fit, _ in fits], names, graph)
+
+
+def _shows_long_stays(sample: Sample) -> bool:
+    """Not as a rule by age, where each subject is seen for a few years. A prediction then runs
+    through longer stays than anyone's, so only the time since the origin can guide it."""
+    starts, stops = np.maximum(first_pieces(sample).y.start, 0), last_pieces(sample).y.lower
+    return bool(np.max(stops - starts) >= _LONGEST_FOLLOWED * (stops.max() - starts.min()))
 
 
 def _out_of(sample: Sample, state: int) -> dict[Any, Sample]:

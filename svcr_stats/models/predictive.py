@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import STEP, Bools, Floats
+from svcr_stats.arrays import Bools, Floats
 from svcr_stats.data.status import find_cause
 from svcr_stats.data.time_scale import on_scale
 from svcr_stats.distributions import delta
@@ -302,9 +302,13 @@ def _counted(transition: Transition, rows: Rows) -> Linearised:
 
     That is enough for the other causes, whose incidence it lowers only a little.
     """
-    here, data = transition.distribution(rows), transition.data
-    shifted, end = replace(here, location=here.location + STEP * here.scale), [[data.follow_up]]
-    with np.errstate(all="ignore"):
-        rate = np.log(here.log_survival(np.array(end)) / shifted.log_survival(np.array(end))) / STEP
-        factors = here.scale[:, None] / rate / np.sqrt(data.by_kind[0] or 1)
-    return replace(delta.fixed(here), factors=np.nan_to_num(factors, posinf=0))
+    here, events = transition.distribution(rows), transition.data.by_kind[0] or 1
+    doubt = replace(here, nudge=_in_proportion), np.full((len(rows), 1), events**-0.5)
+    return replace(delta.fixed(here), doubts=(doubt,))
+
+
+@np.errstate(all="ignore")
+def _in_proportion(fitted: Distribution, error: Floats) -> Floats:
+    """The shift of each quantile that changes the log of every hazard by 1."""
+    logs = fitted.errors.logsf(error)
+    return np.nan_to_num(logs * np.exp(logs - fitted.errors.logpdf(error)), posinf=0, neginf=0)

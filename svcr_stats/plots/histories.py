@@ -43,8 +43,9 @@ def mean_count(
 ) -> Axes:
     """The mean number of events in each group of the fitted subjects, over Nelson-Aalen's steps.
 
-    Where another event ends follow-up, name the repeated one as `cause`. The steps then allow for
-    that, as Ghosh and Lin's do. The other arguments are those of `survival_by_group`.
+    Where another event ends follow-up, name the repeated one as `cause`. The steps are then the
+    mean arrivals in Aalen and Johansen's product. The other arguments are those of
+    `survival_by_group`.
     """
     ax, model = plain_axes(ax), fit.predictive_model
     for k, (label, rows) in enumerate(read_groups(fit.sample, by).items()):
@@ -56,7 +57,7 @@ def mean_count(
         ax.step(curves.times, curves.observed[0], where="post", color=style["color"], lw=0.7)
         if alpha:
             draw_band(ax, curves.grid, curves.model[1], curves.model[2], style["color"])
-    ax.plot([], [], "k-", linewidth=0.7, label="Nelson-Aalen")
+    ax.plot([], [], "k-", linewidth=0.7, label="Aalen-Johansen" if fit.causes else "Nelson-Aalen")
     of = "events" if cause is None else as_text(cause)
     ax.set(xlabel=response_label(fit.data), xmargin=0, ylabel=f"Mean count of {of}", ylim=(0, None))
     ax.legend(frameon=False, handlelength=3)

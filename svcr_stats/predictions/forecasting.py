@@ -112,6 +112,8 @@ def forecast(
     hold: bool = False,
 ) -> "Forecast":
     """`within` is a vector of lengths of time or, as a column, each unit's own."""
+    if renew not in (False, True):
+        raise TypeError(f"renew must be True or False; got {renew!r}.")
     check_still(model, hold)
     _check_states_are_known(model, given, istate, since)
     rows, given = at_start(model, units.rows, new, in_rows(model, new, given), istate, since)
@@ -178,7 +180,7 @@ def _renewing(model: PredictiveModel, risk: Quantity, rows: Rows) -> Graph:
     lives = risk.as_a(Quantile, at=np.array([[0.5]]), given=None, cause=None).values(model, rows)
     longest = np.nanmax((risk.at - (0 if risk.given is None else risk.given)) / lives, initial=0)
     if longest > _MOST_LIVES:
-        raise ValueError(f"within is {longest:,.0f} median lives, and the limit is {_MOST_LIVES}.")
+        raise ValueError(f"within is over the limit of {_MOST_LIVES} median lives.")
     cells = max(EVEN_CELLS, int(_CELLS_A_LIFE * longest))
     return replace(Graph.of_repeats(len(model.transitions), renews=True), even_cells=cells)
 

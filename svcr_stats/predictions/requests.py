@@ -139,6 +139,8 @@ def quantity_at(
         raise Unavailable(
             "This model's curve is steps, which have no hazard. Ask for the cumulative one."
         )
+    if place is not None and issubclass(kind, InState):
+        raise ValueError("Give state or cause, but not both.")
     if place is not None and not (kind.takes_cause or kind is Risk):
         raise ValueError(f"The {kind.name} is for the first event of any cause, so give no cause.")
     since = None if given is None else per_subject(data, given, rows, "given")

@@ -76,8 +76,9 @@ class SVCRResults(Results):
 
     def __repr__(self) -> str:
         what = self.data.provenance.formula or f"{len(self.design.columns)} columns"
+        units = "rows" if self.data.provenance.in_pieces else "subjects"
         penalty = "" if np.isnan(self.C) else f", C = {self.C:.4g}"
-        return f"<SVCRResults: {what}; {self.kernel} kernel{penalty}, {self.nobs:,} subjects>"
+        return f"<SVCRResults: {what}; {self.kernel} kernel{penalty}, {self.nobs:,} {units}>"
 
 
 class AFTResults(Results):

@@ -380,14 +380,21 @@ class Results(ShownAsSummary):
 
     @lazily
     def predict_quantile(
-        self, new: Any = None, q: ArrayLike = 0.5, given: ArrayLike | None = None
+        self,
+        new: Any = None,
+        q: ArrayLike = 0.5,
+        given: ArrayLike | None = None,
+        *,
+        istate: Any = None,
+        since: Any = None,
     ) -> pd.DataFrame:
         """The time by which a share `q` has had the event: a row per subject, a column per `q`.
 
         With `given`, it is a share of those who outlived that time. The result still counts from
         the origin, so less `given` it is the life that remains.
         """
-        return prediction.table(self._requests(quantities.Quantile, new, q=q, given=given))
+        asked = {"q": q, "given": given, "istate": istate, "since": since}
+        return prediction.table(self._requests(quantities.Quantile, new, **asked))
 
     @lazily
     def predict_survival(
@@ -398,6 +405,8 @@ class Results(ShownAsSummary):
         *,
         start: str | None = None,
         id: str | None = None,
+        istate: Any = None,
+        since: Any = None,
     ) -> pd.DataFrame:
         """The probability of no event by each time: a row per subject, a column per time.
 
@@ -414,6 +423,7 @@ class Results(ShownAsSummary):
             first start. Without `id`, all rows are one subject's.
         """
         asked = {"times": times, "given": given, "start": start, "id": id}
+        asked |= {"istate": istate, "since": since}
         return prediction.table(self._requests(quantities.Survival, new, **asked))
 
     @lazily
@@ -694,7 +704,8 @@ class Results(ShownAsSummary):
             The values to compare. A factor, or a number with up to six values, has its own.
         quantity : {"survival", "risk", "hazard", "cumulative_hazard", "count", "subdistribution"}
             What to give at `times`. A hazard is the population's, among those still at risk. The
-            last is a cause's cumulative subdistribution hazard, whose ratio is Fine and Gray's.
+            last is a cause's cumulative subdistribution hazard, whose ratio goes beside Fine and
+            Gray's.
         by : str or array_like, optional
             Subgroups: a factor of the model, or a label for each row that the fit was given.
         refit : bool

@@ -160,6 +160,7 @@ class Provenance:
     in_pieces: bool = False  # Surv(start, stop, event), whose clusters are subjects
     cause: str = ""  # the one of several competing causes that counts as the event
     states: tuple[Any, ...] = ()  # if the rows go from one to another
+    starts: int = 1  # subjects start in so many of the first of those
     istate: str = ""  # the column that gave them, if any did
     clock: str = "auto"  # the option
     transition: str = ""  # the one of a history that these rows are at risk of

@@ -74,6 +74,7 @@ def _from_4(value: Any) -> Any:
         case "provenance":
             fields |= {
                 "states": (),
+                "starts": 1,
                 "istate": "",
                 "clock": "auto",
                 "transition": "",

@@ -93,7 +93,7 @@ RECORDS = {
     "provenance": RecordType(
         Provenance,
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
-        "spread_formula weight_type weight_type_is_guessed in_pieces cause states istate "
+        "spread_formula weight_type weight_type_is_guessed in_pieces cause states starts istate "
         "clock transition landmarks",
     ),
     "error_info": RecordType(ErrorInfo, "description rounding spike unknown quantile steps"),

@@ -78,3 +78,11 @@ def test_competing_risks_from_a_landmark():
     assert_allclose(fit.predict_states(data[:2], 7, 2).sum(axis=1), 1)
     with pytest.raises(ValueError, match="No one is at risk at the landmark 40"):
         svcr(FORMULA, data, landmarks=[0, 40])
+
+
+def test_a_visit_that_lacks_a_marker_keeps_the_last_and_its_outcome():
+    data = visits()
+    filled = data.assign(chol=data.groupby("id")["chol"].ffill())
+    formula = "Surv(tstart, tstop, dead) ~ log(chol) + age + cluster(id)"
+    fits = [svcr(formula, rows, landmarks=[0, 2]) for rows in (data, filled)]
+    assert_allclose(*(fit.params for fit in fits))

@@ -121,6 +121,23 @@ def test_a_row_that_is_left_out_still_moves_its_subject():
     assert_allclose(*(fit.params for fit in fits))
     with pytest.raises(ValueError, match=r"left out.*istate"):
         svcr(FORMULA, rows, subset="tstart > 0 | id >= 100")
+    assert svcr(FORMULA, gaps).predict_states(ONE, 0).iloc[0, 0] == 1
+    for column in ("event", "id"):
+        with pytest.raises(ValueError, match=r"left out.*istate"):
+            svcr(
+                FORMULA,
+                rows.assign(
+                    **{column: rows[column].mask(rows.index == rows["event"].eq("ill").idxmax())}
+                ),
+            )
+
+
+@pytest.mark.parametrize(("entries", "is_markov"), [(6, False), (12, True)])
+def test_short_windows_of_a_long_time_scale_keep_its_clock(entries, is_markov):
+    rows = study()
+    later = np.random.default_rng(0).uniform(0, entries, 500)[rows["id"]]
+    fit = svcr(FORMULA, rows.assign(tstart=rows["tstart"] + later, tstop=rows["tstop"] + later))
+    assert fit.predictive_model.graph.resets.any() != is_markov
 
 
 def test_subjects_may_start_in_different_states():

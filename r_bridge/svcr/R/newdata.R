@@ -81,7 +81,7 @@ starting <- function(object, newdata, istate, since) {
   if (is.null(istate) && isFALSE(object$start_alike) && all(all.vars(own) %in% names(newdata))) {
     istate <- eval(own, newdata, environment(object$terms))
   }
-  if (!all(istate %in% object[["states"]])) istate <- column_or_values(istate, newdata)
+  if (length(istate) == 1 && istate %in% setdiff(names(newdata), object[["states"]])) istate <- newdata[[istate]]
   list(istate = if (!is.null(istate)) as.character(istate), since = column_or_values(since, newdata))
 }
 

@@ -21,7 +21,7 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   ))
   kept$used <- setdiff(seq_len(nrow(frame) + length(kept$na.action)), kept$na.action)
   data <- c(as_sent(kept, frame, cluster, spread), missing = missing, weight_type = weight_type)
-  if (!is.null(cluster) && identical(data$kind, "mcounting")) {
+  if (!is.null(cluster) && (identical(data$kind, "mcounting") || !is.null(call$landmarks))) {
     call$na.action <- NULL
     data <- with_every_event(data, if (length(kept$na.action)) whole_frame(call, everything, "mean", scope) else frame,
                              cluster)

@@ -14,7 +14,7 @@
 
   If rows go on after an event, as for a multi-state \code{coxph} with \code{cluster(id)} in place of
   \code{id}, \code{causes} has a fit for each transition, such as \code{"recur to death"}. \code{predict}
-  then gives the chance of each of the \code{states}, and \code{plot} stacks them under Aalen-Johansen's
+  then gives the chance of each of the \code{states}, and \code{plot} stacks those of the fitted subjects under Aalen-Johansen's
   steps. A \code{cause} means any arrival in that state, and survival is free of any further event.
 }
 \usage{

@@ -38,7 +38,8 @@ svcr_validate(object, newdata = NULL, times = NULL, cause = NULL,
   \item{levels, reference}{The values to compare, and the one that the others are set against.}
   \item{quantity}{What to give at \code{times}: \code{"survival"}, \code{"risk"}, \code{"hazard"} or
     \code{"cumulative_hazard"}. The ratio of the last is the one to set beside Cox's hazard ratio.
-    Also the \code{"count"} of repeated events, and \code{"subdistribution"}, whose ratio is Fine and Gray's.}
+    Also the \code{"count"} of repeated events, and \code{"subdistribution"}, whose ratio is the one to set
+    beside Fine and Gray's. Both ratios are the population's, up to that time.}
   \item{state, istate, since}{As for \code{\link{predict.svcr_risks}}, with one value for all.}
   \item{scale}{Of the contrasts: \code{"difference"} or \code{"ratio"}.}
   \item{by}{Subgroups: the name of a factor in the model, or a label for each row.}
