@@ -17,7 +17,7 @@ from joblib import Parallel, delayed
 from scipy import optimize, special, stats
 
 from benchmarks.figures import Row
-from benchmarks.hazards import EDGES, WIDTHS, Design, at, survival_and_incidence
+from benchmarks.hazards import EDGES, WIDTHS, Design, at, cumulative, survival_and_incidence
 from benchmarks.sweep import MOST_ERRORS
 from svcr_stats import svcr
 from svcr_stats.exceptions import collect_warnings
@@ -106,7 +106,9 @@ def forecasts(study: Study) -> Row:
         own, rival = design.hazards(units := units.sample(min(len(units), 1500), random_state=0))
         ages, ratios = units["stop"].to_numpy(), design.ratio ** units[["a"]].to_numpy()
         truth = at(survival_and_incidence(own * ratios, rival, ages)[1], ages + 2).sum()
-        total = study.fit.forecast(units, 2, "stop", **study.cause).total.iloc[0]
+        if design.outcome == "repeated":  # every event counts
+            truth = np.sum(at(counts := cumulative(own * ratios), ages + 2) - at(counts, ages))
+        total = study.fit.forecast(units, 2, "stop", hold=True, **study.cause).total.iloc[0]
         limit = total["ci_upper" if truth > total["expected"] else "ci_lower"]
         found[name] = 1.96 * (total["expected"] - truth) / abs(limit - total["expected"])
     return found
@@ -122,7 +124,7 @@ def validation(study: Study) -> Row:
     treated = np.clip((EDGES[1:] - people[["begins"]].to_numpy()) / WIDTHS, 0, 1)
     true = at(survival_and_incidence(own * (1 + (design.ratio - 1) * treated), rival)[1], time)
     first = people.assign(a=1 * (people["begins"] == 0))
-    risk = study.fit.predict_risk(first, time, **study.cause).to_numpy()
+    risk = study.fit.predict_risk(first, time, hold=True, **study.cause).to_numpy()
     order, odds = np.argsort(risk), special.logit(np.clip(risk, 1e-10, 1 - 1e-10))
 
     def deviance(line: Any) -> float:

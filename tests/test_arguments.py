@@ -224,10 +224,12 @@ def test_r(r):
       scale = 2, rsigma = FALSE, collapse = 1:2, weighted = TRUE,
       cluster = rep(1:2, 107), ymin = 99,
       ymax = 300, timewt = "S", influence = 1, ranks = TRUE, start.time = 99,
-      conf.type = "none", ci = 0.5, within = 9, nsim = 2, seed = 2
+      conf.type = "none", ci = 0.5, within = 9, nsim = 2, seed = 2,
+      state = "1", istate = "1", since = 9
     )
     # A fit has no NA coefficient, always knows its size and is not S4, so these cannot matter.
-    moot <- c("complete", "use.fallback", "useS4", "trace")
+    # Nor can hold, as no covariate here changes.
+    moot <- c("complete", "use.fallback", "useS4", "trace", "hold")
     declared <- parseNamespaceFile(basename(path), dirname(path))$S3methods
     ignored <- character()  # plot, drop1 and emmeans hand their dots on
     refusing <- declared[, 1] %in% c("concordance", "survfit")

@@ -130,17 +130,17 @@ def test_ties_split_by_round_off(r):
     assert_allclose(metrics.concordance(Surv(split.years, split.cens), order), in_r)
 
 
-@pytest.mark.parametrize("subjects", ["", " + cluster(id)"])
-def test_rows_that_go_on_after_a_competing_event(r, subjects):
+def test_rows_that_go_on_after_a_competing_event(r):
     rows = r(
         """with(survival::myeloid, {
         rows <- survival::tmerge(data.frame(id, trt), survival::myeloid, id,
                                  death = event(futime, death), sct = event(txtime))
         data.frame(rows[c("id", "trt", "tstart", "tstop")], state = rows$death + 2 * rows$sct)})"""
     ).query("state < 3")
-    formula = "Surv(tstart, tstop, state, censored=0) ~ trt" + subjects
-    with pytest.raises(ValueError, match=r"go on after their subject's event.*cumsum"):
+    formula = "Surv(tstart, tstop, state, censored=0) ~ trt"
+    with pytest.raises(ValueError, match=r"from one state to another.*cluster\(id\)"):
         svcr(formula, rows)
+    assert len(svcr(formula + " + cluster(id)", rows).transitions) == 3
     ended = rows["state"] != 0
     assert svcr(formula, rows[ended.groupby(rows["id"]).cumsum() == ended]).converged
 

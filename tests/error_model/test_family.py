@@ -117,7 +117,7 @@ def test_only_limits_beyond_follow_up_allow_for_it():
     assert_allclose(doubted[:, :2], sure[:, :2], rtol=0.02)
     assert np.all(doubted[:, 2:] > 1.01 * sure[:, 2:])
     assert fit.quantile == pytest.approx(np.mean(time < 0.6), abs=0.04)
-    assert f"for the {fit.quantile:.0%} quantile" in words(fit)
+    assert f"as far as the {fit.quantile:.0%} quantile" in words(fit)
     assert svcr("Surv(time) ~ arm", {"time": time, "arm": arm}).quantile == 0.5
 
 
@@ -153,7 +153,7 @@ def test_cutting_follow_up_leaves_the_quantile_alone():
     assert whole.quantile < 0.5
     assert parted.quantile == pytest.approx(whole.quantile, abs=0.01)
     assert np.all(np.abs((parted.params - whole.params) / whole.bse)[1:-1] < 0.3)
-    risks = (fit.predict_risk(rows.assign(noise=0), 6) for fit in (whole, parted))
+    risks = (fit.predict_risk(rows.assign(noise=0), 6, hold=True) for fit in (whole, parted))
     assert_allclose(*risks, atol=0.003)
 
 

@@ -143,7 +143,7 @@ def test_saves_to_one_name_at_once(lung, tmp_path):
 def test_the_schema_lists_every_field(name):
     layout = RECORDS[name]
     kept = set(inspect.signature(layout.cls).parameters) - {"dropped_levels"}  # used up in saving
-    kept -= {"rows"} if name == "competing_risks" else set()
+    kept -= {"competing_risks": {"rows"}, "graph": {"even_cells"}}.get(name, set())
     assert set(layout.attributes.values()) == kept
 
 
