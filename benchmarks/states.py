@@ -336,7 +336,10 @@ def landmarks(runs: int) -> Iterator[Row]:
 
 
 def speed(runs: int) -> Iterator[Row]:
-    """The fit, and every state's curve with limits for 100 subjects. R's curves have no limits."""
+    """The fit, and every state's curve with limits for 100 subjects.
+
+    R's curves have no limits, and are for five subjects, as 100 would take it too much memory.
+    """
     data = illness_death(np.random.default_rng(1), "reset", 30_000)
     data["event"] = pd.Categorical(data["event"], ["none", "ill", "dead"])
     start = time.perf_counter()
@@ -349,11 +352,11 @@ def speed(runs: int) -> Iterator[Row]:
               exact <- coxph.control(timefix = FALSE)
               f <- Surv(tstart, tstop, event) ~ arm + x
               c(system.time(m <- coxph(f, d, id = id, control = exact))[[3]],
-                system.time(survfit(m, newdata = d[1:100, c("arm", "x")]))[[3]])"""
+                system.time(survfit(m, newdata = d[1:5, c("arm", "x")]))[[3]])"""
     theirs = np.cumsum(in_r(code, d=data))
     for name, own, peer in (
         ("the fit", fitted, theirs[0]),
-        ("with 100 subjects' curves", ours, theirs[1]),
+        ("with curves", ours, theirs[1]),
     ):
         yield {
             "work": name,
