@@ -1,7 +1,8 @@
 """The entry points: `svcr` in one step, and `SVCR` in statsmodels' two."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from svcr_stats.data.frames import is_dask
@@ -24,7 +25,7 @@ def svcr(
     weight_type: str = "auto",
     subset: Any = None,
     entry: Any = None,
-    missing: str = "drop",
+    missing: str = "auto",
     functions: Functions | None = None,
     istate: Any = None,
     landmarks: Any = None,
@@ -42,7 +43,7 @@ def svcr(
         or ``(1 | g)`` gives each a random effect.
     data : DataFrame
         pandas or Polars, an Arrow table or a dict of columns. It is never changed. A Dask frame is
-        fitted in passes over its partitions, with no kernel but ``s()`` terms.
+        fitted in passes over its partitions, with ``s()`` terms or ``kernel="auto"`` but no other.
     weights : str or array_like, optional
         A column, an expression or a value a row.
     weight_type : {"auto", "frequency", "sampling"}
@@ -53,8 +54,10 @@ def svcr(
     entry : str or array_like, optional
         When each row came under observation, on the response's scale, for any kind of censoring.
         ``Surv(start, stop, event)`` says the same for right censoring.
-    missing : {"drop", "raise", "mean"}
-        What to do with an incomplete row. ``"mean"`` fills the design matrix with training means.
+    missing : {"auto", "drop", "raise", "mean"}
+        What to do with a row that lacks a covariate. By default ``kernel="auto"`` keeps it and
+        learns what the gap means, and any other model leaves it out. ``"mean"`` keeps it in those
+        too, with training means in the design matrix.
     functions : dict, optional
         Functions of your own that the formula may call, by name.
     istate : str or array_like, optional
@@ -122,7 +125,9 @@ def svcr(
 
         own = dict(functions or {})
         asked = Asked(formula, weights, weight_type, subset, entry, missing, own, checked.spread)
-        asked = replace(asked, history=History(istate, landmarks, clock))
+        asked = replace(
+            asked, history=History(istate, landmarks, clock), is_open=checked.learns_kernel
+        )
         return fit_frame(data, asked, checked, options)
     reading = {"weights": weights, "weight_type": weight_type, "subset": subset}
     reading |= {"entry": entry, "missing": missing, "functions": functions}
@@ -131,7 +136,18 @@ def svcr(
 
 
 def _read(formula: str | Sample, data: Any, reading: dict[str, Any], options: Options) -> Sample:
-    return read_formula(formula, data, **reading, spread=options.spread, may_be_sparse=True)
+    return read_formula(
+        formula,
+        data,
+        **reading,
+        spread=options.spread,
+        may_be_sparse=True,
+        is_open=options.learns_kernel,
+    )
+
+
+def _read_arrays(y: Any, X: Any, beside: dict[str, Any], options: Options) -> Sample:
+    return read_arrays(y, X, **beside, is_open=options.learns_kernel)
 
 
 def _fit(sample: Sample, options: Options, named: Iterable[str]) -> Any:
@@ -151,7 +167,7 @@ class SVCR:
     weight_type : {"auto", "frequency", "sampling"}
     terms : dict, optional
         The positions of the columns that make up each term, such as a factor's dummies.
-    missing : {"drop", "raise", "mean"}
+    missing : {"auto", "drop", "raise", "mean"}
     formula : str, optional
         A description, for the summary to show.
     **options
@@ -175,32 +191,32 @@ class SVCR:
         cluster: Any = None,
         entry: Any = None,
         terms: Mapping[str, Sequence[int]] | None = None,
-        missing: str = "drop",
+        missing: str = "auto",
         formula: str = "",
         **options: Any,
     ) -> None:
         self.options = DEFAULTS.updated(**options)
-        self.sample = read_arrays(
-            y,
-            X,
-            weights=weights,
-            weight_type=weight_type,
-            offset=offset,
-            cluster=cluster,
-            entry=entry,
-            terms=terms,
-            missing=missing,
-            formula=formula,
-        )
+        beside = {"weights": weights, "offset": offset, "cluster": cluster, "entry": entry}
+        beside |= {
+            "weight_type": weight_type,
+            "terms": terms,
+            "missing": missing,
+            "formula": formula,
+        }
+        self.read: Callable[[Options], Sample] = partial(_read_arrays, y, X, beside)
+        self.sample = self.read(self.options)
 
     @classmethod
     def from_formula(cls, formula: str, data: Any, **arguments: Any) -> Self:
         """Read a formula and data; the arguments are those of `svcr`."""
         model, reading = cls.__new__(cls), split_reading(arguments)
         model.options = DEFAULTS.updated(**arguments)
-        model.sample = _read(formula, data, reading, model.options)
+        model.read = partial(_read, formula, data, reading)
+        model.sample = model.read(model.options)
         return model
 
     def fit(self, **options: Any) -> SVCRResults | Any:
         """Fit with the options of `svcr`, from `kernel` on."""
-        return _fit(self.sample, self.options.updated(**options), options)
+        checked = self.options.updated(**options)
+        is_alike = checked.learns_kernel == self.options.learns_kernel
+        return _fit(self.sample if is_alike else self.read(checked), checked, options)

@@ -157,7 +157,7 @@ class AFTModel(Transition):
     def function(self, X: Floats) -> Floats:
         return np.asarray(self.estimates[0] + self.identification.scaling(X) @ self.estimates[1:-1])
 
-    def term_parts(self, X: Floats) -> tuple[Floats, float]:
+    def term_parts(self, X: Floats) -> tuple[dict[str, Floats], float]:
         slopes, intercept = self.estimates[1:-1], self.estimates[0]
         f = KernelExpansion(self.identification.scaling, Linear(), None, slopes, intercept)
         return term_parts(f, self.design, X)

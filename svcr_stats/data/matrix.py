@@ -81,13 +81,18 @@ def read_arrays(
     cluster: Any = None,
     entry: Any = None,
     terms: Mapping[str, Sequence[int]] | None = None,
-    missing: str = "drop",
+    missing: str = "auto",
     formula: str = "",
     auxiliary: AuxiliaryColumns | None = None,
     functions: Mapping[str, str] | None = None,
     history: History | None = None,
+    is_open: bool = False,
+    levels: Mapping[str, Sequence[Any]] | None = None,
 ) -> Sample:
-    """`functions` says which terms are calls, as of ``s``. A name alone makes none."""
+    """`functions` says which terms are calls, as of ``s``. A name alone makes none.
+
+    `is_open` is for the learned kernel. A term that has `levels` is one column of their numbers.
+    """
     if isinstance(X, pd.Series):
         X = X.to_frame("x1" if X.name is None else X.name)
     matrix, names, index = _read_matrix(X, None, 1)
@@ -104,7 +109,7 @@ def read_arrays(
             matrix, names = matrix[:, wanted], tuple(names[j] for j in wanted)
     columns = names or tuple(f"x{j + 1}" for j in range(matrix.shape[1]))
 
-    mask = RowMask(index, missing, weight_type)
+    mask = RowMask(index, missing, weight_type, is_open=is_open)
     mask.history = history or mask.history
     if weights is not None:
         mask.weigh(per_row(weights, n, labels, "weights"))
@@ -134,11 +139,11 @@ def read_arrays(
         _check_finite(apart, headings, index, mask.keep)
         apart = apart[mask.keep]
         own = _design(apart, headings, auxiliary.terms, named=True, has_offset=False)
-        grouped = (replace(t, levels=tuple(auxiliary.levels.get(t.name, ()))) for t in own.terms)
-        own = replace(own, terms=tuple(grouped))
+        own = _with_levels(own, auxiliary.levels)
         design = replace(design, auxiliary=_with_functions(own, functions or {}))
     design = _with_functions(design, functions or {})
     factors, read = dummy_factors(kept, design), auxiliary.formula if auxiliary else ""
+    design = _with_levels(design, levels or {})
     return mask.sample(
         response, kept, shift.numbers(), clusters, factors, design, formula, apart, read
     )
@@ -158,6 +163,11 @@ def _design(
     binary = np.all((X == 0) | (X == 1) | np.isnan(X), axis=0)
     made = (Term(k, tuple(map(int, at)), bool(binary[list(at)].all())) for k, at in groups.items())
     return MatrixDesign(columns, tuple(made), named, has_offset, usual_range(X).T)
+
+
+def _with_levels(design: MatrixDesign, levels: Mapping[str, Sequence[Any]]) -> MatrixDesign:
+    terms = (replace(term, levels=tuple(levels.get(term.name, ()))) for term in design.terms)
+    return replace(design, terms=tuple(terms)) if levels else design
 
 
 def _with_functions(design: MatrixDesign, functions: Mapping[str, str]) -> MatrixDesign:

@@ -22,12 +22,21 @@ class RowMask:
     """The rows still in use, and a count of the others by reason."""
 
     def __init__(
-        self, index: pd.Index, missing: str, weight_type: str, whole: Whole | None = None
+        self,
+        index: pd.Index,
+        missing: str,
+        weight_type: str,
+        whole: Whole | None = None,
+        *,
+        is_open: bool = False,
     ) -> None:
+        """`is_open` is for the learned kernel, which by default keeps incomplete rows."""
         check_choice("weight_type", weight_type, ("auto", "frequency", "sampling"))
         self.asked_type, self.weight_type = weight_type, ""
-        check_choice("missing", missing, ("drop", "raise", "mean"))
-        self.index, self.missing = index, missing
+        check_choice("missing", missing, ("auto", "drop", "raise", "mean"))
+        self.is_open, self.fills_by_default = is_open, is_open and missing == "auto"
+        usual = "mean" if is_open else "drop"
+        self.index, self.missing = index, usual if missing == "auto" else missing
         self.keep = np.ones(len(index), bool)
         self.is_part, self.guests = whole is not None, whole.guests if whole else 0
         self.keep[: self.guests] = False
@@ -52,7 +61,7 @@ class RowMask:
                 f'{self.index[missing][:4].tolist()}. Fill them, or use missing="drop".'
             )
         is_empty = missing.sum() == self.keep.sum() and not self.is_part
-        if not (fillable and self.missing == "mean") or is_empty:
+        if not (fillable and self.missing == "mean") or (is_empty and not self.is_open):
             self._gaps.append(f"{name!r} in {missing.sum():,}")
             self.exclude(missing, "missing values")
 
@@ -133,6 +142,7 @@ class RowMask:
             event_code=response.event_code,
             left_out=self.left_out,
             fills_missing=self.missing == "mean",
+            fills_by_default=self.fills_by_default,
             rows_given=len(self.keep) - self.guests,
             spread_formula=spread_formula,
             weight_type=self.weight_type,

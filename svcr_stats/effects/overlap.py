@@ -69,10 +69,18 @@ def overlap_weights(sample: Sample, levels: Ints, strata: Ints, columns: Floats)
 
 
 def confounders(sample: Sample, columns: Ints, f: Floats) -> Floats:
-    """Those of these `columns` that are to be balanced, standardised, with their squares."""
+    """Those of these `columns` that are to be balanced, standardised, with squares and gaps."""
     X = sample.X[:, columns]
-    X = np.nan_to_num(X - np.nanmean(X, axis=0)) if isinstance(X, np.ndarray) else X
-    if len(columns) > _MOST_COLUMNS:
+    if isinstance(X, np.ndarray):
+        for term in sample.design.terms:
+            if term.levels and term.columns[0] in columns:  # it counts by its levels' mean f
+                at = np.searchsorted(columns, term.columns[0])
+                X[:, at] = pd.Series(f).groupby(X[:, at], dropna=False).transform("mean")
+        X, gaps = np.nan_to_num(X), np.isnan(X)
+        X = np.where(gaps, X.sum(axis=0) / np.maximum(np.sum(~gaps, axis=0), 1), X)
+        X = np.hstack([X, gaps[:, gaps.any(axis=0)]])
+        X -= X.mean(axis=0)
+    if X.shape[1] > _MOST_COLUMNS:
         closeness = np.abs((f - f.mean()) @ X) / np.sqrt((X * X).sum(axis=0) + 1e-300)
         X = dense(X[:, np.argsort(-closeness)[:_MOST_COLUMNS]])
     X = dense(X) - np.average(dense(X), 0, sample.counts)

@@ -20,11 +20,13 @@ from svcr_stats.fitting.trainer import Solved
 from svcr_stats.fitting.tuning import KernelSpec
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Learned
+from svcr_stats.kernels.open_scaling import LevelValues
 from svcr_stats.penalised.deletion import Deletion
 from svcr_stats.penalised.fit import Penalised, fit_penalised
 from svcr_stats.penalised.levels import GroupCounts
 from svcr_stats.penalised.posterior import Posterior, posterior
 from svcr_stats.penalised.separation import held_finite
+from svcr_stats.penalised.tabulated import WithDiagonal
 from svcr_stats.qp.elimination import Schur
 from svcr_stats.qp.factorisation import Cholesky
 from svcr_stats.samples.parts import gathered
@@ -57,8 +59,10 @@ def fit_blocks(study: Study, forms: ErrorForms, options: Options) -> "BlockFit":
         tuning, cost = Tuning(spec, np.nan, "by marginal likelihood", pd.DataFrame(variances)), 1.0
     is_light = given is None and not fit.basis.penalises_lines
     coef = held_finite(study, table, fit, options.epsilon) if is_light else fit.rounds.coef
-    coef = coef[: fit.basis.smooth_size]
-    expansion = KernelExpansion(table.layout.scaling, fit.basis.kernel(), None, coef[1:], coef[0])
+    basis, scaling = fit.basis, fit.basis.scaling or table.layout.scaling
+    levels = tuple(replace(s, values=own - own @ s.values) for s, own in basis.by_numbered(coef))
+    own = coef[1 : basis.smooth_size]
+    expansion = KernelExpansion(scaling, basis.kernel(), None, own, coef[0], levels)
     if study.has_factors_apart:
         expansion = _with_factors(expansion, study, fit)
     solved = Solved.by_rounds(table, expansion, fit.rounds, cost)
@@ -164,14 +168,18 @@ class BlockFit(Fit):
 
     @cached_property
     def edf_by_term(self) -> pd.Series | None:
-        """With each term's share of the joint kernel."""
+        """With each term's share of the joint kernel; and then that of each pair."""
         if self.tuning.table is None:
             return None
         edf = defaultdict[str, float](float)
         for block, total in zip(self.blocks.basis.blocks, self.tuning.table["edf"], strict=True):
-            for term, share in block.shares.items():
+            for term, share in (
+                block.shares.items()
+                if not block.grouping or block.grouping.coding is not None
+                else ()
+            ):
                 edf[term] += share * total
-        return pd.Series({term.name: edf[term.name] for term in self.study.design.terms})
+        return pd.Series(dict.fromkeys((term.name for term in self.study.design.terms), 0.0) | edf)
 
     def _inadequacy(self) -> str:
         estimator = self.chosen.fit.estimator
@@ -196,28 +204,57 @@ class BlockFit(Fit):
     def posterior(self, dispersion: float) -> Posterior:
         if smoothing := self.blocks.smoothing:
             dispersion = smoothing.dispersion / self.table.layout.count_of_weight
-        return self._deletion.posterior.times(dispersion)
+        found = self._posterior[1].times(dispersion)
+        return replace(found, unforeseen=self._unforeseen()) if self.blocks.basis.scaling else found
+
+    def _unforeseen(self) -> Floats:
+        """For a value that is unknown, the variance of what its term adds to a new row: the mean
+        square of its fitted part, and what is left of its prior's. It stands at one column."""
+        blocks, basis, smoothing = self.blocks, self.blocks.basis, self.blocks.smoothing
+        assert basis.scaling
+        assert smoothing
+        left = (1 - blocks.rounds.last.factorisation.edf[1:]) * smoothing.variances[basis.owner]
+        squares = np.append(0, blocks.rounds.coef[1:] ** 2 + left)
+        by_term = defaultdict[str, float](float)
+        for block, total in zip(basis.blocks, basis.by_block(squares), strict=True):
+            for name in block.terms:
+                by_term[name] += total * block.mean_square
+        variances, flagged = np.zeros(len(basis.scaling.scale)), set(basis.scaling.flagged)
+        for term in self.study.terms:
+            column = min(flagged.intersection(term.columns) or term.columns)
+            variances[column] = 0 if term.levels else by_term[term.name]
+        return variances
 
     @cached_property
-    def _deletion(self) -> Deletion:
-        sample, expansion, last = self.study.sample, self.solved.expansion, self.blocks.rounds.last
+    def _posterior(self) -> tuple[KernelExpansion, Posterior]:
+        """With a dispersion of 1; and f on the same features."""
+        expansion, last = self.solved.expansion, self.blocks.rounds.last
         per_weight, basis = self.table.layout.count_of_weight, self.blocks.basis
-        shape = partial(Posterior, expansion.scaling, expansion.kernel, None, None, prior=0.0)
+        factorisation, levels = last.factorisation, list[LevelValues]()
+        if isinstance(factorisation, WithDiagonal):
+            variances = np.append(np.zeros(basis.smooth_size), per_weight / factorisation.diagonal)
+            levels = [replace(each, values=own) for each, own in basis.by_numbered(variances)]
+            factorisation = factorisation.dense
         own = slice(1, basis.smooth_size)
-        if isinstance(factorisation := last.factorisation, Cholesky):
+        if isinstance(factorisation, Cholesky):
             mean = factorisation.lower[1:, 0] / factorisation.lower[0, 0]
-            found = shape(mean, factorisation.root[1:, 1:].T * np.sqrt(per_weight))
+            root = factorisation.root[1:, 1:].T
         elif isinstance(factorisation, Schur):
             mean = factorisation.gram.dense[0, own] / factorisation.gram.dense[0, 0]
-            found = shape(mean, factorisation.loadings[own] * np.sqrt(per_weight))
+            root = factorisation.loadings[own]
         else:  # a square matrix of so many features would be vast, so they act as a kernel
             sizes = np.bincount(basis.owner)
             amplitudes = np.sqrt(per_weight * sizes / basis.by_block(last.ridge))
             coef = expansion.coef / amplitudes[basis.owner]
             expansion = replace(expansion, kernel=basis.kernel(amplitudes), coef=coef)
-            found = posterior(sample, expansion, 1.0, self.derivatives[1])
+            return expansion, posterior(self.study.sample, expansion, 1.0, self.derivatives[1])
+        given = expansion.scaling, expansion.kernel, None, None, mean, root * np.sqrt(per_weight)
+        return expansion, Posterior(*given, prior=0.0, levels=tuple(levels))
+
+    @cached_property
+    def _deletion(self) -> Deletion:
         design_effect = self.chosen.fit.estimator.design_effect
-        return Deletion.of(sample, expansion, found, self.derivatives, design_effect)
+        return Deletion.of(self.study.sample, *self._posterior, self.derivatives, design_effect)
 
 
 def _until_first_event(subjects: GroupCounts, chunk: Chunk) -> Chunk:

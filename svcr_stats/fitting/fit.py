@@ -22,7 +22,7 @@ from svcr_stats.samples.sample import Sample
 from svcr_stats.samples.table import Table
 from svcr_stats.specification import refusals
 from svcr_stats.specification.error_forms import read_forms
-from svcr_stats.specification.options import DEFAULTS, Options
+from svcr_stats.specification.options import Options
 from svcr_stats.specification.solver_choice import check_size
 from svcr_stats.specification.splits import resolve_splits
 from svcr_stats.specification.study import Study
@@ -34,13 +34,17 @@ def fit_sample(observed: Sample, options: Options, named: Iterable[str]) -> Fit:
         options = replace(options, cv=resolve_splits(options.cv, observed))
     study = _read_study(observed, options)
     is_plain = options.kernel == "linear" and options.solves_by_sums and not needs_tuning(options)
-    if is_plain and options.C is None and not _searches(options):
+    if is_plain and options.C is None and not options.searches:
         study = study.with_factors_apart()
     forms = read_forms(study, options)
     if study.groupings or _learns_variances(study, options):
         refusals.check_learned(study.sample, options)
         refusals.check_groupings(study)
-        return fit_blocks(study if study.groupings else _in_full(study), forms, options)
+        return fit_blocks(
+            study if study.groupings and options.kernel != "auto" else _in_full(study),
+            forms,
+            options,
+        )
     if is_plain and study.has_testable_columns:
         refusals.check_used(named, options, tuned=False, folded=False)
         return fit_blocks(study, forms, options)
@@ -69,16 +73,8 @@ def _in_full(study: Study) -> Study:
 
 
 def _learns_variances(study: Study, options: Options) -> bool:
-    """With the paper's loss or any option of a search, ``"auto"`` picks among the fixed kernels."""
-    if any(term.is_smooth for term in study.design.terms):
-        return True
-    is_learned = options.kernel == "auto" and options.debias and not _searches(options)
-    return is_learned and bool(study.design.terms)
-
-
-def _searches(options: Options) -> bool:
-    has_splits = not (isinstance(options.cv, int) and options.cv == DEFAULTS.cv)
-    return has_splits or (options.C, options.gamma, options.criterion) != (None, None, "loglik")
+    terms = study.design.terms
+    return any(term.is_smooth for term in terms) or (options.learns_kernel and bool(terms))
 
 
 def _fit_fixed_kernel(

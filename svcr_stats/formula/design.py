@@ -19,7 +19,7 @@ from svcr_stats.formula.factors import contrast_matrix, known_codes
 from svcr_stats.formula.syntax import Node, parse_expression
 from svcr_stats.formula.terms import MAX_COLUMNS, Coding
 from svcr_stats.formula.values import Basis, Coded, Contrast
-from svcr_stats.samples.sample import SPECIAL_TERMS, Rows, Term, Variable
+from svcr_stats.samples.sample import NEW_LEVEL, SPECIAL_TERMS, Rows, Term, Variable
 from svcr_stats.threads import cached_property
 
 MAX_BYTES = 8e9
@@ -39,6 +39,7 @@ class Encoding:
     levels: tuple[Any, ...] = ()
     contrast: Contrast = Contrast()  # noqa: RUF009 (it is immutable)
     is_numbered: bool = False  # its one column is each row's number among `levels`
+    is_open: bool = False  # it takes a level that is new
 
     @cached_property
     def node(self) -> Node:
@@ -69,6 +70,8 @@ class Encoding:
         return str(node.value if node.kind == "name" else node.label)
 
     def captions(self, reduced: bool) -> list[str]:
+        if self.is_numbered:
+            return [self.name]
         if self.levels and (not reduced or self.contrast.name in ("treatment", "SAS")):
             parts = contrast_matrix(self.contrast, list(self.levels))[1] if reduced else self.levels
             return [f"{self.name}: {str(p).removeprefix('T.' * reduced)}" for p in parts]
@@ -87,11 +90,13 @@ class Encoding:
         if self.is_frailty:  # any other level, or none, is a new group
             values = column.categories()
             return recode(values, values.categories, levels).codes[rows, None] * 1.0
+        codes = known_codes(column, levels, len(levels) if self.is_open else None)[rows]
         if self.is_numbered:
-            return np.where(column.missing, np.nan, known_codes(column, levels))[rows, None]
-        table = contrast_matrix(self.contrast, levels)[0] if reduced else np.eye(len(levels))
-        table = np.vstack([table, np.full(table.shape[1], np.nan)])
-        return (sparse.csr_array(table) if is_sparse else table)[known_codes(column, levels)[rows]]
+            table = np.arange(len(levels))[:, None]
+        else:
+            table = contrast_matrix(self.contrast, levels)[0] if reduced else np.eye(len(levels))
+        table = np.vstack([table, np.outer([NEW_LEVEL, np.nan], np.ones(table.shape[1]))])
+        return (sparse.csr_array(table) if is_sparse else table)[codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +156,7 @@ class FormulaDesign:
     def coding(self, term: Term) -> tuple[Sequence[Any], Floats] | None:
         ((variable, reduced), *crossed), *others = self.blocks[self.terms.index(term)]
         encoding = self.encodings[variable]
-        if crossed or others or not (encoding.levels and reduced):
+        if crossed or others or encoding.is_numbered or not (encoding.levels and reduced):
             return None
         return encoding.levels, contrast_matrix(encoding.contrast, list(encoding.levels))[0]
 
@@ -205,7 +210,7 @@ class FormulaDesign:
             and len(widest.levels) >= _SPARSE_LEVELS
             and 8 * n * width > _SPARSE_BYTES
             and widest.contrast.name in ("treatment", "SAS", "sum")
-            and not self.fills_missing
+            and not (self.fills_missing or widest.is_open)
         )
 
         def columns(block: Coding) -> Any:

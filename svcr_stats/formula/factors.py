@@ -185,11 +185,13 @@ def cut(
     return relabel(context, codes, names)
 
 
-def known_codes(column: Column, levels: list[Any]) -> Any:
-    """Each row's position in `levels`, or -1 if it is missing."""
+def known_codes(column: Column, levels: list[Any], new: int | None = None) -> Any:
+    """Each row's position in `levels`, or -1 if it is missing. Any other level is `new`."""
     values = column.categories()
     codes = recode(values, values.categories, levels).codes
     if np.any(unseen := (codes < 0) & ~column.missing):
+        if new is not None:
+            return np.where(unseen, new, codes.astype(np.intp))
         raise ValueError(
             f"{column.name!r} has a level that the model was not fitted on: "
             f"{column.cells(unseen)}. Its levels {'begin' if len(levels) > 12 else 'are'} "

@@ -16,6 +16,7 @@ from svcr_stats.data.states import History
 from svcr_stats.formula.design import Encoding, FormulaDesign, Value, check_dense_size, columns_of
 from svcr_stats.formula.evaluate import Evaluator, Functions
 from svcr_stats.formula.leaks import check_no_leak
+from svcr_stats.formula.opening import opened, read_again
 from svcr_stats.formula.response import read_response
 from svcr_stats.formula.syntax import Node, parse_expression, parse_formula
 from svcr_stats.formula.terms import RightSide, auxiliary_side, code_terms, expand
@@ -44,17 +45,19 @@ def read_formula(
     weight_type: str = "auto",
     subset: Any = None,
     entry: Any = None,
-    missing: str = "drop",
+    missing: str = "auto",
     functions: Functions | None = None,
     istate: Any = None,
     landmarks: Any = None,
     clock: str = "auto",
     spread: str = "",
     may_be_sparse: bool = False,
+    is_open: bool = False,
 ) -> Sample:
     """Read the data once. A `Sample` that was read before, such as a fold, passes through.
 
-    `spread` is the option of that name. If it is a formula, its columns are read too.
+    `spread` is the option of that name. If it is a formula, its columns are read too. `is_open` is
+    for the learned kernel, which takes missing values and new levels.
     """
     if isinstance(formula, Sample):
         if data is not None:
@@ -66,19 +69,21 @@ def read_formula(
         has_columns = any(
             given is not None for given in (weights, subset, entry, istate, landmarks)
         )
-        has_options = functions or missing != "drop" or weight_type != "auto" or clock != "auto"
+        has_options = (
+            functions or missing not in ("auto", "drop") or weight_type != "auto" or clock != "auto"
+        )
         if has_columns or has_options or " ".join(formula.split()) != data.provenance.formula:
             raise ValueError(
                 "These rows have been read already. Give weights, subset, entry, missing and "
                 'functions to compare() itself, and a formula for one model as {"formula": ...}.'
             )
-        read = data.as_read
+        read = read_again(data.as_read, is_open)
         if may_be_sparse or isinstance(read.X, np.ndarray):
             return read
         check_dense_size(*read.X.shape, "For this model")
         return replace(read, X=dense(read.X))
     asked = Asked(formula, weights, weight_type, subset, entry, missing, functions or {}, spread)
-    asked = replace(asked, history=History(istate, landmarks, clock))
+    asked = replace(asked, history=History(istate, landmarks, clock), is_open=is_open)
     reading = Reading(asked, frame := Frame(data))
     sample = reading.sample(design := reading.design(), may_be_sparse=may_be_sparse)
     return replace(sample, table=frame.copy_of(design.variables))
@@ -97,6 +102,7 @@ class Asked:
     functions: Functions
     spread: str
     history: History = field(default_factory=History)
+    is_open: bool = False
 
 
 class Reading:
@@ -105,7 +111,9 @@ class Reading:
     def __init__(self, asked: Asked, frame: Frame) -> None:
         left, right = parse_formula(asked.formula)
         self.asked, self.frame, functions = asked, frame, dict(asked.functions)
-        self.mask = mask = RowMask(frame.index, asked.missing, asked.weight_type, frame.whole)
+        self.mask = mask = RowMask(
+            frame.index, asked.missing, asked.weight_type, frame.whole, is_open=asked.is_open
+        )
         mask.check_any_left()
         if asked.subset is not None:
             mask.exclude(~_subset(asked.subset, Evaluator(frame, functions)), "the subset")
@@ -145,6 +153,9 @@ class Reading:
 
     def design(self) -> FormulaDesign:
         design, *apart = (terms.design(self.mask) for terms in self.sides)
+        if self.mask.is_open:
+            side = self.sides[0].side
+            design = opened(design, may_number=not (side.strata or side.frailties))
         if not apart:
             return design
         variables = {**design.variables, **apart[0].variables}

@@ -43,7 +43,7 @@ def constancy_tests(fit: Fit, as_hazards: Sequence[bool] = (False, True)) -> pd.
     """`as_hazards` lists the two models, or the one that is to count."""
     if why := why_no_limits(fit):
         raise ValueError(f"There are no tests: {why}.")
-    terms = fit.study.terms
+    terms = [term for term in fit.study.terms if not term.levels]  # but a factor of very many
     columns, most = len(fit.study.columns), 10 * MAX_SPREAD_COLUMNS
     if columns > most:
         raise ValueError(f"The test takes up to {most} columns; got {columns:,}.")

@@ -14,7 +14,7 @@ from svcr_stats.inference.coefficients import Slopes, equation_at, why_no_limits
 from svcr_stats.inference.group_effects import GroupEffects
 from svcr_stats.inference.level_errors import level_errors
 from svcr_stats.inference.sandwich import stacked_sandwich
-from svcr_stats.kernels.learned import Surface
+from svcr_stats.kernels.surfaces import Surface
 from svcr_stats.penalised.posterior import Posterior
 from svcr_stats.samples.sample import Rows
 from svcr_stats.samples.scaling import Scaling
@@ -93,7 +93,7 @@ def uncertainty_of(
     errors = fit.chosen.fit
     sandwich = stacked_sandwich(errors, equation_at(fit, _level, fit.evidence), np.zeros(1))
     dispersion = max(sandwich.dispersion / errors.estimator.table.layout.count_of_weight, 1e-100)
-    shape, df, size = fit.posterior(dispersion), fit.study.sample.df, len(sandwich.covariance)
+    shape, df, size = fit.posterior(dispersion), sandwich.df, len(sandwich.covariance)
     levels = tuple(level_errors(fit, g, e, np.zeros((len(e.se), size)), e.se) for g, e in named)
     return Uncertainty(sandwich.covariance, None, None, (), shape, df, levels, events)
 

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from svcr_stats.arrays import Floats, Ints, dense, row_blocks
+from svcr_stats.arrays import Floats, Ints, dense, indicators, row_blocks, times_rows
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Linear, Precomputed
-from svcr_stats.kernels.learned import Learned, Surface, with_indicators
+from svcr_stats.kernels.learned import Learned, with_indicators
+from svcr_stats.kernels.open_scaling import OpenScaling
+from svcr_stats.kernels.surfaces import Surface
 from svcr_stats.samples.sample import Design
 from svcr_stats.samples.scaling import Scaling
 
@@ -22,48 +24,86 @@ from svcr_stats.samples.scaling import Scaling
 _ORDERS = 3
 
 
-def term_parts(f: KernelExpansion, design: Design, X: Floats) -> tuple[Floats, float]:
-    """A column a term, and the constant that their sum lacks.
+def term_parts(f: KernelExpansion, design: Design, X: Floats) -> tuple[dict[str, Floats], float]:
+    """Each term's part and then each pair's, by name; and the constant that their sum lacks.
 
-    A line or a curve averages 0 over the fitted rows. What several terms do together is measured
-    from the row that has every column at its mean.
+    A line or a curve averages 0 over the fitted rows. What the joint kernel or a fixed one does is
+    shared among its terms, and measured from the row that has every column at its mean.
     """
-    kernel, terms, owners = f.kernel, design.terms, np.zeros(X.shape[1], np.intp)
+    kernel, terms = f.kernel, design.terms
     if isinstance(kernel, Precomputed):
         raise ValueError("A precomputed kernel has no terms to explain it by.")
-    names = np.array([term.name for term in terms])
-    for k, term in enumerate(terms):
-        owners[list(term.columns)] = k
+    names, owners = np.array([term.name for term in terms]), _owners(f, design)
     if isinstance(kernel, Linear):
         kernel = Learned(np.ones(len(owners)), ())
-    parts, average = np.zeros((X.shape[0], len(terms))), f.scaling(f.scaling.mean[None])
+    parts, is_open = np.zeros((X.shape[0], len(terms))), isinstance(f.scaling, OpenScaling)
+    average = np.zeros((1, len(owners))) if is_open else f.scaling(f.scaling.mean[None])
     pieces: list[tuple[Callable[[Floats], Floats], Ints]] = []
+    constant = f.intercept if is_open else f(f.scaling.mean[None]).item()
     if isinstance(kernel, Learned):
-        sizes = np.cumsum([len(kernel.lines), *(len(s.mean) for s in kernel.surfaces)])
+        sizes = np.cumsum([len(kernel.lines), *map(len, kernel.surfaces)])
         of_lines, *of_surfaces, _ = np.split(f.coef, sizes)
-        slopes = _slopes(kernel, of_lines) / f.scaling.scale
-        weights = _weights(design.columns, slopes, f.scaling.mean, owners, len(terms))
-        parts += _of_lines(f.scaling.mean, weights, X)
-        factors = kernel.factors
-        owners = np.append(owners, owners[[factor.columns[0] for factor in factors]])
+        if is_open:
+            weights = times_rows(indicators(owners, len(terms)), of_lines * kernel.lines)
+            for cut in row_blocks(len(parts)):
+                parts[cut] = np.nan_to_num(_read(f, X[cut])) @ weights
+        else:
+            slopes = _slopes(kernel, of_lines) / f.scaling.scale
+            weights = _weights(design.columns, slopes, f.scaling.mean, owners, len(terms))
+            parts += _of_lines(f.scaling.mean, weights, X)
+            average = with_indicators(average, kernel.factors)
         for surface, coef in zip(kernel.surfaces, of_surfaces, strict=True):
             columns = [warp.column for warp in surface.warps]
             pieces.append((partial(_of_surface, surface, coef), np.unique(owners[columns])))
     else:
         unscaled = Scaling(average[0], np.zeros(len(owners)), np.ones(len(owners)))
-        factors, pieces = (), [(replace(f, scaling=unscaled), np.arange(len(terms)))]
-    average, constant = with_indicators(average, factors), f(f.scaling.mean[None]).item()
+        pieces = [(replace(f, scaling=unscaled), np.arange(len(terms)))]
     for function, members in pieces:
         is_curve = len(members) == 1 and isinstance(kernel, Learned)
-        constant -= function(average).item() * is_curve
+        constant += function(average).item() * (is_open - is_curve)
         for cut in row_blocks(len(parts)):
-            rows = with_indicators(f.scaling(X[cut]), factors)
+            rows = np.nan_to_num(_read(f, X[cut]))
             if is_curve:
                 parts[cut, members[0]] += function(rows)
             else:
                 in_order = members[np.argsort(names[members])]
                 parts[cut, in_order] += _shapley(function, rows, average, owners, in_order.tolist())
-    return parts, constant
+    for each in f.levels:
+        parts[:, owners[each.column]] += each(X)
+    named = dict(zip(names.tolist(), parts.T, strict=True))
+    for name, part in product_parts(f, design, X).items():
+        named[name] = named.get(name, 0) + part
+    return named, constant
+
+
+def product_parts(f: KernelExpansion, design: Design, X: Floats) -> dict[str, Floats]:
+    """Of the learned kernel's curves, by their terms; and of its pairs, as in "a:b"."""
+    products = f.kernel.products if isinstance(f.kernel, Learned) else ()
+    if not products:
+        return {}
+    ends = len(f.coef) - np.cumsum([len(each) for each in reversed(products)])[::-1]
+    owners, parts = _owners(f, design), dict[str, Floats]()
+    for cut in row_blocks(max(X.shape[0], 1)):
+        rows = _read(f, X[cut])
+        for each, coef in zip(products, np.split(f.coef, ends)[1:], strict=True):
+            own = sorted(owners[axis.columns[0]] for axis in each.axes)
+            name = ":".join(design.terms[k].name for k in own)
+            parts.setdefault(name, np.zeros(X.shape[0]))[cut] += each(rows) @ coef
+    return parts
+
+
+def _read(f: KernelExpansion, X: Floats) -> Floats:
+    return with_indicators(f.scaling(X), f.kernel.factors if isinstance(f.kernel, Learned) else ())
+
+
+def _owners(f: KernelExpansion, design: Design) -> Ints:
+    """The term of each column of the rows as they are read."""
+    owners = np.zeros(len(design.columns), np.intp)
+    for k, term in enumerate(design.terms):
+        owners[list(term.columns)] = k
+    flagged = f.scaling.flagged if isinstance(f.scaling, OpenScaling) else ()
+    factors = f.kernel.factors if isinstance(f.kernel, Learned) else ()
+    return np.append(owners, owners[[*flagged, *(factor.columns[0] for factor in factors)]])
 
 
 def _slopes(kernel: Learned, coef: Floats) -> Floats:

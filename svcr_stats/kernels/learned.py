@@ -1,113 +1,14 @@
-"""The learned kernel: a weighted sum of lines and of Matern kernels, each a few features."""
+"""The learned kernel: a weighted sum of lines, curves and surfaces, each a few features."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.kernels.functions import Kernel
-from svcr_stats.kernels.lowrank import low_rank
-
-_WARP_KNOTS = 17
-# One value, such as a dose of 0, counts for no more than this, which leaves knots for the others.
-_MOST_AT_ONE_VALUE = 0.4
-_CLIP = 3.0  # standard deviations, beyond which only a value's rank tells it apart
-_CANDIDATES = 2000  # rows from which landmarks are drawn
-
-
-@dataclass(frozen=True)
-class Matern(Kernel):
-    """``(1 + r) exp(-r)`` with ``r = sqrt(3) |x - z|``: as smooth as a cubic spline."""
-
-    def __call__(self, rows: Floats, points: Floats) -> Floats:
-        r = cdist(rows, points)
-        r *= np.sqrt(3)
-        return (1 + r) * np.exp(-r)
-
-    def own_values(self, rows: Floats, points: Floats) -> Floats:
-        return np.ones(len(rows))
-
-
-@dataclass(frozen=True, eq=False)
-class Warp:
-    """A standardised column, moved halfway to its rank. That tames skewed values."""
-
-    column: int
-    knots: Floats
-    values: Floats  # at the knots; beyond them the warp is level
-
-    def __call__(self, rows: Floats) -> Floats:
-        return np.interp(rows[:, self.column], self.knots, self.values)
-
-    def rounded(self) -> "Warp":
-        """Without corners at the knots, which would show in a curve that is drawn."""
-        from scipy.interpolate import PchipInterpolator
-
-        if len(self.knots) < 3:
-            return self
-        places = np.arange(8 * (len(self.knots) - 1) + 1) / 8
-        knots = np.interp(places, np.arange(len(self.knots)), self.knots)
-        return Warp(self.column, knots, PchipInterpolator(self.knots, self.values)(knots))
-
-    def over(self, length: float) -> "Warp":
-        return replace(self, values=self.values / length)
-
-    @classmethod
-    def of(cls, values: Floats, weights: Floats, column: int) -> "Warp":
-        seen, which = np.unique(values.round(9), return_inverse=True)
-        shares = np.bincount(which, weights) / weights.sum()
-        for _ in range(100 * (len(seen) > _WARP_KNOTS and shares.max() > _MOST_AT_ONE_VALUE)):
-            shares = np.minimum(shares, _MOST_AT_ONE_VALUE)
-            shares /= shares.sum()
-        ranks = np.cumsum(shares) - shares / 2
-        levels = np.linspace(0, 1, _WARP_KNOTS)
-        at = np.unique(np.searchsorted(np.cumsum(shares), levels - 1e-9).clip(max=len(seen) - 1))
-        at = np.arange(len(seen)) if len(seen) <= _WARP_KNOTS else at
-        uniform = np.sqrt(12) * (ranks[at] - 0.5)  # with a standard deviation of 1
-        return cls(column, seen[at], (np.clip(seen[at], -_CLIP, _CLIP) + uniform) / 2)
-
-
-@dataclass(frozen=True, eq=False)
-class Surface:
-    """A Matern kernel on warped columns: ``k(x, landmarks) @ projection - mean``."""
-
-    warps: tuple[Warp, ...]
-    landmarks: Floats
-    projection: Floats
-    mean: Floats
-
-    def __call__(self, rows: Floats) -> Floats:
-        warped = np.column_stack([warp(rows) for warp in self.warps])
-        return Matern()(warped, self.landmarks) @ self.projection - self.mean
-
-    def times(self, factor: float) -> "Surface":
-        return replace(self, projection=self.projection * factor, mean=self.mean * factor)
-
-    @classmethod
-    def of(
-        cls, warps: tuple[Warp, ...], rows: Floats, weights: Floats, size: int, seed: int
-    ) -> "Surface":
-        """With at most `size` landmarks, and features that are centred, of total variance 1."""
-        warped = np.column_stack([warp(rows) for warp in warps])
-        # The distinct rows, in an order that depends neither on the user's nor on the columns'.
-        key = warped @ np.sqrt(np.arange(2, len(warps) + 2))
-        distinct = warped[np.unique(key.round(9), return_index=True)[1]]
-        if len(warps) > 1:
-            distinct = distinct[np.argsort(np.sum(distinct**2, axis=1).round(9), kind="stable")]
-        if len(warps) == 1 and len(distinct) > size:
-            knots = warps[0].values
-            spaced = np.interp(np.linspace(0, 1, size), np.linspace(0, 1, len(knots)), knots)
-            distinct = spaced[:, None]
-        distinct = distinct[:: len(distinct) // _CANDIDATES + 1]
-        mapped = low_rank(Matern(), distinct, distinct, size, seed)
-        raw = cls(warps, mapped.landmarks, mapped.whitening, np.zeros(len(mapped.whitening)))
-        shares, mean, square = weights / weights.sum(), raw.mean, 0.0
-        for cut in row_blocks(len(rows)):
-            features = raw(rows[cut])
-            mean = mean + shares[cut] @ features
-            square += shares[cut] @ np.einsum("ij,ij->i", features, features)
-        return replace(raw, mean=mean).times(max(square - mean @ mean, 1e-12) ** -0.5)
+from svcr_stats.kernels.products import Product
+from svcr_stats.kernels.surfaces import Surface
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,19 +24,25 @@ class Indicators:
     ) -> "Indicators | None":
         """`rows` is X, standardised. None unless the columns code the levels of one factor."""
         known = ~np.isnan(X[:, columns]).any(axis=1)
-        patterns, level = np.unique(rows[known][:, columns], axis=0, return_inverse=True)
-        if len(patterns) != len(columns) + 1 or len(columns) < 2:
+        coded = rows[:, columns][known]
+        keys = (coded @ np.log(np.arange(len(columns)) + np.e)).round(9)
+        _, first, level = np.unique(keys, return_index=True, return_inverse=True)
+        patterns = coded[first]
+        if not 2 < len(patterns) <= len(columns) + 1:
             return None
         shares = np.bincount(level, weights[known]) / weights[known].sum()
+        patterns = patterns - shares @ patterns
         standardised = (np.eye(len(shares)) - shares) / np.sqrt(shares * (1 - shares))
-        return cls(columns, np.linalg.lstsq(patterns, standardised)[0])
+        matrix = np.linalg.lstsq(patterns, standardised)[0]
+        return cls(columns, np.pad(matrix, ((0, 0), (0, len(columns) + 1 - len(shares)))))
 
 
 def with_indicators(rows: Floats, factors: tuple[Indicators, ...]) -> Floats:
     """Each factor's first k levels take the place of its columns, and its last comes at the end."""
     if not factors:
         return rows
-    wide = np.pad(rows, ((0, 0), (0, len(factors))))
+    wide = np.empty((len(rows), rows.shape[1] + len(factors)), order="F")
+    wide[:, : rows.shape[1]] = rows
     for last, factor in enumerate(factors, rows.shape[1]):
         wide[:, [*factor.columns, last]] = rows[:, factor.columns] @ factor.matrix
     return wide
@@ -143,14 +50,15 @@ def with_indicators(rows: Floats, factors: tuple[Indicators, ...]) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Learned(Kernel):
-    """Its features are each column times its entry of `lines`, and then each surface's.
+    """Its features are each column times its entry of `lines`, each surface's, and each product's.
 
-    The columns are those of `with_indicators`.
+    The columns are those of `with_indicators`. An unknown value counts as its column's mean.
     """
 
     lines: Floats
     surfaces: tuple[Surface, ...]
     factors: tuple[Indicators, ...] = ()
+    products: tuple[Product, ...] = ()
 
     def __call__(self, rows: Floats, points: Floats) -> Floats:
         return self.features(rows) @ self.features(points).T
@@ -159,11 +67,15 @@ class Learned(Kernel):
         return np.sum(self.features(rows) ** 2, axis=1)
 
     def feature_count(self, columns: int) -> float:
-        return len(self.lines) + sum(len(surface.mean) for surface in self.surfaces)
+        return len(self.lines) + sum(map(len, (*self.surfaces, *self.products)))
 
     def features(self, rows: Floats) -> Floats:
-        features = np.empty((len(rows), int(self.feature_count(rows.shape[1]))))
+        features = np.empty((len(rows), int(self.feature_count(rows.shape[1]))), order="F")
         for cut in row_blocks(len(rows)):
             wide = with_indicators(rows[cut], self.factors)
-            features[cut] = np.hstack([wide * self.lines, *(s(wide) for s in self.surfaces)])
+            filled, start = np.where(np.isnan(wide), 0, wide), 0
+            parts = (s(filled) for s in self.surfaces), (p(wide) for p in self.products)
+            for part in chain([filled * self.lines], *parts):
+                features[cut, start : start + part.shape[1]] = part
+                start += part.shape[1]
         return features

@@ -78,8 +78,8 @@ def occupancy(
     for k, rates in enumerate(moves):
         arrivals[k + 1] = chances[k] @ rates
         chances[k + 1] = chances[k] * (1 - rates.sum(axis=1)) + arrivals[k + 1]
-    ends, at = np.concatenate([[first], times, [y.lower.max()]]), [*range(len(chances)), -1]
-    return ends, chances[at].T, np.cumsum(arrivals, axis=0)[at].T
+    ends, steps = np.concatenate([[first], times, [y.lower.max()]]), [*range(len(chances)), -1]
+    return ends, chances[steps].T, np.cumsum(arrivals, axis=0)[steps].T
 
 
 def inverse_chance(

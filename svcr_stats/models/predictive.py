@@ -20,6 +20,7 @@ from svcr_stats.distributions.delta import Estimate, Linearised
 from svcr_stats.distributions.distribution import Distribution, Sojourn
 from svcr_stats.distributions.states import Graph
 from svcr_stats.exceptions import NO_ROWS, Unavailable
+from svcr_stats.formula.opening import read_again
 from svcr_stats.inference.few_events import student_df
 from svcr_stats.inference.sandwich import unit_totals
 from svcr_stats.models.histories import (
@@ -107,6 +108,7 @@ class PredictiveModel:
         return cls(found.transitions, data_info(whole), found.causes, whole, graph=found.graph)
 
     def refitted(self, sample: Sample, **options: Any) -> "PredictiveModel":
+        sample = read_again(sample, self._commonest.learns_kernel(**options))
         return self.fitted(sample, lambda part: self._commonest.refitted(part, **options))
 
     def learnt_again(self, sample: Sample) -> "PredictiveModel":

@@ -103,7 +103,7 @@ class SVCRModel(Transition):
     def function(self, X: Floats) -> Floats:
         return self.expansion(X)
 
-    def term_parts(self, X: Floats) -> tuple[Floats, float]:
+    def term_parts(self, X: Floats) -> tuple[dict[str, Floats], float]:
         return term_parts(self.expansion, self.design, X)
 
     def distribution(self, rows: Rows) -> Distribution:
@@ -320,6 +320,9 @@ class FittedSVCR(SVCRModel):
 
     def constancy(self) -> pd.DataFrame:
         return constancy_tests(self.fit)
+
+    def learns_kernel(self, **options: Any) -> bool:
+        return self.fit.options.updated(**options).learns_kernel
 
     def refitted(self, sample: Sample, **options: Any) -> "FittedSVCR":
         return fit_svcr(sample, self.fit.options.updated(**options), options)

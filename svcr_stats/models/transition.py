@@ -107,8 +107,8 @@ class Transition(ABC):
     def has_limits(self) -> bool:
         return self.joint is not None and not np.isnan(self.joint).any()
 
-    def term_parts(self, X: Floats) -> tuple[Floats, float]:
-        """A column for each term of the design, and what must be added to their sum to give f."""
+    def term_parts(self, X: Floats) -> tuple[dict[str, Floats], float]:
+        """Each term's and each pair's, and what must be added to their sum to give f."""
         raise self._lacks("parts for its terms")
 
     def log_scales(self) -> pd.DataFrame:
@@ -159,6 +159,10 @@ class Transition(ABC):
 
     def constancy(self) -> pd.DataFrame:
         raise Unavailable(NO_ROWS)
+
+    def learns_kernel(self, **options: Any) -> bool:
+        """Whether it would, if it were fitted again with these options."""
+        return False
 
     def refitted(self, sample: Sample, **options: Any) -> "Transition":
         """The same kind of model on these rows, with these options changed."""

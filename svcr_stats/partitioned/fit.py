@@ -61,10 +61,15 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
         raise TypeError(f"The data must be a Dask DataFrame; got {type(frame).__name__}.")
     for name in named:
         value = getattr(options, name)
-        if name not in _SUPPORTED and is_given(options, name):
+        if (
+            name not in _SUPPORTED
+            and is_given(options, name)
+            and (name, value) != ("kernel", "auto")
+        ):
             raise ValueError(
                 f"{name}={value!r} is not supported on a Dask frame, which takes linear and s() "
-                f"terms, and the options {', '.join(_SUPPORTED)}. For the others, choose rows that "
+                f'terms, kernel="auto", '
+                f"and the options {', '.join(_SUPPORTED)}. For the others, choose rows that "
                 "fit in memory and call .compute() on them."
             )
     if asked.history.istate is not None or asked.history.times or asked.history.clock != "auto":
@@ -77,7 +82,8 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
 def _fit(scaled: Scaled, example: Sample, options: Options) -> SVCRModel:
     design, data = example.design, scaled.data
     study = Study(scaled.samples, design, data, scaled.events, scaled.rounding)
-    study = study.with_groupings().with_factors_apart()
+    study = study.with_groupings()
+    study = study if options.learns_kernel else study.with_factors_apart()
     if study.events < MIN_EVENTS_FOR_TESTS or not study.has_testable_columns:
         raise ValueError(
             f"{study.events:,.0f} events are too few for {len(design.columns):,} columns without "

@@ -57,8 +57,9 @@ class Deletion:
     def predictor(self, rows: Ints) -> Callable[[Floats], Floats]:
         """f at a matrix with a row for each of `rows`, each by the fit without that row."""
         shape, expansion = self.posterior, self.expansion
-        factors = shape.factors(self.X[rows])[0]
-        psi = deleted_psi(np.sum(factors**2, axis=1), self.psi[rows], self.curvature[rows])
+        factors = shape.factors(own := self.X[rows])[0]
+        leverage = np.sum(factors**2, axis=1) + sum(each(own) for each in shape.levels)
+        psi = deleted_psi(leverage, self.psi[rows], self.curvature[rows])
         falls = factors * psi[:, None] @ shape.root.T  # of each feature's coefficient
         level = falls @ shape.mean
         if shape.landmarks is None or shape.whitening is None:
@@ -70,8 +71,16 @@ class Deletion:
 
         def predict(X: Floats) -> Floats:
             values = basis(shape.scaling(X))
-            shares_features = expansion.points is None and shape.landmarks is None
-            f = values @ expansion.coef + expansion.intercept if shares_features else expansion(X)
+            if expansion.points is None and shape.landmarks is None:
+                f = (
+                    values @ expansion.coef
+                    + expansion.intercept
+                    + sum(e(X) for e in expansion.levels)
+                )
+            else:
+                f = expansion(X)
+            for each in shape.levels:
+                f -= each(X) * psi * (each.codes(X) == each.codes(own))
             return np.asarray(f - np.einsum("ij,ij->i", values, weights) + level)
 
         return predict

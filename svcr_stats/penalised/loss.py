@@ -200,10 +200,10 @@ class AveragedLoss:
         target = f + inverse_curvature * psi
         return Problem(len(f), np.arange(len(f)), target, -face, face, inverse_curvature / cost)
 
-    def floored(self, f: Floats, psi: Floats, curvature: Floats) -> Floats:
-        """The curvature, but so that no row asks to move a thousand times past its bound."""
+    def floored(self, f: Floats, psi: Floats, curvature: Floats, most: float = 1e3) -> Floats:
+        """The curvature, but so that no row asks to move `most` times past its bound."""
         distance = self.unit + np.abs(self._middle - f)
-        return np.maximum(curvature, _LEAST_CURVATURE / self.unit + 1e-3 * np.abs(psi) / distance)
+        return np.maximum(curvature, _LEAST_CURVATURE / self.unit + np.abs(psi) / (most * distance))
 
     @cached_property
     def _middle(self) -> Floats:

@@ -9,6 +9,7 @@ from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel, Linear, Precomputed
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.kernels.lowrank import low_rank
+from svcr_stats.kernels.open_scaling import LevelValues, OpenScaling
 from svcr_stats.samples.sample import Sample
 from svcr_stats.samples.scaling import Scaling
 from svcr_stats.specification.solver_choice import MAX_FEATURES
@@ -32,20 +33,28 @@ class Posterior:
     mean: Floats
     root: Floats  # of the features' covariance
     prior: float  # variance per unit of kernel that the landmarks leave unexplained
+    # The learned kernel's: the variance that a column adds where its value is unforeseen, and that
+    # of each level of its widest factors.
+    unforeseen: Floats | None = None
+    levels: tuple[LevelValues, ...] = ()
 
     def times(self, dispersion: float) -> "Posterior":
-        return replace(self, root=self.root * np.sqrt(dispersion), prior=self.prior * dispersion)
+        levels = tuple(replace(each, values=each.values * dispersion) for each in self.levels)
+        root, prior = self.root * np.sqrt(dispersion), self.prior * dispersion
+        return replace(self, root=root, prior=prior, levels=levels)
 
     def factors(self, X: Floats) -> tuple[Floats, Floats]:
         """Rows whose products are f's covariances, and each row's variance beyond those."""
-        rows = self.scaling(X)
+        rows, own = self.scaling(X), sum((each(X) for each in self.levels), np.zeros(len(X)))
+        if self.unforeseen is not None and isinstance(self.scaling, OpenScaling):
+            own += self.scaling.unforeseen(rows) @ self.unforeseen
         if self.landmarks is None or self.whitening is None:
-            return (self.kernel.features(rows) - self.mean) @ self.root, np.zeros(len(X))
+            return (self.kernel.features(rows) - self.mean) @ self.root, own
         features = self.kernel.matvec(rows, self.landmarks, self.whitening)
         unexplained = np.zeros(len(X))
         if not isinstance(self.kernel, Precomputed):  # a new row's value with itself is not given
             unexplained = self.kernel.own_values(rows, rows) - np.sum(features**2, axis=1)
-        return (features - self.mean) @ self.root, self.prior * np.maximum(unexplained, 0)
+        return (features - self.mean) @ self.root, own + self.prior * np.maximum(unexplained, 0)
 
 
 def posterior(

@@ -11,6 +11,7 @@ from scipy.optimize import brentq
 from svcr_stats.arrays import Floats, Ints
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.penalised.loss import AveragedLoss
+from svcr_stats.penalised.tabulated import Tabulated
 from svcr_stats.qp.elimination import WithLevels, curvature_of
 from svcr_stats.qp.factorisation import WeightedRows
 from svcr_stats.qp.summed import SummedProblem, SummedSolution
@@ -19,6 +20,14 @@ from svcr_stats.samples.table import NO_COLUMNS, Table
 MAX_ROUNDS = 100
 # The squared length, in standard errors, of a step that is the last: in a small table and a large.
 _SETTLED, _SETTLED_IF_LARGE = 1e-6, 1e-3
+# The slope at a step's end, as a share of that at its start, beyond which it is shortened: if the
+# curvature is exact, and if it is an estimate, whose errors the next secant mends.
+_OVERSHOOT, _OVERSHOOT_IF_SAMPLED = 0.1, 0.6
+# A step's mean square in f, in squared scales of the error, after which it is sampled afresh.
+_STALE = 0.05
+# How many times past its bound a row may ask f to move. Where the learned kernel's features are
+# free to chase a few outliers, far less; that adds under 2% to the curvature.
+_PAST_THE_BOUND, _PAST_THE_BOUND_IF_LEARNT = 1000.0, 3.0
 
 
 class Residuals(NamedTuple):
@@ -26,6 +35,7 @@ class Residuals(NamedTuple):
 
     dispersion: float  # psi's mean square over its slope
     subjects: float  # the number with equal curvatures that they are worth
+    is_sampled: bool = False  # whether the curvature is only an estimate
 
 
 class Penalty(Protocol):
@@ -48,7 +58,7 @@ class FixedRidge:
     def after(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, bool]:
         tolerance = _SETTLED_IF_LARGE if self.is_large else _SETTLED
         is_short = solution.decrement < tolerance * residuals.dispersion
-        return self, is_short and solution.certificate.holds()
+        return self, (is_short or residuals.is_sampled) and solution.certificate.holds()
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,51 +77,68 @@ def newton(
     penalty: AnyPenalty,
     most: int = MAX_ROUNDS,
     held: Ints = NO_COLUMNS,
+    curvature: Any = None,
+    is_learning: bool = False,
 ) -> Rounds[AnyPenalty]:
     """From `coef`. Each round solves the QP that has the loss's psi and curvature at its start.
 
-    The coefficients `held` stay as they are.
+    The coefficients `held` stay as they are. A table that samples its curvature can start
+    with a `curvature` from nearby.
     """
     losses = table.chunks.map(lambda chunk: (chunk, AveragedLoss(chunk, errors, epsilon)))
     is_wide = len(coef) - 1 > table.rows_by_kind.sum()
+    past = _PAST_THE_BOUND_IF_LEARNT if is_learning or table.samples_curvature else _PAST_THE_BOUND
 
-    def visit(coef: Floats) -> tuple[SummedProblem, Residuals]:
-        score, curvature, loss, totals = losses.total(partial(_sums, coef, is_wide))
+    def visit(coef: Floats, kept: Any = None) -> tuple[SummedProblem, Residuals]:
+        score, fresh, loss, totals = losses.total(partial(_sums, coef, is_wide, past, not kept))
         squares, slope, unevenness = totals + 1e-12
-        problem = SummedProblem(coef, score, curvature, loss, table.count, errors.unit)
+        problem = SummedProblem(coef, score, kept or fresh, loss, table.count, errors.unit)
         if table.has_repeats:
             return problem, Residuals(losses.total(partial(_variation, coef)) / slope, np.inf)
-        return problem, Residuals(squares / slope, slope**2 / unevenness)
+        return problem, Residuals(squares / slope, slope**2 / unevenness, table.samples_curvature)
 
     def slope(length: float) -> float:
-        coef = here.coef + length * last.step
+        coef = here.coef + length * move.step
         known = {0.0: here, 1.0: goal[0]}.get(length)
         score = known.score if known else losses.total(partial(_score, coef))
-        return float((last.ridge * coef - score) @ last.step)
+        return float((move.ridge * coef - score) @ move.step)
 
-    here, residuals = visit(coef)
+    here, residuals = visit(coef, curvature if table.samples_curvature else None)
+    secants: list[tuple[Floats, Floats]] = []
     for _ in range(most):
         last = SummedSolution.of(here, penalty.ridge)
-        last = last.holding(held) if len(held) else last
+        move = last = last.holding(held) if len(held) else last
         penalty, settled = penalty.after(last, residuals)
         if settled:
             return Rounds(last.coef, last, penalty, True)
-        goal = visit(last.coef)
-        length = step_length(slope, slope(1))
-        here, residuals = goal if length == 1 else visit(here.coef + length * last.step)
+        kept, overshoot, before = None, _OVERSHOOT, here
+        if residuals.is_sampled:
+            last = SummedSolution.of(here, penalty.ridge)
+            move, overshoot = last.with_secants(secants), _OVERSHOOT_IF_SAMPLED
+            is_near = last.decrement < _STALE * residuals.dispersion * residuals.subjects
+            kept = here.curvature if is_near else None
+        goal = visit(move.coef, kept)
+        length = step_length(slope, slope(1), overshoot)
+        here, residuals = goal if length == 1 else visit(here.coef + length * move.step, kept)
+        secants = [*secants, (here.coef - before.coef, before.score - here.score)] if kept else []
     return Rounds(here.coef, last, penalty, False)
 
 
-def _sums(coef: Floats, is_wide: bool, part: Any) -> tuple[Any, ...]:
+def _sums(
+    coef: Floats, is_wide: bool, most: float, wants_curvature: bool, part: Any
+) -> tuple[Any, ...]:
     """A `SummedProblem`'s sums; and then those of psi^2, of the curvature and of its square."""
     chunk, loss = part
-    psi, curvature = loss.derivatives(f := chunk.features @ coef)
-    curvature, beta = loss.floored(f, psi, curvature), chunk.counts * psi
-    weights = chunk.counts * curvature
-    by_rows = is_wide and not isinstance(chunk.features, WithLevels)
-    summed = (WeightedRows.of if by_rows else curvature_of)(chunk.features, weights)
+    psi, curvature = loss.derivatives(f := (features := chunk.features) @ coef)
+    curvature, beta = loss.floored(f, psi, curvature, most), chunk.counts * psi
+    weights, summed = chunk.counts * curvature, None
+    if isinstance(features, Tabulated):
+        summed = features.curvature(weights) if wants_curvature else None
+    else:
+        by_rows = is_wide and not isinstance(features, WithLevels)
+        summed = (WeightedRows.of if by_rows else curvature_of)(features, weights)
     totals = np.array([beta @ psi, weights.sum(), weights @ curvature])
-    return beta @ chunk.features, summed, beta @ (psi / curvature) / 2, totals
+    return beta @ features, summed, beta @ (psi / curvature) / 2, totals
 
 
 def _variation(coef: Floats, part: Any) -> float:
@@ -132,8 +159,10 @@ def _score(coef: Floats, part: Any) -> Floats:
     return np.asarray(chunk.counts * loss.derivatives(chunk.features @ coef)[0] @ chunk.features)
 
 
-def step_length(slope: Callable[[float], float], at_end: float) -> float:
+def step_length(
+    slope: Callable[[float], float], at_end: float, overshoot: float = _OVERSHOOT
+) -> float:
     """The share of a step at which a convex objective's `slope` is 0, if the step overshoots."""
-    if at_end <= 0 or (at_start := slope(0)) >= 0 or at_end < -0.1 * at_start:
+    if at_end <= 0 or (at_start := slope(0)) >= 0 or at_end < -overshoot * at_start:
         return 1.0
     return float(brentq(slope, 0, 1, xtol=1e-12, rtol=0.02, disp=False))

@@ -50,10 +50,10 @@ class Smoothing:
         ridge = np.where(has_no_prior, self.light_ridge, self.dispersion / self.variances)
         return np.append(0, ridge[self.basis.owner])
 
-    def extended(self, basis: Basis) -> Self:
-        """For a basis that begins with these blocks. Each new one starts at its prior's value."""
-        starts = [self._start(block, basis) for block in basis.blocks[len(self.variances) :]]
-        variances = np.append(self.variances, starts)
+    def for_basis(self, basis: Basis) -> Self:
+        """Each block that is new starts at its prior's value."""
+        known = dict(zip(self.basis.blocks, self.variances, strict=True))
+        variances = np.array([known.get(b) or self._start(b, basis) for b in basis.blocks])
         return replace(self, basis=basis, variances=variances, last_change=0.0, most_change=1.0)
 
     def _start(self, block: Block, basis: Basis) -> float:
@@ -65,7 +65,7 @@ class Smoothing:
         return self.unit if block.grouping else self.scale
 
     def after(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, bool]:
-        """Many lines and curves get one update a round, which is as costly as the round itself."""
+        """Many lines and curves get one update a round, which is as costly as a small round."""
         edf, learnt = self.basis.by_block(solution.factorisation.edf), np.isfinite(self.variances)
         moved = (solution.decrement - solution.ridge @ solution.step**2) / self.dispersion
         df = 1 + edf.sum()
@@ -74,8 +74,12 @@ class Smoothing:
                 return self, False
             (new, changes), df = self._with_scale(solution, residuals), min(df, _MOST_DF)
         else:
-            update = self.one_update if self.basis.penalises_lines else self.at_optimum
-            new = update(solution)
+            if not self.basis.penalises_lines:
+                new = self.at_optimum(solution)
+            elif residuals.is_sampled:
+                new = self.at_optimum(solution, extrapolations=1)
+            else:
+                new = self.one_update(solution)
             changes = np.log(new.variances[learnt] / self.variances[learnt])
         return new, bool(moved + edf[learnt] @ changes**2 < _SETTLED * df)
 
@@ -105,10 +109,10 @@ class Smoothing:
         bounded = np.clip(variances, _VARIANCES[0] * self.scale**2, _VARIANCES[1] * self.unit**2)
         return replace(self, variances=np.where(np.isinf(self.variances), np.inf, bounded))
 
-    def at_optimum(self, solution: SummedSolution) -> Self:
+    def at_optimum(self, solution: SummedSolution, extrapolations: int = _EXTRAPOLATIONS) -> Self:
         """On this round's QP, which needs no pass. Pairs of updates are extrapolated, by Aitken."""
         here, learnt = self, np.isfinite(self.variances)
-        for _ in range(_EXTRAPOLATIONS):
+        for _ in range(extrapolations):
             first = here.one_update(solution)
             second = first.one_update(SummedSolution.of(solution.problem, first.ridge))
             logs = np.log([each.variances[learnt] for each in (here, first, second)])

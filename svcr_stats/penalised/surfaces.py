@@ -1,5 +1,6 @@
-"""The blocks of kernel features: those of s() terms, and the curves and joint kernel of "auto"."""
+"""The blocks of kernel features: those of s() terms, and the joint kernel of "auto"."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Floats, dense
-from svcr_stats.kernels.learned import Indicators, Surface, Warp
-from svcr_stats.penalised.blocks import CURVE, JOINT, SMOOTH, Block
+from svcr_stats.kernels.learned import Indicators
+from svcr_stats.kernels.surfaces import Surface, Warp
+from svcr_stats.penalised.blocks import JOINT, SMOOTH, Block
 from svcr_stats.samples.sample import Term
 from svcr_stats.samples.sketch import Sketch
 from svcr_stats.samples.table import Chunk, Table
@@ -18,8 +20,7 @@ from svcr_stats.samples.table import Chunk, Table
 # nearly a plane until its variance grows.
 _CURVE_LENGTH, _JOINT_LENGTH = 3.0, 2.0
 # Landmarks: enough that the penalty, and not their number, limits the fit.
-_CURVE_SIZE, _JOINT_SIZE, _SMOOTH_SIZE, _SURFACE_SIZE = 9, 120, 16, 60
-MOST_CURVES = 100  # in wider data a column's bend cannot be told from noise
+_JOINT_SIZE, _SMOOTH_SIZE, _SURFACE_SIZE = 120, 16, 60
 _MOST_JOINT_COLUMNS = 50
 _EVEN_SHARE = 0.3  # of the joint weights, so that a column with no effect of its own can interact
 _STAND_INS = 100_000  # rows of a Dask frame, among which a surface's landmarks are chosen
@@ -78,24 +79,16 @@ def smooth_block(term: Term, support: Support) -> Block | None:
     return Block(term.name, SMOOTH, {term.name: 1}, surface=surface)
 
 
-def curve_blocks(terms: Sequence[Term], support: Support) -> list[Block]:
-    """One for each numeric column."""
-    return [
-        Block(term.name, CURVE, {term.name: 1}, surface=support.surface([warp], _CURVE_SIZE))
-        for term in terms
-        if term.is_smooth
-        or (
-            len(term.columns) == 1
-            and not (term.categorical or term.is_since)
-            and len(terms) <= MOST_CURVES
-        )
-        for warp in support.warps(term.columns, _CURVE_LENGTH)
-        if len(warp.knots) > 2
-    ]
+def joint_block(
+    lines: Sequence[Block], effects: Floats, support: Support, *, may_choose: bool
+) -> Block | None:
+    """A term's share in it comes from the size of its effect in an additive fit.
 
-
-def joint_block(lines: Sequence[Block], effects: Floats, support: Support) -> Block | None:
-    """A term's share in it comes from the size of its effect in an additive fit."""
+    It `may_choose` among too many columns only if the events can rank them. Columns that were
+    picked for their noise would pass for a signal even in the rows that are left out.
+    """
+    if sum(line.size for line in lines) > _MOST_JOINT_COLUMNS and not may_choose:
+        return None
     varies = np.array([np.ptp(support.rows[:, line.columns], axis=0).any() for line in lines])
     shares = effects / max(effects.sum(), 1e-300) + _EVEN_SHARE * varies / max(varies.sum(), 1)
     order = np.argsort(-shares, kind="stable")
@@ -108,7 +101,9 @@ def joint_block(lines: Sequence[Block], effects: Floats, support: Support) -> Bl
         for line, share in parts.items()
         for warp in support.warps(line.columns, _JOINT_LENGTH * np.sqrt(line.size / share))
     ]
-    named = {line.name: share for line, share in parts.items()}
+    named = Counter[str]()
+    for line, share in parts.items():
+        named[line.name] += share
     return Block("(all together)", JOINT, named, surface=support.surface(warps, _JOINT_SIZE))
 
 
@@ -120,7 +115,7 @@ def every_level(
     for term in terms:
         is_factor = term.categorical and len(term.columns) > 1
         if is_factor and (factor := Indicators.of(X, support.rows, support.weights, term.columns)):
-            term = replace(term, columns=(*term.columns, X.shape[1] + len(factors)))
+            term = replace(term, columns=(*term.columns, support.rows.shape[1] + len(factors)))
             factors.append(factor)
         wider.append(term)
     return wider, tuple(factors)

@@ -22,6 +22,8 @@ def scores(model: PredictiveModel, new: Any) -> pd.Series | pd.DataFrame:
 
 def explain(models: Sequence[PredictiveModel], new: Any) -> pd.DataFrame:
     tables, constants = zip(*(_parts(model, new) for model in models), strict=True)
+    names = list(dict.fromkeys(name for each in tables for name in each))  # their pairs may differ
+    tables = tuple(each.reindex(columns=names, fill_value=0.0) for each in tables)
     table, means, causes = pooled_mean(tables), np.mean(constants, 0).tolist(), models[0].causes
     table.attrs["constant"] = dict(zip(causes, means, strict=True)) if causes else means[0]
     return table
@@ -34,9 +36,7 @@ def _parts(model: PredictiveModel, new: Any) -> tuple[pd.DataFrame, list[float]]
 
     def of(transition: Transition) -> pd.DataFrame:
         parts, constant = transition.term_parts(rows_of(rows, transition.design).X)
-        table = pd.DataFrame(
-            parts, rows.index, [t.name for t in transition.design.terms], copy=False
-        )
+        table = pd.DataFrame(parts, rows.index)
         for name, effects in transition.group_effects(rows).items():
             table[name] = effects
         if getattr(design, "offsets", ()) or getattr(design, "has_offset", False):

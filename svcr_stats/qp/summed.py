@@ -4,6 +4,7 @@ It is then a ridge regression. Each row has the weight ``W = 1 / soft``, and at 
 ``beta = W (target - f)``. The penalty is ``sum(ridge * coef^2) / 2``, with none on the intercept.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,6 +47,21 @@ class SummedSolution:
         step = self.step - along @ multipliers[places]
         decrement = float((problem.score - self.ridge * problem.coef) @ step)
         return SummedSolution(problem, self.ridge, self.factorisation, step, decrement)
+
+    def with_secants(self, secants: Sequence[tuple[Floats, Floats]]) -> "SummedSolution":
+        """With the step of limited-memory BFGS, for a curvature that is only an estimate.
+
+        Each secant is an earlier change in the coefficients, and the score's fall along it.
+        """
+        pairs = [(s, y) for s, fall in secants if s @ (y := fall + self.ridge * s) > 0]
+        step, shares = self.problem.score - self.ridge * self.problem.coef, []
+        for s, y in reversed(pairs):
+            shares.append(s @ step / (s @ y))
+            step = step - shares[-1] * y
+        step = self.factorisation.solve(step)
+        for (s, y), share in zip(pairs, reversed(shares), strict=True):
+            step = step + (share - y @ step / (s @ y)) * s
+        return replace(self, step=step)
 
     def along(self, places: Ints) -> Floats:
         """These columns of the inverse curvature."""

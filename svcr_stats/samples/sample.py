@@ -16,6 +16,8 @@ from svcr_stats.threads import cached_property
 GROUPINGS = ("strata", "frailty")
 SPECIAL_TERMS = ("s", *GROUPINGS)
 FIRST_STATE = "entry"
+# What a factor's columns hold for a new level, where a model takes those. No contrast has it.
+NEW_LEVEL = np.pi / 8
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,8 @@ class Provenance:
     event_code: str = ""  # such as "status = 2"
     left_out: Mapping[str, int] = field(default_factory=dict)  # rows by reason
     events_at_zero: int = 0
-    fills_missing: bool = False  # missing="mean"
+    fills_missing: bool = False  # whether it keeps incomplete rows
+    fills_by_default: bool = False  # and does so only because its kernel is learnt
     rows_given: int = 0
     spread_formula: str = ""  # that was read with the data
     weight_type: str = ""  # "frequency" or "sampling", if there are weights
@@ -169,7 +172,7 @@ class Provenance:
 
 @dataclass(frozen=True, eq=False)
 class Sample(Rows):
-    """The rows in use. `X` holds NaN only under ``missing="mean"``, for each fit to fill."""
+    """The rows in use. `X` holds NaN only if incomplete rows are kept, for each fit to fill."""
 
     y: Bounds  # in the response's units
     weights: Floats  # all positive

@@ -34,6 +34,7 @@ class Chunk:
     spread: Floats  # the standardised columns that the spread may depend on
     features: Any  # of f: at first, the same as `design`
     held_out: Floats | None = None  # f from a fit that did not see the row
+    cells: Any = None  # for the learned kernel, a row for each variable with each row's cell
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -65,11 +66,12 @@ class Layout:
     spread_moments: Moments
     scaling: Scaling
     count_of_weight: float  # 1, or for sampling weights what makes them sum to Kish's size
+    chunk_rows: int = _CHUNK_ROWS
 
     def chunks(self, sample: Sample) -> Iterator[Chunk]:
         X, y = _chosen(sample, self.columns), sample.target
         rank, is_dense = _RANK_OF_KIND[y.kind], isinstance(X, np.ndarray)
-        for cut in row_blocks(len(y), _CHUNK_ROWS if is_dense else _SPARSE_CHUNK_ROWS):
+        for cut in row_blocks(len(y), self.chunk_rows if is_dense else _SPARSE_CHUNK_ROWS):
             order = np.argsort(rank[cut].astype(np.int8), kind="stable")
             rows = cut.start + order
             design = self.scaling.design(X[cut].T.take(order, axis=1).T if is_dense else X[rows])
@@ -100,6 +102,7 @@ class Table:
     has_design_effect: bool = True  # not if the model has an effect within each cluster
     held_out_unit: float = np.inf  # f in a unit of the last column, if that is a held-out f
     is_about_f_itself: bool = False
+    samples_curvature: bool = False  # whether its features give only an estimate of theirs
     source: "tuple[Table, Callable[[Chunk], Chunk]] | None" = None  # whose chunks it changes
 
     @classmethod
@@ -156,7 +159,8 @@ class Table:
             return thin and replace(self, samples=thin.samples, source=(thin, self.source[1]))
         if self.rows_by_kind.sum() < 4 * self.rows_if_thinned or not self.can_thin:
             return None
-        return replace(self, samples=self.samples.map(partial(_thinned, self._steps)).kept())
+        samples = self.samples.map(partial(_thinned, self._steps)).kept()
+        return replace(self, samples=samples, can_thin=False)
 
     @cached_property
     def _steps(self) -> Ints:

@@ -34,7 +34,7 @@ def spread_terms(design: Design, provenance: Provenance, option: str) -> tuple[T
     if option == provenance.spread_formula:
         spread = own
     elif option.startswith("~"):
-        spread += _find_terms(option, [*own, *design.terms])
+        spread += _find_terms(option, [*own, *(term for term in design.terms if not term.levels)])
     if (columns := sum(len(term.columns) for term in spread)) > MAX_SPREAD_COLUMNS:
         raise ValueError(
             f"The spread has {columns:,} columns, over the limit of {MAX_SPREAD_COLUMNS}. Merge "

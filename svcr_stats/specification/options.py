@@ -83,6 +83,17 @@ class Options:
         """Whether lines can be fitted without a dual solver."""
         return bool(self.debias and self.standardize and self.solver == "auto")
 
+    @property
+    def searches(self) -> bool:
+        """Whether any option of cross-validation is given."""
+        has_splits = not (isinstance(self.cv, int) and self.cv == DEFAULTS.cv)
+        return has_splits or (self.C, self.gamma, self.criterion) != (None, None, "loglik")
+
+    @property
+    def learns_kernel(self) -> bool:
+        """With the paper's loss or a search, ``"auto"`` only picks among the fixed kernels."""
+        return self.kernel == "auto" and self.debias and not self.searches
+
     def _check_each(self, name: str, valid: Callable[[Any], Any], wanted: str) -> None:
         value = getattr(self, name)
         values = list(value) if np.ndim(value) == 1 else [value]

@@ -79,7 +79,16 @@ def _from_4(value: Any) -> Any:
                 "clock": "auto",
                 "transition": "",
                 "landmarks": (),
+                "fills_by_default": False,
             }
+        case "encoding":
+            fields["is_open"] = False
+        case "learned_kernel":
+            fields["products"] = ()
+        case "kernel_expansion":
+            fields["levels"] = ()
+        case "posterior":
+            fields |= {"unforeseen": None, "levels": ()}
         case "model":
             fields |= {"misfit": None, "doubts": (), "heterogeneity": (0.0, 0.0)}
             _add_options_of_4(*(fields[name].fields for name in ("info", "errors", "error_info")))

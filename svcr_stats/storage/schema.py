@@ -25,7 +25,10 @@ from svcr_stats.inference.records import Covariance, Diagnostics, ErrorInfo, Fit
 from svcr_stats.inference.uncertainty import Posterior, Uncertainty
 from svcr_stats.kernels import functions as kernels
 from svcr_stats.kernels.expansion import KernelExpansion
-from svcr_stats.kernels.learned import Indicators, Learned, Surface, Warp
+from svcr_stats.kernels.learned import Indicators, Learned
+from svcr_stats.kernels.open_scaling import LevelValues, OpenScaling
+from svcr_stats.kernels.products import Cosines, Levels, Product
+from svcr_stats.kernels.surfaces import Surface, Warp
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.svcr import SVCRModel
 from svcr_stats.samples.info import DataInfo
@@ -75,7 +78,7 @@ RECORDS = {
         MatrixDesign, "columns terms named has_offset ranges", spread="auxiliary"
     ),
     "with_since": RecordType(WithSince, "base name constant usual"),
-    "encoding": RecordType(Encoding, "text is_column width levels contrast is_numbered"),
+    "encoding": RecordType(Encoding, "text is_column width levels contrast is_numbered is_open"),
     "contrast": RecordType(Contrast, "name reference"),
     "variable": RecordType(Variable, "typical levels low high kind"),
     "term": RecordType(Term, "name columns categorical function levels"),
@@ -94,7 +97,7 @@ RECORDS = {
         Provenance,
         "formula response is_time unit event_code left_out events_at_zero fills_missing rows_given "
         "spread_formula weight_type weight_type_is_guessed in_pieces cause states starts istate "
-        "clock transition landmarks",
+        "clock transition landmarks fills_by_default",
     ),
     "error_info": RecordType(ErrorInfo, "description rounding spike unknown quantile steps"),
     "diagnostics": RecordType(
@@ -106,7 +109,7 @@ RECORDS = {
     "score_tests": RecordType(SavedTests, "z profiles of_terms of_all_terms"),
     "profile": RecordType(Profile, "values z"),
     # The fitted function.
-    "kernel_expansion": RecordType(KernelExpansion, "scaling kernel points coef intercept"),
+    "kernel_expansion": RecordType(KernelExpansion, "scaling kernel points coef intercept levels"),
     "group_effects": RecordType(
         GroupEffects, "name term kind levels column effects se spreads component"
     ),
@@ -118,7 +121,12 @@ RECORDS = {
     "additive_kernel": RecordType(kernels.Additive, "gamma terms"),
     "clinical_kernel": RecordType(kernels.Clinical, "terms"),
     "precomputed_kernel": RecordType(kernels.Precomputed),
-    "learned_kernel": RecordType(Learned, "lines surfaces factors"),
+    "learned_kernel": RecordType(Learned, "lines surfaces factors products"),
+    "open_scaling": RecordType(OpenScaling, "mean centre scale factors shifts flagged missing"),
+    "level_values": RecordType(LevelValues, "column values"),
+    "product": RecordType(Product, "axes orders amplitudes highest"),
+    "cosines": RecordType(Cosines, "warp means"),
+    "levels": RecordType(Levels, "columns shares"),
     "indicators": RecordType(Indicators, "columns matrix"),
     "surface": RecordType(Surface, "warps landmarks projection mean"),
     "warp": RecordType(Warp, "column knots values"),
@@ -141,5 +149,7 @@ RECORDS = {
     "count_region": RecordType(CountRegion, "shifts z"),
     "likelihood_region": RecordType(LikelihoodRegion, "roots taus alphas covariances third"),
     "identification": RecordType(Identification, "scaling null_space notes separating"),
-    "posterior": RecordType(Posterior, "scaling kernel landmarks whitening mean root prior"),
+    "posterior": RecordType(
+        Posterior, "scaling kernel landmarks whitening mean root prior unforeseen levels"
+    ),
 }
