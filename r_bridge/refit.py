@@ -12,6 +12,7 @@ from r_bridge.tables import Packed, pack, row_names, unpack
 from svcr_stats import Results, aft
 from svcr_stats.classical.aft import AFTModel
 from svcr_stats.data.matrix import dummy_factors
+from svcr_stats.formula.opening import read_again
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.svcr import FittedSVCR, fit_svcr
 from svcr_stats.results.kinds import results_of
@@ -58,6 +59,7 @@ def refit_inputs(
     if stored.predictive_model.transitions[0].family:
         return aft(sample, **aft_options(stored) | changes)
     options = Options(**json.loads(given["options"][0])).updated(**changes)
+    sample = read_again(sample, options.learns_kernel)
     return results_of(PredictiveModel.fitted(sample, lambda part: fit_svcr(part, options, changes)))
 
 

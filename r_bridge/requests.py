@@ -71,6 +71,8 @@ def read_sample(data: Packed) -> Sample:
         entry=data["entry"],
         terms=_terms(data),
         missing=data["missing"][0],
+        is_open=bool(data.get("is_open")),
+        levels=data.get("numbered"),
         formula=data["formula"][0],
         auxiliary=auxiliary,
         history=_history(data.get("history") or {}, rows),

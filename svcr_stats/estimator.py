@@ -1,9 +1,11 @@
 """SVCR as a scikit-learn estimator. Importing this module imports scikit-learn."""
 
+from traceback import walk_stack
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import (
     _check_sample_weight,
@@ -14,17 +16,26 @@ from sklearn.utils.validation import (
 )
 
 from svcr_stats import metrics
-from svcr_stats.arrays import Floats
+from svcr_stats.arrays import Floats, dense
+from svcr_stats.data.matrix import read_arrays
 from svcr_stats.data.responses import Interval, paired_response
-from svcr_stats.model import SVCR
+from svcr_stats.formula.design import check_dense_size
+from svcr_stats.formula.reader import READING, read_formula
+from svcr_stats.model import fit_rows
+from svcr_stats.results.kinds import results_of
+from svcr_stats.samples.sample import Design
+from svcr_stats.specification.options import DEFAULTS, Options
+
+_MOST_TIMES = 1000  # steps in a curve
 
 
 class SVCRegressor(RegressorMixin, BaseEstimator):
     """SVCR for `Pipeline` and `GridSearchCV`, with the options and defaults of `svcr`.
 
     `y` is a `Surv`, an `Interval`, numbers, n x 2 bounds, or scikit-survival's structured array.
-    As elsewhere in scikit-learn, rows pair by position, whatever their labels, and a
-    missing value is an error; ``missing="mean"`` fills those in X.
+    `X` may be sparse, or a frame with categories or text. As elsewhere in scikit-learn, rows pair
+    by position, whatever their labels. A missing value in X is an error, unless ``kernel="auto"``
+    learns from it or ``missing="mean"`` fills it.
     And so that one grid can span several kernels, an option that the kernel lacks is passed over.
 
     Attributes
@@ -33,6 +44,8 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         For the summary, curves and intervals.
     coef_, intercept_
         Of a linear fit.
+    unique_times_
+        At which the survival and cumulative hazard functions step.
     """
 
     def __init__(
@@ -49,7 +62,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         spread: str = "auto",
         rounding: str = "auto",
         standardize: bool = True,
-        missing: str = "raise",
+        missing: str = "auto",
         weight_type: str = "auto",
         solver: str = "auto",
         cv: Any = 5,
@@ -90,15 +103,61 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         if y.causes is not None:
             raise ValueError('SVCRegressor takes one kind of event. Pass y.of_cause("...").')
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, X)
+        options, design = self._options, self._design
         # With its terms listed, a constant column keeps its place in `coef_`.
         terms = {name if isinstance(name, str) else f"x{j + 1}": [j] for j, name in enumerate(X)}
-        self.results_ = SVCR(y, X, weights=weights, terms=terms, **self.get_params()).fit()
+        sample = read_arrays(
+            y,
+            X,
+            weights=weights,
+            weight_type=self.weight_type,
+            terms={term.name: list(term.columns) for term in design.terms} if design else terms,
+            levels={term.name: term.levels for term in design.terms} if design else None,
+            missing=self._missing,
+            is_open=options.learns_kernel,
+        )
+        self.results_ = fit_rows(sample, options, ())
+        ends = np.append(y.lower, y.upper)
+        times = np.unique(ends[np.isfinite(ends)])
+        self.unique_times_ = times[
+            np.unique(np.linspace(0, len(times) - 1, _MOST_TIMES).astype(int))
+        ]
         return self
 
     def predict(self, X: Any) -> Floats:
-        """The median, in the units of y: larger means longer."""
+        """The median, in the units of y: larger means longer.
+
+        scikit-survival's scorers take a prediction for a risk, so they get minus the rows' order.
+        """
         check_is_fitted(self)
-        return np.asarray(self.results_.predict(self._read(X, reset=False)))
+        rows = self._read(X, reset=False)
+        if any(
+            frame.f_globals.get("__name__") == "sksurv.metrics" for frame, _ in walk_stack(None)
+        ):
+            return -np.asarray(self.results_.decision_function(rows))
+        return np.asarray(self.results_.predict(rows))
+
+    def predict_survival_function(self, X: Any, return_array: bool = False) -> Any:
+        """As scikit-survival's: its ``StepFunction`` for each row, which needs that package; or
+        an array with a column for each of `unique_times_`."""
+        check_is_fitted(self)
+        values = self.results_.predict_survival(self._read(X, reset=False), self.unique_times_)
+        return self._functions(values, return_array)
+
+    def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> Any:
+        """Likewise."""
+        check_is_fitted(self)
+        rows = self._read(X, reset=False)
+        values = self.results_.predict_cumulative_hazard(rows, self.unique_times_)
+        return self._functions(values, return_array)
+
+    def _functions(self, values: pd.DataFrame, return_array: bool) -> Any:
+        if return_array:
+            return values.to_numpy()
+        from sksurv.functions import StepFunction
+
+        times, domain = self.unique_times_, (min(self.unique_times_[0], 0), None)
+        return np.array([StepFunction(times, row, domain=domain) for row in values.to_numpy()])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """`metrics.concordance`, since R squared has no meaning for a censored response."""
@@ -115,18 +174,52 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
     def intercept_(self) -> float:
         return float(self.results_.params.iloc[0])
 
+    @property
+    def _options(self) -> Options:
+        return DEFAULTS.updated(**{k: v for k, v in self.get_params().items() if k not in READING})
+
+    @property
+    def _missing(self) -> str:
+        keeps = self.missing != "auto" or (self.kernel == "auto" and self._options.learns_kernel)
+        return self.missing if keeps else "raise"
+
     def _read(self, X: Any, *, reset: bool) -> pd.DataFrame:
-        finite = True if self.missing == "raise" else "allow-nan"
-        least = 2 if reset else 1
-        X = validate_data(
-            self, X, reset=reset, dtype=float, ensure_all_finite=finite, ensure_min_samples=least
-        )
-        return pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None))
+        """Categories are coded as a formula codes them."""
+        if reset:
+            self._design = self._design_of(X)
+        finite = True if self._missing == "raise" else "allow-nan"
+        checks = {"dtype": float, "ensure_all_finite": finite, "ensure_min_samples": 1 + reset}
+        if self._design:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            rows = self._design.rows(pd.DataFrame(X).set_axis(list(self._design.variables), axis=1))
+            return pd.DataFrame(
+                check_array(rows.X, **checks), columns=self._design.columns, copy=False
+            )
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", **checks)
+        check_dense_size(*X.shape, "As this fit needs every column in full")
+        return pd.DataFrame(dense(X), columns=getattr(self, "feature_names_in_", None), copy=False)
+
+    def _design_of(self, X: Any) -> Design | None:
+        if not isinstance(X, pd.DataFrame) or all(map(is_numeric_dtype, X.dtypes)):
+            return None
+        rows, is_open = X.rename(columns=str).assign(**{"(y)": 0.0}), self._options.learns_kernel
+        return read_formula("`(y)` ~ .", rows, missing="mean", is_open=is_open).design
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the model and its rows, and none of the work that led to it."""
+        state = dict(super().__getstate__())
+        if "results_" in state:
+            model = self.results_.predictive_model
+            state["results_"] = results_of(
+                model.with_parts([model.only.without_rows()], model.rows)
+            )
+        return state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
-        tags.input_tags.allow_nan = self.missing != "raise"
+        tags.input_tags.allow_nan = self._missing != "raise"
+        tags.input_tags.sparse = True
         return tags
 
 

@@ -132,7 +132,7 @@ def svcr(
     reading = {"weights": weights, "weight_type": weight_type, "subset": subset}
     reading |= {"entry": entry, "missing": missing, "functions": functions}
     reading |= {"istate": istate, "landmarks": landmarks, "clock": clock}
-    return _fit(_read(formula, data, reading, checked), checked, options)
+    return fit_rows(_read(formula, data, reading, checked), checked, options)
 
 
 def _read(formula: str | Sample, data: Any, reading: dict[str, Any], options: Options) -> Sample:
@@ -150,7 +150,7 @@ def _read_arrays(y: Any, X: Any, beside: dict[str, Any], options: Options) -> Sa
     return read_arrays(y, X, **beside, is_open=options.learns_kernel)
 
 
-def _fit(sample: Sample, options: Options, named: Iterable[str]) -> Any:
+def fit_rows(sample: Sample, options: Options, named: Iterable[str]) -> Any:
     return results_of(PredictiveModel.fitted(sample, lambda part: fit_svcr(part, options, named)))
 
 
@@ -219,4 +219,4 @@ class SVCR:
         """Fit with the options of `svcr`, from `kernel` on."""
         checked = self.options.updated(**options)
         is_alike = checked.learns_kernel == self.options.learns_kernel
-        return _fit(self.sample if is_alike else self.read(checked), checked, options)
+        return fit_rows(self.sample if is_alike else self.read(checked), checked, options)

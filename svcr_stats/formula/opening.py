@@ -51,9 +51,9 @@ def read_again(sample: Sample, is_open: bool) -> Sample:
         )
         sample = replace(sample.take(np.flatnonzero(~gaps)), provenance=provenance)
     has_numbers = any(term.levels for term in design.terms)
+    if has_numbers and sample.table is None:
+        raise ValueError('These rows were read for kernel="auto". Fit the data afresh.')
     if not isinstance(design, FormulaDesign):
-        if has_numbers:
-            raise ValueError('These rows were read for kernel="auto". Fit the data afresh.')
         return sample
     if not any(each.is_open for each in design.encodings):
         return sample

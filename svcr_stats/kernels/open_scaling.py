@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense
+from svcr_stats.data.matrix import usual_range
 from svcr_stats.samples.sample import NEW_LEVEL, Term
 from svcr_stats.samples.scaling import Moments, Scaling
 
 # Standard deviations, beyond which a line grows only as the logarithm. A slope that the mass of
-# the rows have decided then cannot carry a far value past what the data show there.
+# the rows have decided then cannot carry a far value past what the data show there. They are
+# those of the rows away from any heap at the median, such as a dose of 0.
 _STRAIGHT = 3.0
 
 
@@ -20,6 +22,7 @@ class OpenScaling(Scaling):
     that had missing values, a flag that says whether a row has one."""
 
     factors: Ints  # for each column, the number of its term if that is a factor, or else -1
+    units: Floats  # that standard deviation, in the column's; infinite for a factor
     shifts: Floats  # which bring each column's mean back to 0 once its tails are drawn in
     flagged: Ints  # a column for each flag
     missing: Floats  # the share of the rows that had each
@@ -38,7 +41,9 @@ class OpenScaling(Scaling):
             factors[list(term.columns)] = k if term.categorical else -1
             flagged += [column for column in term.columns if shares[column] > 1e-12][:1]
         at = np.array(flagged, np.intp)
-        raw = cls(plain.mean, plain.mean, scale, factors, 0 * shares, at, shares[at])
+        heaps = np.average(usual_range(X)[1] == X, 0, weights)
+        units = np.where(factors < 0, np.maximum(1 - heaps, 1e-9) ** -0.5, np.inf)
+        raw = cls(plain.mean, plain.mean, scale, factors, units, 0 * shares, at, shares[at])
         rows = raw(X)[:, : len(shares)]
         shifts = weights @ np.nan_to_num(rows) / (weights @ ~np.isnan(rows) + 1e-300)
         return replace(raw, shifts=shifts * (factors < 0))
@@ -48,8 +53,9 @@ class OpenScaling(Scaling):
         rows = np.empty((len(X), width + len(self.flagged)), order="F")
         scaled = np.subtract(X, self.centre, out=rows[:, :width])
         scaled /= self.scale
-        far = np.nonzero(((np.abs(scaled) > _STRAIGHT) & (self.factors < 0)).T)[::-1]
-        scaled[far] = np.sign(scaled[far]) * (_STRAIGHT + np.log1p(np.abs(scaled[far]) - _STRAIGHT))
+        far = np.nonzero((np.abs(scaled) > _STRAIGHT * self.units).T)[::-1]
+        units = np.copysign(self.units[far[1]], scaled[far])
+        scaled[far] = units * (_STRAIGHT + np.log1p(scaled[far] / units - _STRAIGHT))
         scaled -= self.shifts
         rows[:, width:] = 2 * (np.isnan(X[:, self.flagged]) - self.missing)
         dummies = np.flatnonzero(self.factors >= 0)

@@ -14,6 +14,8 @@ from svcr_stats.threads import cached_property
 
 # Of a number. Rounding to one of so many loses a ten-thousandth of a smooth curve's variance.
 CELLS = 128
+# A cosine is level at 0 and 1, so the data keep this far from each, and a curve can end on a slope.
+_MARGIN = 0.1
 # A feature of frequency r has the amplitude ``(1 + r^2) ^ -(3 + d) / 4`` for d variables. That is
 # the spectrum of Matern's kernel of order 3/2, which is as smooth as a cubic spline.
 _MATERN_ORDER = 1.5
@@ -21,9 +23,9 @@ _MATERN_ORDER = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Cosines:
-    """Of a number: ``sqrt(2) cos(k pi u)`` less its mean, with u its `warp` from 0 to 1."""
+    """Of a number: ``sqrt(2) cos(k pi u)`` less its mean, with u its `warp` between margins."""
 
-    warp: Warp
+    warp: Warp  # from 0 to 1
     means: Floats  # for k from 1
 
     cells = CELLS
@@ -31,15 +33,13 @@ class Cosines:
     @classmethod
     def of(cls, values: Floats, weights: Floats, column: int) -> "Cosines | None":
         """None for a constant. With n distinct values there are n - 1 functions."""
-        known = ~np.isnan(values)
-        if (
-            not known.any()
-            or len((warp := Warp.of(values[known], weights[known], column)).knots) < 2
-        ):
+        values, weights = values[known := ~np.isnan(values)], weights[known]
+        if not len(values) or np.ptp(values) < 1e-8:
             return None
+        warp = Warp.of(values, weights, column, is_tame=True).rounded()
         warp = replace(warp, values=(warp.values - warp.values[0]) / np.ptp(warp.values))
-        places = np.interp(values[known], warp.knots, warp.values) * (CELLS - 1)
-        shares = np.bincount(places.round().astype(np.intp), weights[known], CELLS)
+        places = np.interp(values, warp.knots, warp.values) * (CELLS - 1)
+        shares = np.bincount(places.round().astype(np.intp), weights, CELLS)
         size = min(np.count_nonzero(shares) - 1, CELLS // 2)
         return cls(warp, _COSINES[:size] @ shares / shares.sum())
 
@@ -57,13 +57,17 @@ class Cosines:
     def at(self, places: Floats, count: int) -> Floats:
         """A row for each of the first `count` functions, by Chebyshev's recurrence."""
         values = np.ones((count + 1, len(places)))
-        values[1] = np.cos(places * (np.pi / (CELLS - 1)))
+        values[1] = np.cos(_angles(places))
         for k in range(2, count + 1):
             values[k] = 2 * values[1] * values[k - 1] - values[k - 2]
         return np.sqrt(2) * values[1:] - self.means[:count, None]
 
 
-_COSINES = np.sqrt(2) * np.cos(np.outer(np.arange(1, CELLS), np.linspace(0, np.pi, CELLS)))
+def _angles(places: Floats) -> Floats:
+    return np.pi * (_MARGIN + places * ((1 - 2 * _MARGIN) / (CELLS - 1)))
+
+
+_COSINES = np.sqrt(2) * np.cos(np.outer(np.arange(1, CELLS), _angles(np.arange(CELLS))))
 
 
 @dataclass(frozen=True, eq=False)

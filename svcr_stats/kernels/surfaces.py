@@ -58,7 +58,8 @@ class Warp:
         return replace(self, values=self.values / length)
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats, column: int) -> "Warp":
+    def of(cls, values: Floats, weights: Floats, column: int, is_tame: bool = False) -> "Warp":
+        """Values whose tails have been drawn in are shrunk to the usual range, and not clipped."""
         seen, which = np.unique(values.round(9), return_inverse=True)
         shares = np.bincount(which, weights) / weights.sum()
         for _ in range(100 * (len(seen) > _WARP_KNOTS and shares.max() > _MOST_AT_ONE_VALUE)):
@@ -69,7 +70,12 @@ class Warp:
         at = np.unique(np.searchsorted(np.cumsum(shares), levels - 1e-9).clip(max=len(seen) - 1))
         at = np.arange(len(seen)) if len(seen) <= _WARP_KNOTS else at
         uniform = np.sqrt(12) * (ranks[at] - 0.5)  # with a standard deviation of 1
-        return cls(column, seen[at], (np.clip(seen[at], -_CLIP, _CLIP) + uniform) / 2)
+        own = (
+            seen[at] * 2 * _CLIP / max(np.ptp(seen), 2 * _CLIP)
+            if is_tame
+            else np.clip(seen[at], -_CLIP, _CLIP)
+        )
+        return cls(column, seen[at], (own + uniform) / 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,7 +38,7 @@ _TABULATED_ROWS = 3000  # from which looking features up is quicker than writing
 _LARGE_CHUNK_ROWS = 32_768  # beside which the cost of tabulating a pair is small
 # The highest frequency of a first curve and of a first pair, in half waves across a variable; and
 # the factor on it for each finer block.
-_CURVE_FREQUENCY, _PAIR_FREQUENCY, _FINER = 8.0, 4.5, 2.5
+_CURVE_FREQUENCY, _PAIR_FREQUENCY, _FINER = 9.0, 4.5, 2.5
 _SCREENED_FREQUENCY = 3.0
 # The prior odds of a curve are the square of this over the count of numbers, so that fewer come in
 # by chance the more there are. With no more numbers than this, each is given one.

@@ -13,11 +13,11 @@ from svcr_stats.plots.effects import (
     coefficients,
     importance,
     marginal,
-    partial_effects,
     random_effects,
 )
 from svcr_stats.plots.groups import cumulative_incidence, survival_by_group
 from svcr_stats.plots.histories import mean_count, states
+from svcr_stats.plots.partial import partial_effects
 from svcr_stats.plots.scores import comparison, tuning
 from svcr_stats.plots.tables import forest
 

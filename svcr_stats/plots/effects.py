@@ -1,7 +1,6 @@
 """Plots of what the covariates do."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -126,66 +125,14 @@ def importance(fit: Results, *, ax: Axes | None = None) -> Axes:
     """A kernel fit's held-out permutation importance, with one standard error either side."""
     if fit.importance is None or fit.importance["importance"].isna().all():
         raise ValueError(
-            "Importance is for a kernel fit of up to 100 terms. Use plots.coefficients or "
-            "plots.tuning."
+            "Importance is for a learned kernel, or a fixed one of up to 100 terms. Use "
+            "plots.coefficients or plots.tuning."
         )
-    table = fit.importance.sort_values("importance", ascending=False)
+    table = fit.importance.dropna(subset="importance").nlargest(MAX_ROWS, "importance")
     value, se = table["importance"], table["se"]
     ax = plain_axes(ax, height=1.4 + 0.25 * len(table))
     draw_dots(ax, np.arange(len(table)), value, value - se, value + se)
     name_rows(ax, list(table.index))
     ax.axvline(0, **GUIDE)
     ax.set_xlabel("Fall in held-out log-likelihood when permuted")
-    return ax
-
-
-def partial_effects(
-    fit: Results,
-    variable: str,
-    *,
-    at: Mapping[str, Any] | None = None,
-    alpha: float = 0.05,
-    ax: Axes | None = None,
-) -> Axes:
-    """The median against one covariate, with its confidence limits.
-
-    The other covariates are at their medians or commonest levels, or as given in `at`. A dashed
-    line shows where medians pass the end of the data.
-    """
-    check_one_cause(fit)
-    variables = fit.design.variables
-    for name in (variable, *(at or ())):
-        check_choice("The variable", name, list(variables))
-    if variable in (at or ()):
-        raise ValueError(f"at cannot hold {variable}, which is the variable that is drawn.")
-    chosen = variables[variable]
-    if not chosen.levels and np.isnan(chosen.low):
-        raise ValueError(
-            f"The model keeps no range or short list of levels for {variable}. Call "
-            "get_prediction on the values that you want, and draw those."
-        )
-    values = list(chosen.levels) or np.linspace(chosen.low, chosen.high, 100)
-    typical = {name: each.typical for name, each in variables.items()} | dict(at or {})
-    frame = fit.get_prediction(pd.DataFrame(typical | {variable: values})).summary_frame(alpha)
-    if frame["median"].isna().all():
-        unknown = [name for name, value in typical.items() if pd.isna(value)]
-        raise ValueError(f"The model keeps no typical value of {', '.join(unknown)}. Give at.")
-    ax = plain_axes(ax)
-    if chosen.levels:
-        is_number = chosen.kind == "number"
-        place = np.array(values, float) if is_number else np.arange(len(values))
-        (dots,) = ax.plot(place, frame["median"], "o")
-        ax.vlines(place, frame["ci_lower"], frame["ci_upper"], dots.get_color())
-        ax.set_xticks(place, map(as_text, values))
-        ax.margins(x=0.5 / len(values))
-    else:
-        (line,) = ax.plot(values, frame["median"])
-        draw_band(ax, values, frame["ci_lower"], frame["ci_upper"], line.get_color())
-    if fit.data.is_outside(frame["median"].to_numpy()).any():
-        above = frame["median"].max() > fit.follow_up
-        ax.axhline(fit.follow_up if above else fit.data.earliest, label="end of the data", **GUIDE)
-        ax.legend(frameon=False)
-    if fit.data.log:
-        log_axis(ax, "y")
-    ax.set(xlabel=as_text(variable), ylabel=f"Median {response_label(fit.data)}")
     return ax

@@ -40,14 +40,18 @@ def data_lines(data: DataInfo) -> list[list[str]]:
     return [[heading, text] for heading, text in lines if text]
 
 
-def data_notes(data: DataInfo, has_groups: bool = False, ties: str = "") -> list[str]:
+def data_notes(
+    data: DataInfo, has_groups: bool = False, ties: str = "", learns_gaps: bool = False
+) -> list[str]:
     """`ties` says how they were read, if as intervals."""
     notes = [ONE_CAUSE] if data.provenance.cause else []
     if data.provenance.cause and not np.any(data.column_ranges) and data.column_ranges.size:
         notes.append(ONE_CURVE)
     if count := data.provenance.events_at_zero * (not ties):
         notes.append(f"Events at time 0: {count:,}, left-censored at the smallest positive time.")
-    if data.filled_cells:
+    if data.filled_cells and learns_gaps:
+        notes.append(f"Missing cells, whose meaning the kernel has learnt: {data.filled_cells:,}.")
+    elif data.filled_cells:
         notes.append(f"Missing cells filled with their column's mean: {data.filled_cells:,}.")
     if (kind := data.provenance.weight_type) and data.provenance.weight_type_is_guessed:
         why, other = ("all", "sampling") if kind == "frequency" else ("not all", "frequency")

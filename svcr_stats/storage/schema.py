@@ -122,7 +122,9 @@ RECORDS = {
     "clinical_kernel": RecordType(kernels.Clinical, "terms"),
     "precomputed_kernel": RecordType(kernels.Precomputed),
     "learned_kernel": RecordType(Learned, "lines surfaces factors products"),
-    "open_scaling": RecordType(OpenScaling, "mean centre scale factors shifts flagged missing"),
+    "open_scaling": RecordType(
+        OpenScaling, "mean centre scale factors units shifts flagged missing"
+    ),
     "level_values": RecordType(LevelValues, "column values"),
     "product": RecordType(Product, "axes orders amplitudes highest"),
     "cosines": RecordType(Cosines, "warp means"),

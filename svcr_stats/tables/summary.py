@@ -63,7 +63,8 @@ def _of_causes(model: PredictiveModel, alpha: float) -> TextSummary:
     """What the causes share, once; then the rest of each one's summary."""
     graph, shared = model.graph, data_lines(model.data)
     causes = dict(zip(model.causes or [""], model.transitions, strict=True))
-    notes = data_notes(model.data, any(each.groups for each in model.transitions))
+    has_groups = any(each.groups for each in model.transitions)
+    notes = data_notes(model.data, has_groups, learns_gaps=model.data.provenance.fills_by_default)
     grids, labels = (
         [_transitions(model), Grid(shared)] if graph.is_history else [Grid(shared)],
         {label for label, _ in shared},

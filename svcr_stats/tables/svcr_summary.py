@@ -133,7 +133,7 @@ def _notes(fit: SVCRModel, scales: pd.Index) -> list[str]:
     coefficients = len(_shown(fit)) * (info.kernel == "linear")
     has_slopes = len(fit.design.columns) and coefficients
     units = "rows" if info.data.provenance.in_pieces else "subjects"
-    notes = data_notes(info.data, bool(fit.groups), errors.rounding)
+    notes = data_notes(info.data, bool(fit.groups), errors.rounding, info.kernel == "auto")
     notes += [_GROUPINGS[g.kind].format(g.term) for g in fit.groups if g.kind in _GROUPINGS]
     if zero := [g.term for g in fit.groups if g.kind == "frailty" and not g.component.sd]:
         notes.append(

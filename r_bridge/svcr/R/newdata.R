@@ -15,13 +15,21 @@ new_rows <- function(object, newdata) {
 
 new_columns <- function(recipe, newdata) {
   terms <- delete.response(recipe$terms)
-  frame <- model.frame(terms, newdata, na.action = na.pass, xlev = recipe$xlevels)
+  open <- if (isTRUE(recipe[["is_open"]])) recipe$xlevels
+  frame <- model.frame(terms, newdata, na.action = na.pass, xlev = if (is.null(open)) recipe$xlevels)
+  is_new <- Map(function(x, levels) !is.na(x) & !x %in% levels, frame[names(open)], open)
+  frame[names(open)] <- Map(factor, frame[names(open)], open)
   for (name in names(frame)[attr(terms, "dataClasses")[names(frame)] %in% "numeric"]) {
     if (is.logical(frame[[name]]) && all(is.na(frame[[name]]))) frame[[name]] <- NA_real_
   }
   refuse_inexact(frame, NULL)
-  .checkMFClasses(attr(terms, "dataClasses"), frame)
+  .checkMFClasses(attr(terms, "dataClasses"), frame[setdiff(names(frame), names(open))])
+  numbered <- names(recipe[["numbered"]])
+  frame[numbered] <- lapply(frame[numbered], function(x) as.integer(x) - 1)
   x <- model.matrix(terms, frame, recipe$contrasts)[, -1, drop = FALSE]
+  for (name in names(open)) {
+    x[is_new[[name]], labels(terms)[recipe$assign] == label_of(name, recipe$terms)] <- new_level
+  }
   if (any(is.infinite(x))) refuse("newdata gives an infinite covariate. Correct those rows.")
   for (name in names(recipe[["groups"]])) {
     x <- cbind(x, level_numbers(name, recipe$groups[[name]], newdata, environment(terms)))

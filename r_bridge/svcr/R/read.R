@@ -1,6 +1,8 @@
 # R reads the formula, and Python is handed plain arrays.
 
-read_model <- function(call, caller, contrasts, missing, weight_type, spread = NULL) {
+# `is_open` is for the learned kernel, which takes missing values and new levels.
+read_model <- function(call, caller, contrasts, missing, weight_type, spread = NULL, is_open = FALSE) {
+  if (identical(missing, "auto") && !(is_open && is.null(call$na.action))) missing <- "drop"
   if (!is.language(spread)) spread <- NULL
   scope <- list2env(list(.data = eval(call$data, caller)), parent = caller)
   whole <- model_terms(call, caller, scope$.data)
@@ -13,7 +15,8 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
   cluster <- if (length(special$cluster)) variables(whole)[[special$cluster]]
   refuse_inexact(frame, if (!is.null(cluster)) place_in(frame, cluster))
   own <- c(setdiff(labels(whole), special$labels), spelt(whole)[attr(whole, "offset")])
-  kept <- c(some_columns(frame, own, contrasts, whole[[2]]), list(
+  kept <- c(some_columns(frame, own, contrasts, whole[[2]], is_open && !length(special$groups)), list(
+    is_open = is_open,
     formula = formula(whole), na.action = attr(frame, "na.action"), rows = rownames(frame),
     offset = model.offset(frame), weights = model.weights(frame), y = model.response(frame),
     spread = columns_apart(frame, apart, special$groups),
@@ -93,17 +96,35 @@ place_in <- function(frame, call) match(deparse1(call, backtick = TRUE), spelt(a
 
 # The columns of some of a frame's terms, and the recipe for them. drop.terms() would lose the
 # offsets, and the state of a spline.
-some_columns <- function(frame, labels, contrasts, response) {
+some_columns <- function(frame, labels, contrasts, response, may_number = FALSE) {
   all <- attr(frame, "terms")
   terms <- terms(reformulate(c("1", labels), response, env = environment(all)))
   at <- match(spelt(terms), spelt(all))
   terms <- structure(terms, predvars = attr(all, "predvars")[c(1, 1 + at)], dataClasses = attr(all, "dataClasses")[at])
-  x <- model.matrix(terms, frame, contrasts)
+  xlevels <- .getXlevels(terms, frame)
+  numbered <- if (may_number) xlevels[lengths(xlevels) > most_dummies & !names(xlevels) %in% crossed(terms)]
+  frame[names(numbered)] <- Map(function(x, levels) match(x, levels) - 1, frame[names(numbered)], numbered)
+  x <- model.matrix(terms, frame, contrasts[!names(contrasts) %in% names(numbered)])
   list(
-    terms = terms, xlevels = .getXlevels(terms, frame), contrasts = attr(x, "contrasts"),
+    terms = terms, xlevels = xlevels, numbered = numbered, contrasts = attr(x, "contrasts"),
     x = x[, -1, drop = FALSE], assign = attr(x, "assign")[-1]
   )
 }
+
+# As in Python: with more levels than this, the learned kernel is given their numbers, from 0. And
+# this is what a factor's columns hold for a new level.
+most_dummies <- 30
+new_level <- pi / 8
+
+# The frame's names for the variables that are in some interaction.
+crossed <- function(terms) {
+  if (!length(labels(terms))) return(NULL)
+  is_crossed <- rowSums(attr(terms, "factors")[, attr(terms, "order") > 1, drop = FALSE]) > 0
+  names(attr(terms, "dataClasses"))[is_crossed]
+}
+
+# The label of the term that is this variable of the frame alone.
+label_of <- function(names, terms) spelt(terms)[match(names, names(attr(terms, "dataClasses")))]
 
 # Those that have no coefficient: the spread's, and then each grouping's level, from 0.
 columns_apart <- function(frame, labels, groups) {
@@ -151,7 +172,8 @@ as_sent <- function(kept, frame, cluster, spread) {
     entry = if (!is.null(frame[["(entry)"]])) as.double(frame[["(entry)"]])[at],
     weights = kept$weights[at], offset = kept$offset[at], formula = deparse1(kept$formula),
     cluster = if (!is.null(cluster)) numbered(frame[[place_in(frame, cluster)]])[at],
-    cluster_name = deparse1(cluster[[2]]),
+    cluster_name = deparse1(cluster[[2]]), is_open = if (kept$is_open) TRUE,
+    numbered = if (length(kept$numbered)) setNames(kept$numbered, label_of(names(kept$numbered), kept$terms)),
     spread = if (!is.null(kept$spread)) c(columns(kept$spread), list(
       formula = if (is.null(spread)) "" else deparse1(spread),
       levels = if (length(kept$spread$groups)) lapply(kept$spread$groups, `[[`, "levels")

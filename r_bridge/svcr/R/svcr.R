@@ -1,6 +1,6 @@
 # The entry points, and the object that they return.
 
-svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", ...,
+svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "auto", ...,
                  spread = "auto", weight_type = "auto", cluster, entry, istate, landmarks = NULL, clock = "auto") {
   if ("id" %in% ...names()) refuse("Name the subject with cluster = id, or cluster(id) in the formula.")
   spread <- spread_formula(spread, parent.frame())
@@ -11,7 +11,7 @@ svcr <- function(formula, data, weights, subset, na.action, contrasts = NULL, mi
   fit_model("svcr", match.call(), parent.frame(), options, contrasts, missing, weight_type, spread, history)
 }
 
-aft <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "drop", dist = "weibull",
+aft <- function(formula, data, weights, subset, na.action, contrasts = NULL, missing = "auto", dist = "weibull",
                 weight_type = "auto", cluster, entry, model = TRUE, x = TRUE, y = TRUE, rounding = "auto",
                 scale = 0, spread = "constant", istate, landmarks = NULL, clock = "auto") {
   spread <- spread_formula(spread, parent.frame())
@@ -23,7 +23,7 @@ aft <- function(formula, data, weights, subset, na.action, contrasts = NULL, mis
 
 fit_model <- function(request, call, caller, options, contrasts, missing, weight_type, spread, history) {
   for (name in c("entry", "istate")) if (is.character(call[[name]])) call[[name]] <- str2lang(call[[name]])
-  read <- read_model(call, caller, contrasts, missing, weight_type, spread)
+  read <- read_model(call, caller, contrasts, missing, weight_type, spread, learns_kernel(options))
   read$data$history <- c(read$data$history, history)
   options <- with_splits(options, read)
   with_data <- function(parts) {
@@ -33,6 +33,11 @@ fit_model <- function(request, call, caller, options, contrasts, missing, weight
     new_svcr(c(parts, by_row, read$kept, list(call = call, sent = read$data, options = options)), with_data)
   }
   with_data(ask_python(request, data = read$data, options = options))
+}
+
+learns_kernel <- function(options) {
+  searches <- any(c("C", "gamma", "cv", "criterion") %in% names(options))
+  identical(options[["kernel"]], "auto") && !searches && !isFALSE(options[["debias"]])
 }
 
 new_svcr <- function(parts, each_cause) {
@@ -72,7 +77,7 @@ with_rows <- function(object) {
 used_rows <- function(object) if (is.null(object[["used"]])) seq_along(object$rows) else object$used
 
 svcr_compare <- function(formula, data, weights, subset, na.action, contrasts = NULL,
-                         missing = "drop", models = NULL, ..., weight_type = "auto", cluster, entry) {
+                         missing = "auto", models = NULL, ..., weight_type = "auto", cluster, entry) {
   call <- match.call()
   caller <- parent.frame()
   if (is.character(call$entry)) call$entry <- str2lang(call$entry)

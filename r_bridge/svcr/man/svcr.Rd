@@ -12,14 +12,14 @@
 }
 \usage{
 svcr(formula, data, weights, subset, na.action, contrasts = NULL,
-     missing = "drop", ..., spread = "auto", weight_type = "auto",
+     missing = "auto", ..., spread = "auto", weight_type = "auto",
      cluster, entry, istate, landmarks = NULL, clock = "auto")
 aft(formula, data, weights, subset, na.action, contrasts = NULL,
-    missing = "drop", dist = "weibull", weight_type = "auto", cluster, entry,
+    missing = "auto", dist = "weibull", weight_type = "auto", cluster, entry,
     model = TRUE, x = TRUE, y = TRUE, rounding = "auto", scale = 0,
     spread = "constant", istate, landmarks = NULL, clock = "auto")
 svcr_compare(formula, data, weights, subset, na.action, contrasts = NULL,
-             missing = "drop", models = NULL, ..., weight_type = "auto",
+             missing = "auto", models = NULL, ..., weight_type = "auto",
              cluster, entry)
 Interval(lower, upper = lower)
 }
@@ -54,8 +54,9 @@ Interval(lower, upper = lower)
   \item{data, weights, subset, na.action, contrasts}{As for \code{\link[stats]{lm}}.}
   \item{weight_type}{\code{"frequency"} if the weights count subjects, or \code{"sampling"}.
     \code{"auto"} takes whole numbers for frequencies.}
-  \item{missing}{\code{"mean"} fills missing cells of the model matrix with training means, and
-    \code{"raise"} refuses them.}
+  \item{missing}{By default \code{kernel = "auto"} keeps incomplete rows and learns what their gaps
+    mean, and other models follow \code{na.action}, as \code{"drop"} does. \code{"mean"} fills
+    missing cells of the model matrix with training means, and \code{"raise"} refuses them.}
   \item{models}{Names such as \code{c("svcr", "rbf", "weibull", "cox")}, or a named list. Its
     items are names, formulas (as for \code{update}), or lists of options.}
   \item{lower, upper}{Bounds, equal for an exact value and \code{NA} at an open end.}
