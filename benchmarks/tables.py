@@ -7,12 +7,12 @@ of the rows. Every fit has all the cores, and is timed from the data frame on.
 """
 
 import argparse
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -196,20 +196,22 @@ def limits(arguments: Any) -> pd.DataFrame:
     return pd.DataFrame({n: each.mean() for n, each in runs.items()}).T
 
 
-def _peak(n: int) -> dict[str, float]:
+def _peak(path: Path) -> dict[str, float]:
     def peak() -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1.024e-6
 
-    rows = untidy.draw("churn", n, 30, 0)[0]
+    rows = pd.read_pickle(path)
     before = peak()
     ours(rows)
-    return {"GB to make the table": before, "GB to the end of the fit": peak()}
+    return {"GB with the table": before, "GB at the fit's peak": peak()}
 
 
 def memory(arguments: Any) -> pd.DataFrame:
-    """The peak of a new process, on Linux."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pd.DataFrame([pool.submit(_peak, 10**6).result()], [10**6])
+    """Of a new process, on Linux."""
+    with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        untidy.draw("churn", 10**6, 30, 0)[0].to_pickle(path := Path(folder, "rows"))
+        return pd.DataFrame([pool.submit(_peak, path).result()], [10**6])
 
 
 def main() -> None:

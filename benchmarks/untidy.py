@@ -1,6 +1,7 @@
 """Simulated tables as people bring them: skewed, correlated, with gaps and factors of many levels.
 
-"churn" was used in designing the learned kernel. The others were first run when that was done.
+"churn" and "rules" were used in designing the learned kernel. The other two were first run when
+that was done.
 """
 
 from collections.abc import Callable
@@ -37,7 +38,7 @@ def _seen(rng: np.random.Generator, numbers: Any, factors: dict[str, Any]) -> pd
         levels = [f"{name} {k}" for k in range(codes.max() + 1)]
         codes = np.where(rng.random(len(codes)) < 0.02, -1, codes)
         columns[name] = pd.Categorical.from_codes(codes, levels)
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame(columns)
 
 
 def churn(rng: np.random.Generator, n: int, columns: int) -> Table:

@@ -196,7 +196,7 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
                 check_array(rows.X, **checks), columns=self._design.columns, copy=False
             )
         X = validate_data(self, X, reset=reset, accept_sparse="csr", **checks)
-        check_dense_size(*X.shape, "As this fit needs every column in full")
+        check_dense_size(X.shape[0], X.shape[1], "As this fit needs every column in full")
         return pd.DataFrame(dense(X), columns=getattr(self, "feature_names_in_", None), copy=False)
 
     def _design_of(self, X: Any) -> Design | None:
@@ -210,9 +210,9 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         state = dict(super().__getstate__())
         if "results_" in state:
             model = self.results_.predictive_model
-            state["results_"] = results_of(
-                model.with_parts([model.only.without_rows()], model.rows)
-            )
+            kept = model.only.without_rows()
+            kept.rows = model.only.rows
+            state["results_"] = results_of(model.with_parts([kept], model.rows))
         return state
 
     def __sklearn_tags__(self) -> Any:

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from svcr_stats.arrays import Floats
 from svcr_stats.distributions.warps import FrailtyMixture
@@ -21,6 +22,7 @@ from svcr_stats.fitting.tuning import KernelSpec
 from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.kernels.open_scaling import LevelValues
+from svcr_stats.penalised.blocks import LINE
 from svcr_stats.penalised.deletion import Deletion
 from svcr_stats.penalised.fit import Penalised, fit_penalised
 from svcr_stats.penalised.levels import GroupCounts
@@ -223,6 +225,7 @@ class BlockFit(Fit):
         for term in self.study.terms:
             column = min(flagged.intersection(term.columns) or term.columns)
             variances[column] = 0 if term.levels else by_term[term.name]
+            variances[column] *= _for_a_new_level(len(term.columns) + 1) if term.categorical else 1
         return variances
 
     @cached_property
@@ -255,6 +258,13 @@ class BlockFit(Fit):
     def _deletion(self) -> Deletion:
         design_effect = self.chosen.fit.estimator.design_effect
         return Deletion.of(self.study.sample, *self._posterior, self.derivatives, design_effect)
+
+
+def _for_a_new_level(levels: int) -> float:
+    """The factor on a few levels' mean square that makes normal 95% limits for one more as wide as
+    Student's. Its degrees of freedom are theirs, and those that the other lines lend."""
+    widening = special.stdtrit(levels - 1 + LINE.pooling, 0.975) / special.ndtri(0.975)
+    return float((levels + 1) / (levels - 1) * widening**2)
 
 
 def _until_first_event(subjects: GroupCounts, chunk: Chunk) -> Chunk:

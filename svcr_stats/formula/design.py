@@ -92,7 +92,7 @@ class Encoding:
             return recode(values, values.categories, levels).codes[rows, None] * 1.0
         codes = known_codes(column, levels, len(levels) if self.is_open else None)[rows]
         if self.is_numbered:
-            table = np.arange(len(levels))[:, None]
+            table: Floats = np.arange(len(levels))[:, None]
         else:
             table = contrast_matrix(self.contrast, levels)[0] if reduced else np.eye(len(levels))
         table = np.vstack([table, np.outer([NEW_LEVEL, np.nan], np.ones(table.shape[1]))])

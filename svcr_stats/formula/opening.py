@@ -32,10 +32,9 @@ def read_again(sample: Sample, is_open: bool) -> Sample:
     """Rows that were read for one kind of model, as the other kind takes them."""
     design, provenance = sample.design, sample.provenance
     if is_open:
-        is_closed = isinstance(design, FormulaDesign) and not all(
-            e.is_open for e in design.encodings
-        )
-        return replace(sample, design=opened(design, may_number=False)) if is_closed else sample
+        if isinstance(design, FormulaDesign) and not all(e.is_open for e in design.encodings):
+            return replace(sample, design=opened(design, may_number=False))
+        return sample
     if provenance.fills_by_default:
         gaps = missing_cells(sample.X) + missing_cells(sample.auxiliary) > 0
         if gaps.all():

@@ -166,7 +166,9 @@ def coefficient_covariance(fit: Fit, slopes: Slopes | None) -> Covariance:
     """`slopes` is None for a fit with a kernel, or with many columns."""
     names, expansion = np.array(fit.study.design.columns, object), fit.solved.expansion
     if slopes is None:
-        constant = names[np.isinf(expansion.scaling.scale)]
+        is_constant = np.isinf(expansion.scaling.scale)
+        is_constant[[each.column for each in expansion.levels]] = False
+        constant = names[is_constant]
         notes = [f"Constant, so not identified: {listing(constant)}."] if len(constant) else []
         if fit.tuning.spec.name == "linear" or isinstance(expansion.kernel, Linear):
             notes.append(

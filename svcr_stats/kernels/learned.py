@@ -67,7 +67,7 @@ class Learned(Kernel):
         return np.sum(self.features(rows) ** 2, axis=1)
 
     def feature_count(self, columns: int) -> float:
-        return len(self.lines) + sum(map(len, (*self.surfaces, *self.products)))
+        return len(self.lines) + sum(map(len, self.surfaces)) + sum(map(len, self.products))
 
     def features(self, rows: Floats) -> Floats:
         features = np.empty((len(rows), int(self.feature_count(rows.shape[1]))), order="F")

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense
-from svcr_stats.data.matrix import usual_range
 from svcr_stats.samples.sample import NEW_LEVEL, Term
 from svcr_stats.samples.scaling import Moments, Scaling
+from svcr_stats.samples.sketch import Sketch
 
 # Standard deviations, beyond which a line grows only as the logarithm. A slope that the mass of
 # the rows have decided then cannot carry a far value past what the data show there. They are
-# those of the rows away from any heap at the median, such as a dose of 0.
+# those of the rows away from the commonest value, which may be a heap such as a dose of 0.
 _STRAIGHT = 3.0
 
 
@@ -41,7 +41,8 @@ class OpenScaling(Scaling):
             factors[list(term.columns)] = k if term.categorical else -1
             flagged += [column for column in term.columns if shares[column] > 1e-12][:1]
         at = np.array(flagged, np.intp)
-        heaps = np.average(usual_range(X)[1] == X, 0, weights)
+        counts = (Sketch.of(column, weights).counts for column in X.T)
+        heaps = np.array([each.max() / each.sum() if len(each) else 0 for each in counts])
         units = np.where(factors < 0, np.maximum(1 - heaps, 1e-9) ** -0.5, np.inf)
         raw = cls(plain.mean, plain.mean, scale, factors, units, 0 * shares, at, shares[at])
         rows = raw(X)[:, : len(shares)]

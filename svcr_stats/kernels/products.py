@@ -36,7 +36,7 @@ class Cosines:
         values, weights = values[known := ~np.isnan(values)], weights[known]
         if not len(values) or np.ptp(values) < 1e-8:
             return None
-        warp = Warp.of(values, weights, column, is_tame=True).rounded()
+        warp = Warp.of(values, weights, column, is_tame=True).rounded(pieces=4)
         warp = replace(warp, values=(warp.values - warp.values[0]) / np.ptp(warp.values))
         places = np.interp(values, warp.knots, warp.values) * (CELLS - 1)
         shares = np.bincount(places.round().astype(np.intp), weights, CELLS)
@@ -126,7 +126,7 @@ class Product:
         """With the frequencies over `lowest` and up to `highest`, from the smoothest on."""
         each = [axis.frequencies[axis.frequencies <= highest] for axis in axes]
         orders = np.array(list(product(*map(range, map(len, each))))).T
-        squares = sum(own[order] ** 2.0 for own, order in zip(each, orders, strict=True))
+        squares = np.sum([own[order] ** 2.0 for own, order in zip(each, orders, strict=True)], 0)
         kept = np.argsort(squares, kind="stable")
         kept = kept[(lowest**2 < squares[kept]) & (squares[kept] <= highest**2)]
         amplitudes = (1 + squares[kept]) ** -(_MATERN_ORDER / 2 + len(axes) / 4)
@@ -161,8 +161,26 @@ class Product:
         grid[tuple(self.orders)] = coef * self.amplitudes
         return np.ravel(first.T @ grid @ second[0] if second else first.T @ grid)
 
-    def from_cells(self, sums: Floats, power: int = 1) -> Floats:
-        """``values @ features ** power``, from the `sums` of the values in those cells."""
-        first, *second = (table**power for table in self.tables)
+    def from_cells(self, sums: Floats) -> Floats:
+        """``values @ features``, from the `sums` of the values in those cells."""
+        first, *second = self.tables
         grid = first @ sums.reshape(first.shape[1], -1) @ second[0].T if second else first @ sums
-        return np.asarray(grid[tuple(self.orders)] * self.amplitudes**power)
+        return np.asarray(grid[tuple(self.orders)] * self.amplitudes)
+
+    @cached_property
+    def bin_of_cell(self) -> list[Ints]:
+        """For each axis, in a histogram that is as fine as these features: a bin for each level,
+        or for each half wave. Bin 0 is for an unknown value."""
+        counts = (
+            axis.cells if isinstance(axis, Levels) else min(self.highest + 1, axis.cells)
+            for axis in self.axes
+        )
+        pairs = zip(self.axes, counts, strict=True)
+        return [np.append(np.arange(a.cells) * int(count) // a.cells + 1, 0) for a, count in pairs]
+
+    def bins(self, cells: Floats) -> Ints:
+        """Of rows with these `cells`, which have a row an axis. The second varies fastest."""
+        first, *second = self.bin_of_cell
+        if not second:
+            return first.take(cells[0])
+        return np.asarray((first * (second[0].max() + 1)).take(cells[0]) + second[0].take(cells[1]))

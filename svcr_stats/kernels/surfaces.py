@@ -44,13 +44,13 @@ class Warp:
     def __call__(self, rows: Floats) -> Floats:
         return np.interp(rows[:, self.column], self.knots, self.values)
 
-    def rounded(self) -> "Warp":
+    def rounded(self, pieces: int = 8) -> "Warp":
         """Without corners at the knots, which would show in a curve that is drawn."""
         from scipy.interpolate import PchipInterpolator
 
         if len(self.knots) < 3:
             return self
-        places = np.arange(8 * (len(self.knots) - 1) + 1) / 8
+        places = np.arange(pieces * (len(self.knots) - 1) + 1) / pieces
         knots = np.interp(places, np.arange(len(self.knots)), self.knots)
         return Warp(self.column, knots, PchipInterpolator(self.knots, self.values)(knots))
 

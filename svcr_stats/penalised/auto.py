@@ -20,21 +20,33 @@ from svcr_stats.kernels.open_scaling import LevelValues, OpenScaling
 from svcr_stats.kernels.products import Axis, Cosines, Levels, Product, cells_of
 from svcr_stats.kernels.surfaces import Surface
 from svcr_stats.penalised import surfaces
-from svcr_stats.penalised.blocks import CURVE, FINER, LEVELS, LINE, MISSING, PAIR, Basis, Block
+from svcr_stats.penalised.blocks import (
+    CURVE,
+    FINER,
+    JOINT,
+    LEVELS,
+    LINE,
+    MISSING,
+    PAIR,
+    Basis,
+    Block,
+)
 from svcr_stats.penalised.learner import Learner
 from svcr_stats.penalised.screening import Screen
 from svcr_stats.penalised.tabulated import Lookups, Tabulated
 from svcr_stats.penalised.working import WorkingModel
+from svcr_stats.samples.parts import InMemory
 from svcr_stats.samples.sample import Sample, Term
 from svcr_stats.samples.scaling import Moments
-from svcr_stats.samples.table import Chunk, Table
+from svcr_stats.samples.table import NO_COLUMNS, Chunk, Table
 from svcr_stats.specification.options import Options
 from svcr_stats.specification.study import Study, has_few_columns
 
 # So many rows place the knots, and give a large table's curvature; or so many for each feature, if
 # that is more. A round then takes a fifth off the error, whatever the size of the table.
-_SAMPLED_ROWS, _SAMPLED_A_FEATURE = 8192, 16
+_SAMPLED_ROWS, _SAMPLED_A_FEATURE = 8192, 8
 _TABULATED_ROWS = 3000  # from which looking features up is quicker than writing them out
+_GATHERED_ROWS = 250_000  # of a Dask frame; what so many cannot show gains little in prediction
 _LARGE_CHUNK_ROWS = 32_768  # beside which the cost of tabulating a pair is small
 # The highest frequency of a first curve and of a first pair, in half waves across a variable; and
 # the factor on it for each finer block.
@@ -45,11 +57,11 @@ _SCREENED_FREQUENCY = 3.0
 _EXPECTED_CURVES = 30
 _MOST_PAIRED = 200  # variables, by the size of their own effects; the cost grows with their square
 _SCREENS, _REFINEMENTS = 2, 3
-_FEATURES_A_SCREEN, _MOST_FEATURES = 400, 2000  # whose cube a factorisation costs
+_FEATURES_A_SCREEN, _MOST_FEATURES = 400, 1500  # whose cube a factorisation costs
 # A pair or a finer block must outweigh prior odds of one in all the candidates by a factor of 100,
 # which Jeffreys calls decisive, since its variance is then learnt from the evidence that chose it.
-# And it must gain something for each of its features, which slow every round.
-_DECISIVE, _GAIN_A_FEATURE = np.log(100), 0.1
+# And each of its features, which slow every round, must gain something: in all, and for each row.
+_DECISIVE, _GAIN_A_FEATURE, _GAIN_A_ROW = np.log(100), 0.1, 1e-6
 _FADED = 0.5  # the degrees of freedom under which a pair or a finer block goes again
 _ROUGH_ROUNDS = 3  # while blocks are still to come
 
@@ -83,9 +95,10 @@ def learn_kernel(
     flags = _flags(terms, scaling)
     basis = Basis((*lines, *flags, *_numbered(terms, table), *groups), factors, scaling)
     axes = partial(_variables, {factor.columns for factor in factors}, flags, support)
-    laid_out = partial(_Features, table, basis, is_large=rows > _TABULATED_ROWS and not groups)
+    laid_out = partial(_Features, basis, rows > _TABULATED_ROWS and not groups)
+    searched = table if study.in_memory or groups else _gathered(table, options.seed)
     most = max(int(study.events), _MOST_PAIRED)  # of more terms than events, few can show a bend
-    features = laid_out(variables := axes(terms) if len(terms) <= most else [])
+    features = laid_out(searched, variables := axes(terms) if len(terms) <= most else [])
 
     has_few = has_few_columns(study.events, len(study.columns) + len(flags))
     pilot = (features.table.thinned or features.table).located(partial(_lines, has_few))
@@ -98,9 +111,12 @@ def learn_kernel(
         learner.rounds(_ROUGH_ROUNDS)
         chosen = set(np.argsort(-_effects(learner, support)[: len(terms)])[:most])
         variables = axes([term for k, term in enumerate(terms) if k in chosen or term.is_smooth])
-        learner.with_features = laid_out(variables)
+        learner.with_features = laid_out(searched, variables)
         learner.use(basis)
     _find_blocks(learner, variables, support, study)
+    if searched is not table:
+        learner.with_features = laid_out(table, variables)
+        learner.use(learner.basis)
     learner.settle()
     return learner
 
@@ -128,7 +144,7 @@ def _find_blocks(
         newest += [joint] if joint and not step else []
         if not newest:
             break
-        learner.use(_without_faded(learner.basis, edf).plus(*newest))
+        learner.use(_without_faded(learner, edf).plus(*newest))
         edf, paired = _roughly(learner), paired if pairs else []
     learner.working = replace(learner.working, updates=0)
 
@@ -147,13 +163,11 @@ def _screen(learner: Learner) -> Screen:
 
 def _gains(learner: Learner, blocks: list[Block], places: dict[Axis, int]) -> Floats:
     products = Basis(tuple(blocks)).products
-    return (
-        _screen(learner).each(Lookups(products, _axes(products, places))) if blocks else np.empty(0)
-    )
+    return _screen(learner).each(products, _axes(products, places)) if blocks else np.empty(0)
 
 
-def _axes(products: Sequence[Product], places: dict[Axis, int]) -> tuple[list[int], ...]:
-    return tuple([places[axis] for axis in product.axes] for product in products)
+def _axes(products: Sequence[Product], places: dict[Axis, int]) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(places[axis] for axis in product.axes) for product in products)
 
 
 def _curves(
@@ -177,8 +191,9 @@ def _pairs(screen: Screen, variables: list[_Variable], tried: set[Any]) -> list[
     variables = sorted(variables, key=lambda v: v.place)
     curves = [Product.of((v.axis,), 0, _SCREENED_FREQUENCY) for v in variables]
     gains = np.triu(screen.pairs(curves, [v.place for v in variables]), 1)
-    sizes = np.outer(*[list(map(len, curves))] * 2)
-    gains -= _bar(len(variables) * (len(variables) - 1) / 2, sizes)
+    lengths = [len(curve) for curve in curves]
+    sizes = np.outer(lengths, lengths)
+    gains -= _bar(len(variables) * (len(variables) - 1) / 2, sizes, screen.table)
     blocks, room = list[Block](), _FEATURES_A_SCREEN
     for at in np.argsort(-gains / np.sqrt(sizes), axis=None)[: np.count_nonzero(gains > 0)]:
         a, b = (variables[k] for k in np.unravel_index(at, gains.shape))
@@ -200,12 +215,13 @@ def _finer(learner: Learner, blocks: list[Block], places: dict[Axis, int]) -> li
         and (product := Product.of(own.axes, own.highest, own.highest * _FINER))
     ]
     sizes = np.array([block.size for block in finer])
-    gains = _gains(learner, finer, places) - _bar(max(len(finer), 1), sizes)
+    gains = _gains(learner, finer, places) - _bar(max(len(finer), 1), sizes, learner.featured)
     return [finer[k] for k in np.argsort(-gains / np.sqrt(sizes)) if gains[k] > 0]
 
 
-def _bar(candidates: float, sizes: Ints) -> Floats:
-    return np.asarray(np.log(candidates) + _DECISIVE + _GAIN_A_FEATURE * sizes)
+def _bar(candidates: float, sizes: Ints, table: Table) -> Floats:
+    cost = (_GAIN_A_FEATURE + _GAIN_A_ROW * table.count) * sizes
+    return np.asarray(np.log(candidates) + _DECISIVE + cost)
 
 
 def _within_budget(basis: Basis, blocks: list[Block]) -> list[Block]:
@@ -217,9 +233,11 @@ def _within_budget(basis: Basis, blocks: list[Block]) -> list[Block]:
     return taken
 
 
-def _without_faded(basis: Basis, edf: Floats) -> Basis:
+def _without_faded(learner: Learner, edf: Floats) -> Basis:
+    """In a small table a joint kernel that has faded may yet be there, so it stays."""
+    basis, may_go = learner.basis, (PAIR, FINER, *[JOINT] * bool(learner.featured.thinned))
     pairs = zip(basis.blocks, basis.by_block(edf), strict=True)
-    kept = (block for block, own in pairs if own > _FADED or block.prior not in (PAIR, FINER))
+    kept = (block for block, own in pairs if own > _FADED or block.prior not in may_go)
     return replace(basis, blocks=tuple(kept))
 
 
@@ -233,6 +251,18 @@ def _effects(learner: Learner, support: surfaces.Support) -> Floats:
     features = replace(basis, factors=()).kernel().features(support.rows) * learner.coef[1:size]
     parts = features @ indicators(owners[basis.owner[: size - 1]], len(lines))
     return np.asarray(np.sqrt(np.average(parts**2, 0, support.weights)))
+
+
+def _gathered(table: Table, seed: int) -> Table:
+    """A Dask frame's blocks are found on some of its rows, in memory, which spares many passes."""
+    share = _GATHERED_ROWS / table.rows_by_kind.sum()
+    samples = table.samples.total(partial(_share_of, share, seed))
+    return Table.of(InMemory(samples), table.layout.spread_columns, NO_COLUMNS)
+
+
+def _share_of(share: float, seed: int, sample: Sample) -> list[Sample]:
+    rows = np.flatnonzero(np.random.default_rng(seed).random(len(sample)) < share)
+    return [sample.take(rows)] if len(rows) else []
 
 
 def _some_rows(share: float, seed: int, sample: Sample) -> list[tuple[Floats, Floats]]:
@@ -306,7 +336,7 @@ class _Features:
     and `cells`; and a large table's joint kernel is too."""
 
     def __init__(
-        self, table: Table, basis: Basis, variables: list[_Variable], is_large: bool
+        self, basis: Basis, is_large: bool, table: Table, variables: list[_Variable]
     ) -> None:
         self.is_tabulated = is_large or bool(basis.numbered)
         self.places = {variable.axis: variable.place for variable in variables}
@@ -319,6 +349,7 @@ class _Features:
         if not self.is_tabulated:
             return self.table.map(basis.featured)
         if basis.surfaces not in self.with_surfaces:
+            self.with_surfaces.clear()
             self.with_surfaces[basis.surfaces] = self.table.map(
                 partial(_with_dense, basis.surfaces)
             )
@@ -352,5 +383,6 @@ def _with_dense(joint: tuple[Surface, ...], chunk: Chunk) -> Chunk:
 
 
 def _tabulated(lookups: Lookups, chunk: Chunk) -> Chunk:
-    cells = lookups.indicators(chunk.cells, chunk.source.X, chunk.rows)
-    return replace(chunk, features=Tabulated(chunk.features, chunk.cells, cells, lookups))
+    return replace(
+        chunk, features=Tabulated(chunk.features, chunk.cells, lookups.codes(chunk), lookups)
+    )

@@ -38,7 +38,7 @@ class Prior:
 LINE = Prior("line", 0.1, pooling=4.0, usual_df=2.0)
 CURVE = Prior("curve", 0.03, pooling=2.0)
 MISSING = Prior("missing", 0.03, pooling=2.0)
-LEVELS = Prior("levels", 0.1)
+LEVELS = Prior("levels", 0.1, pooling=2.0, usual_df=2.0)
 PAIR = Prior("pair", 0.03)
 FINER = Prior("finer", 0.003)
 JOINT = Prior("joint", 0.1)
@@ -139,7 +139,7 @@ class Basis:
     @property
     def smooth_size(self) -> int:
         """How many coefficients the kernel has, with the intercept."""
-        return 1 + self.lines + sum(map(len, (*self.surfaces, *self.products)))
+        return 1 + self.lines + sum(map(len, self.surfaces)) + sum(map(len, self.products))
 
     def at(self, block: Block) -> Ints:
         return 1 + np.flatnonzero(self.owner == self.blocks.index(block))

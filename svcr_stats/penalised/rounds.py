@@ -105,10 +105,12 @@ def newton(
 
     here, residuals = visit(coef, curvature if table.samples_curvature else None)
     secants: list[tuple[Floats, Floats]] = []
+    length = 1.0
     for _ in range(most):
         last = SummedSolution.of(here, penalty.ridge)
         move = last = last.holding(held) if len(held) else last
-        penalty, settled = penalty.after(last, residuals)
+        is_trusted = length == 1 or not residuals.is_sampled  # or it would inflate the variances
+        penalty, settled = penalty.after(last, residuals) if is_trusted else (penalty, False)
         if settled:
             return Rounds(last.coef, last, penalty, True)
         kept, overshoot, before = None, _OVERSHOOT, here
@@ -131,7 +133,8 @@ def _sums(
     chunk, loss = part
     psi, curvature = loss.derivatives(f := (features := chunk.features) @ coef)
     curvature, beta = loss.floored(f, psi, curvature, most), chunk.counts * psi
-    weights, summed = chunk.counts * curvature, None
+    weights = chunk.counts * curvature
+    summed: Any
     if isinstance(features, Tabulated):
         summed = features.curvature(weights) if wants_curvature else None
     else:

@@ -8,6 +8,7 @@ sum over its features, at the best of a few variances.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,9 @@ import numpy as np
 from svcr_stats.arrays import Floats, indicators, row_blocks
 from svcr_stats.kernels.products import Product
 from svcr_stats.penalised.loss import AveragedLoss
-from svcr_stats.penalised.tabulated import Lookups
 from svcr_stats.samples.table import Chunk, Table
 
-_VARIANCES = np.array([1e-3, 1e-2, 1e-1, 1.0])  # in squared scales of the error
+_VARIANCES = np.geomspace(1e-4, 1, 6)  # in squared scales of the error
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +29,11 @@ class Screen:
     scale: float
     dispersion: float
 
-    def each(self, candidates: Lookups) -> Floats:
-        """The gain of each of their products."""
-        sums = self.table.chunks.total(partial(_by_feature, self._derivatives, candidates))
-        starts = np.cumsum([0, *map(len, candidates.products)])[:-1]
-        return np.asarray(np.add.reduceat(self._gains(*sums), starts, axis=1).max(axis=0))
+    def each(self, products: Sequence[Product], axes: Sequence[tuple[int, ...]]) -> Floats:
+        """The gain of each, as a histogram. Its bins are independent whatever the rows' layout, as
+        its own features are not. The `axes` are among a chunk's `cells`."""
+        sums = self.table.chunks.total(partial(_by_bin, self._derivatives, products, axes))
+        return np.array([max(own.sum() for own in self._gains(*each)) for each in sums])
 
     def pairs(self, curves: Sequence[Product], axes: Sequence[int]) -> Floats:
         """A matrix, with the gain from the products of the features of any two of these."""
@@ -58,10 +58,18 @@ def _weighted_derivatives(loss: Any, coef: Floats, chunk: Chunk) -> Floats:
     return np.asarray(chunk.counts * loss(chunk).derivatives(chunk.features @ coef))
 
 
-def _by_feature(derivatives: Any, candidates: Lookups, chunk: Chunk) -> tuple[Floats, Floats]:
-    psi, weights = derivatives(chunk)
-    by_cell = candidates.indicators(chunk.cells, chunk.source.X, chunk.rows).T
-    return candidates.from_cells(by_cell @ psi), candidates.from_cells(by_cell @ weights, power=2)
+def _by_bin(
+    derivatives: Any, products: Sequence[Product], axes: Sequence[Any], chunk: Chunk
+) -> Any:
+    both, found = derivatives(chunk), []
+    for product, own in zip(products, axes, strict=True):
+        bins, shape = (
+            product.bins(chunk.cells[list(own)]),
+            [b.max() + 1 for b in product.bin_of_cell],
+        )
+        sums = np.array([np.bincount(bins, values, prod(shape)) for values in both])
+        found.append(sums.reshape(2, *shape)[:, *[slice(1, None)] * len(shape)])
+    return tuple(found)
 
 
 def _by_pair(derivatives: Any, tables: list[Floats], axes: Sequence[int], chunk: Chunk) -> Floats:

@@ -5,73 +5,82 @@ is one cell a row, so f and the score cost a lookup for each. The curvature come
 the rows. It only guides the rounds, which solve the equations of all the rows.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats
 from svcr_stats.kernels.open_scaling import LevelValues
 from svcr_stats.kernels.products import Product
 from svcr_stats.qp.factorisation import Cholesky, Gram, squared_lengths
+from svcr_stats.samples.table import Chunk
 from svcr_stats.threads import cached_property
 
 _ROUND_OFF = 2e-6  # of a sum of squares in single precision
+Codes = dict[Any, Floats]  # for each product's axes, and each factor's shares
 
 
 @dataclass(frozen=True, eq=False)
 class Lookups:
-    """The products' coefficients and then the levels', as values in cells.
+    """Features that depend on one code a row: the products', and then the levels'.
 
     A level's indicator is taken less its share, which keeps the intercept apart from the levels.
     """
 
     products: tuple[Product, ...]
-    axes: tuple[list[int], ...]  # of each product, among a chunk's `cells`
-    shares: tuple[LevelValues, ...] = ()
-    sampled: float = 1.0  # the share of the rows that give the curvature
+    axes: tuple[tuple[int, ...], ...]  # of each product, among a chunk's `cells`
+    shares: tuple[LevelValues, ...]
+    sampled: float  # the share of the rows that give the curvature
 
-    @cached_property
-    def _sizes(self) -> Ints:
-        """A row of the numbers of coefficients, and one of the numbers of cells."""
-        grids = [(len(p), np.prod([axis.cells + 1 for axis in p.axes])) for p in self.products]
-        return (
-            np.array(grids + [(len(s.values),) * 2 for s in self.shares], np.intp).reshape(-1, 2).T
-        )
-
-    def indicators(self, cells: Floats, X: Floats, rows: Ints) -> Any:
-        """The sparse matrix that has a 1 in each of a row's cells."""
-        starts = np.append(0, np.cumsum(self._sizes[1])).tolist()
-        places = np.empty((len(starts) - 1, len(rows)), np.int32)
-        for k, (product, axes) in enumerate(zip(self.products, self.axes, strict=True)):
-            places[k] = cells[axes[0]]
+    def codes(self, chunk: Chunk) -> Codes:
+        """Products on the same axes share theirs."""
+        codes: Codes = {shares: shares.codes(chunk.source.X)[chunk.rows] for shares in self.shares}
+        for axes, product in dict(zip(self.axes, self.products, strict=True)).items():
+            codes[axes] = chunk.cells[axes[0]]
             if len(axes) > 1:
-                places[k] *= product.axes[1].cells + 1
-                places[k] += cells[axes[1]]
-        for k, shares in enumerate(self.shares, len(self.products)):
-            places[k] = shares.codes(X)[rows]
-        places += np.array(starts[:-1], np.int32)[:, None]
-        ends = np.arange(len(rows) + 1, dtype=np.int32) * len(places)
-        return sparse.csr_array(
-            (_ones(places.size), places.T.ravel(), ends), (len(rows), starts[-1])
+                codes[axes] = (
+                    codes[axes] * np.uint16(product.axes[1].cells + 1) + chunk.cells[axes[1]]
+                )
+        return codes
+
+    def values(self, codes: Codes, coef: Floats) -> Floats | float:
+        """``features @ coef``."""
+        parts = np.split(
+            coef, np.cumsum([*map(len, self.products), *(len(s.values) for s in self.shares)])
         )
+        tables = {
+            s: own - own @ s.values
+            for s, own in zip(self.shares, parts[len(self.axes) :], strict=False)
+        }
+        by_axes = defaultdict[Any, Any](float, tables)
+        for axes, product, own in zip(self.axes, self.products, parts, strict=False):
+            by_axes[axes] += product.at_cells(own)
+        return sum((table.take(codes[key], mode="clip") for key, table in by_axes.items()), 0.0)
 
-    def at_cells(self, coef: Floats) -> Floats:
-        parts = np.split(coef, np.cumsum(self._sizes[0]))
-        values = [product.at_cells(own) for product, own in zip(self.products, parts, strict=False)]
-        by_level = zip(self.shares, parts[len(values) :], strict=False)
-        return np.concatenate([[], *values, *(own - own @ s.values for s, own in by_level)])
+    def sums(self, codes: Codes, values: Floats) -> Floats:
+        """``values @ features``."""
+        found, by_cell = [np.empty(0)], dict[Any, Floats]()
+        for axes, product in zip(self.axes, self.products, strict=True):
+            if axes not in by_cell:
+                by_cell[axes] = np.bincount(
+                    codes[axes], values, prod(a.cells + 1 for a in product.axes)
+                )
+            found.append(product.from_cells(by_cell[axes]))
+        for shares, own in zip(self.shares, self.by_level(codes, values), strict=True):
+            found.append(own - own.sum() * shares.values)
+        return np.concatenate(found)
 
-    def from_cells(self, sums: Floats, power: int = 1) -> Floats:
-        parts = np.split(sums, np.cumsum(self._sizes[1]))
-        values = [
-            product.from_cells(own, power)
-            for product, own in zip(self.products, parts, strict=False)
-        ]
-        by_level = zip(self.shares, parts[len(values) :], strict=False)
-        return np.concatenate([[], *values, *(own - own.sum() * s.values for s, own in by_level)])
+    def by_level(self, codes: Codes, values: Floats) -> list[Floats]:
+        return [np.bincount(codes[shares], values, len(shares.values)) for shares in self.shares]
+
+    def leverage(self, cells: Floats, weights: Floats) -> Floats | float:
+        """As it would be if each curve and pair were a histogram."""
+        finest = dict(zip(self.axes, self.products, strict=True))
+        each = (product.bins(cells[list(axes)]) for axes, product in finest.items())
+        return sum((1 / np.bincount(bins, weights).take(bins) for bins in each), 0.0)
 
     def features(self, cells: Floats) -> list[Floats]:
         """Of each product, with a row a feature."""
@@ -83,16 +92,6 @@ class Lookups:
             found.append(values)
         return found
 
-    @property
-    def levels(self) -> int:
-        return sum(len(shares.values) for shares in self.shares)
-
-
-@lru_cache(1)
-def _ones(size: int) -> Floats:
-    """Which all the full chunks of a table share."""
-    return np.ones(size)
-
 
 @dataclass(frozen=True, eq=False)
 class Tabulated:
@@ -100,29 +99,27 @@ class Tabulated:
 
     dense: tuple[Floats, ...]  # the lines, and then any joint kernel
     cells: Floats
-    indicators: Any
+    codes: Codes
     lookups: Lookups
 
     __array_ufunc__ = None  # so that an array on the left of @ defers to this
 
     def __matmul__(self, coef: Floats) -> Floats:
         *own, rest = np.split(coef[1:], np.cumsum([part.shape[1] for part in self.dense]))
-        f = self.indicators @ self.lookups.at_cells(rest) + coef[0]
+        f = np.full(len(self.dense[0]), coef[0]) + self.lookups.values(self.codes, rest)
         for part, each in zip(self.dense, own, strict=True):
             f += part @ each.astype(part.dtype)
         return np.asarray(f)
 
     def __rmatmul__(self, values: Floats) -> Floats:
         sums = [values.astype(part.dtype) @ part for part in self.dense]
-        return np.concatenate(
-            [[values.sum()], *sums, self.lookups.from_cells(self.indicators.T @ values)]
-        )
+        return np.concatenate([[values.sum()], *sums, self.lookups.sums(self.codes, values)])
 
     def curvature(self, weights: Floats) -> "SampledGram":
-        """A row's chance to be sampled grows with its weight and with the length of its lines, as
-        its leverage does. So a rare level is seldom missed."""
-        lengths = squared_lengths(self.dense[0])
-        sizes = weights * (lengths + lengths.mean() + 1e-30)
+        """A row's chance to be sampled goes by a rough leverage, so that no rare level, tail or
+        corner is missed."""
+        lines = (1 + squared_lengths(self.dense[0])) / weights.sum()
+        sizes = weights * (lines + self.lookups.leverage(self.cells, weights))
         count = int(np.ceil(self.lookups.sampled * len(weights)))
         rows, own = np.arange(len(weights)), weights
         if count < len(weights):
@@ -137,15 +134,15 @@ class Tabulated:
         features *= np.sqrt(own).astype(np.float32)
         gram = (features @ features.T).astype(float)
         gram[np.diag_indices(len(gram))] *= 1 + _ROUND_OFF
-        return SampledGram(gram, (self.indicators.T @ weights)[self._levels])
-
-    @property
-    def _levels(self) -> slice:
-        return slice(self.indicators.shape[1] - self.lookups.levels, None)
+        return SampledGram(gram, np.concatenate([[], *self.lookups.by_level(self.codes, weights)]))
 
     def of_levels(self, values: Floats) -> Floats:
-        """The sum of these `values` at each row's levels."""
-        return np.asarray(self.indicators @ np.pad(values, (self._levels.start, 0)))
+        """The sum of these `values`, which are one for each level, at each row's levels."""
+        total, start = np.zeros(len(self.dense[0])), 0
+        for shares in self.lookups.shares:
+            total += values[start:][self.codes[shares]]
+            start += len(shares.values)
+        return total
 
 
 @dataclass(frozen=True, eq=False)

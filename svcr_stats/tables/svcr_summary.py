@@ -224,7 +224,7 @@ def _estimator(info: FitInfo) -> str:
     how = info.how_chosen
     how += f" of {_CRITERIA[info.criterion]}" if how.endswith("validation") else ""
     if np.isnan(info.C):
-        learned = "lines, curves and a joint kernel" if info.kernel == "auto" else "the terms"
+        learned = "lines, curves and interactions" if info.kernel == "auto" else "the terms"
         parts = [f"{learned}, weighted {how}"]
     else:
         parts.append(f"C = {info.C:.4g} ({how})")
