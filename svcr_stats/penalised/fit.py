@@ -9,7 +9,7 @@ import numpy as np
 from svcr_stats.arrays import Floats
 from svcr_stats.error_model.choice import ErrorForms
 from svcr_stats.penalised import surfaces
-from svcr_stats.penalised.auto import learn_kernel
+from svcr_stats.penalised.auto.start import learn_kernel
 from svcr_stats.penalised.blocks import LINE, Basis, Block
 from svcr_stats.penalised.changing import WithinSets, changing, within_risk_sets
 from svcr_stats.penalised.learner import Learner, NoMinimum

@@ -56,8 +56,9 @@ class Learner:
     def loss(self) -> partial[AveragedLoss]:
         return partial(AveragedLoss, errors=self.working.errors, epsilon=self.epsilon)
 
-    def use(self, basis: Basis) -> None:
+    def use(self, basis: Basis, with_features: Callable[[Basis], Table] | None = None) -> None:
         """The blocks that it has kept are in the order that they had."""
+        self.with_features = with_features or self.with_features
         coef = np.zeros(1 + len(basis.owner))
         coef[basis.is_in(self.basis)] = self.coef[self.basis.is_in(basis)]
         self.coef, self.smoothing = coef, self.smoothing.for_basis(basis)

@@ -80,13 +80,14 @@ def smooth_block(term: Term, support: Support) -> Block | None:
 
 
 def joint_block(
-    lines: Sequence[Block], effects: Floats, support: Support, *, may_choose: bool
+    sizes: Mapping[Block, float], support: Support, *, may_choose: bool
 ) -> Block | None:
     """A term's share in it comes from the size of its effect in an additive fit.
 
     It `may_choose` among too many columns only if the events can rank them. Columns that were
     picked for their noise would pass for a signal even in the rows that are left out.
     """
+    lines, effects = list(sizes), np.array(list(sizes.values()))
     if sum(line.size for line in lines) > _MOST_JOINT_COLUMNS and not may_choose:
         return None
     varies = np.array([np.ptp(support.rows[:, line.columns], axis=0).any() for line in lines])

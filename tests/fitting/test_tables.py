@@ -16,7 +16,7 @@ from sksurv.util import Surv as Structured
 from benchmarks import tables, untidy
 from svcr_stats import SVCR, Surv, SVCRegressor, aft, load, plots, svcr
 from svcr_stats.kernels.products import Cosines, Levels, Product, cells_of
-from svcr_stats.penalised import auto
+from svcr_stats.penalised.auto import features
 
 ALL = "Surv(time, event) ~ ."
 
@@ -177,11 +177,11 @@ def test_lookups_give_the_fit_of_features_that_are_written_out(left, monkeypatch
     rows = shops(4000)[0].eval("lower = time // 0.3 * 0.3 \n entry = 0.2 * (index % 2)")
     rows = rows.assign(upper=np.where(rows["event"], rows["lower"] + 0.3, np.inf))
     rows, formula = rows.query("time > 0.3"), left + " ~ x + z + plan"
-    monkeypatch.setattr(auto, "_SAMPLED_ROWS", 1500)
-    monkeypatch.setattr(auto, "_SAMPLED_A_FEATURE", 0)
+    monkeypatch.setattr(features, "SAMPLED_ROWS", 1500)
+    monkeypatch.setattr(features, "_SAMPLED_A_FEATURE", 0)
     found = []
     for least in (0, np.inf):
-        monkeypatch.setattr(auto, "_TABULATED_ROWS", least)
+        monkeypatch.setattr(features, "_TABULATED_ROWS", least)
         fit = svcr(formula, rows, kernel="auto")
         assert fit.converged
         found.append(fit.get_prediction(rows[:300], times=1).summary_frame())
