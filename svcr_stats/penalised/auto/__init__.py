@@ -1,2 +1,1 @@
-"""The learned kernel, ``kernel="auto"``: its first blocks, the search for more, and its
-features."""
+"""The learned kernel: its first blocks, the search for more, and its features."""

@@ -51,8 +51,7 @@ def variables_of(terms: Sequence[Term], basis: Basis, support: surfaces.Support)
 
 class Features:
     """Lines and cells are made once, as a chunk's `design` and `cells`; and a large table's joint
-    kernel is too. Strata and frailties need the exact curvature, so with them all is written
-    out."""
+    kernel is too. Strata and frailties need the exact curvature, so they have no lookups."""
 
     def __init__(self, table: Table, basis: Basis, variables: list[Variable]) -> None:
         is_large = table.rows_by_kind.sum() > _TABULATED_ROWS
