@@ -57,6 +57,38 @@ def basis(saved: bytes, new: Packed) -> Packed:
     return {"f": f, "loadings": found.loadings[:, 0], "own": found.own[:, 0]}
 
 
+def linearised(saved: bytes, new: Packed, type: list[str], options: Any = None) -> Packed:
+    """Any prediction, a column after another, with its errors as loadings on standard normals.
+
+    The last of those stands for each row's own variance, which is safe for their mean.
+    """
+    model, rows = open_fit(saved).predictive_model, new_rows(new)
+    if type == ["link"]:
+        found, at = model.estimate(lambda each: each[0].location[:, None], model.read(rows)), None
+    else:
+        request = Request.read(model, _TYPES[type[0]], rows, **plain(options or {}))
+        found = request.model.estimate(request.quantity, request.rows)
+        at = request.quantity.at[0] if request.quantity.argument in ("times", "q") else None
+    whole = np.concatenate([found.loadings, np.sqrt(found.own)[..., None]], axis=-1)
+    return {"value": found.value, "loadings": np.vstack(whole.swapaxes(0, 1)), "at": at}
+
+
+def loadings(saved: bytes, new: Packed) -> Packed:
+    """Those of the coefficients, if the fit is linear in them all; and otherwise no rows."""
+    model = open_fit(saved).predictive_model
+    size, rows = linearised(saved, new, ["link"])["loadings"].shape[1], model.read(new_rows(new))
+    only = model.transitions[0]
+    is_plain = not (model.causes or only.errors_are_held_out or only.smooths is not None)
+    if is_plain and not only.groups:
+        X = np.eye(len(model.design.columns) + 1)[:, 1:]
+        units = replace(rows.part(np.zeros(len(X), np.intp)), X=X, offset=np.zeros(len(X)))
+        found = model.estimate(lambda each: each[0].location[:, None], units).loadings[:, 0]
+        found[1:] -= found[0]
+        if np.isfinite(found).all() and np.linalg.matrix_rank(found) == len(found):
+            return {"slopes": np.pad(found, ((0, 0), (0, 1)))}
+    return {"slopes": np.empty((0, size))}
+
+
 def link_se(saved: bytes, new: Packed) -> Floats:
     model = open_fit(saved).predictive_model
     rows = model.read(new_rows(new))

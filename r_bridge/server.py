@@ -169,6 +169,7 @@ _REQUESTS: dict[str, Callable[..., Any]] = {
         request.__name__: request
         for request in (
             *(predicting.predict, predicting.basis, predicting.link_se, predicting.unbend),
+            *(predicting.linearised, predicting.loadings),
             *(predicting.explain, predicting.simulate, decisions.forecast, decisions.weibull),
             *(analysis.tests, analysis.likelihood, analysis.residuals, analysis.scored),
             *(analysis.anova, analysis.marginal, analysis.validation, analysis.incidence),

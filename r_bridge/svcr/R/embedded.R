@@ -54,6 +54,7 @@ attach_embedded <- function(folder) {
     register <- function(...) registerS3method(row[[1]], row[[2]], method, asNamespace(home))
     if (home == "survival" || isNamespaceLoaded(home)) register() else setHook(packageEvent(home, "onLoad"), register)
   })
+  .onLoad()
   if (!"package:survival" %in% search()) attachNamespace("survival")
   if (!"r_bridge" %in% search()) get("attach")(mget(declared$exports, code), name = "r_bridge")
   invisible()
