@@ -10,7 +10,10 @@ WITH_R := PATH="$(BIN):$$PATH" bash .ci/with-r
 PYTEST := OPENBLAS_NUM_THREADS=1 $(WITH_R) pytest -q -n 2 --dist worksteal
 
 TABLE_TESTS := $(addprefix tests/,classical comparing data formula metrics partitioned results storage \
-	test_competing.py test_histories.py)
+	fitting/test_tables.py test_competing.py test_histories.py)
+# These are simulations, whose time goes on numbers and not on tables.
+NOT_TABLES := $(addprefix --ignore=tests/,data/test_rounding.py storage/test_format_1.py \
+	$(addprefix results/test_,analysis.py changing_effects.py confounded.py shared_answers.py))
 
 .PHONY: demo test test-pandas3 test-floors lint docs lock
 
@@ -24,7 +27,8 @@ test: .venv/tools
 # that read or make tables.
 test-pandas3: .venv/tools
 	$(PIP) --upgrade --no-deps --target .venv/pandas3 "pandas==3.*" lifelines==0.30.0
-	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST) $(TABLE_TESTS) -k "not worker_is_restarted and not simulation and not is_followed and not jackknife"
+	PYTHONPATH=$(CURDIR)/.venv/pandas3 $(PYTEST) $(TABLE_TESTS) $(NOT_TABLES) \
+		-k "not (worker_is_restarted or simulation or is_followed or jackknife or smooth_terms_are or in_blocks)"
 
 test-floors: .venv/package
 	rm -rf build/floors

@@ -1,7 +1,8 @@
 """SVCR as a scikit-learn estimator. Importing this module imports scikit-learn."""
 
+from dataclasses import replace
 from traceback import walk_stack
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -17,15 +18,16 @@ from sklearn.utils.validation import (
 
 from svcr_stats import metrics
 from svcr_stats.arrays import Floats, dense
+from svcr_stats.data.frames import Frame
 from svcr_stats.data.matrix import read_arrays
 from svcr_stats.data.responses import Interval, paired_response
-from svcr_stats.formula.design import check_dense_size
+from svcr_stats.formula.design import FormulaDesign, check_dense_size
 from svcr_stats.formula.reader import READING, read_formula
 from svcr_stats.model import fit_rows
 from svcr_stats.results.kinds import results_of
-from svcr_stats.samples.sample import Design
 from svcr_stats.specification.options import DEFAULTS, Options
 
+_FORMULA = "`(y)` ~ ."
 _MOST_TIMES = 1000  # steps in a curve
 
 
@@ -94,7 +96,12 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if y is None:
             raise ValueError("SVCRegressor requires y to be passed, but the target y is None.")
-        X = self._read(X, reset=True)
+        given = self._read(X, reset=True)
+        X = (
+            given
+            if not self._design
+            else pd.DataFrame(self._design.rows(given).X, columns=self._design.columns)
+        )
         if not isinstance(y, Interval) and not np.asarray(y).dtype.names:
             y = np.asarray(y)
             if y.ndim != 2 or y.shape[1] != 2:
@@ -116,6 +123,11 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
             missing=self._missing,
             is_open=options.learns_kernel,
         )
+        if design:  # so that the results read frames as they come
+            design = replace(design, fills_missing=sample.provenance.fills_missing)
+            provenance = replace(sample.provenance, formula=_FORMULA)
+            table = Frame(given).copy_of(design.variables)
+            sample = replace(sample, design=design, provenance=provenance, table=table)
         self.results_ = fit_rows(sample, options, ())
         ends = np.append(y.lower, y.upper)
         times = np.unique(ends[np.isfinite(ends)])
@@ -191,19 +203,20 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         checks = {"dtype": float, "ensure_all_finite": finite, "ensure_min_samples": 1 + reset}
         if self._design:
             validate_data(self, X, reset=reset, skip_check_array=True)
-            rows = self._design.rows(pd.DataFrame(X).set_axis(list(self._design.variables), axis=1))
-            return pd.DataFrame(
-                check_array(rows.X, **checks), columns=self._design.columns, copy=False
-            )
+            frame = pd.DataFrame(X).set_axis(list(self._design.variables), axis=1)
+            check_array(self._design.rows(frame).X, **checks)
+            return frame.reset_index(drop=True)
         X = validate_data(self, X, reset=reset, accept_sparse="csr", **checks)
         check_dense_size(X.shape[0], X.shape[1], "As this fit needs every column in full")
         return pd.DataFrame(dense(X), columns=getattr(self, "feature_names_in_", None), copy=False)
 
-    def _design_of(self, X: Any) -> Design | None:
+    def _design_of(self, X: Any) -> FormulaDesign | None:
         if not isinstance(X, pd.DataFrame) or all(map(is_numeric_dtype, X.dtypes)):
             return None
         rows, is_open = X.rename(columns=str).assign(**{"(y)": 0.0}), self._options.learns_kernel
-        return read_formula("`(y)` ~ .", rows, missing="mean", is_open=is_open).design
+        return cast(
+            FormulaDesign, read_formula(_FORMULA, rows, missing="mean", is_open=is_open).design
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """With the model and its rows, and none of the work that led to it."""

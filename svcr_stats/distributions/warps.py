@@ -152,11 +152,7 @@ class FrailtyMixture:
     def warps(
         self, rows: HasCovariates, g: SplineDistribution, scale: Floats, strata: Ints | int
     ) -> list[RowSplines]:
-        variance, table = self.variance(rows), Convolutions.of(g)
-        ratios = np.nan_to_num(variance / scale**2)
-        shift, *logs = (np.interp(ratios, _FRAILTY_SDS**2, each) for each in table.params.T)
-        wider = np.sqrt(1 + ratios / table.width**2)
-        normal = RowSplines(table.spline, np.exp(logs).T, wider, shift)
+        normal = with_normal(g, (variance := self.variance(rows)) / scale**2)
         if self.spline is None or self.correction is None:
             return [normal]
         own = np.minimum(variance / self.of_new_group, 1)[:, None] * self.correction[strata]
@@ -165,3 +161,10 @@ class FrailtyMixture:
     @property
     def of_new_group(self) -> float:
         return float(sum(each[-1] for each in self.variances))
+
+
+def with_normal(g: SplineDistribution, variances: Floats) -> RowSplines:
+    """For each row's error plus a normal of this variance, in squared scales."""
+    ratios, table = np.nan_to_num(variances), Convolutions.of(g)
+    shift, *logs = (np.interp(ratios, _FRAILTY_SDS**2, each) for each in table.params.T)
+    return RowSplines(table.spline, np.exp(logs).T, np.sqrt(1 + ratios / table.width**2), shift)

@@ -8,9 +8,9 @@ from svcr_stats.arrays import STEP, Floats, Ints, row_blocks
 from svcr_stats.distributions.distribution import Distribution, Frailty, Warp
 from svcr_stats.distributions.family import SplineDistribution, at_median, softplus, tail_slopes
 from svcr_stats.distributions.spline import Bend, on_bent_scale
-from svcr_stats.distributions.warps import FrailtyMixture, Strata
+from svcr_stats.distributions.warps import FrailtyMixture, Strata, with_normal
 from svcr_stats.samples.bounds import Bounds
-from svcr_stats.samples.sample import Design, HasCovariates, Rows
+from svcr_stats.samples.sample import Design, HasCovariates, Rows, Unforeseen
 from svcr_stats.samples.table import Chunk, Layout
 from svcr_stats.threads import cached_property
 
@@ -78,6 +78,7 @@ class ErrorModel:
     strata: Strata | None = None
     mixture: FrailtyMixture | None = None  # only for predictions
     pivot: float = 0.0  # the error that the spread leaves in place, and at which f ranks the rows
+    unforeseen: Unforeseen | None = None  # likewise only for predictions, which it widens
 
     def shift(self, rows: HasCovariates) -> Floats | float:
         """From f to each row's median."""
@@ -105,6 +106,8 @@ class ErrorModel:
             mixed = self.mixture.warps(rows, self.distribution, scale, self.stratum(rows))
             sd, warps = np.sqrt(self.mixture.variance(rows)), (*mixed, *warps)
             frailty = Frailty(sd, len(mixed), self.mixture.of_rates)
+        if np.any(extra := self.unforeseen(rows.X) if self.unforeseen else 0):
+            warps = (*warps, with_normal(self.distribution, extra / scale**2))
         given = self.distribution, log, self.bend, rows.offset
         location = f + self.shift(rows) + rows.offset
         return Distribution(location, scale, *given, warps=warps, pivot=self.pivot, frailty=frailty)

@@ -32,7 +32,7 @@ from svcr_stats.penalised.tabulated import WithDiagonal
 from svcr_stats.qp.elimination import Schur
 from svcr_stats.qp.factorisation import Cholesky
 from svcr_stats.samples.parts import gathered
-from svcr_stats.samples.sample import Sample
+from svcr_stats.samples.sample import Sample, Unforeseen
 from svcr_stats.samples.scaling import Scaling
 from svcr_stats.samples.table import Chunk, Table
 from svcr_stats.specification.options import Options
@@ -146,7 +146,11 @@ class BlockFit(Fit):
                 each -= np.average(each[:-1], weights=own) / (1 - leverage)
                 each[-1] *= block.grouping.kind == "frailty"  # no other grouping takes a new level
                 variances.append(each)
-        errors = super().errors
+        errors = (
+            replace(super().errors, unforeseen=self._unforeseen)
+            if blocks.basis.scaling
+            else super().errors
+        )
         if not columns:
             return errors
         frailties = [b for b in blocks.basis.levels if b.grouping and b.grouping.kind == "frailty"]
@@ -207,26 +211,39 @@ class BlockFit(Fit):
         if smoothing := self.blocks.smoothing:
             dispersion = smoothing.dispersion / self.table.layout.count_of_weight
         found = self._posterior[1].times(dispersion)
-        return replace(found, unforeseen=self._unforeseen()) if self.blocks.basis.scaling else found
+        if not self.blocks.basis.scaling:
+            return found
+        widening = np.zeros(len(self.study.columns))  # a factor of many levels has its own
+        for term in (term for term in self.study.terms if not term.levels):
+            widening[list(term.columns)] = (
+                _for_a_new_level(len(term.columns) + 1) if term.categorical else 1
+            )
+        own = self._unforeseen
+        return replace(
+            found, unforeseen=Unforeseen(own.if_new * widening, own.if_missing * widening)
+        )
 
-    def _unforeseen(self) -> Floats:
-        """For a value that is unknown, the variance of what its term adds to a new row: the mean
-        square of its fitted part, and what is left of its prior's. It stands at one column."""
+    @cached_property
+    def _unforeseen(self) -> Unforeseen:
+        """What a term adds to a new row has the mean square of its fitted part, and what is left
+        of its prior's. The errors hold the second already, for a factor of many levels."""
         blocks, basis, smoothing = self.blocks, self.blocks.basis, self.blocks.smoothing
         assert basis.scaling
         assert smoothing
-        left = (1 - blocks.rounds.last.factorisation.edf[1:]) * smoothing.variances[basis.owner]
-        squares = np.append(0, blocks.rounds.coef[1:] ** 2 + left)
-        by_term = defaultdict[str, float](float)
+        edf, coef = blocks.rounds.last.factorisation.edf, blocks.rounds.coef
+        squares = coef**2 + (1 - edf) * np.append(0, smoothing.variances[basis.owner])
+        by_term, foreseen = defaultdict[str, float](float), set(basis.scaling.flagged)
         for block, total in zip(basis.blocks, basis.by_block(squares), strict=True):
             for name in block.terms:
                 by_term[name] += total * block.mean_square
-        variances, flagged = np.zeros(len(basis.scaling.scale)), set(basis.scaling.flagged)
+            if shares := block.numbered:
+                by_term[block.name] += shares.values @ coef[basis.at(block)] ** 2
+                foreseen |= {shares.column} if shares.values[-2] else set()
+        if_new, if_missing = np.zeros((2, len(self.study.columns)))
         for term in self.study.terms:
-            column = min(flagged.intersection(term.columns) or term.columns)
-            variances[column] = 0 if term.levels else by_term[term.name]
-            variances[column] *= _for_a_new_level(len(term.columns) + 1) if term.categorical else 1
-        return variances
+            if_new[term.columns[0]] = by_term[term.name] * bool(term.categorical or term.levels)
+            if_missing[term.columns[0]] = by_term[term.name] * foreseen.isdisjoint(term.columns)
+        return Unforeseen(if_new, if_missing)
 
     @cached_property
     def _posterior(self) -> tuple[KernelExpansion, Posterior]:

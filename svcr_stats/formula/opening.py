@@ -33,7 +33,10 @@ def read_again(sample: Sample, is_open: bool) -> Sample:
     design, provenance = sample.design, sample.provenance
     if is_open:
         if isinstance(design, FormulaDesign) and not all(e.is_open for e in design.encodings):
-            return replace(sample, design=opened(design, may_number=False))
+            design = replace(opened(design, may_number=False), fills_missing=True)
+            by_default = not provenance.fills_missing
+            provenance = replace(provenance, fills_missing=True, fills_by_default=by_default)
+            return replace(sample, design=design, provenance=provenance)
         return sample
     if provenance.fills_by_default:
         gaps = missing_cells(sample.X) + missing_cells(sample.auxiliary) > 0

@@ -39,7 +39,9 @@ def read_others(
     frame = Frame(data if is_formula or hasattr(data, "columns") else {"": rows.offset})
     evaluator = Evaluator(frame, getattr(design, "functions", {}))
     left, right = parse_formula(provenance.formula) if is_formula else (None, None)
-    mask = RowMask(rows.index, "mean" if provenance.fills_missing else "drop", weight_type)
+    mask = RowMask(
+        rows.index, "mean" if provenance.fills_missing else "drop", weight_type, is_open=True
+    )
     if weights is not None:
         mask.weigh(column := read_beside(weights, "weights", evaluator, mask.keep))
         mask.require(column.name, np.isnan(mask.weights))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, Ints, dense
+from svcr_stats.arrays import Floats, Ints, dense
 from svcr_stats.samples.sample import NEW_LEVEL, Term
 from svcr_stats.samples.scaling import Moments, Scaling
 from svcr_stats.samples.sketch import Sketch
@@ -67,12 +67,6 @@ class OpenScaling(Scaling):
             has_new = is_new[:, self.factors[dummies] == factor].any(axis=1)
             scaled[np.ix_(has_new, self.factors == factor)] = np.nan
         return rows
-
-    def unforeseen(self, rows: Floats) -> Bools:
-        """Each cell of some scaled `rows` that is unknown, in a way that no flag stands for."""
-        unknown = np.isnan(rows[:, : len(self.scale)])
-        unknown[:, self.flagged] &= rows[:, len(self.scale) :] < 0
-        return unknown
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,7 +38,8 @@ class CensoringModel:
 
         def at(slopes: Floats) -> PartialLikelihood:
             logs = np.clip(X @ slopes, -_MOST_LOG_RATIO, _MOST_LOG_RATIO)
-            return PartialLikelihood(sets, counts, np.exp(logs), X)
+            is_free = np.abs(logs) < _MOST_LOG_RATIO  # a row at the limit does not move
+            return PartialLikelihood(sets, counts, np.exp(logs), X * is_free[:, None])
 
         null, prior = at(start := np.zeros(X.shape[1])), np.eye(X.shape[1]) / _SLOPE_SD**2
         information = null.information

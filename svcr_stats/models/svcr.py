@@ -116,7 +116,10 @@ class SVCRModel(Transition):
         return self.uncertainty.linearise(rows, f, self.errors, self.data.log)
 
     def median(self, rows: Rows) -> Floats:
-        if self.groups:  # what is unknown of a group's effect can move a skewed median
+        unforeseen = self.errors.unforeseen if self.info.kernel == "auto" else None
+        if self.groups or (
+            unforeseen and unforeseen(rows.X).any()
+        ):  # which can move a skewed median
             return super().median(rows)
         median = self.location(rows) + self.shift(rows)
         if self.bend:

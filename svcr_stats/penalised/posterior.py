@@ -9,8 +9,8 @@ from svcr_stats.kernels.expansion import KernelExpansion
 from svcr_stats.kernels.functions import Kernel, Linear, Precomputed
 from svcr_stats.kernels.learned import Learned
 from svcr_stats.kernels.lowrank import low_rank
-from svcr_stats.kernels.open_scaling import LevelValues, OpenScaling
-from svcr_stats.samples.sample import Sample
+from svcr_stats.kernels.open_scaling import LevelValues
+from svcr_stats.samples.sample import Sample, Unforeseen
 from svcr_stats.samples.scaling import Scaling
 from svcr_stats.specification.solver_choice import MAX_FEATURES
 
@@ -35,7 +35,7 @@ class Posterior:
     prior: float  # variance per unit of kernel that the landmarks leave unexplained
     # The learned kernel's: the variance that a column adds where its value is unforeseen, and that
     # of each level of its widest factors.
-    unforeseen: Floats | None = None
+    unforeseen: Unforeseen | None = None
     levels: tuple[LevelValues, ...] = ()
 
     def times(self, dispersion: float) -> "Posterior":
@@ -46,8 +46,7 @@ class Posterior:
     def factors(self, X: Floats) -> tuple[Floats, Floats]:
         """Rows whose products are f's covariances, and each row's variance beyond those."""
         rows, own = self.scaling(X), sum((each(X) for each in self.levels), np.zeros(len(X)))
-        if self.unforeseen is not None and isinstance(self.scaling, OpenScaling):
-            own += self.scaling.unforeseen(rows) @ self.unforeseen
+        own += self.unforeseen(X) if self.unforeseen else 0
         if self.landmarks is None or self.whitening is None:
             return (self.kernel.features(rows) - self.mean) @ self.root, own
         features = self.kernel.matvec(rows, self.landmarks, self.whitening)

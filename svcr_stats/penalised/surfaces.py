@@ -36,12 +36,17 @@ class Support:
     sketches: Mapping[int, Sketch] = field(default_factory=dict)  # of columns, if rows are left out
 
     def warps(self, columns: Sequence[int], length: float) -> list[Warp]:
-        wholes = (self.sketches.get(c) or Sketch(self.rows[:, c], self.weights) for c in columns)
+        wholes = (self.sketches.get(c) or self._known(c) for c in columns)
         pairs = zip(wholes, columns, strict=True)
         return [Warp.of(whole.values, whole.counts, column).over(length) for whole, column in pairs]
 
+    def _known(self, column: int) -> Sketch:
+        is_missing = np.isnan(values := self.rows[:, column])
+        kept = ~is_missing | is_missing.all()
+        return Sketch(np.nan_to_num(values[kept]), self.weights[kept])
+
     def surface(self, warps: Sequence[Warp], size: int) -> Surface:
-        return Surface.of(tuple(warps), self.rows, self.weights, size, self.seed)
+        return Surface.of(tuple(warps), np.nan_to_num(self.rows), self.weights, size, self.seed)
 
 
 def stand_ins(table: Table, term: Term, seed: int) -> Support:
@@ -90,7 +95,9 @@ def joint_block(
     lines, effects = list(sizes), np.array(list(sizes.values()))
     if sum(line.size for line in lines) > _MOST_JOINT_COLUMNS and not may_choose:
         return None
-    varies = np.array([np.ptp(support.rows[:, line.columns], axis=0).any() for line in lines])
+    varies = np.array(
+        [np.ptp(np.nan_to_num(support.rows[:, line.columns]), axis=0).any() for line in lines]
+    )
     shares = effects / max(effects.sum(), 1e-300) + _EVEN_SHARE * varies / max(varies.sum(), 1)
     order = np.argsort(-shares, kind="stable")
     shares[order[np.cumsum([lines[k].size for k in order]) > _MOST_JOINT_COLUMNS]] = 0

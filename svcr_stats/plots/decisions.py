@@ -122,7 +122,10 @@ def _with_values(term: str, frame: pd.DataFrame, variables: Any) -> str:
     """Such as "age = 71" or "log(age) at 71"."""
     words = set(re.findall(r"[\w.]+", term)) | set(re.findall(r"`(.*?)`", term)) | {term}
     values = (frame[name].iloc[0] for name in variables if name in words and name in frame)
-    shown = ", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values)
+    words_of = (
+        "missing" if pd.isna(v) else f"{v:.4g}" if isinstance(v, float) else v for v in values
+    )
+    shown = ", ".join(map(str, words_of))
     return f"{term} {'=' if term in variables else 'at'} {shown}" if shown else term
 
 

@@ -125,8 +125,8 @@ def importance(fit: Results, *, ax: Axes | None = None) -> Axes:
     """A kernel fit's held-out permutation importance, with one standard error either side."""
     if fit.importance is None or fit.importance["importance"].isna().all():
         raise ValueError(
-            "Importance is for a learned kernel, or a fixed one of up to 100 terms. Use "
-            "plots.coefficients or plots.tuning."
+            "Importance is for a kernel that was fitted in memory, and if it is a fixed one, to "
+            "100 terms or fewer. Use plots.coefficients or plots.tuning."
         )
     table = fit.importance.dropna(subset="importance").nlargest(MAX_ROWS, "importance")
     value, se = table["importance"], table["se"]

@@ -33,10 +33,9 @@ def partial_effects(
     where medians pass the end of the data.
     """
     check_one_cause(fit)
-    variables, drawn = (
-        fit.design.variables,
-        [variable] if isinstance(variable, str) else list(variable),
-    )
+    variables = fit.design.variables
+    drawn = variable.split(":") if isinstance(variable, str) else list(variable)
+    drawn = [variable] if isinstance(variable, str) and variable in variables else drawn
     if len(drawn) not in (1, 2) or len(set(drawn)) < len(drawn):
         raise ValueError(f"Give one variable, or a list of two different ones; got {variable!r}.")
     for name in (*drawn, *(at or ())):

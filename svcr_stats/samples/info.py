@@ -7,7 +7,7 @@ import numpy as np
 from svcr_stats.arrays import Bools, Floats, column_ranges, dense, missing_cells
 from svcr_stats.samples.bounds import is_measurement
 from svcr_stats.samples.pieces import what_goes_on
-from svcr_stats.samples.sample import Provenance, Sample
+from svcr_stats.samples.sample import NEW_LEVEL, Provenance, Sample
 
 # A value is inside a column's range if it is this near, as a share of it. A spline's column may
 # peak between the values that were seen.
@@ -48,10 +48,12 @@ class DataInfo:
         return ("time ratio" if self.provenance.is_time else "ratio") * self.log
 
     def has_outside(self, X: Floats) -> Bools:
-        """Whether each row has a covariate beyond those in the data."""
+        """Whether each row has a covariate beyond those in the data, or a new level."""
         low, high = self.column_ranges
         X, margin = dense(X), _NEAR_THE_RANGE * (high - low)
-        return np.asarray(np.any((low - margin > X) | (high + margin < X), axis=1))
+        return np.asarray(
+            np.any((low - margin > X) | (high + margin < X) | (X == NEW_LEVEL), axis=1)
+        )
 
     def is_outside(self, values: Floats) -> Bools:
         """Whether each value of the response lies beyond every bound in the data."""

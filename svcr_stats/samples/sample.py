@@ -120,6 +120,19 @@ class Rows:
         return {name: None if values is None else values[rows] for name, values in fields.items()}
 
 
+@dataclass(frozen=True, eq=False)
+class Unforeseen:
+    """The variance that each column adds to f where its level is new, and where it is missing."""
+
+    if_new: Floats
+    if_missing: Floats
+
+    def __call__(self, X: Floats) -> Floats:
+        new, missing = np.flatnonzero(self.if_new), np.flatnonzero(self.if_missing)
+        of_new = (dense(X[:, new]) == NEW_LEVEL) @ self.if_new[new]
+        return np.asarray(of_new + np.isnan(dense(X[:, missing])) @ self.if_missing[missing])
+
+
 class Design(Protocol):
     """The recipe that turns new data into the columns that a model was fitted on."""
 

@@ -81,6 +81,8 @@ def _from_4(value: Any) -> Any:
                 "landmarks": (),
                 "fills_by_default": False,
             }
+        case "error_model":
+            fields["unforeseen"] = None
         case "encoding":
             fields["is_open"] = False
         case "learned_kernel":

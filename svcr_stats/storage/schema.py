@@ -32,7 +32,7 @@ from svcr_stats.kernels.surfaces import Surface, Warp
 from svcr_stats.models.predictive import PredictiveModel
 from svcr_stats.models.svcr import SVCRModel
 from svcr_stats.samples.info import DataInfo
-from svcr_stats.samples.sample import Provenance, Term, Variable
+from svcr_stats.samples.sample import Provenance, Term, Unforeseen, Variable
 from svcr_stats.samples.scaling import Scaling
 from svcr_stats.samples.since import WithSince
 from svcr_stats.specification.identification import Identification
@@ -134,8 +134,11 @@ RECORDS = {
     "warp": RecordType(Warp, "column knots values"),
     # The errors about it, and the confidence limits.
     "error_model": RecordType(
-        ErrorModel, "distribution unit spread bend log_rank_share strata pivot", blur="mixture"
+        ErrorModel,
+        "distribution unit spread bend log_rank_share strata pivot unforeseen",
+        blur="mixture",
     ),
+    "unforeseen": RecordType(Unforeseen, "if_new if_missing"),
     "error_distribution": RecordType(SplineDistribution, "knots width slopes tail"),
     "spread": RecordType(Spread, "columns centre low high coef reference"),
     "bend": RecordType(Bend, "spline origin"),

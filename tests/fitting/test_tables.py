@@ -93,6 +93,26 @@ def test_an_unknown_value_is_the_average_one_with_wider_limits(fit, name, value)
     assert unknown["se"].mean() > 1.3 * known["se"].mean()
 
 
+def test_new_levels_widen_the_distribution():
+    rng = np.random.default_rng(0)
+    site = rng.integers(400, size=6000)
+    time = np.exp(rng.normal(0, 0.7, 400)[site] + 0.6 * rng.standard_normal(6000))
+    rows = pd.DataFrame({"time": time, "site": [f"s{k}" for k in site]})
+    fit, new = svcr("Surv(time) ~ site", rows[site < 300], kernel="auto"), rows[site >= 300]
+    limits = fit.get_prediction(new).summary_frame()
+    assert new["time"].between(limits["pi_lower"], limits["pi_upper"]).mean() > 0.92
+    assert limits["extrapolated"].all()
+    assert_allclose(limits["median"], fit.predict(new))
+    assert fit.predict_risk(new, 0.25).mean() == pytest.approx(0.066, abs=0.02)  # by the normal
+
+
+def test_a_cohort_that_lacks_a_column(fit):
+    rows = shops(500, 6)[0].assign(x=np.nan)
+    assert fit.validate(rows, times=1).table.loc["concordance", "estimate"] > 0.55
+    refit = svcr(ALL, shops(900)[0]).fit(kernel="auto")
+    assert refit.predict(rows).notna().all()
+
+
 def test_a_level_that_a_fold_lacks_is_not_taken_for_the_reference():
     rng = np.random.default_rng(0)
     plan = np.repeat(list("abcd"), 300)
@@ -247,6 +267,7 @@ class TestRegressor:
         assert_allclose(
             model.predict(new), svcr(ALL, self.rows, kernel="auto").predict(new), rtol=1e-4
         )
+        assert model.results_.marginal("plan", times=0.5).estimates["estimate"].notna().sum() == 4
         with pytest.raises(ValueError, match="NaN"):
             SVCRegressor().fit(self.X, self.y)
 
@@ -287,6 +308,7 @@ class TestRegressor:
         X, y = rows.drop(columns=["time", "event"]), Surv(rows["time"], rows["event"])
         model = SVCRegressor(kernel="auto").fit(X, y)
         copy = pickle.loads(packed := pickle.dumps(model))
-        assert len(packed) < 2.5 * 8 * rows.size + 1e6  # with dummies, weights and positions
+        alone = pickle.dumps(model.results_.predictive_model.without_rows())
+        assert len(packed) < rows.memory_usage(deep=True).sum() + len(alone)
         assert_allclose(copy.predict(X[:99]), model.predict(X[:99]))
         assert len(copy.results_.residuals()) == len(X)

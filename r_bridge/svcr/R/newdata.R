@@ -22,6 +22,9 @@ new_columns <- function(recipe, newdata) {
   for (name in names(frame)[attr(terms, "dataClasses")[names(frame)] %in% "numeric"]) {
     if (is.logical(frame[[name]]) && all(is.na(frame[[name]]))) frame[[name]] <- NA_real_
   }
+  for (name in names(frame)[attr(terms, "dataClasses")[names(frame)] %in% "other"]) {
+    if (is.logical(frame[[name]]) && all(is.na(frame[[name]]))) frame[[name]] <- as.Date(NA)
+  }
   refuse_inexact(frame, NULL)
   .checkMFClasses(attr(terms, "dataClasses"), frame[setdiff(names(frame), names(open))])
   numbered <- names(recipe[["numbered"]])

@@ -102,7 +102,8 @@ some_columns <- function(frame, labels, contrasts, response, may_number = FALSE)
   at <- match(spelt(terms), spelt(all))
   terms <- structure(terms, predvars = attr(all, "predvars")[c(1, 1 + at)], dataClasses = attr(all, "dataClasses")[at])
   xlevels <- .getXlevels(terms, frame)
-  numbered <- if (may_number) xlevels[lengths(xlevels) > most_dummies & !names(xlevels) %in% crossed(terms)]
+  has_dummies <- lengths(xlevels) %in% 2:most_dummies | names(xlevels) %in% crossed(terms)
+  numbered <- if (may_number) xlevels[!has_dummies]
   frame[names(numbered)] <- Map(function(x, levels) match(x, levels) - 1, frame[names(numbered)], numbered)
   x <- model.matrix(terms, frame, contrasts[!names(contrasts) %in% names(numbered)])
   list(

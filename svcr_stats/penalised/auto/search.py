@@ -50,8 +50,7 @@ class Search:
         learner, newest = self.learner, self.curves(sum(not t.categorical for t in study.terms))
         learner.use(learner.basis.plus(*newest))
         edf, sizes = self.fit_roughly(), effects(learner, support)
-        filled = replace(support, rows=np.nan_to_num(support.rows))
-        joint = surfaces.joint_block(sizes, filled, may_choose=study.has_few_columns)
+        joint = surfaces.joint_block(sizes, support, may_choose=study.has_few_columns)
         by_term = {block.name: size for block, size in sizes.items() if block.prior is LINE}
         paired = sorted(self.features.variables, key=lambda v: -by_term[v.term.name])[:MOST_PAIRED]
         for step in range(_REFINEMENTS):
