@@ -219,13 +219,10 @@ class SVCRegressor(RegressorMixin, BaseEstimator):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """With the model and its rows, and none of the work that led to it."""
+        """With the model as a file keeps it, and so without its rows."""
         state = dict(super().__getstate__())
         if "results_" in state:
-            model = self.results_.predictive_model
-            kept = model.only.without_rows()
-            kept.rows = model.only.rows
-            state["results_"] = results_of(model.with_parts([kept], model.rows))
+            state["results_"] = results_of(self.results_.predictive_model.without_rows())
         return state
 
     def __sklearn_tags__(self) -> Any:

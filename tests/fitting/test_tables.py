@@ -303,12 +303,11 @@ class TestRegressor:
         )
         assert_allclose(found, expected)
 
-    def test_its_pickle_is_the_data_and_the_model(self):
+    def test_its_pickle_is_smaller_than_the_data(self):
         rows = shops(30_000)[0]
         X, y = rows.drop(columns=["time", "event"]), Surv(rows["time"], rows["event"])
         model = SVCRegressor(kernel="auto").fit(X, y)
         copy = pickle.loads(packed := pickle.dumps(model))
-        alone = pickle.dumps(model.results_.predictive_model.without_rows())
-        assert len(packed) < rows.memory_usage(deep=True).sum() + len(alone)
+        assert len(packed) < X.memory_usage().sum()
         assert_allclose(copy.predict(X[:99]), model.predict(X[:99]))
-        assert len(copy.results_.residuals()) == len(X)
+        assert str(copy.results_.summary()) == str(model.results_.summary())

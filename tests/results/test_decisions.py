@@ -186,13 +186,13 @@ def test_the_parts_sum_to_the_prediction(lung, tmp_path, right, options):
 
 
 def test_the_parts_are_the_true_ones():
-    """A curve, a line, nothing, and a product that its two terms share equally."""
+    """A curve, a line, nothing, and a pair."""
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.uniform(-1, 1, (3000, 5)), columns=list("abcde"))
-    shared = data.d * data.e / 2
-    true = pd.DataFrame({"a": data.a**2 - 1 / 3, "b": data.b / 2, "c": 0, "d": shared, "e": shared})
+    true = pd.DataFrame({"a": data.a**2 - 1 / 3, "b": data.b / 2, "c": 0, "d": 0, "e": 0})
+    true["d:e"] = data.d * data.e
     data["y"] = true.sum(axis=1) + 0.1 * rng.normal(size=3000)
-    assert (svcr("y ~ .", data, kernel="auto").explain() - true).std().max() < 0.04
+    assert ((svcr("y ~ .", data, kernel="auto").explain() - true).std() < 0.04).all()
     lines = svcr("y ~ a + b", data)
     expected = (data[["a", "b"]] - data[["a", "b"]].mean()) * lines.params[1:]
     assert_allclose(lines.explain(dd.from_pandas(data, 2)).compute(), expected, atol=1e-12)
