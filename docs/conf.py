@@ -3,7 +3,7 @@
 project = "svcr-stats"
 copyright = "2026, the svcr-stats developers"
 root_doc = "docs/index"
-include_patterns = ["CHANGELOG.md", "docs/*.md", "vignettes/*.md"]
+include_patterns = ["CHANGELOG.md", "docs/*.md", "vignettes/*.md", "benchmarks/results/*.md"]
 exclude_patterns = [".*", "build"]
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"

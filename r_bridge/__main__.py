@@ -1,4 +1,7 @@
-"""``python -m r_bridge [R CMD INSTALL's options]`` installs the R package, tied to this Python."""
+"""``python -m r_bridge [--vignette] [R CMD INSTALL's options]`` installs the R package.
+
+It is tied to this Python.
+"""
 
 import shutil
 import subprocess
@@ -16,7 +19,12 @@ def main() -> int:
         package = Path(shutil.copytree(R_PACKAGE, Path(folder, "svcr")))
         (package / "inst").mkdir()
         (package / "inst" / "python").write_text(sys.executable + "\n", encoding="utf-8")
-        return subprocess.call(["R", "CMD", "INSTALL", *sys.argv[1:], str(package)])
+        options = [option for option in sys.argv[1:] if option != "--vignette"]
+        if "--vignette" in sys.argv:
+            if failure := subprocess.call(["R", "CMD", "build", str(package)], cwd=folder):
+                return failure
+            package = next(Path(folder).glob("*.tar.gz"))
+        return subprocess.call(["R", "CMD", "INSTALL", *options, str(package)])
 
 
 if __name__ == "__main__":

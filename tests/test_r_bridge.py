@@ -149,13 +149,14 @@ def test_embedded_r_gives_pythons_numbers(r):
 
 
 @pytest.mark.parametrize(
-    "script", ["svcr.R", "survreg.R", "neighbours.R", "groups.R", "changing.R", "decisions.R"]
+    "script", ["svcr.R", "survreg.R", "neighbours.R", "groups.R", "changing.R", "decisions.R", "judging.R"]
 )
 def test_the_r_packages_tests_pass_embedded(r, script):
     code = """lines <- sub("^library.svcr.", "", readLines(path))
     source(textConnection(lines), local = globalenv())
-    all(sapply(c("emmeans", "mice", "parameters", "sandwich", "survey"), requireNamespace))"""
-    assert r(code, path=str(R_PACKAGE / "tests" / script)).item()
+    all(sapply(needed, function(name) nzchar(system.file(package = name))))"""
+    needed = "emmeans mice parameters sandwich survey riskRegression pec marginaleffects ggeffects"
+    assert r(code, path=str(R_PACKAGE / "tests" / script), needed=pd.Series(needed.split())).item()
 
 
 def test_warnings_cross_in_the_same_words(r, lung, monkeypatch):
@@ -210,7 +211,7 @@ def test_a_large_fit_through_rscript(tmp_path):
 
 
 def test_r_cmd_check(tmp_path):
-    run("R", "CMD", "build", R_PACKAGE, cwd=tmp_path)
+    run("R", "CMD", "build", R_PACKAGE, cwd=tmp_path, RETICULATE_PYTHON=sys.executable)
     (tmp_path / "profile").write_text("options(repos = character())\n")  # so that it asks no server
     archive = next(tmp_path.glob("*.tar.gz"))
     variables = {
@@ -218,7 +219,8 @@ def test_r_cmd_check(tmp_path):
         "R_PROFILE_USER": str(tmp_path / "profile"),
         "_R_CHECK_FORCE_SUGGESTS_": "false",
     }
-    report = run("R", "CMD", "check", "--no-manual", archive, cwd=tmp_path, **variables)
+    spared = "--no-manual", "--no-vignettes"  # the build has just run it
+    report = run("R", "CMD", "check", *spared, archive, cwd=tmp_path, **variables)
     assert "checking tests" in report
     assert "WARNING" not in report, report
 

@@ -47,6 +47,14 @@ estimates_of <- function(object) {
 
 get_coef.svcr <- get_coef.svcr_risks <- function(model, ...) estimates_of(model)$values
 
+get_parameters.svcr <- function(x, ...) {
+  estimates <- if (is.null(x[["moved_to"]])) coef(x) else x$moved_to[names(coef(x))]
+  if (!all(names(coef(x)) %in% names(get_coef.svcr(x))) && !is.null(x[["moved_to"]])) {
+    refuse("With s() terms, groups or a coefficient that is not identified, test coefficients by anova or confint.")
+  }
+  data.frame(Parameter = names(estimates), Estimate = unname(estimates))
+}
+
 get_vcov.svcr <- get_vcov.svcr_risks <- function(model, vcov = NULL, ...) {
   if (isFALSE(vcov)) return(NULL)
   if (!is.null(vcov) && !isTRUE(vcov)) refuse("The fit's own errors are robust already. For clusters, fit with cluster().")
@@ -54,6 +62,7 @@ get_vcov.svcr <- get_vcov.svcr_risks <- function(model, vcov = NULL, ...) {
 }
 
 set_coef.svcr <- set_coef.svcr_risks <- function(model, coefs, ...) {
+  model$moved_to <- coefs
   model$moved <- with(estimates_of(model), drop(to_normals %*% (coefs - values)))
   model
 }
