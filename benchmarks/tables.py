@@ -144,8 +144,8 @@ def whole(arguments: Any) -> pd.DataFrame:
     found = {}
     for name in SurvLoader().df_ds.query("not is_td and n > 4000")["ds"]:
         if (rows := load(name))["event"].max() == 1:
-            kinds = {column: "category" for column in rows if column.startswith("fac_")}
-            found[name] = by_folds(rows.astype(kinds).rename(columns=lambda c: c.replace(":", "")))
+            factors = rows.filter(regex="^fac_").map("level {}".format, na_action="ignore")
+            found[name] = by_folds(rows.assign(**factors.astype("category")))
     return pd.DataFrame(found).T
 
 
