@@ -78,7 +78,7 @@ def xgboost(train: pd.DataFrame) -> Predict:
     import xgboost as xgb
 
     def matrix(rows: pd.DataFrame, **more: Any) -> Any:
-        label = rows["time"].clip(1e-9) * np.where(rows["event"], 1, -1)
+        label = np.maximum(rows["time"], 1e-9) * np.where(rows["event"], 1, -1)
         return xgb.QuantileDMatrix(_covariates(rows), label, enable_categorical=True, **more)
 
     own, held = _split(train)

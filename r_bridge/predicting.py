@@ -70,7 +70,7 @@ def linearised(saved: bytes, new: Packed, type: list[str], options: Any = None) 
         found = request.model.estimate(request.quantity, request.rows)
         at = request.quantity.at[0] if request.quantity.argument in ("times", "q") else None
     whole = np.concatenate([found.loadings, np.sqrt(found.own)[..., None]], axis=-1)
-    return {"value": found.value, "loadings": np.vstack(whole.swapaxes(0, 1)), "at": at}
+    return {"value": found.value, "loadings": np.vstack(list(whole.swapaxes(0, 1))), "at": at}
 
 
 def loadings(saved: bytes, new: Packed) -> Packed:

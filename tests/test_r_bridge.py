@@ -149,7 +149,8 @@ def test_embedded_r_gives_pythons_numbers(r):
 
 
 @pytest.mark.parametrize(
-    "script", ["svcr.R", "survreg.R", "neighbours.R", "groups.R", "changing.R", "decisions.R", "judging.R"]
+    "script",
+    ["svcr.R", "survreg.R", "neighbours.R", "groups.R", "changing.R", "decisions.R", "judging.R"],
 )
 def test_the_r_packages_tests_pass_embedded(r, script):
     code = """lines <- sub("^library.svcr.", "", readLines(path))

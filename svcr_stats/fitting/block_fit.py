@@ -188,10 +188,13 @@ class BlockFit(Fit):
         return pd.Series(dict.fromkeys((term.name for term in self.study.design.terms), 0.0) | edf)
 
     def _inadequacy(self) -> str:
-        estimator = self.chosen.fit.estimator
-        if not self.has_light_penalty:
-            estimator = Estimator(self.blocks.featured.without_columns())
-        return inadequacy(self.f, self.errors, estimator)
+        if self.has_light_penalty:
+            return inadequacy(self.f, self.errors, self.chosen.fit.estimator)
+        featured, found = self.blocks.featured, ""
+        for table in filter(None, (featured.thinned, featured)):
+            if not (found := inadequacy(self.f, self.errors, Estimator(table.without_columns()))):
+                break
+        return found
 
     def held_out(self, step: int) -> HeldOut | None:
         table = self.blocks.working.held_out

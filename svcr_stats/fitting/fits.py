@@ -101,7 +101,7 @@ class Fit(ABC):
         """As many events, seen from the origin, as would tell as much of f. Each of those adds a
         third to the curvature; one far in the tail, where the hazard is free of f, adds nothing."""
         loss, f = partial(AveragedLoss, errors=self.loss_errors, epsilon=0), self.f
-        table = self.chosen.fit.estimator.table
+        table = self.chosen.fit.estimator.table.thinned or self.chosen.fit.estimator.table
         curvature = table.chunks.total(lambda c: c.counts @ loss(c).derivatives(f(c))[1])
         return float(3 * self.loss_errors.unit * curvature)
 

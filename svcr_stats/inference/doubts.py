@@ -83,7 +83,9 @@ def doubts_of(fit: Fit) -> tuple[Doubt, ...]:
         return of_rounding
     # The fitted scale is that of the rows with events, so the others' is out by more.
     estimator = fit.chosen.fit.estimator
-    sums, events = estimator.table.chunks.total(partial(_at_events, spread))
+    sums, events = (estimator.table.thinned or estimator.table).chunks.total(
+        partial(_at_events, spread)
+    )
     spread = replace(spread, centre=spread.centre + sums / events)
     share = expit(estimator.event_errors(np.array([0.5])))
     first, last = np.array([data.earliest, data.follow_up])

@@ -72,9 +72,10 @@ def within_risk_sets(
 
     The first `size` of `coef` belong to the intercept and the terms, and the rest to groups.
     """
+    if not len(places := lines[changing(table, lines, strata)]):
+        return None
     reader = _Reader.of(table, size, coef, errors, strata)
-    places = lines[changing(table, lines, strata)]
-    if reader.sets_are_subjects and len(places):
+    if reader.sets_are_subjects:
         _check_not_from_events(table, reader, places)
     while q := len(places):
         unknowns, covariance, varies = _solved(table, reader := replace(reader, places=places))

@@ -39,8 +39,9 @@ tidy.svcr_marginal <- tidy.svcr_forecast <- tidy.svcr_validation <- function(x, 
 # The table's columns x and y as curves with their bands, one for each mix of the columns `by`.
 gg_curves <- function(table, x, y, by, words) {
   table$curve <- if (any(by %in% names(table))) factor(labels <- row_labels(table, by), unique(labels)) else ""
+  band <- ggplot2::aes(ymin = .data$ci_lower, ymax = .data$ci_upper)
   ggplot2::ggplot(table, ggplot2::aes(.data[[x]], .data[[y]], colour = .data$curve, fill = .data$curve)) +
-    ggplot2::geom_ribbon(ggplot2::aes(ymin = .data$ci_lower, ymax = .data$ci_upper), alpha = 0.15, colour = NA, na.rm = TRUE) +
+    ggplot2::geom_ribbon(band, alpha = 0.15, colour = NA, na.rm = TRUE) +
     ggplot2::geom_line() +
     ggplot2::labs(x = words[1], y = words[2], colour = NULL, fill = NULL) +
     ggplot2::theme(legend.position = if (length(unique(table$curve)) > 1) "right" else "none")
@@ -78,13 +79,15 @@ gg_terms <- function(object, level) {
     table <- table[order(-table$importance), ]
     margin <- qnorm((1 + level) / 2) * table$std.error
     words <- "Fall in held-out log-likelihood when permuted"
-    return(gg_forest(row_labels(table, c("cause", "term")), table$importance, table$importance - margin, table$importance + margin, words, 0))
+    value <- table$importance
+    return(gg_forest(row_labels(table, c("cause", "term")), value, value - margin, value + margin, words, 0))
   }
   is_log <- first_cause(object)$log
   table <- table_of(object, conf.level = level, exponentiate = is_log)
   table <- table[table$term != "(Intercept)", ]
   words <- if (is_log) "Time ratio" else "Coefficient"
-  gg_forest(row_labels(table, c("cause", "term")), table$estimate, table$conf.low, table$conf.high, words, as.double(is_log))
+  labels <- row_labels(table, c("cause", "term"))
+  gg_forest(labels, table$estimate, table$conf.low, table$conf.high, words, as.double(is_log))
 }
 
 capitalised <- function(name) sub("^(.)", "\\U\\1", gsub("_", " ", name), perl = TRUE)
@@ -118,7 +121,8 @@ autoplot.svcr_validation <- function(object, which = c("calibration", "decision_
     plot <- gg_curves(table, "predicted", "observed", "by", c("Predicted risk", "Observed risk"))
     return(plot + ggplot2::geom_point() + ggplot2::geom_abline(colour = "grey60"))
   }
-  gg_curves(table, "threshold", "net_benefit", "by", c("Risk at which one would act", "Net benefit (dashed: act on all)")) +
+  words <- c("Risk at which one would act", "Net benefit (dashed: act on all)")
+  gg_curves(table, "threshold", "net_benefit", "by", words) +
     ggplot2::geom_line(ggplot2::aes(y = .data$treat_all), linetype = 2) +
     ggplot2::coord_cartesian(ylim = c(-0.15, 1) * max(table[c("net_benefit", "treat_all")], 1e-6))
 }

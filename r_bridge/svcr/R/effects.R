@@ -10,7 +10,8 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
   each <- lapply(unname(fits), marginal_request, variable, levels, data, weights, weight_type, by, written, refit)
   options <- list(
     times = times, horizon = horizon, q = p, given = given, cause = cause, quantity = quantity, scale = scale,
-    state = state, istate = istate, since = since, alpha = 1 - level, reference = if (!is.null(reference)) as.character(reference)
+    state = state, istate = istate, since = since, alpha = 1 - level,
+    reference = if (!is.null(reference)) as.character(reference)
   )
   with_text(ask_python("marginal", each = each, options = options), "svcr_marginal", scale = scale)
 }

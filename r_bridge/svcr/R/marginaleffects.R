@@ -9,7 +9,7 @@
 }
 
 get_data.svcr <- get_data.svcr_risks <- function(x, ...) {
-  if (is.null(variables <- first_cause(x)[["variables"]])) refuse("This needs a fit that was made in R from a data frame.")
+  if (is.null(variables <- first_cause(x)[["variables"]])) refuse("This needs a fit to a data frame in R.")
   variables
 }
 
@@ -37,12 +37,15 @@ linearised <- function(object, newdata, type, options) {
 # The matrix that takes a change in get_coef's values to those standard normals; and the values themselves.
 estimates_of <- function(object) {
   if (identical(state$estimates$saved, object$saved)) return(state$estimates)
-  found <- ask_python("loadings", saved = object$saved, new = new_rows(object, get_data.svcr(object)[1, , drop = FALSE])$sent)
-  known <- found$slopes
+  new <- new_rows(object, get_data.svcr(object)[1, , drop = FALSE])$sent
+  known <- ask_python("loadings", saved = object$saved, new = new)$slopes
   rest <- qr.Q(qr(t(known)), complete = TRUE)[, seq_len(ncol(known)) > nrow(known), drop = FALSE]
-  values <- c(object[["coefficients"]][seq_len(nrow(known))], setNames(rep(1, ncol(rest)), paste0("(error ", seq_len(ncol(rest)), ")")))
+  errors <- setNames(rep(1, ncol(rest)), paste0("(error ", seq_len(ncol(rest)), ")"))
+  values <- c(object[["coefficients"]][seq_len(nrow(known))], errors)
   loadings <- rbind(known, t(rest))
-  state$estimates <- list(saved = object$saved, values = values, vcov = tcrossprod(loadings), to_normals = solve(loadings))
+  state$estimates <- list(
+    saved = object$saved, values = values, vcov = tcrossprod(loadings), to_normals = solve(loadings)
+  )
 }
 
 get_coef.svcr <- get_coef.svcr_risks <- function(model, ...) estimates_of(model)$values
@@ -57,7 +60,7 @@ get_parameters.svcr <- function(x, ...) {
 
 get_vcov.svcr <- get_vcov.svcr_risks <- function(model, vcov = NULL, ...) {
   if (isFALSE(vcov)) return(NULL)
-  if (!is.null(vcov) && !isTRUE(vcov)) refuse("The fit's own errors are robust already. For clusters, fit with cluster().")
+  if (!is.null(vcov) && !isTRUE(vcov)) refuse("The fit's errors are its own. For clusters, fit with cluster().")
   with(estimates_of(model), `dimnames<-`(vcov, list(names(values), names(values))))
 }
 
@@ -84,7 +87,8 @@ question <- function(object, type, dots) {
   labels <- intersect(names(options), c("cause", "state"))
   options[labels] <- lapply(options[labels], as.character)
   if (is.null(type) || type %in% c("response", "fixed")) {
-    type <- if (is.null(options$times)) "time" else switch(c(labels, "")[1], cause = "cif", state = "states", "survival")
+    type <- switch(c(labels, "")[1], cause = "cif", state = "states", "survival")
+    if (is.null(options$times)) type <- "time"
   }
   list(type = switch(type, lp = , linear = "link", type), options = options)
 }

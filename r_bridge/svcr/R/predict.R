@@ -26,7 +26,7 @@ check_options <- function(type, kind, p, is_default_p, terms, level, se.fit) {
   if (!all(p > 0 & p < 1)) refuse("p must lie strictly between 0 and 1.")
   if (!is.null(terms) && type != "terms") refuse("terms needs type = \"terms\".")
   if (!is.null(level) && (se.fit || kind == "link" || type == "uquantile")) {
-    refuse("level is for the types time, quantile, survival, risk, rmst, mean, count and the hazards, in place of se.fit.")
+    refuse("level is for the types time, quantile, survival, risk, rmst, mean, count and hazards, in place of se.fit.")
   }
 }
 
