@@ -211,9 +211,10 @@ def test_r(r):
     fit <- svcr(Surv(time, status) ~ age + wt.loss, lung, weights = sex)
     risks <- svcr(Surv(time, factor(status)) ~ age + copper, pbc)
     owners <- list(svcr_risks = risks, svcr = fit,
-                   svcr_marginal = svcr_marginal(fit, "age", 99, levels = 60),
-                   svcr_validation = svcr_validate(fit), svcr_explanation = svcr_explain(fit),
-                   svcr_forecast = svcr_forecast(fit, lung[2:3, ], 9),
+                   svcr_marginal = svcr_marginal(fit, "age", 99, levels = c(60, 70)),
+                   svcr_validation = svcr_validate(fit, times = 365),
+                   svcr_explanation = svcr_explain(fit),
+                   svcr_forecast = svcr_forecast(fit, lung[2:3, ], 9, by = age),
                    summary.svcr = summary(fit),
                    svcr_comparison = svcr_compare(Surv(time, status) ~ age, lung, models = "cox"))
     other <- list(
@@ -225,8 +226,10 @@ def test_r(r):
       cluster = rep(1:2, 107), ymin = 99,
       ymax = 300, timewt = "S", influence = 1, ranks = TRUE, start.time = 99,
       conf.type = "none", ci = 0.5, within = 9, nsim = 2, seed = 2,
-      state = "1", istate = "1", since = 9
+      state = "1", istate = "1", since = 9, contrasts = TRUE, which = NA
     )
+    parts <- c(svcr_marginal = "contrasts", svcr_forecast = "total",
+               svcr_validation = "decision_curve")
     # A fit has no NA coefficient, always knows its size and is not S4, so these cannot matter.
     # Nor can hold, as no covariate here changes.
     moot <- c("complete", "use.fallback", "useS4", "trace", "hold")
@@ -235,7 +238,10 @@ def test_r(r):
     refusing <- declared[, 1] %in% c("concordance", "survfit")
     refusing <- refusing & declared[, 2] == "svcr_risks"
     refusing <- refusing | declared[, 1] %in% c("plot", "add1", "drop1")
-    for (k in which(!refusing & !declared[, 4] %in% "emmeans")) {
+    # These packages hand their own arguments to every method, as data.frame() does.
+    handing <- c("emmeans", "riskRegression", "pec", "insight", "marginaleffects", "ggeffects")
+    refusing <- refusing | declared[, 1] == "as.data.frame"
+    for (k in which(!refusing & !declared[, 4] %in% handing)) {
       home <- asNamespace(if (is.na(declared[k, 4])) "survival" else declared[k, 4])
       method <- getS3method(declared[k, 1], declared[k, 2], envir = home)
       owner <- owners[[declared[k, 2]]]
@@ -245,10 +251,12 @@ def test_r(r):
       other$digits <- 3 - (declared[k, 1] == "print")
       other$se.fit <- declared[k, 1] != "survfit"
       if (declared[k, 1] == "vcovHC") other$type <- "HC1"
+      other$which <- unname(parts[declared[k, 2]])
       needed <- if (declared[k, 1] == "survfit") list(newdata = lung[5, ])
       run <- function(given) capture.output({
         set.seed(1)
         result <- do.call(method, c(list(owner), given, if (is.null(given$newdata)) needed))
+        if (declared[k, 1] == "autoplot") result <- ggplot2::ggplot_build(result)$data
         if (inherits(result, c("survfit", "concordance"))) result$call <- NULL
         print(if (inherits(result, c("survfit", "concordance"))) unclass(result) else result)
       })

@@ -18,7 +18,7 @@ from svcr_stats.threads import cached_property
 NO_COLUMNS: Ints = np.arange(0)
 _RANK_OF_KIND = np.array([0, 3, 1, 2])  # a chunk's rows: exact, left-, interval-, right-censored
 # A chunk has so many cells, within these numbers of rows. Beside that, Python's calls cost little.
-_CHUNK_CELLS, _CHUNK_ROWS, _SPARSE_CHUNK_ROWS = 2**18, (4096, 16_384), 50_000
+_CHUNK_CELLS, _LEAST_CHUNK_ROWS, _CHUNK_ROWS, _SPARSE_CHUNK_ROWS = 2**18, 4096, 16_384, 50_000
 # A large table's fits start from a thinned one's, with this many rows of each kind of censoring, or
 # ten a column. Its error is then small enough for two of Newton's steps to remove.
 _THIN_ROWS, _THIN_ROWS_A_COLUMN = 2000, 10
@@ -116,7 +116,7 @@ class Table:
         moments, apart, ends, by_kind, rows, squares, most = sums
         last, is_log, has_entry, has_clusters, is_sampled = most.value
         share = moments.weight / squares if is_sampled else 1.0
-        size = int(np.clip(_CHUNK_CELLS // (len(moments.mean) + 1), *_CHUNK_ROWS))
+        size = min(max(_CHUNK_CELLS // (len(moments.mean) + 1), _LEAST_CHUNK_ROWS), _CHUNK_ROWS)
         layout = Layout(columns, spread, moments, apart or moments, moments.scaling(), share, size)
         flags = bool(is_log), bool(has_entry), bool(has_clusters), not is_sampled
         return cls(parts, layout, by_kind * share, rows, ends, last, *flags)

@@ -1,14 +1,17 @@
 # riskRegression and pec, which judge a model by its predicted risks. They hand on arguments of their own.
 
+# Equal rows can differ in the last digit, by their places in a matrix product. An AUC must see them as ties.
+for_ranking <- function(probabilities) signif(unname(probabilities), 12)
+
 predictRisk.svcr <- function(object, newdata, times, ...) 1 - predictSurvProb.svcr(object, newdata, times)
 
 predictSurvProb.svcr <- predictSurvProb.svcr_risks <- function(object, newdata, times, ...) {
-  unname(predict(object, newdata, "survival", times = times))
+  for_ranking(predict(object, newdata, "survival", times = times))
 }
 
 # A cause is given by its name or, as those packages count them, by its place.
 predictRisk.svcr_risks <- predictEventProb.svcr_risks <- function(object, newdata, times, cause = 1, ...) {
   causes <- every(object, "cause")
   if (!cause %in% causes && cause %in% seq_along(causes)) cause <- causes[as.integer(cause)]
-  unname(predict(object, newdata, "cif", cause = cause, times = times))
+  for_ranking(predict(object, newdata, "cif", cause = cause, times = times))
 }

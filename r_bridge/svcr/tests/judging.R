@@ -17,10 +17,11 @@ if (has("riskRegression", "pec")) {
     found <- riskRegression::Score(models, formula, data, null.model = FALSE, contrasts = FALSE, se.fit = FALSE, progress.bar = NULL, ...)
     cbind(found$AUC$score$AUC, found$Brier$score$Brier)
   }
-  survival <- predict(learned, patients, "survival", times = times)
+  survival <- signif(predict(learned, patients, "survival", times = times), 12)
+  stopifnot(nrow(unique(riskRegression::predictRisk(learned, patients, times))) == nrow(unique(patients[c("age", "sex", "ph.ecog")])))
   same(score(list(learned), Hist(time, status) ~ 1, patients, times = times),
        score(list(1 - survival), Hist(time, status) ~ 1, patients, times = times))
-  incidence <- predict(risks, liver, cause = "death", times = 5 * times)
+  incidence <- signif(predict(risks, liver, cause = "death", times = 5 * times), 12)
   same(score(list(risks), Hist(time, status) ~ 1, liver, times = 5 * times, cause = 2),
        score(list(incidence), Hist(time, status) ~ 1, liver, times = 5 * times, cause = 2))
   held_out <- score(list(fit), Hist(time, status) ~ 1, patients, times = 365, split.method = "bootcv", B = 3, seed = 1)
