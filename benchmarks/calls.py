@@ -265,14 +265,18 @@ def targets(runs: int) -> Iterator[Row]:
     lung, simple = svcr_stats.datasets.load_lung(), "Surv(time, status) ~ age + sex"
     with TemporaryDirectory() as folder:
         session = Session(cohort(30_000), folder)
-        for name, least, aim in (
-            ("fit and summary", 1, 2),
-            ("with late entry", 1, 2),
-            ("restricted mean with limits", 0.5, 2),
-            ("`marginal` with a horizon", 0.3, 1),
+        for name, called, least, aim in (
+            ("fit and summary", "Python", 1.5, 2.5),
+            ("with late entry", "Python", 1.3, 2),
+            ("fit and summary", "R", 1.2, 2),
+            ("with strata", "Python", 0.6, 1),
+            ("restricted mean with limits", "Python", 0.5, 2),
+            ("`marginal` with a horizon", "Python", 0.3, 1),
         ):
-            times = in_turn(runs, session.python(CALLS[name][0]), session.r(CALLS[name][2]))
-            yield row(f"{name}, 30,000 x 6", times, least, aim)
+            python, r, peer = CALLS[name]
+            ours = session.r(r) if called == "R" else session.python(python)
+            times = in_turn(runs, ours, session.r(peer))
+            yield row(f"{name}, 30,000 x 6, from {called}", times, least, aim)
         session = Session(lung, folder, has_fits=False)
         timers = (
             session.python(f"svcr('{simple}', d).bse"),

@@ -124,12 +124,12 @@ def _fit(model: Callable[..., Any], data: Packed, options: Packed) -> Packed:
         if fit.causes:
             keys = "".join(own["key"] for own in parts["causes"].values())
             return parts | {"key": held.remember(fit, keys.encode())}
-        only, by_row = fit.predictive_model.only, np.full((len(data["rows"]), 4), np.nan)
+        only, by_row = fit.predictive_model.only, np.full((len(data["rows"]), 4), np.nan, order="F")
         sample = only.sample
         columns = sample.y.lower, sample.y.upper, only.distances(sample), only.location(sample)
         by_row[sample.positions] = np.column_stack(columns)
         return parts | {
-            "key": held.remember(fit, parts["saved"] + by_row.tobytes()),
+            "key": held.remember(fit, parts["saved"] + by_row.tobytes("F")),
             "by_row": by_row,
         }
 

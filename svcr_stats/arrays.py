@@ -12,7 +12,13 @@ Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
 MAX_CELLS = 100_000_000  # in one result
+# Beside so many rows Python's calls cost little, and their temporaries stay in the cache.
+BLOCK_ROWS = 6400
 STEP = 1e-6  # of difference quotients: in a parameter, or in scales of the error
+
+# Until it has freed a larger block, glibc hands each one of over 128 KB back to the system, and the
+# next temporary array pays for every page again: a third of a fit's time. This block is never used.
+np.empty(30_000_000, np.uint8)
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -101,6 +107,5 @@ def positive_definite(information: Floats) -> Floats:
     return np.asarray(vectors * np.abs(values) @ vectors.T)
 
 
-def row_blocks(n: int, size: int = 4096) -> list[slice]:
-    """Slices of `n` rows, each small enough for its temporaries to stay in cache."""
+def row_blocks(n: int, size: int = BLOCK_ROWS) -> list[slice]:
     return [slice(start, start + size) for start in range(0, n, size)]

@@ -240,14 +240,14 @@ def test_r(r):
     refusing <- refusing | declared[, 1] %in% c("plot", "add1", "drop1")
     # These packages hand their own arguments to every method, as data.frame() does.
     handing <- c("emmeans", "riskRegression", "pec", "insight", "marginaleffects", "ggeffects")
-    refusing <- refusing | declared[, 1] == "as.data.frame"
+    refusing <- refusing | declared[, 1] %in% c("as.data.frame", "as.character")
     for (k in which(!refusing & !declared[, 4] %in% handing)) {
       home <- asNamespace(if (is.na(declared[k, 4])) "survival" else declared[k, 4])
       method <- getS3method(declared[k, 1], declared[k, 2], envir = home)
       owner <- owners[[declared[k, 2]]]
       other$newdata <- (if (declared[k, 2] == "svcr") lung else pbc)[2:3, ]
       if (declared[k, 2] == "svcr_risks") other$type <- "rmst" else other$type <- "lp"
-      other$conf.int <- if (declared[k, 1] == "survfit") 0.5 else TRUE
+      other$conf.int <- if (declared[k, 1] == "survfit") 0.5 else !declared[k, 2] %in% names(parts)
       other$digits <- 3 - (declared[k, 1] == "print")
       other$se.fit <- declared[k, 1] != "survfit"
       if (declared[k, 1] == "vcovHC") other$type <- "HC1"

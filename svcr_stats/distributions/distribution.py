@@ -270,9 +270,14 @@ class Distribution:
     def log_likelihood(self, y: Bounds) -> Floats:
         """Each subject's log density, in the response's units, or log probability if censored."""
         with np.errstate(all="ignore"):
-            slope = np.ravel(self._error(y.lower[:, None])[1]) / (y.lower if self.log else 1)
+            lower, slope = self._error(y.lower[:, None])
+            slope = np.ravel(slope) / (y.lower if self.log else 1)
             jacobian = np.where(y.exact, np.log(slope / self.scale), 0)
-        return error_log_likelihood(self.errors, self.residuals(y)) + jacobian
+        upper = np.where(y.exact, lower[:, 0], np.inf)
+        if np.any(y.kind > 1):
+            upper = self.error(y.upper[:, None])[:, 0]
+        entry = None if y.entry is None else self.error(y.entry[:, None])[:, 0]
+        return error_log_likelihood(self.errors, Bounds(lower[:, 0], upper, entry)) + jacobian
 
 
 def error_log_likelihood(errors: ErrorDistribution, e: Bounds) -> Floats:

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import logsumexp
 
-from svcr_stats.arrays import Floats, Ints, row_blocks
+from svcr_stats.arrays import BLOCK_ROWS, Floats, Ints, row_blocks
 from svcr_stats.distributions.family import SplineDistribution
 from svcr_stats.distributions.spline import Spline
 from svcr_stats.samples.sample import HasCovariates
@@ -37,11 +37,14 @@ class RowSplines:
         grid = np.broadcast_to(columns, (n, columns.shape[1]))
         finite = np.clip(grid / scale, -1e12, 1e12)
         value, rate = np.empty((2, *grid.shape))
-        for cut in row_blocks(n, 4096 // max(grid.shape[1], 1) + 1):
-            weights = self.slopes[cut] @ self.spline.mixing
-            values, rates, _ = self.spline.ramps(finite[cut].ravel())
+        for cut in row_blocks(n, BLOCK_ROWS // max(grid.shape[1], 1) + 1):
+            weights, block = self.spline.mixing.T @ self.slopes[cut].T, finite[cut]
+            # The longer side goes last, where the sums are quickest.
+            is_tall = len(block) > block.shape[1]
+            block, form = (block.T, "kn,ktn->nt") if is_tall else (block, "kn,knt->nt")
+            values, rates, _ = self.spline.ramps(block.ravel())
             for out, ramps in ((value, values), (rate, rates)):
-                out[cut] = np.einsum("nk,knt->nt", weights, ramps.reshape(-1, *out[cut].shape))
+                out[cut] = np.einsum(form, weights, ramps.reshape(len(ramps), *block.shape))
         value = np.where(np.isinf(grid), grid, value - np.reshape(self.shift, (-1, 1)))
         rate /= scale
         return (value[:, 0], rate[:, 0]) if e.ndim == 1 else (value, rate)
@@ -81,7 +84,7 @@ class Strata:
 
     def warp(self, rows: HasCovariates) -> RowSplines:
         levels, slopes = rows.levels(self.column), np.exp(self.log_slopes)
-        return RowSplines(self.spline, slopes[levels], shift=self.shifts[levels])
+        return RowSplines(self.spline, slopes.take(levels, axis=0), shift=self.shifts[levels])
 
     @cached_property
     def shifts(self) -> Floats:

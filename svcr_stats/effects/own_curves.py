@@ -131,7 +131,7 @@ def fit_own_curve(
     for block in row_blocks(len(rows), 8192):
         found = _loadings(model, {cause: by_location[block]}, rows.part(block), rows.counts[block])
         response = response + found.loadings
-    units = np.unique(rows.positions if rows.clusters is None else rows.clusters)
+    units = _distinct(rows.positions if rows.clusters is None else rows.clusters)
     totals = unit_totals(scores, rows)[units]
     events = rows.counts @ np.isfinite(rows.y.upper)
     lack = _lack(totals.T @ totals, expected, inverse) / (1 + events / _EVENTS_FOR_A_SANDWICH)
@@ -153,7 +153,7 @@ def with_mean_slope(curves: Sequence[OwnCurve], plain: Sequence[OwnCurve]) -> li
     both, signs = [*curves, *plain], np.repeat([-1, 1], [len(curves), len(plain)])
     shares = np.array([1 / each.with_slope[1] for each in both])
     shares *= signs / np.where(signs > 0, shares[signs > 0].sum(), shares[signs < 0].sum())
-    units = np.unique(np.concatenate([each.units for each in both]))
+    units = _distinct(np.concatenate([each.units for each in both]))
 
     def on_all_units(curve: OwnCurve) -> Floats:
         influence = np.zeros((len(units), len(curve.params)))
@@ -175,6 +175,10 @@ def with_mean_slope(curves: Sequence[OwnCurve], plain: Sequence[OwnCurve]) -> li
         )
 
     return [moved(curve) for curve in curves]
+
+
+def _distinct(units: Ints) -> Ints:
+    return np.flatnonzero(np.bincount(units))
 
 
 def _lack(observed: Floats, expected: Floats, inverse: Floats) -> Floats:

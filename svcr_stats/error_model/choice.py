@@ -1,6 +1,8 @@
 """The choice among error models: the simplest, unless the data decisively demand another."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -69,11 +71,13 @@ class Chosen:
 
 def choose_errors(estimator: Estimator, forms: ErrorForms) -> Chosen:
     """The best of `forms` by penalised likelihood."""
-    best = _with_spread(estimator, forms, bool(forms.bend), -np.inf)
+    first = _begun(estimator, forms, bent=bool(forms.bend))
+    second = _begun(estimator, forms, bent=True, is_challenger=True) if forms.bend is None else None
+    best = _with_spread(first, forms, -np.inf)
     why = "as asked" if forms.bend else ""
     unit_factor = forms.unit_factor
-    if forms.bend is None:
-        straight, bent = best, _with_spread(estimator, forms, True, best.merit - STRAIGHT_GAIN)
+    if second:
+        straight, bent = best, _with_spread(second, forms, best.merit - STRAIGHT_GAIN)
         # Where the errors are tiny the slopes' prior bites, and a bend must not win by evading it.
         paid = [each.fit.model.slopes_penalty(each.fit.params) for each in (straight, bent)]
         gain = bent.merit - straight.merit - max(paid[0] - paid[1], 0)
@@ -103,20 +107,24 @@ class _Rival:
     unseen: Spread | None = None
 
 
-def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: float) -> _Rival:
+def _places(forms: ErrorForms) -> list[Ints]:
+    """Among the columns of spread: of those that are given, and of the candidates."""
     given = sum(len(term.columns) for term in forms.spread)
-    sizes = [len(term.columns) for term in forms.candidates]
-    scored = given + np.arange(sum(sizes))
-    fit = estimator.fit(
-        bent=bent,
-        pivot=forms.pivot,
-        spread=np.arange(given),
-        scored=scored,
-        spread_ridge=forms.spread_ridge,
-        to_beat=to_beat,
+    return np.split(np.arange(len(forms.columns)), [given])
+
+
+def _begun(estimator: Estimator, forms: ErrorForms, **form: Any) -> Callable[[float], ErrorFit]:
+    given, scored = _places(forms)
+    return estimator.begin(
+        pivot=forms.pivot, spread=given, scored=scored, spread_ridge=forms.spread_ridge, **form
     )
+
+
+def _with_spread(finish: Callable[[float], ErrorFit], forms: ErrorForms, to_beat: float) -> _Rival:
+    (given, scored), fit = _places(forms), finish(to_beat)
+    estimator = fit.estimator
     plain = _Rival(fit, merit=fit.value)
-    if not sizes or (to_beat > -np.inf and attainable(fit.point) < to_beat):
+    if not len(scored) or (to_beat > -np.inf and attainable(fit.point) < to_beat):
         return plain
     candidates = Candidates.of(fit, forms.candidates, scored)
     plain = replace(plain, scores=candidates.statistics, unseen=candidates.unseen())
@@ -146,7 +154,7 @@ def _with_spread(estimator: Estimator, forms: ErrorForms, bent: bool, to_beat: f
     shares = [min(entry.surplus, gain - cost, width) / width for entry in entries]
     ridge = candidates.ridge(entries, shares)[np.ix_(at, at)]
     if min(shares) < 1:
-        wider = wider.shrunk(block_diag(np.zeros((given, given)), ridge))
+        wider = wider.shrunk(block_diag(np.zeros((len(given),) * 2), ridge))
     added = tuple(forms.candidates[k] for k in terms)
     return _Rival(wider, added, gain, merit, plain.scores, candidates.unseen(at, ridge))
 

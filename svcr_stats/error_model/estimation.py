@@ -27,8 +27,10 @@ from svcr_stats.samples.table import NO_COLUMNS, Chunk, Table
 from svcr_stats.threads import cached_property
 
 # A step's squared length in standard errors, under which it is the last and is taken unseen. It
-# leaves about a tenth of its length to go, or in a large table a hundredth.
-_PILOT, _RIVAL, _WINNER, _IF_LARGE = 1.0, 0.1, 1e-3, 1.0
+# leaves about a tenth of its length to go.
+_PILOT, _RIVAL, _WINNER = 1.0, 0.1, 1e-3
+# The same for a thinned table, whose own error is several times as long.
+_THINNED = 5.0
 _NEAR = 3.0  # a step under this is likely to be a rival's last but one
 # With fewer events than this, the ends of g rest on two or three each, and their noise would pass
 # into the slopes. So g is drawn towards a straight line, by the square of the shortfall.
@@ -71,10 +73,10 @@ class Estimator:
         right, left = table.by_kind[1:3]
         odds = (table.count - left) / (table.count - right)
         start = np.concatenate([[np.log(odds) / 2] * free, 0 * logistic.prior_units, [0.7]])
-        point = self._started(logistic, start + logistic.prior_mean)
-        # The pilot only places the knots, and after thinning one step on all rows does for that.
-        point = point if self._thin else logistic.maximise(point, _PILOT)[0]
-        params = point.params + point.step
+        start += logistic.prior_mean
+        # The pilot only places the knots. After thinning, one step on all rows frees them of the
+        # rows' order.
+        params = _maximum(logistic, self._near(logistic, start), np.inf if self._thin else _PILOT)
         self.design_effect = 1.0
         if table.has_clusters and table.has_design_effect and free:
             self.design_effect = design_effects(logistic, params, np.eye(1, len(params))).item()
@@ -101,14 +103,12 @@ class Estimator:
         """The pilot's intercept and slopes, on the table's design."""
         return np.append(self.origin, 0 * self.start[1:]) + self.pilot.unit * self.start
 
-    def _started(self, model: Likelihood, start: Floats, scored: Ints = NO_COLUMNS) -> Point:
-        """On all rows, at `start` or from there at the thinned rows' maximum."""
-        if self._thin:
-            share = min(self.table.rows_if_thinned / self.table.count, 1)
-            thin = replace(model, terms=self._thin, share=share)
-            point = thin.maximise(thin.evaluate(start), _IF_LARGE)[0]
-            start = point.params + point.step
-        return model.evaluate(start, scored)
+    def _near(self, model: Likelihood, start: Floats) -> Floats:
+        """The maximum on any thinned rows, from `start`."""
+        if not self._thin:
+            return start
+        share = min(self.table.rows_if_thinned / self.table.count, 1)
+        return _maximum(replace(model, terms=self._thin, share=share), start, _THINNED)
 
     @cached_property
     def _places(self) -> placing.Places:
@@ -123,7 +123,10 @@ class Estimator:
         """These quantiles of the events' standardised errors."""
         return np.array([self._places.by_error.quantile(share) for share in shares])
 
-    def fit(
+    def fit(self, **form: Any) -> "ErrorFit":
+        return self.begin(**form)(-np.inf)
+
+    def begin(
         self,
         *,
         bent: bool = False,
@@ -133,9 +136,10 @@ class Estimator:
         spread: Ints = NO_COLUMNS,
         scored: Ints = NO_COLUMNS,
         spread_ridge: Floats | None = None,
-        to_beat: float = -np.inf,
-    ) -> "ErrorFit":
-        """A rough fit, given up if it cannot reach `to_beat`.
+        is_challenger: bool = False,
+    ) -> Callable[[float], "ErrorFit"]:
+        """What finishes a rough fit. A challenger is given up if it cannot reach the value that
+        it is then given. Fits that are begun together share their first pass.
 
         `spread` and `scored` hold positions among the table's columns of spread. A `tail` of None
         is learnt, but not on a response's own scale, where neither direction is special.
@@ -166,16 +170,20 @@ class Estimator:
             smoothness=SMOOTHNESS * stiffer,
         )
         start = np.append(self.start, model.prior_mean[len(self.start) :])
-        bent_unit = None
-        if bent:
-            spline = model.spline(start)
-            hazard = self.pilot.unit * self.table.is_log  # a constant one: a slope of 1 in log time
-            bent_unit = MeanSlope.of(spline, self.table, self._residuals, self._places, hazard)
-        may_give_up = self._thin is not None and to_beat > -np.inf
-        point = self._started(model, start, scored if may_give_up else NO_COLUMNS)
-        if may_give_up and attainable(point) < to_beat:
-            return ErrorFit(self, model, bent_unit, point, True)
-        return self.climbed(model, bent_unit, point, scored)
+        may_give_up = is_challenger and self._thin is not None
+        first = model.later(self._near(model, start), scored if may_give_up else NO_COLUMNS)
+
+        def finish(to_beat: float) -> ErrorFit:
+            point, bent_unit = first(), None
+            if may_give_up and attainable(point) < to_beat:
+                return ErrorFit(self, model, None, point, True)
+            if bent:
+                hazard = self.pilot.unit * self.table.is_log  # if constant: 1 in log time
+                given = self.table, self._residuals, self._places, hazard
+                bent_unit = MeanSlope.of(model.spline(start), *given)
+            return self.climbed(model, bent_unit, point, scored)
+
+        return finish
 
     def climbed(
         self,
@@ -184,11 +192,15 @@ class Estimator:
         point: Point,
         scored: Ints = NO_COLUMNS,
     ) -> "ErrorFit":
-        tolerance, near = (_IF_LARGE, np.inf) if self._thin else (_RIVAL, _NEAR)
-        point, converged = model.maximise(model.maximise(point, near)[0], tolerance, scored)
+        point, converged = model.maximise(model.maximise(point, _NEAR)[0], _RIVAL, scored)
         if len(point.gradient) < len(point.params) + len(scored):
             point = model.evaluate(point.params + converged * point.step, scored)
         return ErrorFit(self, model, bent_unit, point, converged)
+
+
+def _maximum(model: Likelihood, start: Floats, tolerance: float) -> Floats:
+    point = model.maximise(model.evaluate(start), tolerance)[0]
+    return point.params + point.step
 
 
 def _residuals(origin: float, unit: float, coef: Floats, chunk: Chunk) -> tuple[Bounds, Bounds]:

@@ -155,11 +155,19 @@ class Likelihood:
 
     def evaluate(self, params: Floats, scored: Ints = NO_COLUMNS) -> Point:
         """`scored` holds further columns of the spread, whose coefficients are 0."""
+        return self.later(params, scored)()
+
+    def later(self, params: Floats, scored: Ints = NO_COLUMNS) -> Callable[[], Point]:
+        """The same, as for `Parts.later`."""
         if len(scored):
-            wider = self.with_spread(scored).evaluate(np.concatenate([params, 0.0 * scored]))
-            return replace(wider, params=params)
-        at = self.shape(params)
-        value, gradient, information = self.terms.total(partial(LikelihoodTerms.sums, at=at))
+            wider = self.with_spread(scored).later(np.concatenate([params, 0.0 * scored]))
+            return lambda: replace(wider(), params=params)
+        sums = self.terms.later(partial(LikelihoodTerms.sums, at=(at := self.shape(params))))
+        return lambda: self._point(params, at, *sums())
+
+    def _point(
+        self, params: Floats, at: Shape, value: float, gradient: Floats, information: Floats
+    ) -> Point:
         information = np.where(_upper(len(gradient)), information, information.T)
         slopes = at.spline.slopes
         ramps, by_ramp = self._ramps, slopes[:, None] * at.spline.mixing

@@ -23,8 +23,9 @@ def event_sums(errors: ErrorModel, coef: Floats, chunk: Chunk) -> tuple[Any, ...
     """
     some, g = slice(chunk.ends[-1]), errors.distribution  # the right-censored come last
     ends, events = errors.residuals(chunk, chunk.design @ coef).middle[some], chunk.events[some]
-    below, above = (g.logpdf(e) - g.logsf(e) for e in (ends - 1e-3, ends + 1e-3))
-    weights = np.array([np.exp(g.logsf(ends)), np.ones(len(ends)), (above - below) / 2e-3])
+    (hazard, rate), (_, later) = g.hazards(ends), g.hazards(ends + 1e-4)
+    slope = np.log((later + 1e-300) / (rate + 1e-300)) / 1e-4
+    weights = np.array([np.exp(-hazard), np.ones(len(ends)), slope])
     return events @ (weights[0] < _TAIL), weights * events @ weights.T
 
 

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
-from svcr_stats.arrays import Floats, Ints, indicators
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.distributions.spline import Spline
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.newton import Point, maximise
@@ -42,6 +43,12 @@ class SplineTerms:
         values, rates = self.spline.basis(self.terms.bound)
         return values, rates[:, self.terms.exact]
 
+    @cached_property
+    def _places(self) -> Ints:
+        """Of each term's parameters in turn, among those of all the levels."""
+        size = len(self.columns) + len(self.spline.slopes)
+        return np.add.outer(np.asarray(self.levels) * size, np.arange(size)).ravel()
+
     def derivatives(self, params: Floats) -> tuple[float, Floats, Floats, Floats]:
         """The log-likelihood, the Jacobian, and each term's derivative and information.
 
@@ -49,14 +56,16 @@ class SplineTerms:
         """
         terms, size, (values, rates) = self.terms, len(self.columns), self._basis
         exact, points = terms.exact, len(terms.bound)
-        own = params.T if self.levels is None else params[self.levels[:points]].T
+        own = params.T if self.levels is None else params.T.take(self.levels[:points], axis=1)
         slopes = np.broadcast_to(np.exp(own[size:]), values.shape)
-        changes = np.vstack([-np.broadcast_to(self.columns, (size, points)), values * slopes])
+        changes = np.empty((len(own), points))
+        changes[:size] = -self.columns
+        np.multiply(values, slopes, out=changes[size:])
         warped = changes[size:].sum(axis=0) + np.sum(changes[:size] * own[:size], axis=0)
         (z, dz), rates = self.g(warped), rates * slopes[:, exact]
         bending = np.log(self.g(warped + _NUDGE)[1][exact] / dz[exact]) / _NUDGE
         jacobian = np.empty((len(own), len(terms.counts)))
-        jacobian[:, :points] = changes * dz
+        np.multiply(changes, dz, out=jacobian[:, :points])
         jacobian[:, terms.densities] = changes[:, exact] * bending
         jacobian[size:, terms.densities] += rates / rates.sum(axis=0)
         log_slope = np.log(dz[exact] * rates.sum(axis=0))
@@ -69,9 +78,11 @@ class SplineTerms:
         scores, weighted = (jacobian * (self.terms.counts * each) for each in (first, second))
         if self.levels is None:
             return value, scores.sum(axis=1)[None], (weighted @ jacobian.T)[None]
-        by_level = indicators(self.levels, len(params)).T
-        products = (weighted.T[:, :, None] * jacobian.T[:, None]).reshape(len(self.levels), -1)
-        return value, by_level @ scores.T, (by_level @ products).reshape(*params.shape, -1)
+        size, places = len(jacobian), self._places
+        cells = weighted.T.ravel(), places, np.arange(0, len(places) + 1, size)
+        by_level = sparse.csc_array(cells, (params.size, len(self.levels)))
+        score = np.transpose([np.bincount(self.levels, each, len(params)) for each in scores])
+        return value, score, (by_level @ jacobian.T).reshape(*params.shape, size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,6 +50,16 @@ class LikelihoodTerms:
         self.bound = np.concatenate(bounds) - origin
         ends = np.cumsum([n, tops - left, len(self.late), exact, tops - exact]).tolist()
         self.bottoms, self.entries, self.densities, self.gaps = map(slice, ends, ends[1:])
+        self.groups = [  # of terms, each with its rows
+            (terms, rows)
+            for terms, rows in (
+                (slice(0, n), slice(n)),
+                (self.bottoms, self.wide),
+                (self.entries, self.late),
+                (slice(self.densities.start, self.gaps.stop), slice(tops)),
+            )
+            if terms.stop > terms.start
+        ]
         self.signs = np.ones(len(self.bound))  # of minus H at each bound
         self.signs[self.spans], self.signs[self.entries] = 0, -1
         self.counts = self.at_terms(chunk.counts)
@@ -63,14 +73,15 @@ class LikelihoodTerms:
         return np.concatenate([values, values[self.wide], values[self.late]])
 
     def by_row(self, terms: Floats) -> Floats:
-        """Sum along the last axis, in place."""
-        rows = terms[..., : self.bottoms.start]
-        rows[..., : self.spans.stop] += terms[..., self.densities.start :]
-        if self.bottoms.stop > self.bottoms.start:
-            rows[..., self.wide] += terms[..., self.bottoms]
-        if len(self.late):
-            rows[..., self.late] += terms[..., self.entries]
+        """Sum along the last axis."""
+        rows = terms[..., : self.bottoms.start].copy()
+        for own, at in self.groups[1:]:
+            rows[..., at] += terms[..., own]
         return rows
+
+    def _times(self, terms: Floats, columns: Floats) -> Floats:
+        """``by_row(terms) @ columns``, without those sums."""
+        return np.asarray(sum(terms[:, own] @ columns[at] for own, at in self.groups))
 
     def _spread(self, columns: Ints) -> Floats:
         spread = self.chunk.spread
@@ -176,16 +187,16 @@ class LikelihoodTerms:
         gradient, information = np.empty(size), np.zeros((size, size))
         gradient[s:] = jacobian[2:] @ (first := first * self.counts)
         information[s:, s:] = weighted[2:] @ jacobian[2:].T
-        by_median, by_scale = self.by_row(jacobian[:2] * first)
-        gradient[:p] = by_median @ X
+        gradient[:p] = self.by_row(jacobian[0] * first) @ X
         if len(at.spread):
-            Z, crossed = self._spread(at.spread), self.by_row(weighted * jacobian[1])
-            gradient[p:s] = by_scale @ Z
-            information[:p, p:s] = (Z.T * crossed[0] @ X).T
-            information[p:s, p:s] = weighted_gram(Z, crossed[1])
-            information[p:s, s:] = (crossed[2:] @ Z).T
-        crossed = self.by_row(np.multiply(weighted, jacobian[0], out=weighted))
-        information[:p, :p], information[:p, s:] = weighted_gram(X, crossed[0]), (crossed[2:] @ X).T
+            Z, crossed = self._spread(at.spread), weighted * jacobian[1]
+            gradient[p:s] = self.by_row(jacobian[1] * first) @ Z
+            information[:p, p:s] = (Z.T * self.by_row(crossed[0]) @ X).T
+            information[p:s, p:s] = weighted_gram(Z, self.by_row(crossed[1]))
+            information[p:s, s:] = self._times(crossed[2:], Z).T
+        crossed = np.multiply(weighted, jacobian[0], out=weighted)
+        information[:p, :p] = weighted_gram(X, self.by_row(crossed[0]))
+        information[:p, s:] = self._times(crossed[2:], X).T
         return total, gradient, information
 
     def row_scores(self, at: Shape, directions: Floats) -> Floats:

@@ -34,7 +34,7 @@ from svcr_stats.qp.factorisation import Cholesky
 from svcr_stats.samples.parts import gathered
 from svcr_stats.samples.sample import Sample, Unforeseen
 from svcr_stats.samples.scaling import Scaling
-from svcr_stats.samples.table import Chunk, Table
+from svcr_stats.samples.table import Chunk, Table, thinning_steps
 from svcr_stats.specification.options import Options
 from svcr_stats.specification.study import Study
 from svcr_stats.threads import cached_property
@@ -44,7 +44,9 @@ LIGHT_C = 1000.0
 
 
 def fit_blocks(study: Study, forms: ErrorForms, options: Options) -> "BlockFit":
-    table = Table.of(study.parts, forms.columns, study.columns if study.groupings else None)
+    rows, columns = study.rows_by_kind, study.columns if study.groupings else None
+    steps = None if rows is None else thinning_steps(rows, len(study.columns))
+    table = Table.of(study.parts, forms.columns, columns, steps)
     per_weight, unit = table.layout.count_of_weight, table.centre_and_spread[1]
     given = options.C if isinstance(options.C, int | float | np.number) else None
     C = LIGHT_C * per_weight if given is None else float(given)

@@ -110,5 +110,7 @@ def _fit_fixed_kernel(
         folds = Folding.of(sample, options).settle(kernel, tuning.C, working)
         working = folds.working
     start = (working.errors, working.guess) if working else (None, None)
+    if working and folds:  # a fold's f is much nearer than the pilot's
+        start = working.errors, folds.fits[0].expansion(sample.X)
     given = study, options, forms, tuning, Trainer(sample, kernel, options).train(tuning.C, *start)
     return LinearFit(*given, working) if is_linear else KernelFit(*given, working, folds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -100,15 +101,16 @@ def equation_of(fit: Fit) -> Callable[[Chunk], Equation]:
 
 def infer_slopes(fit: Fit, equations: Equations) -> Slopes:
     names = [fit.study.design.columns[c] for c in fit.study.columns.tolist()]
-    by_score, p = fit.options.debias and not why_no_limits(fit), len(names)
-    identification = identify(fit.table, names, free_scale=not fit.biased, by_score=by_score)
+    p, _ = len(names), fit.table.grams  # which then share the sandwich's pass
+    identified = partial(identify, fit.table, names, free_scale=not fit.biased)
     if why_no_limits(fit):
-        return Slopes(identification, None, np.zeros(0, bool))
+        return Slopes(identified(), None, np.zeros(0, bool))
     blocks = fit.blocks if fit.study.groupings else None
     absorbed = Absorbed.of(blocks) if blocks else None
     sandwich = sandwich_of(fit, equations, absorbed.terms if absorbed else None)
     if sandwich.df == 0:
         raise ValueError("There is only one cluster. Leave out the cluster term.")
+    identification = identified(by_score=fit.options.debias)
     shrunk = _shrunk(sandwich, identification, equations.coef[1 : p + 1])
     if fit.blocks and (within := fit.blocks.within):
         sandwich = _within_sets(sandwich, within, fit, equations.coef)

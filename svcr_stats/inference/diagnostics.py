@@ -13,7 +13,7 @@ from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.records import Diagnostics
 from svcr_stats.metrics.pairs import concordant_share
 from svcr_stats.samples.info import DataInfo
-from svcr_stats.samples.parts import InMemory, Parts, gathered
+from svcr_stats.samples.parts import gathered
 from svcr_stats.samples.rounding import read_rounding
 from svcr_stats.samples.sample import Sample
 from svcr_stats.samples.table import Chunk
@@ -25,11 +25,16 @@ def undiagnosed(fit: Fit) -> Diagnostics:
     return Diagnostics(np.nan, parameters, np.nan, np.nan, np.nan, 0.0, 0.0, fit.holds_out)
 
 
-def diagnose(fit: Fit, errors: ErrorModel) -> Diagnostics:
+def diagnose(fit: Fit, errors: ErrorModel) -> Callable[[], Diagnostics]:
+    """For `later`."""
+    f = (lambda _: fit.fitted) if fit.study.in_memory else fit.function
+    sums = fit.study.parts.later(partial(_sums, f, errors, fit.study.data))
+    return lambda: _with_ranks(_with_sums(undiagnosed(fit), sums()), fit, errors)
+
+
+def _with_ranks(found: Diagnostics, fit: Fit, errors: ErrorModel) -> Diagnostics:
     """A Dask frame has no concordance, which would need all its rows in order."""
     study = fit.study
-    f = (lambda _: fit.fitted) if study.in_memory else fit.function
-    found = _with_sums(undiagnosed(fit), study.parts, f, errors, study.data)
     if not (study.groupings and fit.working and fit.working.held_out):
         if not study.in_memory:
             return found
@@ -53,19 +58,12 @@ def diagnose_rows(
     rounding: str,
 ) -> Diagnostics:
     """The same for a saved model without groups, from its rows as they were observed."""
-    read = InMemory([read_rounding(rows, rounding)])
-    found = _with_sums(known, read, lambda part: f(part.X), errors, data)
-    return _ranked(found, rows, f(rows.X), errors, data)
+    sums = _sums(lambda part: f(part.X), errors, data, read_rounding(rows, rounding))
+    return _ranked(_with_sums(known, sums), rows, f(rows.X), errors, data)
 
 
-def _with_sums(
-    known: Diagnostics,
-    parts: Parts[Sample],
-    f: Callable[[Sample], Floats],
-    errors: ErrorModel,
-    data: DataInfo,
-) -> Diagnostics:
-    weight, loglik, events, beyond, below = parts.total(partial(_sums, f, errors, data)).tolist()
+def _with_sums(known: Diagnostics, sums: Floats) -> Diagnostics:
+    weight, loglik, events, beyond, below = sums.tolist()
     shares = {"extrapolated": beyond / weight, "extrapolated_below": below / weight}
     return replace(known, loglik=loglik, expected_events=events, **shares)
 

@@ -51,11 +51,10 @@ class Joint:
 def joint_with_levels(fit: Fit, sandwich: Sandwich, known: Identification) -> Joint:
     """The errors that the levels of two groupings share join the estimates, as standard normals."""
     assert fit.blocks
-    blocks, absorbed, errors = fit.blocks, Absorbed.of(fit.blocks), fit.loss_errors
+    blocks, absorbed = fit.blocks, Absorbed.of(fit.blocks)
     size, sd, inner = absorbed.means.shape[1], np.sqrt(absorbed.dispersion), absorbed.factorisation
-    sums = partial(_sensitivity, errors, fit.options.epsilon, fit.f)
-    by_errors = blocks.featured.chunks.total(sums)
-    response = inner.solve(np.pad(by_errors, ((1, 0), (0, 0))))[1:]
+    assert sandwich.of_levels is not None
+    response = inner.solve(np.pad(sandwich.of_levels, ((1, 0), (0, 0))))[1:]
     of_levels = np.hstack([-absorbed.means, sd * inner.loadings[1:, 1:], response])
     loadings = np.vstack([np.eye(size, of_levels.shape[1]), of_levels])
     own = np.append(np.zeros(size), sd * np.sqrt(inner.own[1:]))
@@ -69,11 +68,6 @@ def joint_with_levels(fit: Fit, sandwich: Sandwich, known: Identification) -> Jo
     if fit.study.has_factors_apart:
         return _with_factors(joint, fit, blocks.basis.smooth_size)
     return joint
-
-
-def _sensitivity(errors: ErrorModel, epsilon: float, f: Any, chunk: Chunk) -> Floats:
-    sensitivity = AveragedLoss(chunk, errors, epsilon).with_sensitivity(f(chunk))[2]
-    return np.asarray(chunk.features.indicators.T @ (chunk.counts[:, None] * sensitivity))
 
 
 def _with_factors(joint: Joint, fit: Fit, smooth_size: int) -> Joint:

@@ -20,7 +20,6 @@ from svcr_stats.arrays import Floats
 from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit
-from svcr_stats.samples.sketch import Sketch
 from svcr_stats.samples.table import Chunk
 
 _PERIODS = 10  # with equal numbers of events
@@ -51,20 +50,20 @@ class Misfit:
         return np.maximum(bias**2 - np.tensordot(slopes**2, self.variances), 0)
 
 
-def misfit_of(fit: Fit, errors: ErrorModel) -> Misfit:
-    estimator, data = fit.chosen.fit.estimator, fit.study.data
-    times = estimator.table.chunks.total(_event_times)
-    ends = np.append(times.quantiles(np.arange(1, _PERIODS) / _PERIODS), data.follow_up)
-    sums = estimator.table.chunks.total(partial(_sums, fit.evidence, errors, ends))
+def misfit_of(fit: Fit, errors: ErrorModel) -> Callable[[], Misfit]:
+    """For `later`."""
+    estimator, shares = fit.chosen.fit.estimator, np.arange(1, _PERIODS) / _PERIODS
+    ends = np.append(fit.study.event_times().quantiles(shares), fit.study.data.follow_up)
+    sums = estimator.table.chunks.later(partial(_sums, fit.evidence, errors, ends))
+    return lambda: _from_sums(sums(), ends, estimator.design_effect)
+
+
+def _from_sums(sums: Floats, ends: Floats, design_effect: float) -> Misfit:
     (expected, first, second), (residual, by_z) = sums[:3] + 1e-9, sums[3:]
     centres = first / expected
     information = np.array([expected, second - centres * first + 1e-6])
     estimates = np.array([residual, by_z - centres * residual]) / information
-    return Misfit(ends, centres, estimates, estimator.design_effect / information)
-
-
-def _event_times(chunk: Chunk) -> Sketch:
-    return Sketch.of(chunk.source.y.upper[chunk.rows], chunk.events)
+    return Misfit(ends, centres, estimates, design_effect / information)
 
 
 def _hazard(fitted: Distribution, times: Floats) -> Floats:

@@ -57,6 +57,7 @@ class Sandwich:
     from_errors: Floats  # the part of each coefficient's variance that the error model's adds
     widening: Floats  # the factor in each standard error for its few clusters or groups
     for_df: Floats  # the part of that which stands for fewer degrees of freedom, at 95%
+    of_levels: Floats | None  # for each level of any groupings, the sum of psi's `sensitivity`
 
     def widened(self, for_df: Floats, for_bias: Floats | float = 1.0) -> "Sandwich":
         """With each coefficient's standard error multiplied by both factors."""
@@ -115,6 +116,7 @@ def stacked_sandwich(
     terms = error_fit.model.terms.map(partial(_terms, equation, on_errors))
     power = 1 if table.weights_are_counts or as_independent else 2
     power *= as_independent or not table.has_clusters
+    of_levels = terms.later(_sensitivity_of_levels) if levels else None
     bread, sensitivity, meat, squares, slope, largest = terms.total(partial(_sums, power))
     (heaviest, longest), own_dispersion = largest.value, squares / max(slope, 1e-300)
     clusters = np.inf
@@ -156,6 +158,7 @@ def stacked_sandwich(
         from_errors=np.sum(through_errors @ meat[size:, size:] * through_errors, axis=1),
         widening=np.ones(len(meat)),
         for_df=np.ones(len(meat)),
+        of_levels=of_levels() if of_levels else None,
     )
 
 
@@ -184,6 +187,11 @@ def _sums(power: int, terms: Terms) -> tuple[Any, ...]:
         counts @ equation.curvature,
         Most(np.array([np.max(lengths * equation.curvature), np.max(lengths)])),
     )
+
+
+def _sensitivity_of_levels(terms: Terms) -> Floats:
+    chunk, equation, _ = terms
+    return np.asarray(chunk.features.indicators.T @ (chunk.counts[:, None] * equation.sensitivity))
 
 
 def _moments(inverse: Floats, terms: Terms) -> tuple[Floats, Floats]:

@@ -129,14 +129,14 @@ class Rbf(Kernel):
         return result
 
     def _factors(self, rows: Floats, points: Floats) -> tuple[Floats, Floats]:
-        """Two matrices whose product is the exponent, padded to a multiple of four columns."""
+        """Two matrices whose product is the exponent, laid out for `exp_products`."""
         p, centre = rows.shape[1], points.mean(axis=0)
-        size = (p + 5) // 4 * 4
+        size = 2 + (p + 3) // 4 * 4
         left, right = np.zeros((len(rows), size)), np.zeros((size, len(points)))
         rows, points = rows - centre, points - centre
-        left[:, :p], right[:p] = rows, 2 * self.gamma * points.T
-        left[:, p], right[p] = np.einsum("ij,ij->i", rows, rows), -self.gamma
-        left[:, p + 1], right[p + 1] = -self.gamma, np.einsum("ij,ij->i", points, points)
+        left[:, 0], right[0] = -self.gamma * np.einsum("ij,ij->i", rows, rows), 1
+        left[:, 1], right[1] = 1, -self.gamma * np.einsum("ij,ij->i", points, points)
+        left[:, 2 : 2 + p], right[2 : 2 + p] = rows, 2 * self.gamma * points.T
         return left, right
 
 

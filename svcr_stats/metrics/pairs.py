@@ -46,14 +46,16 @@ def smaller_before(values: Floats, weights: Floats) -> Floats:
     # A radix sort on the rank. Each pair is counted at the first bit in which its ranks differ. The
     # entries that agree in the bits so far are a run, in their own order.
     rank = np.unique(values, return_inverse=True)[1].astype(np.int32)
-    entry, found = np.arange(len(rank), dtype=np.int32), np.zeros(len(rank))
-    running, bits = np.zeros(len(rank) + 1), int(rank.max()).bit_length()
+    entry, bits = np.arange(len(rank), dtype=np.int32), int(rank.max()).bit_length()
+    if np.abs(weights).sum() < 2**31 and np.all(weights == np.rint(weights)):
+        weights = weights.astype(np.int32)  # whose running sums are eight times as quick
+    found, running = np.zeros(len(rank), weights.dtype), np.zeros(len(rank) + 1, weights.dtype)
     is_edge = np.ones(len(rank) + 1, bool)
     for bit in range(bits - 1, -2, -1):
         run = rank >> (bit + 1)
         np.not_equal(run[1:], run[:-1], out=is_edge[1:-1])
         (edges,), is_low = is_edge.nonzero(), rank & (1 << bit if bit >= 0 else 0) == 0
-        np.cumsum(weights * is_low, out=running[1:])
+        np.cumsum(weights * is_low, dtype=weights.dtype, out=running[1:])
         before = running[:-1] - running[edges[:-1]].repeat(edges[1:] - edges[:-1])
         if bit < 0:  # each run is now of ties
             break
@@ -72,8 +74,11 @@ def concordant_share(y: Bounds, predicted: Floats, earlier: Floats, later: Float
     A pair weighs ``earlier_i * later_j``, and tied predictions count half.
     """
     pairs = Pairs(y)
-    total = pairs.total(earlier, later)
+    gives, takes = earlier[pairs.row] * pairs.is_earlier, later[pairs.row] * pairs.as_later
+    # An untied exact value's two places are neighbours, and can be one.
+    is_first = np.diff(pairs.row, prepend=-1) != 0
+    gives, takes = (np.bincount(np.cumsum(is_first) - 1, each) for each in (gives, takes))
+    total = takes[1:] @ np.cumsum(gives[:-1])
     if total <= 0:
         return np.nan
-    below = smaller_before(predicted[pairs.row], earlier[pairs.row] * pairs.is_earlier)
-    return float(below @ (later[pairs.row] * pairs.as_later) / total)
+    return float(smaller_before(predicted[pairs.row[is_first]], gives) @ takes / total)

@@ -271,7 +271,7 @@ class FittedSVCR(SVCRModel):
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        return diagnose(self.fit, self.errors)
+        return diagnose(self.fit, self.errors)()
 
     @cached_property
     def doubts(self) -> tuple[Doubt, ...]:
@@ -279,7 +279,7 @@ class FittedSVCR(SVCRModel):
 
     @cached_property
     def misfit(self) -> Misfit | None:
-        return misfit_of(self.fit, self.errors)
+        return misfit_of(self.fit, self.errors)()
 
     @cached_property
     def heterogeneity(self) -> tuple[float, float]:
@@ -296,6 +296,13 @@ class FittedSVCR(SVCRModel):
     @cached_property
     def smooths(self) -> pd.DataFrame | None:
         return smooth_tests(self.fit, self._slopes)
+
+    def from_shared_passes(self) -> SVCRModel:
+        """Without its rows. The sums that need no others are asked for first, and so join the pass
+        that the covariance makes."""
+        waiting = {"misfit": misfit_of, "diagnostics": diagnose}
+        asked = {name: ask(self.fit, self.errors) for name, ask in waiting.items()}
+        return self.without_rows(covariance=self.covariance, **{n: f() for n, f in asked.items()})
 
     @property
     def as_fitted(self) -> Sample:

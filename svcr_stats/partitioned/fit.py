@@ -82,7 +82,7 @@ def _check_supported(frame: Any, asked: Asked, options: Options, named: Iterable
 def _fit(scaled: Scaled, example: Sample, options: Options) -> SVCRModel:
     design, data = example.design, scaled.data
     study = Study(scaled.samples, design, data, scaled.events, scaled.rounding)
-    study = study.with_groupings()
+    study = replace(study, rows_by_kind=scaled.rows_by_kind).with_groupings()
     study = study if options.learns_kernel else study.with_factors_apart()
     if study.events < MIN_EVENTS_FOR_TESTS or not study.has_testable_columns:
         raise ValueError(
@@ -92,8 +92,9 @@ def _fit(scaled: Scaled, example: Sample, options: Options) -> SVCRModel:
     if any(term.is_smooth for term in design.terms):
         check_learned(example, options)
     check_groupings(study)
+    _ = study.event_times  # which the misfit will need, and which joins the next pass
     fit = fit_blocks(study, read_forms(study, options), options)
-    stored = FittedSVCR(fit).without_rows()
+    stored = FittedSVCR(fit).from_shared_passes()
     if fit.table.has_clusters and stored.uncertainty:  # only the sandwich has counted them
         data = replace(data, clusters=int(stored.uncertainty.df) + 1)
     if fit.blocks and fit.blocks.within:

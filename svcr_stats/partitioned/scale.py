@@ -16,7 +16,7 @@ from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.parts import Keyed, Most, Parts
 from svcr_stats.samples.pieces import check_no_overlap
-from svcr_stats.samples.rounding import Rounding, find_rounding
+from svcr_stats.samples.rounding import Rounding, find_rounding, tally
 from svcr_stats.samples.sample import Sample
 from svcr_stats.specification.options import Options
 
@@ -29,16 +29,23 @@ class Scaled:
     data: DataInfo  # but for its clusters, and the terms that change
     events: float  # as `Bounds.events` counts them
     rounding: Rounding
+    rows_by_kind: Floats | None  # unless the rounding changes them
 
 
 def on_scale(samples: Parts[Sample], example: Sample, options: Options) -> Scaled:
     provenance = example.provenance
+    counted = samples
     if log := is_logged(provenance, options.transform):
-        least = -samples.total(lambda sample: Most(-sample.least_positive)).value
-        samples = samples.map(partial(on_log_scale, least=least))
-    left_out, counts, by_kind, weights, most, ranges = samples.total(_counts)
+        # The pass that counts the rows also finds where an event at 0 is put, which no count needs.
+        minus_least = samples.later(lambda sample: Most(-sample.least_positive))
+        counted = samples.map(partial(on_log_scale, least=np.finfo(float).tiny))
+    tallied = counted.later(lambda sample: tally(sample) if len(sample) else None)
+    left_out, counts, by_kind, weights, kinds, most, ranges = counted.total(_counts)
     given, rows, events, zero_rows, filled, late, squares = counts
     below_least, follow_up, below_entry = most.value
+    if log:
+        below_least = minus_least().value
+        samples = samples.map(partial(on_log_scale, least=-below_least))
     has_scale = by_kind[0] or by_kind[3] or follow_up > -below_least
     from_above, from_below = by_kind.sum() > by_kind[1:3]
     check_bounded(provenance.response, from_above, from_below, has_scale)
@@ -68,9 +75,10 @@ def on_scale(samples: Parts[Sample], example: Sample, options: Options) -> Scale
         repeats=bool(repeats),
         changing=(),
     )
-    rounding = find_rounding(samples, example, options.rounding)
+    rounding = find_rounding(samples, example, options.rounding, tallied())
     by_count = weights if example.weights_are_counts else weights * weights.sum() / squares
-    return Scaled(samples.map(rounding.read), data, by_count.sum() - max(by_count[1:3]), rounding)
+    telling, kinds = by_count.sum() - max(by_count[1:3]), None if any(rounding.grids) else kinds
+    return Scaled(samples.map(rounding.read), data, telling, rounding, kinds)
 
 
 def _counts(sample: Sample) -> tuple[Any, ...]:
@@ -91,6 +99,7 @@ def _counts(sample: Sample) -> tuple[Any, ...]:
         np.array(counts),
         np.bincount(y.kind, subjects, 4),
         np.bincount(y.kind, sample.weights, 4),
+        np.bincount(y.kind, minlength=4),
         Most(np.array(extremes)),
         Most(column_ranges(sample.X) * _LOW_AND_HIGH),
     )

@@ -135,7 +135,7 @@ def with_spread(table: Table, columns: Ints, strata: Grouping | None) -> Table:
 
     def centred(chunk: Chunk) -> Floats:
         values = chunk.covariates(columns)
-        return np.round(values - by_level(chunk) @ means, 12) if strata else values
+        return np.round(values - by_level(chunk) @ means, 12).copy("F") if strata else values
 
     moments = table.chunks.total(lambda chunk: Moments.of(centred(chunk), chunk.counts))
     layout = replace(table.layout, spread_columns=columns, spread_moments=moments)

@@ -5,6 +5,7 @@ default is its mean when the error is added to f. Minus a loss's derivative in f
 minus psi's derivative is its *curvature*.
 """
 
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -95,10 +96,14 @@ class AveragedLoss:
         at the entry and at the exit."""
         if self.warp is None:
             return e, (1.0,) * 4
-        ends = [e.lower, e.upper, *([] if e.entry is None else [e.entry])]
-        values, rates = self.warp.take(cut)(np.column_stack(ends))
-        at_exit = np.where(e.lower > -np.inf, rates[:, 0], rates[:, 1])
-        return Bounds(*values.T), (rates[:, 0], rates[:, 1], rates[:, -1], at_exit)
+        warp, has_lower = self.warp.take(cut), e.lower > -np.inf
+        first, at_exit = warp(np.where(has_lower, e.lower, e.upper))  # most rows have no other
+        upper, at_upper = np.where(e.upper < np.inf, first, np.inf), at_exit.copy()
+        if len(wide := np.flatnonzero(e.kind == 3)):
+            upper[wide], at_upper[wide] = warp.take(wide)(e.upper[wide])
+        entry, at_entry = (None, at_upper) if e.entry is None else warp(e.entry)
+        warped = Bounds(np.where(has_lower, first, -np.inf), upper, entry)
+        return warped, (at_exit, at_upper, at_entry, at_exit)
 
     def with_sensitivity(self, f: Floats) -> tuple[Floats, Floats, Floats]:
         """psi, its observed curvature, and its derivative in the error model's `parameters`.
@@ -168,29 +173,29 @@ class AveragedLoss:
     def _expected(self, y: Bounds, at_upper: Floats) -> Floats:
         """``K(exit) - K(entry)``. An event in an interval leaves halfway through its chance; but a
         long interval shows little, and adds no more than the curvature `at_upper` of its end."""
-        errors, at_risk = self._curvature_at_risk
-        first, entry = (np.interp(e, errors, at_risk) for e in (y.lower, y.start))
+        to_come = partial(_on_even_grid, *self._curvature_at_risk)
+        first, entry = to_come(y.lower), to_come(y.start)
         if len(wide := np.flatnonzero((y.lower < y.upper) & (y.upper < np.inf))):
-            last = np.interp(y.upper[wide], errors, at_risk)
+            last = to_come(y.upper[wide])
             entry[wide] += np.minimum((first[wide] - last) / 2, at_upper[wide])
         return np.asarray(entry - first)
 
     @property
     def _curvature_at_risk(self) -> tuple[Floats, Floats]:
-        """A table of errors, and the curvature still to come for a row at risk from each on.
+        """A grid of errors' inverse sinh, and the curvature still to come for a row at risk.
 
         While a row is at risk its curvature is a censored one's, c, and an event, which comes at
         the hazard's rate, makes it an exact one's. So ``dK = dc + (c_exact - c) d(hazard)``. It is
         kept from falling, as it would where the hazard does.
         """
         if (key := (self.tube, self.log_rank_share)) not in self.errors.tables:
-            odds = np.sinh(np.linspace(-3.6, 7 if self.log_rank_share else 3.6, 1500))
-            errors = self.g.at_odds(odds)
+            ends = self.g.at_odds(np.sinh([-3.6, 7 if self.log_rank_share else 3.6]))
+            errors = np.sinh(grid := np.linspace(np.arcsinh(ends[0]), np.arcsinh(ends[1]), 1500))
             censored = self._censored(errors)[1]
             jump = self._bounded(np.array([errors, errors]))[1].sum(axis=0) - censored
-            steps = np.diff(censored) + (jump[1:] + jump[:-1]) / 2 * np.diff(np.logaddexp(0, odds))
+            steps = np.diff(censored) + (jump[1:] + jump[:-1]) / 2 * np.diff(-self.g.logsf(errors))
             to_come = np.append(np.cumsum(np.maximum(steps, 0)[::-1])[::-1], 0)
-            self.errors.tables[key] = errors, to_come
+            self.errors.tables[key] = grid, to_come
         return self.errors.tables[key]
 
     def problem(self, cost: Floats, f: Floats, psi: Floats, curvature: Floats) -> Problem:
@@ -268,6 +273,13 @@ class AveragedLoss:
         below = np.cumsum(np.append(end * phi[0], parts)) / expit(odds)
         above = np.cumsum(np.append(end * phi[-1], parts[::-1]))[::-1] / expit(-odds)
         return limit, CubicSpline(odds, below), CubicSpline(odds, above)
+
+
+def _on_even_grid(grid: Floats, values: Floats, errors: Floats) -> Floats:
+    """As `np.interp` at their inverse sinh, but without its search."""
+    places = np.fmax((np.arcsinh(errors) - grid[0]) / (grid[1] - grid[0]), 0)
+    at = (places := np.fmin(places, len(grid) - 1)).astype(np.intp)
+    return np.asarray(values.take(at) + np.diff(values, append=0).take(at) * (places - at))
 
 
 def paper_derivatives(

@@ -99,7 +99,7 @@ class WorkingModel:
             before, after = (AveragedLoss(chunk, m, epsilon).derivatives(f)[0] for m in models)
             return np.asarray(np.abs([after - before, after]) @ chunk.counts)
 
-        change, size = table.chunks.total(sizes)
+        change, size = (table.thinned or table).chunks.total(sizes)
         return replace(new, held_out=table, moved=change / max(size, 1e-9))
 
     def dispersion(self, epsilon: float) -> tuple[float, float]:

@@ -49,7 +49,14 @@ class BorderedGram:
         Z = features.indicators
         cells = np.repeat(weights, np.diff(Z.indptr)), Z.indices, Z.indptr
         weighted = sparse.csc_array(cells, Z.shape[::-1])
-        parts = weighted @ features.dense, weighted @ Z
+        if Z.shape[1] == features.eliminated:  # one grouping, whose levels share no row
+            at = np.arange((size := Z.shape[1]) + 1)
+            levels = sparse.csc_array(
+                (np.bincount(Z.indices, cells[0], size), at[:-1], at), (size, size)
+            )
+        else:
+            levels = weighted @ Z
+        parts = weighted @ features.dense, levels
         return cls(weighted_gram(features.dense, weights), *parts, features.eliminated)
 
     def __add__(self, other: "BorderedGram") -> "BorderedGram":

@@ -4,6 +4,8 @@ A large problem is screened, after Portnoy and Koenker (1997): given a guess at 
 a corner are fixed, the rest are solved, and any that were fixed wrongly are let back in.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from svcr_stats.arrays import Bools, Floats, Ints, row_blocks, weighted_gram
@@ -13,6 +15,11 @@ from svcr_stats.qp.interior import Step, interior_point
 from svcr_stats.qp.problem import Problem, Solution, Start
 
 _SCREEN_ABOVE = 12_000  # kinks
+# A factorisation is made again once the weights have moved by this share, or after so many steps.
+_STALE, _MOST_STEPS = 0.25, 8
+# The steps stop when their squared length has fallen by the first factor, or is the second's share
+# of the loss.
+_ENOUGH, _EXACT = 1e-9, 1e-22
 
 
 class _NormalEquations:
@@ -44,6 +51,8 @@ class FeatureSolver:
         # The intercept is free, so centring changes nothing but the conditioning.
         self.mean = features.mean(axis=0)
         self.ridge = np.diag(np.append(np.ones(len(self.mean)), 0))
+        self._coef = np.zeros(len(self.ridge))  # of the last `_ridge`, from which the next starts
+        self._factored: tuple[Floats, Callable[[Floats], Floats]] | None = None  # with its weights
 
     def solve(self, problem: Problem, start: Start | None) -> Solution:
         if problem.is_smooth and problem.in_box((found := self._ridge(problem))[0]):
@@ -72,17 +81,41 @@ class FeatureSolver:
         return np.append(dual @ self.features - dual.sum() * self.mean, dual.sum())
 
     def _ridge(self, problem: Problem) -> tuple[Floats, Floats, int]:
-        """The solution if no face binds, from the normal equations and one step of refinement."""
-        weight, matrix = 1 / problem.soft, self.ridge.copy()
-        for cut in row_blocks(problem.n):
+        """The solution if no face binds, by conjugate gradients on the normal equations.
+
+        Newton's rounds change the weights little, so one factorisation preconditions them all.
+        """
+        weight, coef = 1 / problem.soft, self._coef
+        direction, before = np.zeros(len(coef)), 1.0
+        if (
+            self._factored is None
+            or np.abs(weight - self._factored[0]).sum() > _STALE * weight.sum()
+        ):
+            self._factored = weight, self._solver(weight)
+        beta = weight * (problem.target - self._f(coef))
+        residual, first = self._project(beta) - self.ridge @ coef, 0.0
+        for step in range(2 * _MOST_STEPS):
+            if step == _MOST_STEPS:  # a few rows' weights have changed much
+                self._factored, direction = (weight, self._solver(weight)), 0 * direction
+            size = float(residual @ (preferred := self._factored[1](residual)))
+            first = first or size
+            if size <= max(_ENOUGH * first, _EXACT * (beta @ (beta / weight))):
+                break
+            direction, before = preferred + size / before * direction, size
+            moved = weight * self._f(direction)
+            change = self._project(moved) + self.ridge @ direction
+            length = float(size / (direction @ change))
+            coef, beta = coef + length * direction, beta - length * moved
+            residual = residual - length * change
+        self._coef = coef
+        return beta, coef, 1
+
+    def _solver(self, weight: Floats) -> Callable[[Floats], Floats]:
+        matrix = self.ridge.copy()
+        for cut in row_blocks(len(weight)):
             matrix[:-1, :-1] += weighted_gram(self.features[cut] - self.mean, weight[cut])
         matrix[-1] = matrix[:, -1] = self._project(weight)
-        solve, coef = cholesky_solver(matrix), np.zeros(len(matrix))
-        beta = weight * problem.target
-        for _ in range(2):
-            coef += solve(self._project(beta) - self.ridge @ coef)
-            beta = weight * (problem.target - self._f(coef))
-        return beta, coef, 1
+        return cholesky_solver(matrix)
 
     def _whole(self, problem: Problem, rows: Ints) -> tuple[Floats, Floats, int]:
         system = _NormalEquations(self._design(rows), self.ridge, np.zeros(len(self.ridge)))

@@ -248,7 +248,8 @@ def _jitters(tally: _Tally) -> Iterator[tuple[float, float]]:
     if not len(probes := probes[probes > 0]):
         return
     windows = probes[len(probes) // 2] * _WINDOWS
-    is_heaped = tally.is_heaped(probes, windows[:, None], _LEAST_IN_A_HEAP)
+    least = max(_LEAST_IN_A_HEAP, tally.before[-1] / (2 * _MOST_HEAPS))  # over a sketch's points
+    is_heaped = tally.is_heaped(probes, windows[:, None], least)
     for k in np.flatnonzero(is_heaped.mean(axis=1) > 0.5):
         heaped = probes[is_heaped[k]]
         # Three times the upper quartile holds nearly all of a normal or a uniform jitter. The least

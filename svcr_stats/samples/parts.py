@@ -6,7 +6,7 @@ A fit that is written in passes runs alike in memory and on the partitions of a 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,10 +14,25 @@ import pandas as pd
 from scipy import sparse
 
 from svcr_stats.arrays import Floats, Ints
+from svcr_stats.threads import cached_property
 
 Part = TypeVar("Part")
 Other = TypeVar("Other")
 Keyed = tuple[Ints, Any]  # a key for each row of a matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Later:
+    """A total, which is worked out once, when it is first called for."""
+
+    work: Callable[[], Any]
+
+    @cached_property
+    def _value(self) -> Any:
+        return self.work()
+
+    def __call__(self) -> Any:
+        return self._value
 
 
 class Parts(ABC, Generic[Part]):
@@ -27,6 +42,10 @@ class Parts(ABC, Generic[Part]):
     @abstractmethod
     def total(self, function: Callable[[Part], Any]) -> Any:
         """One pass. The results are added, and tuples of them item by item."""
+
+    def later(self, function: Callable[[Part], Any]) -> Later:
+        """A `total` that is not needed yet. Where a pass reads files, it joins the next one."""
+        return Later(partial(self.total, function))
 
     @abstractmethod
     def by_key(

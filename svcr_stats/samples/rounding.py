@@ -107,12 +107,14 @@ def read_rounding(sample: Sample, option: str = "auto") -> Sample:
     return find_rounding(InMemory([sample]), sample, option).read(sample)
 
 
-def find_rounding(samples: Parts[Sample], example: Sample, option: str = "auto") -> Rounding:
+def find_rounding(
+    samples: Parts[Sample], example: Sample, option: str = "auto", tallied: Any = None
+) -> Rounding:
     """Each cause has its own reading, since deaths may be known to the day and relapses not.
 
-    `example` is any rows that were read as `samples` were.
+    `example` is any rows that were read as `samples` were. `tallied` is their total `tally`.
     """
-    by_cause, by_kind, at_zero = samples.total(_tally)
+    by_cause, by_kind, at_zero = tallied or samples.total(tally)
     provenance, names = example.provenance, example.causes
     own = 0 if names is None else list(map(str, names.categories)).index(provenance.cause)
     is_time = not is_measurement(provenance.is_time, by_kind)
@@ -193,7 +195,7 @@ def _recorded(sample: Sample) -> tuple[Floats, Ints]:
     return values, np.where(np.isfinite(values), sample.causes.codes, -1)
 
 
-def _tally(sample: Sample) -> tuple[Any, ...]:
+def tally(sample: Sample) -> tuple[Any, ...]:
     sample = sample.as_read  # which still has the other causes' events at time 0
     (values, causes), subjects = _recorded(sample), sample.subjects
     count = 1 if sample.causes is None else len(sample.causes.categories)

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from svcr_stats.arrays import Floats, Ints, dense, row_blocks
+from svcr_stats.arrays import BLOCK_ROWS, Floats, Ints, dense, row_blocks
 from svcr_stats.samples.bounds import Bounds
-from svcr_stats.samples.parts import InMemory, Most, Parts
+from svcr_stats.samples.parts import InMemory, Later, Most, Parts
 from svcr_stats.samples.sample import Sample
 from svcr_stats.samples.scaling import Moments, Scaling
 from svcr_stats.threads import cached_property
 
 NO_COLUMNS: Ints = np.arange(0)
 _RANK_OF_KIND = np.array([0, 3, 1, 2])  # a chunk's rows: exact, left-, interval-, right-censored
-# A chunk has so many cells, within these numbers of rows. Beside that, Python's calls cost little.
-_CHUNK_CELLS, _LEAST_CHUNK_ROWS, _CHUNK_ROWS, _SPARSE_CHUNK_ROWS = 2**18, 4096, 16_384, 50_000
+_CHUNK_ROWS, _SPARSE_CHUNK_ROWS = BLOCK_ROWS, 50_000
 # A large table's fits start from a thinned one's, with this many rows of each kind of censoring, or
-# ten a column. Its error is then small enough for two of Newton's steps to remove.
+# ten a column. Its error is then small enough for a few of Newton's steps to remove.
 _THIN_ROWS, _THIN_ROWS_A_COLUMN = 2000, 10
 
 
@@ -97,6 +96,7 @@ class Table:
     has_entry: bool
     has_clusters: bool
     weights_are_counts: bool
+    thin_samples: Parts[Sample] | None = None
     can_thin: bool = True
     most_log_rank: float = 1.0  # the factor on the log-rank's share of psi
     has_repeats: bool = False  # whether the subjects that its groups are have repeated events
@@ -108,18 +108,26 @@ class Table:
 
     @classmethod
     def of(
-        cls, samples: Sample | Parts[Sample], spread: Ints = NO_COLUMNS, columns: Ints | None = None
+        cls,
+        samples: Sample | Parts[Sample],
+        spread: Ints = NO_COLUMNS,
+        columns: Ints | None = None,
+        steps: Ints | None = None,
     ) -> "Table":
-        """`spread` holds those of the samples' `covariates` that the spread may depend on."""
+        """`spread` holds those of the samples' `covariates` that the spread may depend on.
+
+        If the `thinning_steps` are known already, the rows are thinned in the same pass.
+        """
         parts = InMemory([samples]) if isinstance(samples, Sample) else samples
-        sums = parts.total(partial(_sums, columns, spread))
-        moments, apart, ends, by_kind, rows, squares, most = sums
+        sums = parts.later(partial(_sums, columns, spread))
+        thin = None if steps is None else parts.map(partial(_thinned, steps)).kept()
+        moments, apart, ends, by_kind, rows, squares, most = sums()
         last, is_log, has_entry, has_clusters, is_sampled = most.value
         share = moments.weight / squares if is_sampled else 1.0
-        size = min(max(_CHUNK_CELLS // (len(moments.mean) + 1), _LEAST_CHUNK_ROWS), _CHUNK_ROWS)
-        layout = Layout(columns, spread, moments, apart or moments, moments.scaling(), share, size)
+        scaling = moments.scaling()
+        layout = Layout(columns, spread, moments, apart or moments, scaling, share, _CHUNK_ROWS)
         flags = bool(is_log), bool(has_entry), bool(has_clusters), not is_sampled
-        return cls(parts, layout, by_kind * share, rows, ends, last, *flags)
+        return cls(parts, layout, by_kind * share, rows, ends, last, *flags, thin)
 
     def map(self, change: Callable[[Chunk], Chunk]) -> "Table":
         return replace(self, source=(self, change))
@@ -161,13 +169,17 @@ class Table:
             return thin and replace(self, samples=thin.samples, source=(thin, self.source[1]))
         if self.rows_by_kind.sum() < 4 * self.rows_if_thinned or not self.can_thin:
             return None
-        samples = self.samples.map(partial(_thinned, self._steps)).kept()
+        samples = self.thin_samples or self.samples.map(partial(_thinned, self._steps)).kept()
         return replace(self, samples=samples, can_thin=False)
 
     @cached_property
+    def grams(self) -> Later:
+        """The `_grams` of all its rows."""
+        return self.chunks.later(partial(_grams, *self.centre_and_spread))
+
+    @cached_property
     def _steps(self) -> Ints:
-        size = max(_THIN_ROWS, _THIN_ROWS_A_COLUMN * len(self.layout.moments.mean))
-        return np.maximum(np.ceil(self.rows_by_kind / size), 1).astype(np.intp)
+        return thinning_steps(self.rows_by_kind, len(self.layout.moments.mean))
 
     @property
     def rows_if_thinned(self) -> float:
@@ -242,6 +254,11 @@ def _sums(columns: Ints | None, spread: Ints, sample: Sample) -> tuple[Any, ...]
     )
 
 
+def thinning_steps(rows_by_kind: Floats, columns: int) -> Ints:
+    size = max(_THIN_ROWS, _THIN_ROWS_A_COLUMN * columns)
+    return np.maximum(np.ceil(rows_by_kind / size), 1).astype(np.intp)
+
+
 def _thinned(steps: Ints, sample: Sample) -> Sample:
     kind = sample.y.kind
     rows = np.concatenate([np.flatnonzero(kind == k)[::step] for k, step in enumerate(steps)])
@@ -250,7 +267,16 @@ def _thinned(steps: Ints, sample: Sample) -> Sample:
     return bare.take(rows, sample.weights[rows] * stands_for[kind[rows]])
 
 
+def _grams(centre: float, spread: float, chunk: Chunk) -> tuple[Any, ...]:
+    """Of the exact, the interval-censored and the other rows; and the exact values' own sums."""
+    (exact, left, tops), X = chunk.ends, chunk.design
+    y = (chunk.target.lower[:exact] - centre) / spread
+    parts = X[:exact], X[exact:left], X[left:tops], X[tops:]
+    of_exact, of_left, of_wide, of_right = (dense(part.T @ part) for part in parts)
+    return of_exact, of_wide, of_left + of_right, y @ X[:exact], y @ y
+
+
 def table_rank(table: Table) -> int:
     """How many of its columns are linearly independent of the others and the intercept."""
-    gram = table.chunks.total(lambda chunk: dense(chunk.design.T @ chunk.design))
+    gram = np.sum(table.grams()[:3], axis=0)
     return int(dpstrf(gram, tol=1e-11 * gram.max())[2]) - 1

@@ -63,7 +63,7 @@ def identify(
 ) -> Identification:
     """`by_score` says that the fit will have score tests, which changes only the notes."""
     scaling, (centre, spread) = table.layout.scaling, table.centre_and_spread
-    exact, wide, one_sided, products, squares = table.chunks.total(partial(_grams, centre, spread))
+    exact, wide, one_sided, products, squares = table.grams()
     names, constant = np.array(columns, dtype=object), np.isinf(scaling.scale)
     notes = [f"Constant, so not identified: {listing(names[constant])}."] if constant.any() else []
     values, vectors = np.linalg.eigh(exact)
@@ -86,15 +86,6 @@ def identify(
         unknown, separating = np.eye(len(values)), vectors[:, :0]
         notes.append(NO_MAXIMUM)
     return Identification(scaling, unknown, tuple(notes), separating)
-
-
-def _grams(centre: float, spread: float, chunk: Chunk) -> tuple[Any, ...]:
-    """Of the exact, the interval-censored and the other rows; and the exact values' own sums."""
-    (exact, left, tops), X = chunk.ends, chunk.design
-    y = (chunk.target.lower[:exact] - centre) / spread
-    parts = X[:exact], X[exact:left], X[left:tops], X[tops:]
-    of_exact, of_left, of_wide, of_right = (dense(part.T @ part) for part in parts)
-    return of_exact, of_wide, of_left + of_right, y @ X[:exact], y @ y
 
 
 def _programme(

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from svcr_stats.arrays import Ints
+from svcr_stats.arrays import Floats, Ints
 from svcr_stats.samples.info import DataInfo
-from svcr_stats.samples.parts import Parts
+from svcr_stats.samples.parts import Later, Parts
 from svcr_stats.samples.rounding import Rounding
 from svcr_stats.samples.sample import Design, Sample, Term
+from svcr_stats.samples.sketch import Sketch
 from svcr_stats.specification.groupings import (
     EVENTS_A_LEVEL,
     LEAST_SHRUNK_LEVELS,
@@ -36,6 +37,7 @@ class Study:
     # For rows in memory: as they were observed, on the model's scale; and the one part.
     in_memory: tuple[Sample, Sample] | None = None
     groupings: tuple[Grouping, ...] = ()
+    rows_by_kind: Floats | None = None  # of the `parts`, if an earlier pass has counted them
 
     @property
     def observed(self) -> Sample:
@@ -57,6 +59,11 @@ class Study:
     def columns(self) -> Ints:
         """Of X, that belong to those terms."""
         return np.array(sorted(c for term in self.terms for c in term.columns), np.intp)
+
+    @cached_property
+    def event_times(self) -> Later:
+        """As a `Sketch`."""
+        return self.parts.later(_event_times)
 
     @property
     def has_factors_apart(self) -> bool:
@@ -106,6 +113,10 @@ class Study:
                 factor = factor if is_needed else replace(factor, kind="wide factor")
                 study = replace(study, groupings=(*study.groupings, factor))
         return study if study.has_testable_columns else self
+
+
+def _event_times(sample: Sample) -> Sketch:
+    return Sketch.of(sample.y.upper, sample.counts)
 
 
 def has_few_columns(events: float, p: int) -> bool:

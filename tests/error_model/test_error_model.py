@@ -232,3 +232,21 @@ def test_hundreds_of_slopes_leave_the_errors_one_peak():
     assert fit.converged
     density = fit.predictive_model.only.errors.distribution.logpdf(np.linspace(-4, 4, 200))
     assert np.count_nonzero(np.diff(np.sign(np.diff(density)))) == 1
+
+
+@pytest.mark.parametrize("form", ["log-normal", "curved", "early failures"])
+def test_a_large_fit_does_not_depend_on_the_order_of_its_rows(form):
+    rng, n = np.random.default_rng(0), 40_000
+    rows = pd.DataFrame(rng.normal(size=(n, 3))).add_prefix("x")
+    x, is_early = rows["x0"], rng.random(n) < 0.3
+    life = {
+        "log-normal": np.exp(x + rng.normal(size=n)),
+        "curved": np.exp(x + x**2 / 4 + 0.7 * rng.gumbel(size=n)),
+        "early failures": np.where(is_early, 0.05, 1) * rng.weibull(2, n) * np.exp(x / 2),
+    }[form]
+    end = np.exp(rng.normal(size=n))
+    rows = rows.assign(time=np.minimum(life, end), status=life < end)
+    fits = [svcr("Surv(time, status) ~ .", rows.sample(frac=1, random_state=k)) for k in range(3)]
+    curves = [fit.get_prediction(rows[:3], times=[0.1, 1, 3]).summary_frame() for fit in fits]
+    assert np.ptp([fit.params / fits[0].bse for fit in fits], axis=0).max() < 0.05
+    assert np.ptp([each["se"] / curves[0]["se"] for each in curves], axis=0).max() < 0.1

@@ -160,14 +160,31 @@ def test_predictions_are_lazy_and_a_model_holds_no_rows(table, tmp_path):
     assert_allclose(kernel.predict(frame).compute(), kernel.predict(rows))
 
 
+def test_a_linear_fit_reads_each_partition_at_most_eleven_times():
+    rng, reads = np.random.default_rng(0), []
+    rows = pd.DataFrame(rng.normal(size=(60_000, 3))).add_prefix("x")
+    times = np.exp([rows["x0"] + rng.normal(size=len(rows)), rng.normal(size=len(rows))])
+    rows = rows.assign(time=times.min(axis=0), status=times[0] < times[1])
+
+    def read(k):
+        reads.append(k)
+        return rows[k::3]
+
+    fit = svcr("Surv(time, status) ~ .", dd.from_map(read, range(3), meta=rows[:0]))
+    assert 0 < reads.count(1) <= 11
+    whole = svcr("Surv(time, status) ~ .", rows)
+    assert_allclose((fit.params - whole.params) / whole.bse, 0, atol=0.01)
+    assert_allclose(fit.bse, whole.bse, rtol=1e-3)
+
+
 def test_only_small_sums_travel(table, monkeypatch):
-    sizes, right = [], passes._total
+    sizes, right = [], passes._visit
 
     def measured(*args):
-        sizes.append(len(pickle.dumps(found := right(*args))))
+        sizes.append(len(pickle.dumps((found := right(*args))[0])))
         return found
 
-    monkeypatch.setattr(passes, "_total", measured)
+    monkeypatch.setattr(passes, "_visit", measured)
     many = pd.concat([table] * 20, ignore_index=True)
     svcr(RIGHT + "x1 + x2 + band", dd.from_pandas(many, 2))
     assert max(sizes) < 300_000 < len(many) * 8 / 2
@@ -181,7 +198,7 @@ def test_a_worker_is_restarted_midway(table, tmp_path, monkeypatch):
     dd.from_pandas(many, 6).to_parquet(tmp_path)
     formula, right, count = (
         RIGHT + "x1 + s(x2) + band + cluster(centre)",
-        passes.Partitions.total,
+        passes.Partitions._pass,
         [],
     )
     settings = {
@@ -195,13 +212,13 @@ def test_a_worker_is_restarted_midway(table, tmp_path, monkeypatch):
         worker = next(iter(client.nthreads()))
         restart = threading.Thread(target=client.restart_workers, args=([worker],))
 
-        def total(self, function):
+        def counted(self, *kept):
             count.append(1)
             if len(count) == 7:  # with the thinned rows on the workers, and a pass about to run
                 restart.start()
-            return right(self, function)
+            return right(self, *kept)
 
-        monkeypatch.setattr(passes.Partitions, "total", total)
+        monkeypatch.setattr(passes.Partitions, "_pass", counted)
         shaken = svcr(formula, dd.read_parquet(tmp_path))
         restart.join()
         assert len(set(client.run(_pid).values()) - before) == 1

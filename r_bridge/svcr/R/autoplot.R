@@ -26,14 +26,15 @@ as.data.frame.svcr_validation <- function(x, row.names = NULL, optional = FALSE,
   part_of(x, match.arg(which))
 }
 
-tidy.svcr_marginal <- tidy.svcr_forecast <- tidy.svcr_validation <- function(x, which = NULL, ...) {
+tidy.svcr_marginal <- tidy.svcr_forecast <- tidy.svcr_validation <- function(x, which = NULL, ..., conf.int = TRUE) {
   refuse_dots(...)
   table <- as.data.frame(x, which = which)
   theirs <- c(
     se = "std.error", ci_lower = "conf.low", ci_upper = "conf.high", p = "p.value", expected = "estimate",
     pi_lower = "pred.low", pi_upper = "pred.high"
   )
-  setNames(table, ifelse(names(table) %in% names(theirs), theirs[names(table)], names(table)))
+  names(table) <- ifelse(names(table) %in% names(theirs), theirs[names(table)], names(table))
+  table[conf.int | !names(table) %in% c("conf.low", "conf.high")]
 }
 
 # The table's columns x and y as curves with their bands, one for each mix of the columns `by`.

@@ -13,6 +13,7 @@ recover_data.svcr <- function(object, data = NULL, ...) {
 }
 
 emm_basis.svcr <- function(object, trms, xlev, grid, vcov. = NULL, misc, options, ...) {
+  if ("times" %in% ...names()) refuse("emmeans gives no survival at `times`. Use svcr_marginal or marginaleffects.")
   x <- new_columns(object, grid)$x
   df <- object$df
   is_linear <- length(object$coefficients) == ncol(x) + 1

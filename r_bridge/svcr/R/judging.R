@@ -10,8 +10,11 @@ predictSurvProb.svcr <- predictSurvProb.svcr_risks <- function(object, newdata, 
 }
 
 # A cause is given by its name or, as those packages count them, by its place.
-predictRisk.svcr_risks <- predictEventProb.svcr_risks <- function(object, newdata, times, cause = 1, ...) {
+cause_named <- function(object, cause) {
   causes <- every(object, "cause")
-  if (!cause %in% causes && cause %in% seq_along(causes)) cause <- causes[as.integer(cause)]
-  for_ranking(predict(object, newdata, "cif", cause = cause, times = times))
+  if (!any(cause %in% causes) && all(cause %in% seq_along(causes))) causes[as.integer(cause)] else cause
+}
+
+predictRisk.svcr_risks <- predictEventProb.svcr_risks <- function(object, newdata, times, cause = 1, ...) {
+  for_ranking(predict(object, newdata, "cif", cause = cause_named(object, cause), times = times))
 }

@@ -17,7 +17,13 @@ model_info.svcr <- model_info.svcr_risks <- function(x, ...) {
   utils::modifyList(insight::model_info(survreg(Surv(1:3) ~ 1)), list(family = "svcr", link_function = "identity"))
 }
 
-link_inverse.svcr <- link_inverse.svcr_risks <- function(x, ...) identity
+link_inverse.svcr <- link_inverse.svcr_risks <- function(x, ...) {
+  if (isTRUE(x[["bent"]])) return(function(lp) refuse("On a bent scale, use margin = \"empirical\", or emmeans itself."))
+  if (isTRUE(x[["log"]])) exp else identity
+}
+
+# ggeffects drops any argument whose text is "NULL", as that of a list's empty part is.
+as.character.svcr <- as.character.svcr_risks <- function(x, ...) deparse1(first_cause(x)$formula)
 
 find_formula.svcr <- find_formula.svcr_risks <- function(x, ...) {
   structure(list(conditional = first_cause(x)$formula), class = c("insight_formula", "list"))
@@ -85,6 +91,7 @@ question <- function(object, type, dots) {
   options <- dots[intersect(names(dots), c("times", "horizon", "within", "given", "cause", "state", "p"))]
   names(options)[names(options) == "p"] <- "q"
   labels <- intersect(names(options), c("cause", "state"))
+  if (!is.null(options$cause) && inherits(object, "svcr_risks")) options$cause <- cause_named(object, options$cause)
   options[labels] <- lapply(options[labels], as.character)
   if (is.null(type) || type %in% c("response", "fixed")) {
     type <- switch(c(labels, "")[1], cause = "cif", state = "states", "survival")
@@ -93,8 +100,8 @@ question <- function(object, type, dots) {
   list(type = switch(type, lp = , linear = "link", type), options = options)
 }
 
-get_predictions.svcr <- get_predictions.svcr_risks <- function(model, data_grid, ci_level = 0.95, ...) {
-  asked <- question(model, NULL, list(...))
+get_predictions.svcr <- get_predictions.svcr_risks <- function(model, data_grid, ci_level = 0.95, type = NULL, ...) {
+  asked <- question(model, type, list(...))
   has_limits <- !is.null(ci_level) && !is.na(ci_level)
   limits <- predicted(model, data_grid, asked$type, asked$options, if (has_limits) ci_level else 0.95)
   if (nrow(limits) > nrow(data_grid)) refuse("Give one time. For curves, use autoplot().")

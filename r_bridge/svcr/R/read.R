@@ -22,7 +22,8 @@ read_model <- function(call, caller, contrasts, missing, weight_type, spread = N
     spread = columns_apart(frame, apart, special$groups),
     variables = kept_variables(frame, everything, scope$.data, is.null(call$subset))
   ))
-  kept$used <- setdiff(seq_len(nrow(frame) + length(kept$na.action)), kept$na.action)
+  kept$used <- seq_len(nrow(frame) + length(kept$na.action))
+  if (length(kept$na.action)) kept$used <- kept$used[-kept$na.action]
   data <- c(as_sent(kept, frame, cluster, spread), missing = missing, weight_type = weight_type)
   if (!is.null(cluster) && (identical(data$kind, "mcounting") || !is.null(call$landmarks))) {
     call$na.action <- NULL
@@ -145,8 +146,9 @@ kept_variables <- function(frame, formula, data, has_all_rows) {
   names <- all.vars(formula[[3]])
   if (is.data.frame(data)) {
     given <- as.data.frame(data)[intersect(names, names(data))]
+    if (has_all_rows && nrow(given) == nrow(frame)) return(given)
     both <- lapply(list(frame, given), attr, "row.names") # numbers as a rule, which are quicker than text
-    return(if (identical(both[[1]], both[[2]])) given else given[match(both[[1]], both[[2]]), , drop = FALSE])
+    return(given[match(both[[1]], both[[2]]), , drop = FALSE])
   }
   # As within with(), where mice fits its copies.
   found <- if (has_all_rows) mget(names, environment(formula), ifnotfound = list(NULL), inherits = TRUE)
@@ -156,7 +158,7 @@ kept_variables <- function(frame, formula, data, has_all_rows) {
 
 # Rows that R left out go back in as missing, so that the summary counts them.
 as_sent <- function(kept, frame, cluster, spread) {
-  at <- match(seq_len(nrow(frame) + length(kept$na.action)), kept$used)
+  at <- replace(rep(NA_integer_, nrow(frame) + length(kept$na.action)), kept$used, seq_along(kept$used))
   padded <- function(x) if (anyNA(at)) x[at, , drop = FALSE] else x
   columns <- function(part) {
     terms <- split(seq_along(part$assign), match(part$assign, unique(part$assign)))

@@ -27,7 +27,7 @@ fit_model <- function(request, call, caller, options, contrasts, missing, weight
   read$data$history <- c(read$data$history, history)
   options <- with_splits(options, read)
   with_data <- function(parts) {
-    own <- parts$by_row[read$kept$used, , drop = FALSE]
+    own <- if (length(read$kept$na.action)) parts$by_row[read$kept$used, , drop = FALSE] else parts$by_row
     parts$by_row <- NULL
     by_row <- if (length(own)) list(bounds = own[, 1:2], residuals = own[, 3], linear.predictors = own[, 4])
     new_svcr(c(parts, by_row, read$kept, list(call = call, sent = read$data, options = options)), with_data)

@@ -37,7 +37,7 @@ pack <- function(x) {
 }
 
 pack_surv <- function(x) {
-  values <- matrix(as.double(unclass(x)), nrow(x))
+  values <- matrix(as.double(.subset(x, TRUE)), nrow(x)) # without spelling out its row names
   states <- attr(x, "states")
   if (length(states)) states <- c(c(attr(x, "inputAttributes")$event$levels, "(censored)")[1], states)
   list(type = "Surv", values = values, censoring = attr(x, "type"), states = states, names = NULL, extras = list())

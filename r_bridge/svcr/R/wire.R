@@ -52,8 +52,9 @@ decode <- function(bytes) {
       {
         shape <- ints(n)
         values <- readBin(stream, "double", prod(shape), endian = "little")
-        values[is.nan(values)] <- NA
-        if (n > 1) array(values, shape) else values
+        if (anyNA(values)) values[is.nan(values)] <- NA
+        if (n > 1) dim(values) <- shape
+        values
       },
       ints(n) == 1,
       {

@@ -58,6 +58,14 @@ if (has("ggeffects")) {
   }
   same(shown(learned), predict(learned, new, level = 0.95)[c("median", "ci_lower", "ci_upper")])
   same(shown(fit, times = 365), predict(fit, new, "survival", times = 365, level = 0.95)[c("survival", "ci_lower", "ci_upper")])
+  same(shown(fit, type = "cumulative_hazard", times = 365)$predicted, predict(fit, new, "cumulative_hazard", times = 365))
+  if (has("emmeans")) {
+    by_sex <- ggeffects::predict_response(fit, "sex", margin = "marginalmeans")$predicted
+    same(by_sex, predict(fit, data.frame(age = mean(patients$age), sex = factor(1:2), ph.ecog = mean(patients$ph.ecog))), 0.01)
+  }
+  if (has("marginaleffects")) {
+    same(suppressWarnings(ggeffects::predict_response(fit, "sex", margin = "empirical", times = 365))$predicted, c(at(1), at(2)))
+  }
   found <- ggeffects::ggpredict(risks, "age [50]", condition = c(bili = 2), times = 1000, cause = "death")
   same(found$predicted, predict(risks, data.frame(age = 50, bili = 2), cause = "death", times = 1000))
 }
