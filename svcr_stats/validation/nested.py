@@ -7,7 +7,6 @@ from itertools import pairwise, starmap
 import numpy as np
 import pandas as pd
 from scipy import special
-from scipy.linalg import orth
 
 from svcr_stats.arrays import Floats, dense
 from svcr_stats.classical.aft import AFTModel
@@ -88,7 +87,7 @@ def _test(first: Transition, second: Transition) -> Test:
     if first.data.provenance.cause and not any(t.data.column_ranges.any() for t, _ in both):
         return np.nan, np.nan, np.nan  # a cause that is too rare for covariates
     root = np.sqrt(first.sample.weights)[:, None]
-    spans = [orth(_unit(root * part.design), 1e-10) for _, part in both]
+    spans = [_span(_unit(root * part.design), 1e-10) for _, part in both]
     if spans[0].shape[1] > spans[1].shape[1]:
         both, spans = both[::-1], spans[::-1]
     (small, _), (large, part), (inner, outer) = *both, spans
@@ -98,7 +97,7 @@ def _test(first: Transition, second: Transition) -> Test:
             "Neither fit's terms lie strictly inside the other's, so there is no test. Use their "
             "aic or compare(); for a spread, see the limits in the scale table."
         )
-    added = orth(_outside(inner, outer), 1e-4)
+    added = _span(_outside(inner, outer), 1e-4)
     shared = {term.name for term in small.design.terms}
     curves = [t for t in large.design.terms if t.is_smooth and t.name not in shared]
     rank = added.shape[1] * 1.0
@@ -199,6 +198,12 @@ def _check_alike(one: Transition, other: Transition) -> None:
 
 def _unit(columns: Floats) -> Floats:
     return np.asarray(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300))
+
+
+def _span(columns: Floats, least: float) -> Floats:
+    """As scipy's `orth`, whose BLAS threads would compete with numpy's."""
+    left, sizes, _ = np.linalg.svd(columns, full_matrices=False)
+    return np.asarray(left[:, sizes > least * sizes.max(initial=0)])
 
 
 def _outside(span: Floats, columns: Floats) -> Floats:
