@@ -18,7 +18,7 @@ model_info.svcr <- model_info.svcr_risks <- function(x, ...) {
 }
 
 link_inverse.svcr <- link_inverse.svcr_risks <- function(x, ...) {
-  if (isTRUE(x[["bent"]])) return(function(lp) refuse("On a bent scale, use margin = \"empirical\", or emmeans itself."))
+  if (isTRUE(x[["bent"]])) return(function(lp) refuse("On a bent scale, use margin = \"empirical\", or emmeans."))
   if (isTRUE(x[["log"]])) exp else identity
 }
 
