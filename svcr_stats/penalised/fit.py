@@ -152,11 +152,8 @@ def _featured(table: Table, basis: Basis) -> Table:
 def _with_spreads(learner: Learner, forms: ErrorForms, group_counts: Sequence[GroupCounts]) -> None:
     """Once the variances are learnt: any terms of the spread, and then the strata's own shapes."""
     strata = next((c for c in group_counts if c.grouping.kind == "strata"), None)
-    had_candidates = bool(forms.candidates)
-    if had_candidates and strata:
-        forms = learner.working.shown_within(strata, forms)
-    # A small table's error model is settled only loosely, so it gains from the round in any case.
-    if forms.candidates or (had_candidates and not learner.featured.thinned):
+    if forms.candidates:
+        forms = learner.working.shown_within(strata, forms) if strata else forms
         learner.working = replace(learner.working, forms=forms, updates=0)
         learner.settle()
     if strata:
