@@ -120,6 +120,11 @@ class Fit(ABC):
         return not self.options.debias and any(self.study.data.by_kind[1:])
 
     @property
+    def has_pilot_errors(self) -> bool:
+        """Whether it learnt variances, but no update of its error model could be made."""
+        return bool(self.blocks and self.blocks.smoothing and not self.blocks.working.held_out)
+
+    @property
     def has_held_out_errors(self) -> bool:
         return False
 

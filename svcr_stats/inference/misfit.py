@@ -50,8 +50,10 @@ class Misfit:
         return np.maximum(bias**2 - np.tensordot(slopes**2, self.variances), 0)
 
 
-def misfit_of(fit: Fit, errors: ErrorModel) -> Callable[[], Misfit]:
+def misfit_of(fit: Fit, errors: ErrorModel) -> Callable[[], Misfit | None]:
     """For `later`."""
+    if fit.has_pilot_errors:
+        return lambda: None
     estimator, shares = fit.chosen.fit.estimator, np.arange(1, _PERIODS) / _PERIODS
     ends = np.append(fit.study.event_times().quantiles(shares), fit.study.data.follow_up)
     sums = estimator.table.chunks.later(partial(_sums, fit.evidence, errors, ends))
