@@ -76,9 +76,12 @@ def test_studies_drawn_at_random(first):
     assert found.query("fault != ''").to_dict("records") == []
 
 
-@pytest.mark.parametrize(
-    "seed", [300588, 300825, 301827, 300639], ids=["one blurred heap", "entry in the tail"]
-)
+@pytest.mark.parametrize("seed", [300588, 300825], ids=["large strata", "errors never updated"])
+def test_hard_studies_with_groups(seed):
+    assert sweep.judge(seed)["fault"] == ""
+
+
+@pytest.mark.parametrize("seed", [301827, 300639], ids=["one blurred heap", "entry in the tail"])
 def test_studies_that_show_no_slope_give_no_test(seed):
     found = sweep.judge(seed)
     assert (found["fault"], found["untested"]) == ("", 3)
