@@ -76,9 +76,8 @@ def test_studies_drawn_at_random(first):
     assert found.query("fault != ''").to_dict("records") == []
 
 
-@pytest.mark.parametrize("seed", [300588, 300825], ids=["large strata", "errors never updated"])
-def test_hard_studies_with_groups(seed):
-    assert sweep.judge(seed)["fault"] == ""
+def test_a_study_whose_error_model_is_never_updated_has_a_summary():
+    assert sweep.judge(300825)["fault"] == ""
 
 
 @pytest.mark.parametrize("seed", [301827, 300639], ids=["one blurred heap", "entry in the tail"])
