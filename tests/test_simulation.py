@@ -76,6 +76,15 @@ def test_studies_drawn_at_random(first):
     assert found.query("fault != ''").to_dict("records") == []
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [401478, 301813, 301182, 301864, 400317],
+    ids=["round-off in the cuts", "blurred steps", "few steps", "outliers", "a flat hazard"],
+)
+def test_an_exposure_that_starts_late_has_its_true_slope(seed):
+    assert sweep.judge(seed)["errors off"] < 3.5
+
+
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")  # its updates are not finite
 def test_a_study_whose_error_model_is_never_updated_has_a_summary():
     assert sweep.judge(300825).get("error") is None

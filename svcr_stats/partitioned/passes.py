@@ -11,7 +11,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from svcr_stats.arrays import Ints, dense
+from svcr_stats.arrays import dense
 from svcr_stats.samples.parts import Keyed, Later, Other, Part, Parts, added, stacked
 
 _FAN_IN = 16  # sums are added in a fixed tree, so that a repeated task changes nothing
@@ -86,14 +86,12 @@ class Partitions(Parts[Part]):
             )
         return each
 
-    def by_key(
-        self, rows: Callable[[Part], Keyed], function: Callable[[Ints, Any], Any], width: int
-    ) -> Any:
+    def regrouped(self, rows: Callable[[Part], Keyed], width: int) -> Parts[Keyed]:
         """Dask's shuffle brings equal keys together, and spills them to disk if it must."""
         frames = self._each(partial(_keyed_frame, self.steps, rows, width))
         shuffled = dd.from_delayed(frames, _as_frame([], width)).shuffle("key")
         batches: Partitions[Any] = Partitions(shuffled.to_delayed(), self.on_pass)
-        return batches.total(lambda t: function(t["key"].to_numpy(), t.iloc[:, 1:].to_numpy()))
+        return batches.map(lambda t: (t["key"].to_numpy(), t.iloc[:, 1:].to_numpy()))
 
     def kept(self) -> "Partitions[Part]":
         held = self._pass(Job(self.steps, lambda part: [part]))

@@ -11,6 +11,7 @@ are given corrections of their own, which may change with time, so that their mi
 A stratum that is one subject has no one else at risk, and its set is its whole follow-up.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from svcr_stats.arrays import Bools, Floats, Ints, dense
+from svcr_stats.distributions.distribution import Distribution
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.penalised.levels import GroupCounts
 from svcr_stats.samples.parts import Keyed, summed_by_key
@@ -33,10 +35,11 @@ _PERIODS, _PERIODS_OF_A_SUBJECT = 6, 24
 # deviation of the column. The first is no restraint, and the second spares a small study the noise.
 _SLOPE_SD, _BY_PERIOD_SD = 1.0, 0.2
 _MOST_PART = 4.0  # of f, in scales, so that no outlier has a correction to itself
-_MOST_LOG_RATIO = 12.0  # of two hazards in a set, which keeps the running sums' digits
+_MOST_LOG_RATIO = 12.0  # of a hazard to a usual event's, which keeps the running sums' digits
 _LEAST_SENSITIVITY = 0.05  # of a log hazard to f, in scales; a falling hazard would turn its sign
-_NUDGE = 1e-4  # in scales, for the difference quotient that gives it
-_MOST_STEPS, _SETTLED = 25, 0.5  # the last step's greatest square, in standard errors
+_NUDGE = 1e-4  # in scales: the least step of the difference quotient that gives it
+_MOST_STEPS, _SETTLED = 25, 1.0  # the score's chi-squared, before the last step
+_LEADING = 9  # columns of a reader's rows, before the features
 _MOST_AT_EVENTS = 0.9  # the share of a column's changes, beyond which the events cause them
 _MOST_ROWS = 2_000_000  # in a set of a Dask frame. More are split, which loses next to nothing.
 
@@ -56,8 +59,7 @@ class WithinSets:
         spread = replace(spread, coef=spread.coef * ~np.isin(spread.columns, places - 1))
         errors = replace(self.reader.errors, spread=spread)
         reader = replace(self.reader, coef=coef, errors=errors, places=places)
-        unknowns, covariance, _ = _solved(table, replace(reader, trends=q, of_hazards=of_hazards))
-        return unknowns[-q:], covariance[-q:, -q:]
+        return _solved(table, replace(reader, trends=q, of_hazards=of_hazards), slice(-q, None))[:2]
 
 
 def within_risk_sets(
@@ -78,10 +80,10 @@ def within_risk_sets(
     if reader.sets_are_subjects:
         _check_not_from_events(table, reader, places)
     while q := len(places):
-        unknowns, covariance, varies = _solved(table, reader := replace(reader, places=places))
+        reader = replace(reader, places=places)
+        falls, covariance, varies = _solved(table, reader, slice(q))
         if strata or varies.all():
-            change, covariance = -errors.unit * unknowns[:q], errors.unit**2 * covariance[:q, :q]
-            return WithinSets(places, change, covariance, reader)
+            return WithinSets(places, -errors.unit * falls, errors.unit**2 * covariance, reader)
         places = places[varies]  # a function of time alone is the loss's to judge
     return None
 
@@ -127,26 +129,30 @@ def _check_not_from_events(table: Table, reader: "_Reader", places: Ints) -> Non
         )
 
 
-def _solved(table: Table, reader: "_Reader") -> tuple[Floats, Floats, Bools]:
-    """By Newton's method: the unknowns, their covariance, and whether each column varies in a set.
+def _solved(table: Table, reader: "_Reader", wanted: slice) -> tuple[Floats, Floats, Bools]:
+    """By Newton's method: the `wanted` unknowns, their covariance, and whether each column that
+    changes varies in a set.
 
     They are the slopes' changes, in minus so many scales; the corrections; and any trends.
     """
-    q, unit = len(reader.places), reader.errors.unit * (not reader.of_hazards)
     sizes = reader.size + reader.periods * reader.sets_are_subjects, 2 * _PERIODS, reader.trends
     precision = np.repeat([_SLOPE_SD, _BY_PERIOD_SD, _SLOPE_SD], sizes) ** -2
-    unknowns = np.zeros(len(precision))
+    unknowns, q = np.zeros(len(precision)), len(reader.places)
+    batches = table.chunks.regrouped(reader.rows, _LEADING + reader.size - 1)
+    spells = batches.split(partial(_Spells.of, reader))
     for _ in range(_MOST_STEPS):
-        rows = partial(reader.rows, -unit * unknowns[:q])
-        sums = partial(_sums, reader, table.weights_are_counts and not table.has_clusters, unknowns)
-        score, slopes, meat, varies = table.chunks.by_key(rows, sums, reader.width)
-        inverse = np.linalg.inv(slopes + np.diag(precision))
-        step = inverse @ (score - precision * unknowns)
-        covariance = inverse @ (meat + np.diag(precision)) @ inverse.T
+        score, information, events = spells.total(partial(_Spells.sums, unknowns=unknowns))
+        slopes = np.hstack([information[:-q, -q:], information[:-q, q:-q]])
+        inverse, score = np.linalg.inv(slopes + np.diag(precision)), score - precision * unknowns
+        step = inverse @ score
         unknowns += step / max(np.abs(step).max(), 1)
-        if np.max(step**2 / covariance.diagonal()) < _SETTLED:
+        if score @ np.linalg.solve(information[:-q, :-q] + np.diag(precision), score) < _SETTLED:
             break
-    return unknowns, covariance, varies
+    rows_are_subjects = table.weights_are_counts and not table.has_clusters
+    influence = inverse[wanted]
+    variance = spells.total(lambda each: each.variance(unknowns, influence, rows_are_subjects))
+    varies = information.diagonal()[:q] > 1e-9 * events
+    return unknowns[wanted], variance + influence * precision @ influence.T, varies
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,8 +176,11 @@ class _Reader:
     ) -> "_Reader":
         lower, upper = table.chunks.total(_event_times)
         periods = _PERIODS_OF_A_SUBJECT if strata and strata.are_subjects else _PERIODS
-        shares = (np.arange(periods) + 0.5) / periods
-        edges = np.concatenate([[-np.inf], upper.quantiles(shares[1:] - shares[0]), [np.inf]])
+        # Tied events go to the period that holds their middle, which may leave others empty.
+        before = np.append(0, np.cumsum(upper.counts)) / upper.counts.sum()
+        cuts = np.searchsorted((before[1:] + before[:-1]) / 2, np.arange(periods + 1) / periods)
+        edges = np.append(np.append(-np.inf, upper.values)[cuts[:-1]], np.inf)
+        shares = (before[cuts[1:]] + before[cuts[:-1]]) / 2
         ends = upper.quantiles(shares)
         windows = np.array([np.minimum(lower.quantiles(shares), ends - 1e-3 * abs(ends)), ends])
         usual = table.rows_by_kind.sum() / (len(strata.counts) if strata else 1)
@@ -183,34 +192,44 @@ class _Reader:
         return bool(self.strata and self.strata.are_subjects)
 
     @property
-    def width(self) -> int:
-        return 4 + self.size + 2 * self.periods
-
-    @property
     def periods(self) -> int:
         return len(self.edges) - 1
 
-    def rows(self, change: Floats, chunk: Chunk) -> Keyed:
-        """The columns are the start, the stop, the event, the count and the subject; the features;
-        and in each period the log of the hazard, and how fast that falls with f."""
-        source, y = chunk.source, chunk.source.y.take(chunk.rows)
-        features = dense(getattr(chunk.features, "dense", chunk.features))[:, : self.size]
+    def rows(self, chunk: Chunk) -> Keyed:
+        """A row for each period in which one is at risk. The columns are the start, the stop, the
+        event, the count, the subject and the period; the `_hazards`; and the features."""
+        source, y, edges = chunk.source, chunk.source.y.take(chunk.rows), self.edges
         stop = np.where(y.upper < np.inf, y.upper, y.lower)  # so that a step's events all tie
-        f, errors, ends = chunk.features @ self.coef, self.errors, self.windows[:, None]
+        at, period = np.nonzero((y.start[:, None] < edges[1:]) & (stop[:, None] > edges[:-1]))
+        is_event = y.upper[at] <= np.minimum(edges[period + 1], np.finfo(float).max)
+        ends = np.maximum(y.start[at], edges[period]), np.minimum(stop[at], edges[period + 1])
+        features = dense(getattr(chunk.features, "dense", chunk.features))[:, : self.size]
+        f, errors, windows = chunk.features @ self.coef, self.errors, self.windows.T[period]
         if self.sets_are_subjects:  # whose own effects and shapes tell of their events
             f, errors = features @ self.coef[: self.size], replace(errors, strata=None)
-            edges = np.clip(self.edges, y.start[:, None], stop[:, None])
-            ends = np.array([edges[:, :-1], edges[:, 1:]])
-        f = f + features[:, self.places] @ change
-        here, logs = errors.predictive(f, source.part(chunk.rows), source.log), []
-        for each in (here, replace(here, location=here.location - _NUDGE * self.errors.unit)):
-            hazard = np.maximum(each.log_survival(ends[0]) - each.log_survival(ends[1]), 1e-100)
-            logs.append(np.log(hazard if self.sets_are_subjects else -np.expm1(-hazard)))
-        subjects = source.positions[chunk.rows] if source.clusters is None else chunk.clusters
-        falls = np.maximum((logs[1] - logs[0]) / _NUDGE, _LEAST_SENSITIVITY)
-        columns = [y.start, stop, y.upper < np.inf, chunk.counts, subjects]
-        sets = _levels(self.strata, chunk) * self.splits + subjects % self.splits
-        return sets, np.column_stack([*columns, features[:, 1:], logs[0], falls])
+            windows = np.column_stack(ends)
+        fitted = errors.predictive(f, source.part(chunk.rows), source.log).take(at)
+        hazards = self._hazards(fitted, features[:, self.places][at], windows)
+        subjects = (source.positions[chunk.rows] if source.clusters is None else chunk.clusters)[at]
+        columns = [*ends, is_event, chunk.counts[at], subjects, period, *hazards]
+        sets = _levels(self.strata, chunk)[at] * self.splits + subjects % self.splits
+        return sets, np.column_stack([*columns, features[at, 1:]])
+
+    def _hazards(self, fitted: Distribution, own: Floats, windows: Floats) -> tuple[Floats, ...]:
+        """The log hazard; the same without the `own` columns' part of f; and how fast it falls with
+        f between the two, so that it is exact both at the loss's slopes and at none."""
+
+        def logs(each: Distribution) -> Floats:
+            hazard = np.maximum(-np.diff(each.log_survival(windows))[:, 0], 1e-100)
+            return np.log(hazard if self.sets_are_subjects else -np.expm1(-hazard))
+
+        here = logs(fitted)
+        if self.of_hazards:
+            return here, here, np.ones(len(here))
+        part = own @ self.coef[self.places] / self.errors.unit
+        part += np.copysign(_NUDGE, part)
+        without = logs(replace(fitted, location=fitted.location - part * self.errors.unit))
+        return here, without, np.maximum((without - here) / part, _LEAST_SENSITIVITY)
 
 
 def _event_times(chunk: Chunk) -> tuple[Sketch, Sketch]:
@@ -219,43 +238,56 @@ def _event_times(chunk: Chunk) -> tuple[Sketch, Sketch]:
     return Sketch.of(lower, chunk.events), Sketch.of(y.upper, chunk.events)
 
 
-def _sums(
-    reader: _Reader, rows_are_subjects: bool, unknowns: Floats, keys: Ints, rows: Floats
-) -> tuple[Floats, Floats, Floats, Bools] | None:
-    """The score; minus its derivative in the unknowns; its variance; and whether each column that
-    changes differs within any set."""
-    if not rows[:, 2].any():
-        return None
-    q, edges, periods = len(reader.places), reader.edges, reader.periods
-    at, period = np.nonzero((rows[:, :1] < edges[1:]) & (rows[:, 1:2] > edges[:-1]))
-    (start, stop, is_event, counts, subjects), levels = rows[at, :5].T, pd.factorize(keys)[0][at]
-    is_event = (is_event > 0) & (stop <= edges[period + 1])
-    start, stop = np.maximum(start, edges[period]), np.minimum(stop, edges[period + 1])
-    groups = levels * periods + period
-    if reader.sets_are_subjects:
-        groups, start, stop, subjects = levels, 0 * counts, 1 + 0 * counts, levels
-    logs, slopes = rows[at, period - 2 * periods], rows[at, period - periods]
-    features = rows[at, 5 : -2 * periods]
-    if reader.of_hazards:
-        logs, slopes = logs + features[:, reader.places - 1] @ unknowns[:q], np.ones(len(at))
-    X = _columns(reader, unknowns[:q], features, period, logs, slopes)
-    logs = logs + X[:, q:-q] @ unknowns[q:]
-    logs -= pd.Series(logs).groupby(groups).transform("max").to_numpy()
-    relative = np.exp(np.maximum(logs, -_MOST_LOG_RATIO))
-    cox = PartialLikelihood(RiskSets.of(groups, start, stop, is_event), counts, relative, X)
-    information, residuals = cox.information, cox.residuals
-    sizes = np.sqrt(counts) if rows_are_subjects else counts
-    parts = summed_by_key(subjects, residuals[:, :-q] * sizes[:, None])[1]
-    return (
-        cox.score[:-q],
-        np.hstack([information[:-q, -q:], information[:-q, q:-q]]),
-        parts.T @ parts + (0 if reader.sets_are_subjects else cox.shortfall[:-q, :-q]),
-        information.diagonal()[:q] > 1e-9 * cox.events.sum(),
-    )
+@dataclass(frozen=True, eq=False)
+class _Spells:
+    """A batch of a reader's rows, each in one period."""
+
+    sets: RiskSets
+    groups: Ints  # within which the hazards are compared
+    counts: Floats
+    subjects: Floats
+    logs: Floats  # of the fitted hazards
+    X: Floats  # as from `_columns`
+    reader: _Reader
+
+    @classmethod
+    def of(cls, reader: _Reader, batch: Keyed) -> Iterator["_Spells"]:
+        """Nothing, if it has no events."""
+        levels, rows = pd.factorize(batch[0])[0], batch[1]
+        start, stop, is_event, counts, subjects, period, logs, *hazards = rows[
+            :, :_LEADING
+        ].T.copy()
+        groups = levels * reader.periods + (period := period.astype(np.intp))
+        if reader.sets_are_subjects:
+            groups, start, stop, subjects = levels, 0 * counts, 1 + 0 * counts, levels
+        if is_event.any():
+            X = _columns(reader, rows[:, _LEADING:], period, *hazards)
+            sets = RiskSets.of(groups, start, stop, is_event > 0)
+            yield cls(sets, groups, counts, subjects, logs, X, reader)
+
+    def _relative(self, unknowns: Floats) -> Floats:
+        q, failed = len(self.reader.places), self.sets.is_event
+        logs = self.logs + self.X @ np.concatenate([np.zeros(q), unknowns[q:], unknowns[:q]])
+        usual = pd.Series(logs[failed]).groupby(self.groups[failed]).median()
+        logs -= np.bincount(usual.index, usual, self.groups.max() + 1)[self.groups]
+        return np.exp(logs.clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO))
+
+    def sums(self, unknowns: Floats) -> tuple[Floats, Floats, float]:
+        """The score, the information of all the columns, and the events."""
+        cox = PartialLikelihood(self.sets, self.counts, self._relative(unknowns), self.X)
+        return cox.score[: len(unknowns)], cox.information, cox.events.sum()
+
+    def variance(self, unknowns: Floats, influence: Floats, rows_are_subjects: bool) -> Floats:
+        """Of `influence` times the score."""
+        X = self.X[:, : len(unknowns)] @ influence.T
+        cox = PartialLikelihood(self.sets, self.counts, self._relative(unknowns), X)
+        sizes = np.sqrt(self.counts) if rows_are_subjects else self.counts
+        parts = summed_by_key(self.subjects, cox.residuals * sizes[:, None])[1]
+        return parts.T @ parts + (0 if self.reader.sets_are_subjects else cox.shortfall)
 
 
 def _columns(
-    reader: _Reader, unknowns: Floats, features: Floats, period: Ints, logs: Floats, slopes: Floats
+    reader: _Reader, features: Floats, period: Ints, hazards: Floats, slopes: Floats
 ) -> Floats:
     """Those that change; the corrections; and the log hazard's derivatives in the first unknowns.
 
@@ -268,7 +300,7 @@ def _columns(
     if reader.sets_are_subjects:  # the lengths of whose rows, and so their hazards, tell of events
         hazards = np.eye(reader.periods, reader.periods + 1)[period]
     else:
-        hazards = np.maximum(logs + slopes * (own @ (coef[at] - unknowns)), -50)
+        hazards = np.maximum(hazards, -50)
     part = _MOST_PART * np.tanh(others @ np.delete(coef, at) / _MOST_PART)[:, None]
     lines = np.eye(_PERIODS)[period * _PERIODS // reader.periods] * part
     trends = own[:, : reader.trends] * ((period[:, None] + 0.5) / reader.periods - 0.5)

@@ -48,13 +48,14 @@ class Parts(ABC, Generic[Part]):
         return Later(partial(self.total, function))
 
     @abstractmethod
+    def regrouped(self, rows: Callable[[Part], Keyed], width: int) -> "Parts[Keyed]":
+        """Batches of `rows`, which have `width` columns, that keep equal keys together."""
+
     def by_key(
         self, rows: Callable[[Part], Keyed], function: Callable[[Ints, Any], Any], width: int
     ) -> Any:
-        """The total of `function` over batches of `rows` that keep equal keys together.
-
-        The rows have `width` columns.
-        """
+        """The total of `function` over those batches."""
+        return self.regrouped(rows, width).total(lambda batch: function(*batch))
 
     def map(self, function: Callable[[Part], Other]) -> "Parts[Other]":
         return self.split(lambda part: [function(part)])
@@ -74,10 +75,8 @@ class InMemory(Parts[Part]):
     def total(self, function: Callable[[Part], Any]) -> Any:
         return reduce(added, map(function, self.parts))
 
-    def by_key(
-        self, rows: Callable[[Part], Keyed], function: Callable[[Ints, Any], Any], width: int
-    ) -> Any:
-        return function(*stacked(map(rows, self.parts)))
+    def regrouped(self, rows: Callable[[Part], Keyed], width: int) -> "InMemory[Keyed]":
+        return InMemory([stacked(map(rows, self.parts))])
 
 
 def added(first: Any, second: Any) -> Any:

@@ -82,6 +82,8 @@ class Rounding:
         if not any(self.grids):
             return sample
         own = self.grid
+        if own and sample.y.entry is not None:
+            sample = _entering_at_steps(sample, own)
         if own and len(self.inner_entries):
             sample = _cut_at_steps(sample, own, self.cuts)
         y, (values, causes) = sample.y, _recorded(sample)
@@ -257,6 +259,13 @@ def _inner_cuts(grid: Grid, entries: Sketch, exits: Sketch) -> tuple[Floats, Flo
     _, at, among = np.intersect1d(times, exits.values, return_indices=True)
     is_cut = (entering[at] >= _SCHEDULED) & (exits.counts[among] >= _MOSTLY * entering[at])
     return times, times[at[is_cut]]
+
+
+def _entering_at_steps(sample: Sample, grid: Grid) -> Sample:
+    """An entry a hair before its step's end would be at risk for all of that step's events."""
+    y, (at, is_on_grid) = sample.y, grid.locate(sample.y.start)
+    is_on_grid &= (grid.values[at] > 0) & (grid.values[at] < y.middle)
+    return replace(sample, y=y.entering(np.where(is_on_grid, grid.values[at], y.start)))
 
 
 def _cut_at_steps(sample: Sample, grid: Grid, cuts: Floats) -> Sample:
