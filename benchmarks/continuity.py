@@ -43,7 +43,8 @@ STEPS = (0, 4, 8)  # as recorded, and rounded up to so many
 # makes it a large one.
 SIZES = {
     "svcr_stats.samples.table._THIN_ROWS": 0.1,
-    "svcr_stats.samples.table._CHUNK_ROWS": 0.3,
+    "svcr_stats.samples.table._MOST_THIN_ROWS": 0.1,
+    "svcr_stats.samples.table.BLOCK_ROWS": 0.3,
     "svcr_stats.samples.sketch._POINTS": 0.5,
 }
 

@@ -127,7 +127,8 @@ def _fit(model: Callable[..., Any], data: Packed, options: Packed) -> Packed:
         only, by_row = fit.predictive_model.only, np.full((len(data["rows"]), 4), np.nan, order="F")
         sample = only.sample
         columns = sample.y.lower, sample.y.upper, only.distances(sample), only.location(sample)
-        by_row[sample.positions] = np.column_stack(columns)
+        for column, values in zip(by_row.T, columns, strict=True):
+            column[sample.positions] = values
         return parts | {
             "key": held.remember(fit, parts["saved"] + by_row.tobytes("F")),
             "by_row": by_row,

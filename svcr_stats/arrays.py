@@ -1,7 +1,7 @@
 """Names for the array types used throughout, and a few steps that every layer takes."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,11 @@ Bools = NDArray[np.bool_]
 
 MAX_CELLS = 100_000_000  # in one result
 # Beside so many rows Python's calls cost little, and their temporaries stay in the cache.
+# Past 10,000 terms OpenBLAS would wake a thread for each dot product.
 BLOCK_ROWS = 6400
+# OpenBLAS takes a product of up to so many multiplications, with a result of up to so many cells,
+# without copying its factors or waking a thread. That is over twice as quick.
+_SMALL_PRODUCT, _SMALL_RESULT = 1_000_000, 1200
 STEP = 1e-6  # of difference quotients: in a parameter, or in scales of the error
 
 # Until it has freed a larger block, glibc hands each one of over 128 KB back to the system, and the
@@ -67,14 +71,30 @@ def weighted_gram(matrix: Any, weight: Floats) -> Floats:
     """``matrix' diag(weight) matrix``, a block of rows at a time."""
     if not isinstance(matrix, np.ndarray):
         return dense(matrix.T @ times_rows(matrix, weight))
-    if matrix.size < 20_000:
-        return np.asarray(matrix.T * weight @ matrix)
+    if len(matrix) <= BLOCK_ROWS and matrix.shape[1] <= 50:
+        return long_product(matrix.T * weight, matrix)
     gram = np.zeros((matrix.shape[1],) * 2)
     is_square = matrix.shape[1] > 50 and weight.min(initial=0) >= 0  # which halves the work
     for cut in row_blocks(len(matrix)):
         block = matrix[cut] * (np.sqrt(weight[cut]) if is_square else weight[cut])[:, None]
-        gram += block.T @ (block if is_square else matrix[cut])
+        gram += long_product(block.T, block if is_square else matrix[cut])
     return gram
+
+
+def long_product(left: Floats, right: Floats) -> Floats:
+    """``left @ right``, where the sums run over many rows."""
+    cells = len(left) * right.shape[1]
+    if cells * len(right) <= _SMALL_PRODUCT or cells > _SMALL_RESULT:
+        return left @ right
+    cuts = row_blocks(len(right), _SMALL_PRODUCT // cells)
+    return np.asarray(sum(left[:, cut] @ right[cut] for cut in cuts))
+
+
+def places_in(ordered: Floats, values: Floats, side: Literal["left", "right"]) -> Ints:
+    """As `searchsorted`, which is five times as quick if the values come in order too."""
+    order, places = np.argsort(values, axis=None), np.empty(np.size(values), np.intp)
+    places[order] = np.searchsorted(ordered, np.ravel(values)[order], side)
+    return places.reshape(np.shape(values))
 
 
 def indicators(levels: Ints, count: int) -> Any:

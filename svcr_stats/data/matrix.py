@@ -187,8 +187,9 @@ def dummy_factors(X: Floats, design: Design) -> dict[str, pd.Categorical]:
     factors = {}
     for term in design.terms[: len(X)]:
         if term.categorical:
-            dummies = X[:, term.columns] == 1
-            codes = np.where(dummies.any(axis=1), dummies.argmax(axis=1) + 1, 0)
+            codes = np.zeros(len(X), np.intp)
+            for code, j in reversed(list(enumerate(term.columns, 1))):
+                codes[np.flatnonzero(X[:, j] == 1)] = code
             names = [design.columns[j] for j in term.columns]
             labels = [0, 1] if names == [term.name] else ["the reference level", *names]
             factors[term.name] = pd.Categorical.from_codes(codes, labels)

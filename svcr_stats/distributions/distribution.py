@@ -301,7 +301,7 @@ def error_log_likelihood(errors: ErrorDistribution, e: Bounds) -> Floats:
     logs = np.empty(len(e))
     with np.errstate(all="ignore"):
         for kind in np.bincount(e.kind).nonzero()[0]:
-            rows = e.kind == kind
+            rows = np.flatnonzero(e.kind == kind)
             logs[rows] = by_kind[kind](e.lower[rows], e.upper[rows])
         if e.entry is not None:
             logs[e.entry > -np.inf] -= errors.logsf(e.entry[e.entry > -np.inf])

@@ -16,7 +16,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from svcr_stats.arrays import STEP, Floats, Ints, indicators, row_blocks
+from svcr_stats.arrays import (
+    STEP,
+    Floats,
+    Ints,
+    indicators,
+    long_product,
+    row_blocks,
+    weighted_gram,
+)
 from svcr_stats.distributions import delta
 from svcr_stats.distributions.delta import Derivatives, Estimate, covariance_root, representatives
 from svcr_stats.distributions.distribution import Distribution
@@ -243,7 +251,8 @@ def _blocks(
         here = replace(fitted.take(owner[: len(terms.bound)]), log=False, bend=None)
 
         def log_odds(value: Floats) -> tuple[Floats, Floats]:
-            odds, rate = here.odds_and_slope(own_scale.origin + own_scale.unit * value[:, None])
+            times = own_scale.origin + own_scale.unit * value[:, None]
+            odds, rate = here.take(slice(len(value))).odds_and_slope(times)
             return odds[:, 0], rate[:, 0] * own_scale.unit
 
         f = (here.location - here.offset - own_scale.centre) / own_scale.unit
@@ -259,8 +268,8 @@ def _by_row(blocks: Sequence[Block], params: Floats, unit: float) -> tuple[Float
     scores, by_location, expected = [], [], np.zeros((len(params),) * 2)
     for part, squares in blocks:
         _, jacobian, first, second = part.derivatives(params[None])
-        expected += jacobian * (squares * second) @ jacobian.T
-        slopes = -jacobian * second * jacobian[0] * (1 + params[1]) / unit
+        expected += weighted_gram(jacobian.T, squares * second)
+        slopes = jacobian * (-second * jacobian[0] * (1 + params[1]) / unit)
         scores.append(part.terms.by_row(jacobian * first).T)
         by_location.append(part.terms.by_row(slopes).T)
     order = np.argsort(np.concatenate([part.terms.chunk.rows for part, _ in blocks]))
@@ -309,9 +318,9 @@ def joint_roots(curves: Sequence[OwnCurve]) -> list[Floats]:
 
     def covariance(one: OwnCurve, other: OwnCurve) -> Floats:
         if one is other:
-            return np.nan_to_num(one.influence.T @ one.influence) + one.prior_variance
+            return np.nan_to_num(long_product(one.influence.T, one.influence)) + one.prior_variance
         _, first, second = np.intersect1d(one.units, other.units, True, return_indices=True)
-        return np.nan_to_num(one.influence[first].T @ other.influence[second])
+        return np.nan_to_num(long_product(one.influence[first].T, other.influence[second]))
 
     root = covariance_root(np.block([[covariance(a, b) for b in curves] for a in curves]))
     assert root is not None

@@ -152,6 +152,7 @@ class ErrorModel:
         moved = (strata.log_slopes + step for step in STEP * np.eye(strata.log_slopes.shape[1]))
         return [replace(self, strata=replace(strata, log_slopes=each)) for each in moved]
 
+    @cached_property
     def log_scales(self) -> tuple[Floats, Floats]:
         """The log of a reference row's scale and then the spread's coefficients, with gradients.
 

@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from svcr_stats.arrays import Floats, Ints
+from svcr_stats.arrays import Floats, Ints, times_rows, weighted_gram
 from svcr_stats.distributions.spline import Spline
 from svcr_stats.error_model.terms import LikelihoodTerms
 from svcr_stats.newton import Point, maximise
@@ -33,7 +33,7 @@ class SplineTerms:
 
     terms: LikelihoodTerms
     spline: Spline  # for its knots
-    g: Callable[[Floats], tuple[Floats, Floats]]  # with its derivative
+    g: Callable[[Floats], tuple[Floats, Floats]]  # with its derivative, at the first so many bounds
     columns: Floats  # a row for each of coef, and a column for each bound or one for all
     levels: Ints | None = None  # of each term, if there are several
     tail: float = 1.0  # at which g is the log odds
@@ -63,7 +63,7 @@ class SplineTerms:
         np.multiply(values, slopes, out=changes[size:])
         warped = changes[size:].sum(axis=0) + np.sum(changes[:size] * own[:size], axis=0)
         (z, dz), rates = self.g(warped), rates * slopes[:, exact]
-        bending = np.log(self.g(warped + _NUDGE)[1][exact] / dz[exact]) / _NUDGE
+        bending = np.log(self.g(warped[exact] + _NUDGE)[1] / dz[exact]) / _NUDGE
         jacobian = np.empty((len(own), len(terms.counts)))
         np.multiply(changes, dz, out=jacobian[:, :points])
         jacobian[:, terms.densities] = changes[:, exact] * bending
@@ -75,14 +75,15 @@ class SplineTerms:
     def sums(self, params: Floats) -> tuple[float, Floats, Floats]:
         """The log-likelihood, and each level's score and information."""
         value, jacobian, first, second = self.derivatives(params)
-        scores, weighted = (jacobian * (self.terms.counts * each) for each in (first, second))
+        first, second = first * self.terms.counts, second * self.terms.counts
         if self.levels is None:
-            return value, scores.sum(axis=1)[None], (weighted @ jacobian.T)[None]
-        size, places = len(jacobian), self._places
-        cells = weighted.T.ravel(), places, np.arange(0, len(places) + 1, size)
-        by_level = sparse.csc_array(cells, (params.size, len(self.levels)))
-        score = np.transpose([np.bincount(self.levels, each, len(params)) for each in scores])
-        return value, score, (by_level @ jacobian.T).reshape(*params.shape, size)
+            return value, (jacobian @ first)[None], weighted_gram(jacobian.T, second)[None]
+        (count, size), places, by_term = params.shape, self._places, jacobian.T.copy()
+        starts = np.arange(len(by_term) + 1)
+        scores = sparse.csc_array((first, self.levels, starts), (count, len(by_term))) @ by_term
+        cells = times_rows(by_term, second).ravel(), places, starts * size
+        information = sparse.csc_array(cells, (count * size, len(by_term))) @ by_term
+        return value, scores, information.reshape(count, size, size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -148,7 +148,8 @@ def _terms_of_new_group(
     of_strata = errors.strata and errors.strata.warp(chunk).take(rows)
 
     def g(error: Floats) -> tuple[Floats, Floats]:
-        error, slope = of_strata(error) if of_strata else (error, np.ones(1))
+        warp = of_strata and of_strata.take(slice(len(error)))
+        error, slope = warp(error) if warp else (error, np.ones(1))
         v, rate = errors.distribution(error)
         return v, rate * slope
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import exprel
 
-from svcr_stats.arrays import Floats, Ints, weighted_gram
+from svcr_stats.arrays import Floats, Ints, long_product, weighted_gram
 from svcr_stats.distributions.family import SplineDistribution, at_median, softplus, tail_slopes
 from svcr_stats.error_model.model import bounded
 from svcr_stats.samples.table import Chunk
@@ -186,7 +186,7 @@ class LikelihoodTerms:
         size = s + len(jacobian) - 2
         gradient, information = np.empty(size), np.zeros((size, size))
         gradient[s:] = jacobian[2:] @ (first := first * self.counts)
-        information[s:, s:] = weighted[2:] @ jacobian[2:].T
+        information[s:, s:] = long_product(weighted[2:], jacobian[2:].T)
         gradient[:p] = self.by_row(jacobian[0] * first) @ X
         if len(at.spread):
             Z, crossed = self._spread(at.spread), weighted * jacobian[1]
@@ -204,8 +204,8 @@ class LikelihoodTerms:
         _, first, _, jacobian = self._terms(at)
         scores = self.by_row(np.multiply(jacobian, first, out=jacobian))
         p, s = len(at.slopes), len(at.slopes) + len(at.spread)
-        along = scores[2:].T @ directions[s:]
-        along += self.location @ directions[:p] * scores[0, :, None]
+        along = directions[s:].T @ scores[2:]
+        along += directions[:p].T @ self.location.T * scores[0]
         if len(at.spread):
-            along += self._spread(at.spread) @ directions[p:s] * scores[1, :, None]
-        return np.asarray(along)
+            along += directions[p:s].T @ self._spread(at.spread).T * scores[1]
+        return np.asarray(along.T)

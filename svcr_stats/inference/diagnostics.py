@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from svcr_stats import metrics
 from svcr_stats.arrays import Floats, row_blocks
 from svcr_stats.error_model.model import ErrorModel
 from svcr_stats.fitting.fits import Fit
 from svcr_stats.inference.records import Diagnostics
 from svcr_stats.metrics.pairs import concordant_share
+from svcr_stats.metrics.scores import mean_distance
 from svcr_stats.samples.info import DataInfo
 from svcr_stats.samples.parts import gathered
 from svcr_stats.samples.rounding import read_rounding
@@ -74,7 +74,7 @@ def _ranked(
     distribution, y, aae = errors.predictive(f, rows, data.log), rows.y, np.nan
     if y.entry is None:
         median = distribution.response(np.zeros((1, 1)))[:, 0]
-        aae = metrics.aae(y, np.clip(median, data.earliest, data.follow_up), weights=rows.weights)
+        aae = mean_distance(y, np.clip(median, data.earliest, data.follow_up), rows.weights)
     # Rounded, so that rows with the same covariates tie whatever the order of the sums.
     order = np.round(distribution.score / errors.unit, 9)
     rank_score = concordant_share(y, order, rows.weights, rows.weights)
@@ -93,7 +93,7 @@ def _sums(
     f, total = function(sample), np.zeros(5)
     for cut in row_blocks(len(sample), 100_000):
         y, fitted = sample.y.take(cut), errors.predictive(f[cut], sample.part(cut), data.log)
-        first, last = fitted.error(np.array([[data.earliest, data.follow_up]])).T
+        first, last = (fitted.error(np.array([[t]]))[:, 0] for t in (data.earliest, data.follow_up))
         loglik, events = fitted.log_likelihood(y), fitted.exposure(y)
         values = [np.ones(len(y)), loglik, events, last < 0, first > 0]
         total += np.array(values) @ sample.weights[cut]

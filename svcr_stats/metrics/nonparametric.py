@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from svcr_stats.arrays import Bools, Floats, Ints
+from svcr_stats.arrays import Bools, Floats, Ints, places_in
 from svcr_stats.samples.bounds import Bounds
 
 
@@ -19,7 +19,7 @@ class Steps:
 
     def __call__(self, at: Floats, *, just_before: bool = False) -> Floats:
         side: Literal["left", "right"] = "left" if just_before else "right"
-        return np.asarray(np.append(self.start, self.values)[np.searchsorted(self.times, at, side)])
+        return np.asarray(np.append(self.start, self.values)[places_in(self.times, at, side)])
 
 
 def at_risk(y: Bounds, weights: Floats, times: Floats, *, just_after: bool = False) -> Floats:
@@ -29,7 +29,7 @@ def at_risk(y: Bounds, weights: Floats, times: Floats, *, just_after: bool = Fal
     def from_then_on(ends: Floats) -> Floats:
         order = np.argsort(ends)
         remaining = np.append(np.cumsum(weights[order][::-1])[::-1], 0)
-        return remaining[np.searchsorted(ends[order], times, side)]
+        return remaining[places_in(ends[order], times, side)]
 
     remaining = from_then_on(y.lower)
     if y.entry is None:

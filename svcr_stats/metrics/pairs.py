@@ -3,7 +3,7 @@
 import numpy as np
 
 from svcr_stats.arrays import Floats, Ints
-from svcr_stats.samples.bounds import Bounds
+from svcr_stats.samples.bounds import Bounds, are_apart
 
 
 class Pairs:
@@ -13,7 +13,6 @@ class Pairs:
     """
 
     def __init__(self, y: Bounds) -> None:
-        y = y.tied()
         tops, bottoms = np.flatnonzero(np.isfinite(y.upper)), np.flatnonzero(np.isfinite(y.lower))
         # At a tie, an exact value comes after the intervals that end there and before those that
         # start there; its own two places are placed so that equal exact values never meet.
@@ -21,7 +20,7 @@ class Pairs:
         at_tie = [np.where(y.exact[tops], 2, 0), np.where(y.exact[bottoms], 1, 3), 3 + 0 * late]
         values = [y.upper[tops], y.lower[bottoms], y.start[late]]
         order = np.argsort(every := np.concatenate(values))
-        ranks = np.cumsum(np.diff(every[order], prepend=-np.inf) > 0)
+        ranks = np.append(0, np.cumsum(are_apart(every[order])))
         order = order[np.argsort(4 * ranks + np.concatenate(at_tie)[order], kind="stable")]
         # i and j are a pair if i's place as the earlier row comes before j's as the later one. A
         # place at j's entry takes back the pairs before it.

@@ -25,6 +25,11 @@ def aae(y: Any, predicted: ArrayLike, *, weights: ArrayLike | None = None) -> fl
     bounds, values, counts = _read(y, predicted, weights)
     if bounds.entry is not None:
         raise ValueError("AAE is not defined with late entry. Use log_likelihood or concordance.")
+    return mean_distance(bounds, values, counts)
+
+
+def mean_distance(bounds: Bounds, values: Floats, counts: Floats) -> float:
+    """`aae`, of input that has been checked."""
     nearest = np.clip(values, bounds.lower, bounds.upper)
     errors = np.subtract(values, nearest, out=np.zeros(len(values)), where=values != nearest)
     return float(np.average(np.abs(errors), weights=counts))

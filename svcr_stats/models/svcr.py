@@ -149,7 +149,7 @@ class SVCRModel(Transition):
         return pd.Series(np.append(intercept, slopes), names, copy=False)
 
     def log_scales(self) -> pd.DataFrame:
-        logs, gradient = self.errors.log_scales()
+        logs, gradient = self.errors.log_scales
         se = self.uncertainty.errors_se(gradient) if self.uncertainty else np.nan * logs
         se[list(self.error_info.unknown)] = np.nan
         names = self.errors.spread.row_names(self.design)
@@ -161,7 +161,7 @@ class SVCRModel(Transition):
         assert uncertainty.scaling
         scaling = replace(uncertainty.scaling, centre=uncertainty.scaling.centre * ordinary)
         unscale = scaling.to_coefficients()[np.append(True, ordinary)]
-        scales = self.errors.log_scales()[1]
+        scales = self.errors.log_scales[1]
         between = len(uncertainty.covariance) - unscale.shape[1] - scales.shape[1]
         return np.asarray(block_diag(unscale, np.empty((0, between)), scales))
 

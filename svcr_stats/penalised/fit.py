@@ -69,7 +69,7 @@ class Penalised:
 
     def information(self, block: Block) -> Floats:
         """The curvature of each level's own rows."""
-        return np.asarray(self.gram.levels.diagonal()[self.basis.at(block) - len(self.gram.dense)])
+        return self.gram.diagonal[self.basis.at(block) - len(self.gram.dense)]
 
 
 def fit_penalised(
@@ -130,7 +130,9 @@ def _fit(
         _with_spreads(learner, forms, group_counts)
         table, coef, working = learner.featured, learner.coef, learner.working
         basis, ridge = (smoothing := learner.smoothing).basis, smoothing.ridge
-    penalty = FixedRidge(ridge, bool(table.thinned or basis.levels))
+    is_exact = table.thinned and not (learner or table.has_entry or options.epsilon)
+    reach = table.layout.reach / working.errors.unit if is_exact else None
+    penalty = FixedRidge(ridge, bool(table.thinned or basis.levels), reach)
     rounds = newton(
         table,
         working.errors,
@@ -152,8 +154,9 @@ def _featured(table: Table, basis: Basis) -> Table:
 def _with_spreads(learner: Learner, forms: ErrorForms, group_counts: Sequence[GroupCounts]) -> None:
     """Once the variances are learnt: any terms of the spread, and then the strata's own shapes."""
     strata = next((c for c in group_counts if c.grouping.kind == "strata"), None)
+    if forms.candidates and strata:
+        forms = learner.working.shown_within(strata, forms)
     if forms.candidates:
-        forms = learner.working.shown_within(strata, forms) if strata else forms
         learner.working = replace(learner.working, forms=forms, updates=0)
         learner.settle()
     if strata:

@@ -54,10 +54,14 @@ AnyPenalty = TypeVar("AnyPenalty", bound=Penalty)
 class FixedRidge:
     ridge: Floats
     is_large: bool
+    # Each feature's greatest size, over the errors' scale, if the curvature is exact. A step then
+    # leaves no greater share of its length to go than it moves any row's f, in scales.
+    reach: Floats | None = None
 
     def after(self, solution: SummedSolution, residuals: Residuals) -> tuple[Self, bool]:
         tolerance = _SETTLED_IF_LARGE if self.is_large else _SETTLED
-        is_short = solution.decrement < tolerance * residuals.dispersion
+        left = 1 if self.reach is None else min(float(np.abs(solution.step) @ self.reach), 1)
+        is_short = left**2 * solution.decrement < tolerance * residuals.dispersion
         return self, (is_short or residuals.is_sampled) and solution.certificate.holds()
 
 

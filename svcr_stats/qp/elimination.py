@@ -5,7 +5,7 @@ its levels cost no more than their number.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,11 @@ class WithLevels:
         return np.asarray(self.dense @ coef[:size] + self.indicators @ coef[size:])
 
     def __rmatmul__(self, values: Floats) -> Floats:
-        return np.concatenate([values @ self.dense, (self.indicators.T @ values.T).T], axis=-1)
+        return np.concatenate([values @ self.dense, (self._by_level @ values.T).T], axis=-1)
+
+    @cached_property
+    def _by_level(self) -> Any:
+        return self.indicators.T
 
     def __getitem__(self, rows: Ints) -> "WithLevels":
         return WithLevels(self.dense[rows], self.indicators[rows], self.eliminated)
@@ -41,7 +45,8 @@ class WithLevels:
 class BorderedGram:
     dense: Floats
     crossed: Floats  # a row a level
-    levels: Any  # sparse
+    diagonal: Floats  # of the levels' block
+    between: Any  # the rest of that block, sparse; None for one grouping, whose levels share no row
     eliminated: int
 
     @classmethod
@@ -49,24 +54,23 @@ class BorderedGram:
         Z = features.indicators
         cells = np.repeat(weights, np.diff(Z.indptr)), Z.indices, Z.indptr
         weighted = sparse.csc_array(cells, Z.shape[::-1])
-        if Z.shape[1] == features.eliminated:  # one grouping, whose levels share no row
-            at = np.arange((size := Z.shape[1]) + 1)
-            levels = sparse.csc_array(
-                (np.bincount(Z.indices, cells[0], size), at[:-1], at), (size, size)
-            )
-        else:
-            levels = weighted @ Z
-        parts = weighted @ features.dense, levels
+        diagonal, between = np.bincount(Z.indices, cells[0], Z.shape[1]), None
+        if Z.shape[1] > features.eliminated:
+            between = weighted @ Z
+            between.setdiag(0)
+        parts = weighted @ features.dense, diagonal, between
         return cls(weighted_gram(features.dense, weights), *parts, features.eliminated)
 
     def __add__(self, other: "BorderedGram") -> "BorderedGram":
-        sums = self.dense + other.dense, self.crossed + other.crossed, self.levels + other.levels
-        return BorderedGram(*sums, self.eliminated)
+        sums = self.dense + other.dense, self.crossed + other.crossed
+        between = None if self.between is None else self.between + other.between
+        return BorderedGram(*sums, self.diagonal + other.diagonal, between, self.eliminated)
 
     def times(self, coef: Floats) -> Floats:
         own, levels = np.split(coef, [len(self.dense)])
         first = self.dense @ own + levels @ self.crossed
-        return np.append(first, self.crossed @ own + self.levels @ levels)
+        shared = 0 if self.between is None else self.between @ levels
+        return np.append(first, self.crossed @ own + self.diagonal * levels + shared)
 
     def factor(self, ridge: Floats) -> "Schur":
         return Schur(self, ridge)
@@ -74,14 +78,17 @@ class BorderedGram:
     @cached_property
     def parts(self) -> tuple[Floats, Floats, Floats]:
         """The matrix of all but the last grouping; that grouping's rows in it; and its diagonal."""
-        others = len(self.crossed) - self.eliminated
-        border = np.hstack([self.crossed, self.levels[:, :others].toarray()])
+        if not (others := len(self.crossed) - self.eliminated):
+            return self.dense, self.crossed, self.diagonal
+        of_others = self.between[:, :others].toarray()
+        np.fill_diagonal(of_others, self.diagonal[:others])
+        border = np.hstack([self.crossed, of_others])
         kept = np.vstack([np.hstack([self.dense, self.crossed[:others].T]), border[:others]])
-        return kept, border[others:], self.levels.diagonal()[others:]
+        return kept, border[others:], self.diagonal[others:]
 
     def of_levels(self) -> "BorderedGram":
         """With the dense features' coefficients held fixed, but for a dummy that has no rows."""
-        return BorderedGram(np.ones((1, 1)), 0 * self.crossed[:, :1], self.levels, self.eliminated)
+        return replace(self, dense=np.ones((1, 1)), crossed=0 * self.crossed[:, :1])
 
 
 def curvature_of(features: Any, weights: Floats) -> Gram | BorderedGram:

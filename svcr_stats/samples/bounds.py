@@ -18,6 +18,12 @@ def is_measurement(is_time: bool, by_kind: Sequence[float] | Floats) -> bool:
     return not is_time or bool(by_kind[2] and not (by_kind[1] or by_kind[3]))
 
 
+def are_apart(ordered: Floats) -> Bools:
+    """Whether each value exceeds the one before by more than round-off."""
+    size = np.abs(ordered)
+    return np.diff(ordered) > ROUND_OFF * np.minimum(size[1:], size[:-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Bounds:
     """``lower <= y <= upper``: equal for an exact value, infinite at an open end.
@@ -40,8 +46,8 @@ class Bounds:
     @cached_property
     def kind(self) -> Ints:
         """Each row's position in `KINDS`."""
-        wide = np.where(self.upper == np.inf, 1, 3 - (self.lower == -np.inf))
-        return np.asarray(wide * ~self.exact)
+        wide = 1 + (self.upper != np.inf) * (np.int8(2) - (self.lower == -np.inf))
+        return np.asarray(wide * ~self.exact, np.intp)
 
     @property
     def middle(self) -> Floats:
@@ -80,8 +86,7 @@ class Bounds:
         ends = [self.lower, self.upper, *([] if self.entry is None else [self.entry]), anchors]
         values = np.unique(np.concatenate(ends))
         values = values[np.isfinite(values)]
-        size = np.abs(values)
-        is_new = np.diff(values) > ROUND_OFF * np.minimum(size[1:], size[:-1])
+        is_new = are_apart(values)
         if is_new.all():
             return self
         group = np.append(0, np.cumsum(is_new))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from svcr_stats.arrays import Bools, Floats, Ints, weighted_gram
+from svcr_stats.arrays import Bools, Floats, Ints, places_in, weighted_gram
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +21,10 @@ class RiskSets:
     def of(cls, groups: Ints, start: Floats, stop: Floats, is_event: Bools) -> "RiskSets":
         """A row is at risk in ``(start, stop]``. The groups are numbered from 0."""
         times = np.unique(stop[is_event])
-        entering = groups * (len(times) + 1) + np.searchsorted(times, start, "right")
-        leaving = groups * (len(times) + 1) + np.searchsorted(times, stop, "right")
+        entering = groups * (len(times) + 1) + places_in(times, start, "right")
+        leaving = groups * (len(times) + 1) + places_in(times, stop, "right")
         sets = np.unique(leaving[is_event])
-        first, end = (np.searchsorted(sets, each, "right") for each in (entering, leaving))
+        first, end = (places_in(sets, each, "right") for each in (entering, leaving))
         return cls(times[sets % (len(times) + 1) - 1], first, end, is_event)
 
     def totals(self, values: Floats) -> Floats:

@@ -201,7 +201,8 @@ def tally(sample: Sample) -> tuple[Any, ...]:
     sample = sample.as_read  # which still has the other causes' events at time 0
     (values, causes), subjects = _recorded(sample), sample.subjects
     count = 1 if sample.causes is None else len(sample.causes.categories)
-    by_cause = tuple(Sketch.of(values[causes == k], subjects[causes == k]) for k in range(count))
+    members = (np.flatnonzero(causes == k) for k in range(count))
+    by_cause = tuple(Sketch.of(values[rows], subjects[rows]) for rows in members)
     kinds = np.where(causes >= 0, 0, sample.y.kind)
     return by_cause, np.bincount(kinds, subjects, 4), np.sum((kinds == 1) & (values == 0))
 

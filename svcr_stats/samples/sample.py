@@ -107,7 +107,7 @@ class Rows:
 
     def levels(self, column: int, cut: slice | Ints = slice(None)) -> Ints:
         """The numbers in a column of `auxiliary`, with -1 for a missing one too."""
-        return np.nan_to_num(self.auxiliary[cut, column], nan=-1).astype(np.intp)
+        return np.fmax(self.auxiliary[:, column][cut], -1).astype(np.intp)
 
     def part(self, rows: slice | Ints) -> "Rows":
         return Rows(**self.covariates_of(rows), index=self.index[rows])

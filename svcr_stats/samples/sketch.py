@@ -29,9 +29,10 @@ class Sketch:
             return cls(values, counts * 1.0, is_exact)
         ends = np.cumsum(counts)
         shares = (1 - np.cos(np.linspace(0, np.pi, _POINTS // 2)[:-1])) / 2
-        firsts = np.union1d(np.searchsorted(ends, shares * ends[-1]), [1, len(values) - 1])
         heaps = np.flatnonzero(counts[:-1] > max(2 * ends[-1] / _POINTS, 4 * np.median(counts)))
-        firsts = np.union1d(firsts, np.append(heaps, heaps + 1))
+        is_first = np.zeros(len(values), bool)
+        is_first[np.r_[np.searchsorted(ends, shares * ends[-1]), 1, -1, heaps, heaps + 1]] = True
+        firsts = np.flatnonzero(is_first)
         totals = np.add.reduceat(counts, firsts) * 1.0
         return cls(np.add.reduceat(values * counts, firsts) / totals, totals, False)
 

@@ -17,10 +17,11 @@ from svcr_stats.threads import cached_property
 
 NO_COLUMNS: Ints = np.arange(0)
 _RANK_OF_KIND = np.array([0, 3, 1, 2])  # a chunk's rows: exact, left-, interval-, right-censored
-_CHUNK_ROWS, _SPARSE_CHUNK_ROWS = BLOCK_ROWS, 50_000
-# A large table's fits start from a thinned one's, with this many rows of each kind of censoring, or
-# ten a column. Its error is then small enough for a few of Newton's steps to remove.
-_THIN_ROWS, _THIN_ROWS_A_COLUMN = 2000, 10
+_SPARSE_CHUNK_ROWS = 50_000
+# A large table's fits start from a thinned one's. Of each kind of censoring it keeps this power of
+# all the rows, so that a few steps remove its error; but within a range, so that its memory is
+# bounded; and at least ten rows a column.
+_THIN_POWER, _THIN_ROWS, _MOST_THIN_ROWS, _THIN_ROWS_A_COLUMN = 3 / 4, 2000, 100_000, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,11 @@ class Layout:
     scaling: Scaling
     count_of_weight: float  # 1, or for sampling weights what makes them sum to Kish's size
     chunk_rows: int
+
+    @property
+    def reach(self) -> Floats:
+        """No value in a column of the design is greater in size."""
+        return np.append(1, (self.moments.high - self.moments.low) / self.scaling.scale)
 
     def chunks(self, sample: Sample) -> Iterator[Chunk]:
         X, y = _chosen(sample, self.columns), sample.target
@@ -125,7 +131,7 @@ class Table:
         last, is_log, has_entry, has_clusters, is_sampled = most.value
         share = moments.weight / squares if is_sampled else 1.0
         scaling = moments.scaling()
-        layout = Layout(columns, spread, moments, apart or moments, scaling, share, _CHUNK_ROWS)
+        layout = Layout(columns, spread, moments, apart or moments, scaling, share, BLOCK_ROWS)
         flags = bool(is_log), bool(has_entry), bool(has_clusters), not is_sampled
         return cls(parts, layout, by_kind * share, rows, ends, last, *flags, thin)
 
@@ -255,7 +261,8 @@ def _sums(columns: Ints | None, spread: Ints, sample: Sample) -> tuple[Any, ...]
 
 
 def thinning_steps(rows_by_kind: Floats, columns: int) -> Ints:
-    size = max(_THIN_ROWS, _THIN_ROWS_A_COLUMN * columns)
+    size = min(rows_by_kind.sum() ** _THIN_POWER, _MOST_THIN_ROWS)
+    size = max(size, _THIN_ROWS, _THIN_ROWS_A_COLUMN * columns)
     return np.maximum(np.ceil(rows_by_kind / size), 1).astype(np.intp)
 
 

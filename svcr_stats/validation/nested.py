@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from svcr_stats.arrays import Floats, dense
+from svcr_stats.arrays import Floats, dense, row_blocks
 from svcr_stats.classical.aft import AFTModel
 from svcr_stats.data.matrix import MatrixDesign
 from svcr_stats.hypotheses.wald import leading_test, wald_pvalue, wald_statistic
@@ -86,11 +86,12 @@ def _test(first: Transition, second: Transition) -> Test:
         return test
     if first.data.provenance.cause and not any(t.data.column_ranges.any() for t, _ in both):
         return np.nan, np.nan, np.nan  # a cause that is too rare for covariates
-    root = np.sqrt(first.sample.weights)[:, None]
-    spans = [_span(_unit(root * part.design), 1e-10) for _, part in both]
-    if spans[0].shape[1] > spans[1].shape[1]:
-        both, spans = both[::-1], spans[::-1]
-    (small, _), (large, part), (inner, outer) = *both, spans
+    columns = [np.column_stack([part.design, fit.function(fit.sample.X)]) for fit, part in both]
+    fits = [
+        (fit, own[:, :-1], own[:, -1], _span(_unit(own[:, :-1]), 1e-10))
+        for (fit, _), own in zip(both, _in_few_rows(columns, first.sample.weights), strict=True)
+    ]
+    (small, *_, inner), (large, design, f, outer) = sorted(fits, key=lambda fit: fit[3].shape[1])
     rows = large.sample
     if np.abs(_outside(outer, inner)).max() > _IN_SPAN or inner.shape == outer.shape:
         raise ValueError(
@@ -102,16 +103,16 @@ def _test(first: Transition, second: Transition) -> Test:
     curves = [t for t in large.design.terms if t.is_smooth and t.name not in shared]
     rank = added.shape[1] * 1.0
     if curves and large.smooths is not None:  # a curve counts by its effective degrees of freedom
-        lines = _unit(root * part.design[:, : 1 + rows.X.shape[1]])
+        lines = _unit(design[:, : 1 + rows.X.shape[1]])
         rank = np.sum(np.linalg.svd(_outside(inner, lines), compute_uv=False) > _IN_SPAN)
         rank += sum(large.smooths.loc[t.name, "df_constraint"] - len(t.columns) for t in curves)
         rank = max(rank, 1.0)
     if large.family and rows.clusters is None and rows.weights_are_counts:
         statistic = 2 * (large.llf - small.llf)
         return statistic, rank, float(special.chdtrc(rank, statistic))
-    hypothesis, scores = (added * root).T @ part.design, large.score_tests
+    hypothesis, scores = added.T @ design, large.score_tests
     score = scores.of_hypothesis(hypothesis) if scores else None
-    tested = np.abs(_outside(inner, _unit(root * part.design))).max(axis=0) > _IN_SPAN
+    tested = np.abs(_outside(inner, _unit(design))).max(axis=0) > _IN_SPAN
     table = coefficient_table(alone := PredictiveModel.of(large))
     at = np.flatnonzero(tested[np.flatnonzero(np.append(True, ordinary_columns(large.design)))])
     if len(at) == tested.sum() == rank:  # these coefficients are 0, so the test is the table's
@@ -122,9 +123,8 @@ def _test(first: Transition, second: Transition) -> Test:
     assert alone.root is not None
     if np.isnan(rank) or np.isnan(table.se[at]).any():
         return np.nan, rank, np.nan
-    loadings = hypothesis @ alone.root[: part.design.shape[1]]
-    values = (added * root).T @ large.function(rows.X)
-    statistic, pvalue = leading_test(values, loadings @ loadings.T, rank, large.df)
+    loadings = hypothesis @ alone.root[: design.shape[1]]
+    statistic, pvalue = leading_test(added.T @ f, loadings @ loadings.T, rank, large.df)
     return statistic, rank, pvalue
 
 
@@ -194,6 +194,16 @@ def _check_alike(one: Transition, other: Transition) -> None:
     }.items():
         if not np.array_equal(view(a), view(b)):
             raise ValueError(f"The fits must have the same {name}.")
+
+
+def _in_few_rows(both: list[Floats], weights: Floats) -> list[Floats]:
+    """Both matrices on one orthonormal basis, which keeps their columns' weighted products."""
+    blocks = (
+        np.vstack([each[cut].T for each in both]) * np.sqrt(weights[cut])
+        for cut in row_blocks(len(weights))
+    )
+    triangles = np.vstack([np.linalg.qr(block.T, "r") for block in blocks])
+    return np.hsplit(np.linalg.qr(triangles, "r"), [both[0].shape[1]])
 
 
 def _unit(columns: Floats) -> Floats:

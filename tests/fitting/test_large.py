@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from svcr_stats import anova, datasets, load, plots, svcr
+from svcr_stats import anova, arrays, datasets, load, plots, svcr
 from svcr_stats.formula import design
+from svcr_stats.penalised import rounds
 from svcr_stats.samples import table
 
 
@@ -23,6 +24,24 @@ def test_a_thinned_start_changes_nothing_that_matters(censoring, errors, monkeyp
     slow = svcr(formula, frame)
     assert_allclose((quick.params - slow.params) / slow.bse, 0, atol=0.03)
     assert_allclose(quick.bse, slow.bse, rtol=0.005)
+
+
+def test_one_round_of_a_large_fit_is_as_good_as_many(monkeypatch):
+    frame = datasets.simulate(400_000, errors="extreme")
+    formula, after, seen = "Surv(time, status) ~ x1 + x2 + x3", rounds.FixedRidge.after, []
+    monkeypatch.setattr(rounds.FixedRidge, "after", lambda *given: seen.append(1) or after(*given))
+    quick = svcr(formula, frame)
+    assert len(seen) == 1
+    monkeypatch.setattr(rounds, "_SETTLED_IF_LARGE", 1e-14)
+    slow = svcr(formula, frame)
+    assert len(seen) > 2
+    assert_allclose((quick.params - slow.params) / slow.bse, 0, atol=0.01)
+
+
+@pytest.mark.parametrize("rows", [10_000, 10_001, 25_000])
+def test_a_long_product_in_blocks(rows):
+    left, right = np.random.default_rng(0).normal(size=(2, 10, rows))
+    assert_allclose(arrays.long_product(left, right.T), np.einsum("in,jn->ij", left, right))
 
 
 @pytest.mark.parametrize(

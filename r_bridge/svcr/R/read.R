@@ -158,7 +158,7 @@ kept_variables <- function(frame, formula, data, has_all_rows) {
 
 # Rows that R left out go back in as missing, so that the summary counts them.
 as_sent <- function(kept, frame, cluster, spread) {
-  at <- replace(rep(NA_integer_, nrow(frame) + length(kept$na.action)), kept$used, seq_along(kept$used))
+  at <- if (length(kept$na.action)) match(seq_len(nrow(frame) + length(kept$na.action)), kept$used) else TRUE
   padded <- function(x) if (anyNA(at)) x[at, , drop = FALSE] else x
   columns <- function(part) {
     terms <- split(seq_along(part$assign), match(part$assign, unique(part$assign)))
@@ -171,7 +171,7 @@ as_sent <- function(kept, frame, cluster, spread) {
   rows <- attr(frame, "row.names")
   c(columns(kept), list(
     y = padded(y$values), kind = y$censoring, states = y$states, response = deparse1(left),
-    rows = replace(rows[at], is.na(at), as.vector(names(kept$na.action), typeof(rows))),
+    rows = if (anyNA(at)) replace(rows[at], is.na(at), as.vector(names(kept$na.action), typeof(rows))) else rows,
     entry = if (!is.null(frame[["(entry)"]])) as.double(frame[["(entry)"]])[at],
     weights = kept$weights[at], offset = kept$offset[at], formula = deparse1(kept$formula),
     cluster = if (!is.null(cluster)) numbered(frame[[place_in(frame, cluster)]])[at],
