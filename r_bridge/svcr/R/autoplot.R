@@ -97,11 +97,17 @@ autoplot.svcr_marginal <- function(object, contrasts = FALSE, ...) {
   refuse_dots(...)
   table <- if (contrasts) object$contrasts else object$estimates
   table <- table[table$quantity == table$quantity[1], ] # chances and times cannot share an axis
-  words <- capitalised(paste(c(table$quantity[1], if (contrasts) object$scale), collapse = " "))
+  quantity <- sub("rmst", "restricted mean", table$quantity[1])
+  words <- capitalised(paste(c(quantity, if (contrasts) object$scale), collapse = " "))
   by <- c("subgroup", "level", "cause", "state")
-  if (length(unique(table$time)) > 1) return(gg_curves(table, "time", "estimate", by, c("Time", words)))
+  name <- object[["variable"]]
+  if (length(unique(table$time)) > 1) {
+    return(gg_curves(table, "time", "estimate", by, c("Time", words)) + ggplot2::labs(colour = name, fill = name))
+  }
+  if (!is.na(table$time[1])) words <- paste(words, "at time", format(table$time[1], big.mark = ","))
   null <- if (contrasts) as.double(identical(object$scale, "ratio"))
-  gg_forest(row_labels(table, c(by, "q")), table$estimate, table$ci_lower, table$ci_upper, words, null)
+  gg_forest(row_labels(table, c(by, "q")), table$estimate, table$ci_lower, table$ci_upper, words, null) +
+    ggplot2::labs(y = name)
 }
 
 autoplot.svcr_forecast <- function(object, ...) {

@@ -13,7 +13,8 @@ svcr_marginal <- function(object, variable, times = NULL, horizon = NULL, levels
     state = state, istate = istate, since = since, alpha = 1 - level,
     reference = if (!is.null(reference)) as.character(reference)
   )
-  with_text(ask_python("marginal", each = each, options = options), "svcr_marginal", scale = scale)
+  with_text(ask_python("marginal", each = each, options = options), "svcr_marginal", scale = scale,
+            variable = variable)
 }
 
 # R makes the columns at each level, since it read the formula.

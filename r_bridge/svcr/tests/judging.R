@@ -84,6 +84,8 @@ if (has("ggplot2", "generics")) {
   same(drawn(fit, patients[1, ])[101], predict(fit, patients[1, ], "survival", times = fit$follow_up))
   stopifnot(length(drawn(risks, liver[1:2, ])) == 4 * 101, length(drawn(risks)) == 4)
   same(drawn(effect), effect$estimates$estimate)
+  named <- ggplot2::autoplot(svcr_marginal(fit, "sex", horizon = 1000))$labels
+  stopifnot(named$x == "Restricted mean at time 1,000", named$y == "sex")
   same(sort(drawn(forecast)), sort(forecast$table$expected))
   same(drawn(validation), validation$calibration$observed)
   same(drawn(validation, "decision_curve"), validation$decision_curve$net_benefit)
