@@ -11,6 +11,7 @@ from svcr_stats.samples.bounds import Bounds
 from svcr_stats.samples.sample import Provenance, Sample
 
 TRANSFORMS = ("auto", "log", "identity", "learned")
+CENSORED_AT_ZERO = "censoring at time 0"  # a reason for leaving rows out
 
 
 def on_scale(sample: Sample, transform: str, *, knows_spread: bool = False) -> Sample:
@@ -81,7 +82,7 @@ def on_log_scale(sample: Sample, least: float) -> Sample:
     y = y.entering(np.where(sample.y.start > 0, sample.y.start, -np.inf))
     provenance = replace(provenance, events_at_zero=int(at_zero.sum()))
     if blank.any():
-        left_out = {**provenance.left_out, "censoring at time 0": int(blank.sum())}
+        left_out = {**provenance.left_out, CENSORED_AT_ZERO: int(blank.sum())}
         provenance = replace(provenance, left_out=left_out)
     logged = replace(sample, y=y, provenance=provenance, log=True)
     logged = logged.take(np.flatnonzero(~blank)) if blank.any() else logged

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from svcr_stats.arrays import MAX_CELLS, dense, weighted_gram
+from svcr_stats.data.time_scale import CENSORED_AT_ZERO
 from svcr_stats.samples.sample import Sample
 from svcr_stats.samples.scaling import Scaling
 from svcr_stats.specification.groupings import named_groupings
@@ -101,10 +102,12 @@ def check_learned(sample: Sample, options: Options) -> None:
 
 def check_groupings(study: Study) -> None:
     names = [grouping.name for grouping in study.groupings]
+    # The levels were read before the log scale left any rows out.
+    subjects = study.data.subjects + study.data.provenance.left_out.get(CENSORED_AT_ZERO, 0)
     for grouping in study.groupings:
         if names.count(grouping.name) > 1:
             raise ValueError(f"{grouping.name} is in two terms that adjust for it. Keep one.")
-        if len(grouping.levels) >= study.data.subjects:
+        if len(grouping.levels) >= subjects:
             raise ValueError(
                 f"Each level of {grouping.term.name} has one row, so its effect cannot be told "
                 "from the error, whose shape is learnt anyway. Leave the term out."

@@ -434,6 +434,16 @@ def test_refusals(centres, terms, options, words):
         svcr(MODEL + terms, centres, **options)
 
 
+def test_pairs_of_which_most_rows_are_censored_at_zero_are_still_pairs():
+    pairs = groups.draw(3, 400, 2, 0.3)
+    is_lost = pairs["group"] % 5 < 3
+    lost = pairs.assign(time=pairs["time"] * ~is_lost, status=pairs["status"] * ~is_lost)
+    fit, rest = (svcr(MODEL + "strata(group)", rows) for rows in (lost, pairs[~is_lost]))
+    assert_allclose((fit.params - rest.params) / rest.bse, 0, atol=0.05)
+    with pytest.raises(ValueError, match="has one row"):
+        svcr(MODEL + "strata(x)", lost)
+
+
 def test_limits_on_levels(centres):
     with pytest.raises(ValueError, match="not fitted on"):
         svcr(MODEL + "strata(group)", centres).predict(centres[:1].assign(group=99))
