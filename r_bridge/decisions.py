@@ -10,15 +10,16 @@ from r_bridge.requests import new_rows, plain
 from r_bridge.tables import Packed, pack, unpack
 from svcr_stats.arrays import Floats
 from svcr_stats.predictions import forecasting
+from svcr_stats.predictions.units import Units, read_units
 from svcr_stats.validation.weibull_paper import weibull_paper
 
 
 def forecast(fit: Held, new: Packed, units: Packed, options: Packed) -> Packed:
     model, asked = fit.whole.predictive_model, plain(options)
-    read = forecasting.read_units(model, new_rows(new), None, units["weights"])
+    read = read_units(model, new_rows(new), None, units["weights"])
     labels = pd.DataFrame(unpack(units["by"]), read.labels.index)
     sharing = {name: codes.astype(np.intp) - 1 for name, codes in units["sharing"].items()}
-    whole = forecasting.Units(
+    whole = Units(
         replace(read.rows, index=pd.Index(unpack(units["rows"]))),
         read.counts,
         labels,

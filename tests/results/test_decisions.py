@@ -13,7 +13,6 @@ from scipy import integrate, special, stats
 import r_bridge
 from benchmarks import fleets, histories
 from svcr_stats import ExtrapolationWarning, aft, datasets, load, plots, svcr
-from svcr_stats.predictions import forecasting
 from svcr_stats.predictions.counts import count_interval
 
 LUNG = "Surv(time, status) ~ age + sex"
@@ -136,7 +135,7 @@ def test_some_rows_give_the_errors_of_all(fleet, monkeypatch):
         return pd.concat([made.total, made.table]).eval("ci_upper - ci_lower")
 
     quick = widths()
-    monkeypatch.setattr(forecasting, "_GRADIENT_ROWS", 10**6)
+    monkeypatch.setattr("svcr_stats.predictions.fleet._GRADIENT_ROWS", 10**6)
     assert_allclose(quick, widths(), rtol=0.03)
 
 
