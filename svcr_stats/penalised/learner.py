@@ -17,6 +17,7 @@ from svcr_stats.penalised.loss import AveragedLoss
 from svcr_stats.penalised.rounds import Rounds, newton
 from svcr_stats.penalised.smoothing import Smoothing
 from svcr_stats.penalised.working import WorkingModel
+from svcr_stats.qp.elimination import curvature_of
 from svcr_stats.qp.factorisation import Curvature, Factorisation
 from svcr_stats.samples.table import Chunk, Table
 
@@ -80,7 +81,15 @@ class Learner:
         share = self.smoothing.design_effect * table.layout.count_of_weight
         lines = None if self.basis.penalises_lines else self.coef[: 1 + self.basis.lines]
         given = 1 if lines is None else len(lines)
-        left_out = partial(_left_out, self.coef, factorisation, given, self.loss, share)
+        # A level's effect moves without a row as its other rows' psi do, and a few late entrants
+        # have a curvature far from Fisher's. The difference would leave in the row's own outcome.
+        # The pieces of repeated events have curvatures that cancel, so none can be taken alone.
+        observed = bool(self.basis.levels) and table.has_entry and not table.has_repeats
+        derivatives = partial(_derivatives, self.coef, self.loss, observed)
+        if observed:
+            curvature = self.featured.chunks.total(partial(_curvature, derivatives))
+            factorisation = curvature.factor(self.smoothing.ridge)
+        left_out = partial(_left_out, factorisation, given, derivatives, share)
         table = table.about(left_out, lines)
         if strata:
             self.working = self.working.with_strata(table, self.epsilon, strata)
@@ -106,11 +115,20 @@ class Learner:
         return rounds
 
 
+def _derivatives(coef: Floats, loss: partial[AveragedLoss], observed: bool, chunk: Chunk) -> Floats:
+    """Each row's f, psi and curvature, which is not let below 0."""
+    psi, curvature = loss(chunk).derivatives(f := chunk.features @ coef, observed=observed)
+    return np.array([f, psi, np.maximum(curvature, 0)])
+
+
+def _curvature(derivatives: Callable[[Chunk], Floats], chunk: Chunk) -> Curvature:
+    return curvature_of(chunk.features, chunk.counts * derivatives(chunk)[2])
+
+
 def _left_out(
-    coef: Floats,
     factorisation: Factorisation,
     given: int,
-    loss: partial[AveragedLoss],
+    derivatives: Callable[[Chunk], Floats],
     share: float,
     chunk: Chunk,
 ) -> Floats:
@@ -118,7 +136,7 @@ def _left_out(
 
     The first `given` coefficients stay as they are, since the error model has its own for them.
     """
-    f, leverage = chunk.features @ coef, factorisation.leverage(chunk.features, given)
+    f, psi, curvature = derivatives(chunk)
+    leverage = factorisation.leverage(chunk.features, given)
     size = share * (1 if chunk.source.weights_are_counts else chunk.source.weights[chunk.rows])
-    psi, curvature = loss(chunk).derivatives(f)
     return np.asarray(f - leverage * deleted_psi(leverage, size * psi, size * curvature))

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import r_bridge
-from benchmarks import groups, sweep
+from benchmarks import groups, studies, sweep
 from benchmarks.figures import holds, repeat
 from svcr_stats import anova, compare, load, plots, svcr
 from svcr_stats.arrays import indicators
@@ -169,6 +169,15 @@ def test_the_limits_of_a_small_stratum_allow_for_a_spread_of_its_own():
 def test_strata_where_late_entry_lets_a_slope_run_away():
     found = sweep.judge(301119)
     assert (found["fault"], found["converged"]) == ("", True)
+
+
+@pytest.mark.parametrize("form", ["strata", "frailty"])
+def test_pairs_that_enter_late_keep_their_true_scale(form):
+    drawn = studies.draw_study(500963)  # log-logistic lives, seen in short windows
+    fit = svcr(drawn.formula.replace("strata", form), drawn.data)
+    truth = pd.Series(drawn.slopes)
+    assert "bent" not in str(fit.summary())
+    assert_allclose(((fit.params - truth) / fit.bse)[truth.index], 0, atol=3)
 
 
 def test_the_checks_of_a_fit_leave_each_row_out_of_its_group():
