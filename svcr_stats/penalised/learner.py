@@ -25,6 +25,8 @@ _ROUNDS, _ROUNDS_WITH_LEVELS = 12, 30  # of Newton and MacKay, between updates o
 _ALTERNATIONS = 12
 _ENDLESS = 100.0  # scales, which no effect is
 
+_Derivatives = tuple[Floats, Floats, Floats]  # each row's f, psi and curvature
+
 
 class NoMinimum(Exception):
     """The log-rank's psi is pushing some effect without end."""
@@ -115,20 +117,22 @@ class Learner:
         return rounds
 
 
-def _derivatives(coef: Floats, loss: partial[AveragedLoss], observed: bool, chunk: Chunk) -> Floats:
-    """Each row's f, psi and curvature, which is not let below 0."""
+def _derivatives(
+    coef: Floats, loss: partial[AveragedLoss], observed: bool, chunk: Chunk
+) -> _Derivatives:
+    """The curvature is not let below 0."""
     psi, curvature = loss(chunk).derivatives(f := chunk.features @ coef, observed=observed)
-    return np.array([f, psi, np.maximum(curvature, 0)])
+    return f, psi, np.maximum(curvature, 0)
 
 
-def _curvature(derivatives: Callable[[Chunk], Floats], chunk: Chunk) -> Curvature:
+def _curvature(derivatives: Callable[[Chunk], _Derivatives], chunk: Chunk) -> Curvature:
     return curvature_of(chunk.features, chunk.counts * derivatives(chunk)[2])
 
 
 def _left_out(
     factorisation: Factorisation,
     given: int,
-    derivatives: Callable[[Chunk], Floats],
+    derivatives: Callable[[Chunk], _Derivatives],
     share: float,
     chunk: Chunk,
 ) -> Floats:
