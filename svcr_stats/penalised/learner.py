@@ -120,9 +120,10 @@ class Learner:
 def _derivatives(
     coef: Floats, loss: partial[AveragedLoss], observed: bool, chunk: Chunk
 ) -> _Derivatives:
-    """The curvature is not let below 0."""
-    psi, curvature = loss(chunk).derivatives(f := chunk.features @ coef, observed=observed)
-    return f, psi, np.maximum(curvature, 0)
+    """The `observed` curvature may be negative, so it is floored as a round's is."""
+    own, f = loss(chunk), chunk.features @ coef
+    psi, curvature = own.derivatives(f, observed=observed)
+    return f, psi, own.floored(f, psi, curvature) if observed else curvature
 
 
 def _curvature(derivatives: Callable[[Chunk], _Derivatives], chunk: Chunk) -> Curvature:

@@ -180,6 +180,10 @@ def test_pairs_that_enter_late_keep_their_true_scale(form):
     assert_allclose(((fit.params - truth) / fit.bse)[truth.index], 0, atol=3)
 
 
+def test_late_entrants_with_no_observed_curvature_are_still_left_out():
+    assert sweep.judge(802125).get("error") is None
+
+
 def test_the_checks_of_a_fit_leave_each_row_out_of_its_group():
     data = r_bridge.load_dataset("retinopathy")
     fit = svcr("Surv(futime, status) ~ trt + risk + frailty(id)", data)
