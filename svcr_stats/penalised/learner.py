@@ -12,20 +12,19 @@ import numpy as np
 from svcr_stats.arrays import Floats
 from svcr_stats.penalised.blocks import Basis
 from svcr_stats.penalised.deletion import deleted_psi
+from svcr_stats.penalised.late_levels import LateLevels
 from svcr_stats.penalised.levels import GroupCounts
 from svcr_stats.penalised.loss import AveragedLoss
 from svcr_stats.penalised.rounds import Rounds, newton
 from svcr_stats.penalised.smoothing import Smoothing
 from svcr_stats.penalised.working import WorkingModel
-from svcr_stats.qp.elimination import curvature_of
+from svcr_stats.qp.elimination import Schur
 from svcr_stats.qp.factorisation import Curvature, Factorisation
 from svcr_stats.samples.table import Chunk, Table
 
 _ROUNDS, _ROUNDS_WITH_LEVELS = 12, 30  # of Newton and MacKay, between updates of the error model
 _ALTERNATIONS = 12
 _ENDLESS = 100.0  # scales, which no effect is
-
-_Derivatives = tuple[Floats, Floats, Floats]  # each row's f, psi and curvature
 
 
 class NoMinimum(Exception):
@@ -83,15 +82,11 @@ class Learner:
         share = self.smoothing.design_effect * table.layout.count_of_weight
         lines = None if self.basis.penalises_lines else self.coef[: 1 + self.basis.lines]
         given = 1 if lines is None else len(lines)
-        # A level's effect moves without a row as its other rows' psi do, and a few late entrants
-        # have a curvature far from Fisher's. The difference would leave in the row's own outcome.
+        late = None
         # The pieces of repeated events have curvatures that cancel, so none can be taken alone.
-        observed = bool(self.basis.levels) and table.has_entry and not table.has_repeats
-        derivatives = partial(_derivatives, self.coef, self.loss, observed)
-        if observed:
-            curvature = self.featured.chunks.total(partial(_curvature, derivatives))
-            factorisation = curvature.factor(self.smoothing.ridge)
-        left_out = partial(_left_out, factorisation, given, derivatives, share)
+        if isinstance(factorisation, Schur) and table.has_entry and not table.has_repeats:
+            late = LateLevels.of(self.featured, self.coef, self.loss, factorisation)
+        left_out = partial(_left_out, self.coef, factorisation, given, self.loss, share, late)
         table = table.about(left_out, lines)
         if strata:
             self.working = self.working.with_strata(table, self.epsilon, strata)
@@ -117,31 +112,23 @@ class Learner:
         return rounds
 
 
-def _derivatives(
-    coef: Floats, loss: partial[AveragedLoss], observed: bool, chunk: Chunk
-) -> _Derivatives:
-    """The `observed` curvature may be negative, so it is floored as a round's is."""
-    own, f = loss(chunk), chunk.features @ coef
-    psi, curvature = own.derivatives(f, observed=observed)
-    return f, psi, own.floored(f, psi, curvature) if observed else curvature
-
-
-def _curvature(derivatives: Callable[[Chunk], _Derivatives], chunk: Chunk) -> Curvature:
-    return curvature_of(chunk.features, chunk.counts * derivatives(chunk)[2])
-
-
 def _left_out(
+    coef: Floats,
     factorisation: Factorisation,
     given: int,
-    derivatives: Callable[[Chunk], _Derivatives],
+    loss: partial[AveragedLoss],
     share: float,
+    late: LateLevels | None,
     chunk: Chunk,
 ) -> Floats:
     """Each row's f without one subject or, with clusters, as many as share their evidence.
 
     The first `given` coefficients stay as they are, since the error model has its own for them.
     """
-    f, psi, curvature = derivatives(chunk)
-    leverage = factorisation.leverage(chunk.features, given)
+    f, leverage = chunk.features @ coef, factorisation.leverage(chunk.features, given)
     size = share * (1 if chunk.source.weights_are_counts else chunk.source.weights[chunk.rows])
+    psi, curvature = (own := loss(chunk)).derivatives(f)
+    if late:
+        observed = own.derivatives(f, observed=True)[1]
+        leverage += late.extra_leverage(chunk, size * curvature, size * observed)
     return np.asarray(f - leverage * deleted_psi(leverage, size * psi, size * curvature))

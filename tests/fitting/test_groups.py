@@ -184,6 +184,10 @@ def test_late_entrants_with_no_observed_curvature_are_still_left_out():
     assert sweep.judge(802125).get("error") is None
 
 
+def test_groups_that_enter_late_and_are_seen_at_visits_keep_their_true_slopes():
+    assert sweep.judge(823963)["errors off"] < 3
+
+
 def test_the_checks_of_a_fit_leave_each_row_out_of_its_group():
     data = r_bridge.load_dataset("retinopathy")
     fit = svcr("Surv(futime, status) ~ trt + risk + frailty(id)", data)
