@@ -194,13 +194,12 @@ class Estimator:
     ) -> "ErrorFit":
         point, converged = model.maximise(model.maximise(point, _NEAR)[0], _RIVAL, scored)
         if len(point.gradient) < len(point.params) + len(scored):
-            point = model.evaluate(point.params + converged * point.step, scored)
+            point = model.evaluate(model.stepped(point) if converged else point.params, scored)
         return ErrorFit(self, model, bent_unit, point, converged)
 
 
 def _maximum(model: Likelihood, start: Floats, tolerance: float) -> Floats:
-    point = model.maximise(model.evaluate(start), tolerance)[0]
-    return point.params + point.step
+    return model.stepped(model.maximise(model.evaluate(start), tolerance)[0])
 
 
 def _residuals(origin: float, unit: float, coef: Floats, chunk: Chunk) -> tuple[Bounds, Bounds]:
@@ -234,7 +233,7 @@ class ErrorFit:
 
     @property
     def params(self) -> Floats:
-        return self.point.params + self.converged * self.point.step
+        return self.model.stepped(self.point) if self.converged else self.point.params
 
     @property
     def value(self) -> float:

@@ -186,13 +186,16 @@ class Likelihood:
     def maximise(
         self, point: Point, tolerance: float, scored: Ints = NO_COLUMNS
     ) -> tuple[Point, bool]:
+        return maximise(partial(self.evaluate, scored=scored), point, tolerance, self._size)
+
+    def stepped(self, point: Point) -> Floats:
+        """The parameters after one more step, which is not evaluated."""
+        return point.params + point.step / max(self._size(point.step), 1)
+
+    def _size(self, step: Floats) -> float:
         """No log slope, nor the tail, nor any row's log spread, moves by more than 1 in a step."""
-
-        def size(step: Floats) -> float:
-            *_, shape, tail, gamma = self.split(step)
-            return max(map(abs, [*shape, *tail, *(gamma * self.spread_prior_units[self.spread])]))
-
-        return maximise(partial(self.evaluate, scored=scored), point, tolerance, size)
+        *_, shape, tail, gamma = self.split(step)
+        return max(map(abs, [*shape, *tail, *(gamma * self.spread_prior_units[self.spread])]))
 
     def row_scores(self, params: Floats, directions: Floats) -> Callable[[LikelihoodTerms], Floats]:
         """For a chunk, each row's derivative of its log-likelihood along each of `directions`."""

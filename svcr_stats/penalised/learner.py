@@ -68,9 +68,18 @@ class Learner:
 
     def settle(self, strata: GroupCounts | None = None) -> None:
         """Alternate with the error model, or with the shapes of the `strata`, until neither
-        moves."""
+        moves.
+
+        Where the data hardly show the errors' scale, it and the effects can widen each other
+        without end. The error model that it began with then stays, and is not called settled.
+        """
+        first: tuple[WorkingModel, Floats, Smoothing] | None = None
         for _ in range(_ALTERNATIONS):
             rounds = self.rounds()
+            first = first or (replace(self.working, moved=np.inf), self.coef, self.smoothing)
+            if np.abs(self.coef - first[1]).max() > _ENDLESS * self.smoothing.unit:
+                (self.working, self.coef, self.smoothing), self.curvature = first, None
+                break
             self.update_errors(self.featured, rounds.last.factorisation, strata)
             if rounds.settled and self.working.settled:
                 break

@@ -73,7 +73,8 @@ class WorkingModel:
     def shown_within(self, strata: GroupCounts, forms: ErrorForms) -> ErrorForms:
         """With only those candidates whose spread shows within the strata. The strata's own shapes
         would pass for a spread by any term that differs between them."""
-        assert self.held_out
+        if not self.held_out:
+            return replace(forms, candidates=())
         table = with_spread(self.held_out, forms.columns, strata.grouping)
         shown = choose_errors(Estimator(table), replace(forms, bend=self.chosen.form.bend))
         return replace(forms, candidates=shown.form.spread[len(forms.spread) :])

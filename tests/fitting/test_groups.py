@@ -180,8 +180,14 @@ def test_pairs_that_enter_late_keep_their_true_scale(form):
     assert_allclose(((fit.params - truth) / fit.bse)[truth.index], 0, atol=3)
 
 
-def test_late_entrants_with_no_observed_curvature_are_still_left_out():
-    assert sweep.judge(802125).get("error") is None
+def test_a_scale_and_group_effects_do_not_widen_each_other_without_end():
+    found = sweep.judge(802125)  # 15 events at one visit, among late entrants in 67 groups
+    assert found["fault"] == ""
+    assert found["ours"] < 2 * found["best"]
+
+
+def test_a_last_step_along_a_flat_likelihood_does_not_overflow():
+    assert sweep.judge(826575).get("error") is None
 
 
 def test_groups_that_enter_late_and_are_seen_at_visits_keep_their_true_slopes():
