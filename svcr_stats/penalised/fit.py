@@ -153,6 +153,8 @@ def _featured(table: Table, basis: Basis) -> Table:
 
 def _with_spreads(learner: Learner, forms: ErrorForms, group_counts: Sequence[GroupCounts]) -> None:
     """Once the variances are learnt: any terms of the spread, and then the strata's own shapes."""
+    if not learner.working.held_out:  # no update could be made, so there is none to build on
+        return
     strata = next((c for c in group_counts if c.grouping.kind == "strata"), None)
     if forms.candidates and strata:
         forms = learner.working.shown_within(strata, forms)

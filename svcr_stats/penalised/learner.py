@@ -77,12 +77,11 @@ class Learner:
         for _ in range(_ALTERNATIONS):
             rounds = self.rounds()
             first = first or (replace(self.working, moved=np.inf), self.coef, self.smoothing)
-            if np.abs(self.coef - first[1]).max() > _ENDLESS * self.smoothing.unit:
-                (self.working, self.coef, self.smoothing), self.curvature = first, None
-                break
             self.update_errors(self.featured, rounds.last.factorisation, strata)
             if rounds.settled and self.working.settled:
                 break
+        if first and np.abs(self.coef - first[1]).max() > _ENDLESS * self.smoothing.unit:
+            (self.working, self.coef, self.smoothing), self.curvature = first, None
 
     def update_errors(
         self, table: Table, factorisation: Factorisation, strata: GroupCounts | None = None

@@ -58,6 +58,9 @@ class WorkingModel:
 
     def updated(self, table: Table, epsilon: float) -> "WorkingModel":
         """For a table that is `about` held-out values of f."""
+        run_away = replace(self, moved=np.inf, updates=self.updates + 1)  # and the fit will say so
+        if table.is_about_f_itself and table.held_out_unit == np.inf:  # no psi is left to move f
+            return run_away
         is_choosing = self.updates < _CHOOSING_UPDATES
         columns = (forms := self.forms if is_choosing else self.chosen.form).columns
         if not np.array_equal(table.layout.spread_columns[: len(columns)], columns):
@@ -66,15 +69,14 @@ class WorkingModel:
         chosen = chosen if is_choosing else replace(self.chosen, fit=chosen.fit)
         if table.is_about_f_itself and np.isfinite(chosen.fit.params).all():
             chosen = replace(chosen, fit=chosen.fit.pinned())
-        if not np.isfinite(chosen.fit.params).all():  # f has run away, and the fit will say so
-            return replace(self, moved=np.inf, updates=self.updates + 1)
+        if not np.isfinite(chosen.fit.params).all():
+            return run_away
         return self._after(replace(self, chosen=chosen, updates=self.updates + 1), table, epsilon)
 
     def shown_within(self, strata: GroupCounts, forms: ErrorForms) -> ErrorForms:
         """With only those candidates whose spread shows within the strata. The strata's own shapes
         would pass for a spread by any term that differs between them."""
-        if not self.held_out:
-            return replace(forms, candidates=())
+        assert self.held_out
         table = with_spread(self.held_out, forms.columns, strata.grouping)
         shown = choose_errors(Estimator(table), replace(forms, bend=self.chosen.form.bend))
         return replace(forms, candidates=shown.form.spread[len(forms.spread) :])
