@@ -121,7 +121,7 @@ class Fit(ABC):
 
     @property
     def has_pilot_errors(self) -> bool:
-        """Whether it learnt variances, but no update of its error model could be made."""
+        """Whether it learnt variances, but the updates of its error model failed or ran away."""
         return bool(self.blocks and self.blocks.smoothing and not self.blocks.working.held_out)
 
     @property

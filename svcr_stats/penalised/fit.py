@@ -153,7 +153,7 @@ def _featured(table: Table, basis: Basis) -> Table:
 
 def _with_spreads(learner: Learner, forms: ErrorForms, group_counts: Sequence[GroupCounts]) -> None:
     """Once the variances are learnt: any terms of the spread, and then the strata's own shapes."""
-    if not learner.working.held_out:  # no update could be made, so there is none to build on
+    if not learner.working.held_out:  # no update has held, so there is none to build on
         return
     strata = next((c for c in group_counts if c.grouping.kind == "strata"), None)
     if forms.candidates and strata:
@@ -161,7 +161,7 @@ def _with_spreads(learner: Learner, forms: ErrorForms, group_counts: Sequence[Gr
     if forms.candidates:
         learner.working = replace(learner.working, forms=forms, updates=0)
         learner.settle()
-    if strata:
+    if strata and learner.working.held_out:
         learner.settle(strata)
     if learner.basis.levels:  # whose variances are sensitive to the last change in the error model
         learner.rounds()

@@ -76,12 +76,13 @@ class Learner:
         first: tuple[WorkingModel, Floats, Smoothing] | None = None
         for _ in range(_ALTERNATIONS):
             rounds = self.rounds()
-            first = first or (replace(self.working, moved=np.inf), self.coef, self.smoothing)
+            first = first or (self.working, self.coef, self.smoothing)
             self.update_errors(self.featured, rounds.last.factorisation, strata)
             if rounds.settled and self.working.settled:
                 break
         if first and np.abs(self.coef - first[1]).max() > _ENDLESS * self.smoothing.unit:
-            (self.working, self.coef, self.smoothing), self.curvature = first, None
+            working, self.coef, self.smoothing = first
+            self.working, self.curvature = replace(working, moved=np.inf, held_out=None), None
 
     def update_errors(
         self, table: Table, factorisation: Factorisation, strata: GroupCounts | None = None

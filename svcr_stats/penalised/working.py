@@ -28,7 +28,7 @@ class WorkingModel:
     moved: float = 0.0  # how far the last update moved psi, relative to its size
     updates: int = 0
     strata: StrataFit | None = None
-    held_out: Table | None = None  # as the last update was given it
+    held_out: Table | None = None  # as the last update was given it; None after a runaway
 
     @classmethod
     def pilot(cls, table: Table, forms: ErrorForms, uses_columns: bool) -> "WorkingModel":

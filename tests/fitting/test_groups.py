@@ -18,6 +18,7 @@ from benchmarks import groups, studies, sweep
 from benchmarks.figures import holds, repeat
 from svcr_stats import anova, compare, load, plots, svcr
 from svcr_stats.arrays import indicators
+from svcr_stats.exceptions import collect_warnings
 from svcr_stats.penalised.loss import AveragedLoss
 from svcr_stats.qp.elimination import BorderedGram, WithLevels
 from svcr_stats.specification import study
@@ -184,6 +185,27 @@ def test_a_scale_and_group_effects_do_not_widen_each_other_without_end():
     found = sweep.judge(802125)  # 15 events at one visit, among late entrants in 67 groups
     assert found["fault"] == ""
     assert found["ours"] < 2 * found["best"]
+
+
+@pytest.mark.parametrize(
+    ("seed", "terms", "kernel"),
+    [
+        (845546, "strata(group) + frailty(h)", "linear"),
+        (802125, "factor(group) + frailty(h)", "linear"),
+        (802125, "strata(group)", "auto"),
+    ],
+)
+def test_a_fit_that_ran_away_says_so_and_still_predicts(seed, terms, kernel):
+    drawn = studies.draw_study(seed)
+    data = drawn.data.sample(frac=0.9, random_state=6) if seed == 845546 else drawn.data
+    data = data.assign(h=np.arange(len(data)) % 7)
+    formula = drawn.formula.replace(f"{drawn.design.grouped_by}(group)", terms)
+    with collect_warnings():
+        fit = svcr(formula, data, kernel=kernel, **drawn.options)
+        survival = fit.predict_survival(drawn.new.assign(h=0), drawn.times, drawn.given)
+    assert not fit.converged
+    assert np.isfinite(survival).all(axis=None)
+    assert kernel == "auto" or fit.bse.isna().all()
 
 
 def test_a_last_step_along_a_flat_likelihood_does_not_overflow():
