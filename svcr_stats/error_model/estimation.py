@@ -193,9 +193,10 @@ class Estimator:
         scored: Ints = NO_COLUMNS,
     ) -> "ErrorFit":
         point, converged = model.maximise(model.maximise(point, _NEAR)[0], _RIVAL, scored)
+        fit = ErrorFit(self, model, bent_unit, point, converged)
         if len(point.gradient) < len(point.params) + len(scored):
-            point = model.evaluate(model.stepped(point) if converged else point.params, scored)
-        return ErrorFit(self, model, bent_unit, point, converged)
+            return replace(fit, point=model.evaluate(fit.params, scored))
+        return fit
 
 
 def _maximum(model: Likelihood, start: Floats, tolerance: float) -> Floats:
@@ -258,7 +259,7 @@ class ErrorFit:
         """With a slope of 1 on the held-out f, so that these are the errors about f itself."""
         unit = self.model.held_out_unit * self._mean_slope
         model = replace(self.model, held_out_unit=unit, held_out_sd=_PINNED_SD)
-        start = self.params
+        start = self.params.copy()
         model.split(start)[1][-1] = unit / model.unit
         return self.estimator.climbed(model, self.bent_unit, model.evaluate(start)).polished()
 

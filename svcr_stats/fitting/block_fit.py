@@ -160,7 +160,7 @@ class BlockFit(Fit):
         for block in frailties:
             coef[blocks.basis.at(block)] = 0
         errors = replace(errors, mixture=mixture)
-        if not frailties or mixture.of_new_group <= 0 or self.has_pilot_errors:
+        if not frailties or mixture.of_new_group <= 0 or self.errors_ran_away:
             return errors
         groups = min(block.size for block in frailties)
         table = self.chosen.fit.estimator.table

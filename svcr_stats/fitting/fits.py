@@ -120,7 +120,7 @@ class Fit(ABC):
         return not self.options.debias and any(self.study.data.by_kind[1:])
 
     @property
-    def has_pilot_errors(self) -> bool:
+    def errors_ran_away(self) -> bool:
         """Whether it learnt variances, but the updates of its error model failed or ran away."""
         return bool(self.blocks and self.blocks.smoothing and not self.blocks.working.held_out)
 

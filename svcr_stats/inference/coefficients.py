@@ -57,7 +57,7 @@ def why_no_limits(fit: Fit) -> str:
             "on censored data the paper's estimator is biased, and a covariate with no effect can "
             "look significant. Use debias=True for tests"
         )
-    if fit.has_pilot_errors:
+    if fit.errors_ran_away:
         return "the error model did not settle"
     spike, data = fit.study.rounding and fit.study.rounding.spike, fit.study.data
     if spike and spike[1] > _MOSTLY_AT_ONE_TIME * (data.subjects - max(data.by_kind[1:3])):

@@ -52,7 +52,7 @@ class Misfit:
 
 def misfit_of(fit: Fit, errors: ErrorModel) -> Callable[[], Misfit | None]:
     """For `later`."""
-    if fit.has_pilot_errors:
+    if fit.errors_ran_away:
         return lambda: None
     estimator, shares = fit.chosen.fit.estimator, np.arange(1, _PERIODS) / _PERIODS
     ends = np.append(fit.study.event_times().quantiles(shares), fit.study.data.follow_up)

@@ -93,7 +93,8 @@ class Learner:
         given = 1 if lines is None else len(lines)
         late = None
         # The pieces of repeated events have curvatures that cancel, so none can be taken alone.
-        if isinstance(factorisation, Schur) and table.has_entry and not table.has_repeats:
+        is_late, has_exact = table.has_entry and not table.has_repeats, self.featured.by_kind[0] > 0
+        if isinstance(factorisation, Schur) and is_late and has_exact:
             late = LateLevels.of(self.featured, self.coef, self.loss, factorisation)
         left_out = partial(_left_out, self.coef, factorisation, given, self.loss, share, late)
         table = table.about(left_out, lines)
